@@ -1,0 +1,1 @@
+"""The `mltk` command. A file a command: parse, call one function, print. Private."""

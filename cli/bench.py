@@ -1,0 +1,60 @@
+"""`mltk bench`."""
+
+from pathlib import Path
+
+import click
+
+from mltk.cli import flags
+from mltk.cli.printing import print_json, print_table
+
+
+@click.command("bench")
+@click.argument("run", type=flags.PATH, required=False)
+@click.option(
+    "--batch-size",
+    "sizes",
+    type=click.IntRange(1, 65_536),
+    multiple=True,
+    metavar="N",
+    help="Time this size. Repeatable.",
+)
+@click.option(
+    "--threads",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    help="For each library.  [default: torch's]",
+)
+@flags.plugin
+@flags.as_json
+def command(
+    run: Path | None,
+    sizes: tuple[int, ...],
+    threads: int | None,
+    plugin: Path | None,
+    as_json: bool,
+) -> None:
+    """Time torch against onnxruntime.
+
+    Torch and the network take the same tensors; the whole file takes raw input.
+    """
+    from mltk.exports.bench import bench
+
+    results = bench(run, sizes, threads, plugin)
+    if as_json:
+        print_json(results)
+        return
+    rows = [
+        (
+            r["batch"],
+            r["torch_ms"],
+            r["onnx_ms"],
+            round(r["torch_ms"] / r["onnx_ms"], 2),
+            r["raw_ms"],
+            round(r["torch_ms"] / r["raw_ms"], 2),
+        )
+        for r in results
+    ]
+    print_table(
+        ("batch", "torch, ms", "network, ms", "times faster", "whole file, ms", "times faster"),
+        rows,
+    )

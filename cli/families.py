@@ -1,0 +1,75 @@
+"""A command whose first word is a family, and whose flags are that family's."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mltk.cli import flags
+from mltk.core import registry
+from mltk.core.errors import MltkError
+from mltk.core.family import Family, load_family
+from mltk.core.settings import Training
+
+_FILE = "mltk.plugin"
+
+
+class FamilyGroup(click.Group):
+    def __init__(self, name: str, make: Callable[[Family], click.Command], **settings: Any) -> None:
+        super().__init__(name, **settings)
+        self._make = make
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """`--plugin` may stand anywhere, and is taken out first: the other flags come from it."""
+        args = [
+            part
+            for arg in args
+            for part in (arg.split("=", 1) if arg.startswith("--plugin=") else [arg])
+        ]
+        if "--plugin" in args:
+            at = args.index("--plugin")
+            if at + 1 == len(args):
+                raise click.UsageError("--plugin takes a Python file.", ctx)
+            ctx.meta[_FILE] = file = Path(args[at + 1])
+            del args[at : at + 2]
+            if not args or not args[0].replace("-", "_").isidentifier():
+                args.insert(0, file.stem)  # The family's name may be left out.
+        elif args and args[0].startswith("-") and args[0] not in ctx.help_option_names:
+            raise click.UsageError(
+                f"Name the family first, as in: mltk {self.name} mlp {args[0]} ...", ctx
+            )
+        return super().parse_args(ctx, args)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(registry.entries(registry.FAMILIES))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        return self._make(load_family(cmd_name, ctx.meta.get(_FILE)))
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = []
+        for name in self.list_commands(ctx):
+            try:
+                rows.append((name, load_family(name).description.summary))
+            except MltkError:
+                rows.append((name, "Does not load; `mltk plugins` says why."))
+        with formatter.section("Families"):
+            formatter.write_dl(rows)
+
+
+def sections(family: Family, *titles: str) -> dict[str, list[click.Option]]:
+    """A family's flags under their headings, showing its own defaults."""
+    training = family.description.training
+    found = {}
+    for title in titles:
+        defaults = {option.name: option.default for option in family.options[title]}
+        heading = title
+        if title == "Training":
+            defaults = vars(training) if isinstance(training, Training) else {}
+            heading += " (defaults follow the size of the data)" * callable(training)
+        found[heading] = [flags.flag(o, defaults.get(o.name)) for o in family.options[title]]
+        if title == "Training" and training is None:
+            for option in found[heading]:
+                option.hidden = True
+    return found

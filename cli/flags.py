@@ -1,0 +1,65 @@
+"""Flags that come from option dataclasses, and those that several commands share."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mltk.core.options import Option, options_of
+from mltk.core.settings import Reading
+
+PATH = click.Path(path_type=Path)
+_METAVARS = {int: "N", float: "X", str: "TEXT", Path: "PATH"}
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+device = click.option(
+    "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where to run."
+)
+plugin = click.option(
+    "--plugin", type=PATH, metavar="FILE.py", help="The file that the run was trained with, if any."
+)
+
+
+def flag(option: Option, default: Any) -> click.Option:
+    """Its value is left as text, or None, since `Option.parse` reads flags and TOML alike."""
+    text = option.help
+    if default is not None and default is not False and default != ():
+        shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+        text += f"  [default: {shown}]"
+    if option.item is bool and not option.many:
+        opposite = (
+            option.flag.replace("--no-", "--")
+            if option.name.startswith("no_")
+            else f"--no-{option.flag[2:]}"
+        )
+        return click.Option([f"{option.flag}/{opposite}", option.name], default=None, help=text)
+    metavar = "|".join(map(str, option.choices)) or _METAVARS.get(option.item, "TEXT")
+    repeats = option.many and option.item is str
+    metavar += ",..." * (option.many and not repeats)
+    return click.Option([option.flag, option.name], metavar=metavar, multiple=repeats, help=text)
+
+
+def reading(command: click.Command) -> click.Command:
+    command.params += [flag(option, option.default) for option in options_of(Reading)]
+    return command
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None and value != ()}
+
+
+class Sectioned(click.Command):
+    """A command whose `--help` lists its flags under headings."""
+
+    def __init__(
+        self, *arguments: Any, sections: dict[str, list[click.Option]], **settings: Any
+    ) -> None:
+        super().__init__(*arguments, **settings)
+        self.sections = sections
+        self.params += [option for section in sections.values() for option in section]
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, options in self.sections.items():
+            if records := [record for option in options if (record := option.get_help_record(ctx))]:
+                with formatter.section(title):
+                    formatter.write_dl(records)

@@ -1,0 +1,52 @@
+"""`mltk inspect`."""
+
+from pathlib import Path
+
+import click
+
+import mltk
+from mltk.cli import flags
+from mltk.cli.printing import print_json, print_scores, print_table, printable
+from mltk.core.errors import listing
+
+
+@click.command("inspect")
+@click.argument("model", type=flags.PATH)
+@flags.as_json
+def command(model: Path, as_json: bool) -> None:
+    """Show what a file takes and gives, and how to run it.
+
+    MODEL is an .onnx file or an exported run.
+    """
+    from mltk.exports.runtime.snippet import snippet
+
+    loaded = mltk.load(model, device="cpu")
+    about = loaded.metadata
+    if as_json:
+        print_json(about)
+        return
+    click.echo(f"{loaded.path}: {about['family']}, to {about['task']} {about['head']['target']!r}")
+    click.echo(f"It differed from torch by at most {about['export_error']:.1e} when exported.\n")
+    notes = loaded._blueprint.schema.explain() if about["contents"] == "model" else {}
+    if "classes" in about:
+        notes |= {"prediction": "a class's name", "probabilities": listing(about["classes"], 12)}
+    for side in ("input", "output"):
+        rows = [
+            (
+                port["name"],
+                port["type"],
+                f"[{', '.join(map(str, port['shape']))}]",
+                notes.get(port["name"], ""),
+            )
+            for port in about[f"{side}s"]
+        ]
+        print_table((side, "type", "shape", ""), rows)
+        click.echo()
+    print_scores(about["metrics"])
+    for title, value in about["details"].items():
+        if isinstance(value, list) and value and all(isinstance(row, dict) for row in value):
+            click.echo(f"\n{printable(title).capitalize()}:")
+            print_table(list(value[0]), ([row.get(key) for key in value[0]] for row in value))
+        else:
+            click.echo(printable(f"{title}: {value}"))
+    click.echo(f"\nTo run it with onnxruntime alone:\n\n{snippet(loaded)}")

@@ -1,0 +1,1 @@
+"""What all families share. Private: plugins import `mltk.plugins` instead."""

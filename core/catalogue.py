@@ -1,0 +1,35 @@
+"""Every installed plugin, with what it offers or why it does not load."""
+
+from collections.abc import Callable
+from typing import Any
+
+from mltk.core import registry
+from mltk.core.errors import MltkError
+from mltk.core.family import Family, load_listener
+
+
+def catalogue() -> list[dict[str, Any]]:
+    groups: list[tuple[str, str, Callable[[registry.Entry], object]]] = [
+        ("family", registry.FAMILIES, Family),
+        ("reader", registry.READERS, registry.Entry.load),
+        ("listener", registry.LISTENERS, load_listener),
+    ]
+    found = []
+    for type_, group, load in groups:
+        for name, entry in registry.entries(group).items():
+            row: dict[str, Any] = {
+                "name": name,
+                "type": type_,
+                "package": entry.package,
+                "error": None,
+            }
+            try:
+                loaded = load(entry)
+            except MltkError as error:
+                loaded, row["error"] = None, str(error)
+            if isinstance(loaded, Family):
+                about = loaded.description
+                row |= {"summary": about.summary, "kinds": about.kinds, "tasks": about.tasks}
+                row["hooks"] = loaded.own_hooks
+            found.append(row)
+    return found

@@ -1,0 +1,83 @@
+"""The values that pass through the hooks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from mltk.core.options import NoOptions
+from mltk.core.settings import Training
+
+if TYPE_CHECKING:
+    import onnx
+    import pandas as pd
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Example:
+    """A small data set that `mltk train` uses when given none, and `mltk check` always."""
+
+    name: str
+    data: pd.DataFrame
+    options: Mapping[str, Any]  # What a user would pass with it, such as the target.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """What a family takes and how it likes to be trained.
+
+    Attributes:
+        summary: One line for `mltk plugins` and `--help`.
+        kinds: The kinds of data that the network takes.
+        tasks: "classify", "regress" or both.
+        options: A frozen dataclass, each of whose fields becomes a flag.
+        training: Defaults for the shared loop; or a function from the options, the shape and
+            the number of training examples to them; or None if the family does not use the loop.
+        example: A function from a kind and a task to an example. By default, the kind's own.
+    """
+
+    summary: str = ""
+    kinds: tuple[str, ...] = ("table",)
+    tasks: tuple[str, ...] = ("classify", "regress")
+    options: type = NoOptions
+    training: Training | Callable[[Any, Any, int], Training] | None = field(
+        default_factory=Training
+    )
+    example: Callable[[str, str], Example] | None = None
+
+
+@dataclass(frozen=True)
+class Graph:
+    """An ONNX graph, and the torch function that it must match.
+
+    Attributes:
+        proto: The graph. For "model", its first output is the network's; any further ones become
+            outputs of the exported file, under their names here.
+        function: Takes the graph's inputs as tensors, and returns its outputs.
+        example: Inputs by name. A graph other than "model" is verified on these.
+        name: The stem of the file.
+        metadata: JSON values to store in the file. `mltk inspect` shows them, and shows a list
+            of dictionaries as a table.
+    """
+
+    proto: onnx.ModelProto
+    function: Callable[..., Tensor | tuple[Tensor, ...]]
+    example: Mapping[str, Tensor]
+    name: str = "model"
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that happened to the run in the folder `run`.
+
+    `values` holds the settings at "start", the line of history at "epoch", the validation
+    metrics at "end", and the file's `path` and measured `error` at "export".
+    """
+
+    name: Literal["start", "epoch", "end", "export"]
+    run: Path
+    values: Mapping[str, Any]

@@ -1,0 +1,52 @@
+"""How the product speaks: errors for a user's mistakes, notices for what it decided."""
+
+import difflib
+import logging
+from collections.abc import Iterable
+
+_log = logging.getLogger("mltk")
+
+
+class MltkError(Exception):
+    """A fault that the user can mend. The message names the cause, the place and the mend."""
+
+
+def notice(message: str) -> None:
+    """Say what was decided for the user. Python shows this on standard error by default."""
+    _log.warning(message)
+
+
+def inform(message: str) -> None:
+    """Report progress. The command line shows this; Python does at the logging level INFO."""
+    _log.info(message)
+
+
+def quoted(text: str) -> str:
+    """A user's text, short enough for a message and with control characters spelt out."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    """`'a', 'b' and 3 more`."""
+    names = list(names)
+    shown = ", ".join(map(quoted, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 row`, `2,000 rows`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(wanted: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of the known names, or else lists them."""
+    spelling = {name.casefold(): name for name in known}
+    if close := difflib.get_close_matches(wanted.casefold(), spelling, n=1):
+        return f"Did you mean {quoted(spelling[close[0]])}?"
+    return f"Choose from {listing(spelling.values(), 20)}."
+
+
+def gist(error: BaseException) -> str:
+    """Another library's exception in one line."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__

@@ -1,0 +1,53 @@
+"""Files are written whole or not at all."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from mltk.core.errors import MltkError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A stream whose bytes take the place of `path` if the block ends without an error."""
+    if path.is_dir():
+        raise MltkError(f"{path} is a folder. Give the name of a file.")
+    if path.exists() and not path.is_file():  # A pipe or a device must not be renamed over.
+        with path.open("wb") as stream:
+            yield stream
+        return
+    final = path.resolve()
+    draft = final.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        final.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(final)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise MltkError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def write(path: Path, content: bytes) -> None:
+    with replacing(path) as stream:
+        stream.write(content)
+
+
+def fingerprint(path: Path) -> str:
+    """The SHA-256 of a file; for a folder, of its files' names and sizes."""
+    if path.is_file():
+        with path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    digest = hashlib.sha256()
+    for file in sorted(path.rglob("[!.]*")):
+        if file.is_file():
+            digest.update(os.fsencode(f"{file.relative_to(path)}\0{file.stat().st_size}\0"))
+    return digest.hexdigest()

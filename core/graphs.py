@@ -1,0 +1,80 @@
+"""Writes small ONNX graphs by hand: the front and back of an exported file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from mltk.core.tensors import INNER, Port
+
+OPSET = 20  # The newest whose operators all ran on onnxruntime's CUDA provider.
+IR_VERSION = 10
+_DOMAINS = {"LabelEncoder": ("ai.onnx.ml", 2)}
+
+
+class GraphBuilder:
+    """Values are names. An array given in the place of one becomes a constant."""
+
+    def __init__(self, part: str) -> None:
+        self._prefix = f"{INNER}{part}/"
+        self._graph = helper.make_graph([], part, [], [])
+        self._opsets = {"": OPSET}
+
+    def input(self, port: Port) -> str:
+        self._graph.input.append(value_info(port))
+        return port.name
+
+    def op(self, kind: str, *inputs: str | NDArray[Any] | np.generic, **attributes: Any) -> str:
+        domain, version = _DOMAINS.get(kind, ("", OPSET))
+        self._opsets[domain] = version
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        name = f"{self._prefix}{kind}_{len(self._graph.node)}"
+        self._graph.node.append(
+            helper.make_node(kind, names, [name], name=name, domain=domain, **attributes)
+        )
+        return name
+
+    def cast(self, value: str, dtype: str) -> str:
+        return self.op("Cast", value, to=_element_type(dtype))
+
+    def output(self, value: str, port: Port) -> None:
+        self._graph.node.append(helper.make_node("Identity", [value], [port.name]))
+        self._graph.output.append(value_info(port))
+
+    def model(self) -> onnx.ModelProto:
+        opsets = [helper.make_opsetid(*opset) for opset in self._opsets.items()]
+        return helper.make_model(self._graph, opset_imports=opsets, ir_version=IR_VERSION)
+
+    def _constant(self, value: NDArray[Any] | np.generic) -> str:
+        name = f"{self._prefix}constant_{len(self._graph.initializer)}"
+        self._graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+
+def ints(*values: int) -> NDArray[np.int64]:
+    return np.array(values, np.int64)
+
+
+def value_info(port: Port) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(port.name, _element_type(port.type), port.shape)
+
+
+def ports(values: Sequence[onnx.ValueInfoProto]) -> list[Port]:
+    """The reverse of `value_info`, for a graph's inputs or outputs."""
+    found = []
+    for value in values:
+        tensor = value.type.tensor_type
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name.replace("object", "string")
+        shape = [
+            dim.dim_value if dim.HasField("dim_value") else dim.dim_param
+            for dim in tensor.shape.dim
+        ]
+        found.append(Port(value.name, dtype, tuple(shape)))
+    return found
+
+
+def _element_type(dtype: str) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype("object" if dtype == "string" else dtype))

@@ -1,0 +1,26 @@
+"""The kinds of data. Each has options, which are light to import, and a schema, which is not."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from mltk.core.kinds.table.options import TableOptions
+
+if TYPE_CHECKING:
+    from mltk.core.kinds.schema import Schema
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    options: type
+    tasks: tuple[str, ...] = ("classify", "regress")
+
+    @property
+    def schema(self) -> "type[Schema]":
+        module = import_module(f"mltk.core.kinds.{self.name}.schema")
+        schema: type[Schema] = getattr(module, f"{self.name.title()}Schema")
+        return schema
+
+
+KINDS = {kind.name: kind for kind in [Kind("table", TableOptions)]}

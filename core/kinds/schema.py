@@ -1,0 +1,109 @@
+"""What a kind of data provides: reading, learning a schema, the front graph, and batching."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+from mltk.core.readers.table import Table
+from mltk.core.readers.tables import Data
+from mltk.core.settings import Problem, Reading
+from mltk.core.tensors import Array, Feeds, Port
+
+if TYPE_CHECKING:
+    import onnx
+
+    from mltk.core.contract import Example
+    from mltk.core.training.data import Dataset
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Examples as they were read, with a row of `table` for each."""
+
+    table: Table
+    items: Array | None = None  # What each has besides text, such as pixels.
+    target: str | None = None  # The column to predict, where the format says.
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def take(self, positions: Array) -> Examples:
+        items = None if self.items is None else self.items[positions]
+        return replace(self, table=self.table.take(positions), items=items)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some consecutive examples, decoded into the inputs of the exported file."""
+
+    table: Table
+    feeds: Feeds
+
+
+class Schema(ABC):
+    """All that was learnt about the inputs. A frozen dataclass that is stored as JSON.
+
+    Decoding (`stream`) needs neither torch nor onnx; methods that do need them import them.
+    """
+
+    @classmethod
+    @abstractmethod
+    def example(cls, task: str) -> Example:
+        """A small built-in data set."""
+
+    @classmethod
+    @abstractmethod
+    def read(
+        cls, data: Data, reading: Reading, options: Any, expected: Collection[str]
+    ) -> Examples:
+        """All examples, for training. `expected` names columns that are likely to be there."""
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, examples: Examples, rows: Array, options: Any, problem: Problem) -> Self:
+        """Types may come from all the examples; statistics come from the training `rows` alone."""
+
+    @abstractmethod
+    def review(self, train: Dataset) -> None:
+        """Tell the user how the data was understood, and of anything suspicious in it."""
+
+    @property
+    @abstractmethod
+    def inputs(self) -> list[Port]:
+        """The inputs of the exported file."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> Any:
+        """What a family needs to know to size its network."""
+
+    @abstractmethod
+    def front(self) -> onnx.ModelProto:
+        """The graph from `inputs` to the network's tensors, whose names begin with INNER."""
+
+    @abstractmethod
+    def stream(self, data: Data, reading: Reading, expected: Collection[str]) -> Iterator[Block]:
+        """Examples for prediction, in order and in bounded memory."""
+
+    @abstractmethod
+    def dataset(self, examples: Examples, target: Array, options: Any) -> Dataset:
+        """The front graph's tensors for these examples, with their encoded targets."""
+
+    @abstractmethod
+    def sample(self, examples: Examples) -> Feeds:
+        """A few of the examples as one batch, to verify exports on."""
+
+    @abstractmethod
+    def explain(self) -> dict[str, str]:
+        """For each input, a line on what it holds."""
+
+    def typical(self) -> dict[str, object]:
+        """A likely value for those inputs that have one, for an example program."""
+        return {}
+
+    def take(self, feeds: Feeds, positions: Array) -> Feeds:
+        """Some examples of a batch, as a batch of their own with no more padding than it needs."""
+        return {name: values[positions] for name, values in feeds.items()}

@@ -1,0 +1,1 @@
+"""Tables: one example a row, with numbers, categories and dates in its columns."""

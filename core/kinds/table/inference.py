@@ -1,0 +1,144 @@
+"""Decides what each column of a table is, and which are of no use to a model."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from mltk.core.errors import MltkError, listing, notice, quoted
+from mltk.core.kinds.table.fields import CategoryField, DateField, NumberField, Spread
+from mltk.core.kinds.table.options import TableOptions
+from mltk.core.readers.dates import looks_like_date, read_dates
+from mltk.core.readers.numbers import Numbers, parse, read_numbers
+from mltk.core.readers.table import Column, Table
+from mltk.core.settings import Problem
+from mltk.core.tensors import Array
+
+Field = NumberField | CategoryField | DateField
+
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|no\.?|nr\.?)$|^(#|row.?(num(ber)?)?|unnamed: \d+)$)"
+    r"|[a-z]I[dD]$|^(?i:id)[\W_]"
+)
+_CODE = re.compile(r"0[0-9]+")
+_CONSTANT, _IDENTIFIER, _PROSE = "empty or constant", "identifiers", "free text"
+_KEEP = {
+    _CONSTANT: "",
+    _IDENTIFIER: " --numeric or --categorical keeps one.",
+    _PROSE: " --categorical keeps one.",
+}
+
+
+def learn_fields(table: Table, rows: Array, options: TableOptions, problem: Problem) -> list[Field]:
+    """A field for each useful column, with statistics from the training `rows`."""
+    told: dict[str, str] = {}
+    for wish in ("drop", "numeric", "categorical", "date"):
+        for name in getattr(options, wish):
+            if told.setdefault(table[name].name, wish) != wish:
+                both = f"--{told[table[name].name]} and --{wish}"
+                raise MltkError(f"The column {quoted(name)} is given to both {both}. Choose one.")
+    if problem.group and table[problem.group].name not in told:
+        notice(f"Left out {quoted(problem.group)}: validation has other groups than training.")
+        told[table[problem.group].name] = "drop"
+    names = [name for name in table.cells if name != problem.target and told.get(name) != "drop"]
+
+    fields: list[Field] = []
+    dropped: dict[str, list[str]] = {}
+    for name in names:
+        field = _learn(table[name], rows, told.get(name), alone=len(names) == 1)
+        if isinstance(field, str):
+            dropped.setdefault(field, []).append(name)
+        else:
+            fields.append(field)
+    for reason, columns in dropped.items():
+        notice(f"Dropped as {reason}: {listing(columns)}.{_KEEP[reason]}")
+    if not fields:
+        raise MltkError(f"{table.source} has no column left to predict {problem.target!r} from.")
+    return fields
+
+
+def _learn(column: Column, rows: Array, told: str | None, alone: bool) -> Field | str:
+    """The column's field, or the reason to drop it."""
+    mend = f", or pass --categorical {quoted(column.name)}"
+    numbers = None
+    if told == "numeric" or (told is None and _mostly_numbers(column)):
+        numbers = read_numbers(column)
+    if numbers and (told or _is_quantity(numbers)):
+        values = numbers.checked(mend)
+        if not told and not alone and _counts_rows(column.name, values):
+            return _IDENTIFIER
+        values = values[rows].astype(np.float32).astype(float)  # As the front graph will see them.
+        return (
+            NumberField(column.name, Spread.of(values), numbers.mark)
+            if _varies(values)
+            else _CONSTANT
+        )
+
+    if told == "date" or (told is None and _mostly_dates(column)):
+        dates = read_dates(column)
+        if told or dates.wrong.mean() < 0.1:  # Otherwise they only look like dates: 10.20.30.
+            days = dates.checked(mend)[rows]
+            return DateField.learn(column.name, days, dates.order) if _varies(days) else _CONSTANT
+
+    texts, _ = column.distinct
+    count = len(column.cells)
+    if not told and (len(texts) == count > 5 or len(texts) > max(20, count / 2)):
+        words = np.mean([len(text.split()) for text in texts[:200]])
+        return _PROSE if words >= 5 else _IDENTIFIER
+    field = CategoryField.learn(replace(column, cells=column.cells.take(rows)))
+    return field if len(field.levels) > 1 or len(texts) > 32 else _CONSTANT
+
+
+def _varies(values: Array) -> bool:
+    present = values[~np.isnan(values)]
+    return bool(len(present) and present.min() < present.max())
+
+
+def _some_texts(column: Column) -> list[str]:
+    """Up to 200 of the cells that have a value, from all over the column."""
+    cells = column.cells.filter(column.present(measured=True))
+    texts: list[str] = cells.take(np.arange(0, len(cells), len(cells) // 200 + 1)).to_pylist()
+    return texts
+
+
+def _mostly_numbers(column: Column) -> bool:
+    texts = _some_texts(column)
+    good = {t for t in set(texts) if parse(t, ".") is not None or parse(t, ",") is not None}
+    return sum(text in good for text in texts) > 0.7 * len(texts)
+
+
+def _mostly_dates(column: Column) -> bool:
+    texts = _some_texts(column)
+    return sum(map(looks_like_date, texts)) > 0.8 * len(texts)
+
+
+def _is_quantity(numbers: Numbers) -> bool:
+    """Tells measurements, perhaps with a slip among them, from codes and from `1, 2, 3, 4+`."""
+    column, values = numbers.column, numbers.values
+    texts, codes = column.distinct
+    present = values[~np.isnan(values)]
+    whole = bool((present == np.round(present)).all())
+    if whole and any(_CODE.fullmatch(text) for text in texts):
+        return False
+    if not whole and len(np.unique(present)) < 2:
+        return False
+    if not numbers.wrong.any():
+        # One value and blanks is a tick box, where being missing is the information.
+        return _varies(values) or len(present) == len(values)
+    slips = [texts[code] for code in np.unique(codes[numbers.wrong])]
+    if whole and (len(slips) > 3 or numbers.wrong.mean() > 0.1 or len(texts) <= 10):
+        if numbers.wrong.sum() == 1 and len(values) > 20:
+            return True
+        notice(f"Read {quoted(column.name)} as categories, since it holds {listing(slips, 3)}.")
+        return False
+    return True
+
+
+def _counts_rows(name: str, values: Array) -> bool:
+    """Whether whole numbers only name the rows."""
+    if not (values == np.round(values)).all():
+        return False
+    if _ID_NAME.search(name) and not re.search(r"(?i).[\W_]index$", name):
+        return len(np.unique(values)) > max(5, 0.8 * len(values))
+    steps = np.diff(values)
+    return len(values) > 20 and 0 <= values[0] <= 2 and (steps > 0).all() and np.median(steps) == 1

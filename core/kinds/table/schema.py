@@ -1,0 +1,233 @@
+"""The schema of a table: its fields, and the way from cells to the network's tensors."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from importlib import resources
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pandas as pd
+
+from mltk.core.contract import Example
+from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
+from mltk.core.kinds.schema import Block, Examples, Schema
+from mltk.core.kinds.table.fields import YEAR, CategoryField, DateField, NumberField, Spread
+from mltk.core.kinds.table.inference import learn_fields
+from mltk.core.kinds.table.options import TableOptions
+from mltk.core.kinds.table.shape import Category, Number, TableShape
+from mltk.core.readers.table import Table
+from mltk.core.readers.tables import Data, read_blocks, read_table
+from mltk.core.sessions import Session
+from mltk.core.settings import Problem, Reading
+from mltk.core.tensors import INNER, Array, Feeds, Port
+
+if TYPE_CHECKING:
+    import onnx
+
+    from mltk.core.training.data import Dataset
+
+WIDE = 100  # More number columns than this travel as one matrix.
+_SAMPLE = 256
+_WEEK = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+
+
+@dataclass(frozen=True)
+class TableSchema(Schema):
+    numbers: tuple[NumberField, ...]
+    categories: tuple[CategoryField, ...]
+    dates: tuple[DateField, ...]
+    layout: tuple[str, ...]  # Every column of the training file, to read files with no header by.
+    target: str | None
+
+    @classmethod
+    def example(cls, task: str) -> Example:
+        """Palmer penguins (CC0): Gorman and Palmer Station LTER; Horst, Hill and Gorman, 2020."""
+        with (resources.files(__package__) / "penguins.csv").open("rb") as file:
+            frame = pd.read_csv(file)
+        target = "body_mass_g" if task == "regress" else "species"
+        return Example("penguins", frame, {"target": target})
+
+    @classmethod
+    def read(
+        cls, data: Data, reading: Reading, options: TableOptions, expected: Collection[str]
+    ) -> Examples:
+        return Examples(read_table(data, reading, expected))
+
+    @classmethod
+    def learn(
+        cls, examples: Examples, rows: Array, options: TableOptions, problem: Problem
+    ) -> Self:
+        fields = learn_fields(examples.table, rows, options, problem)
+        schema = cls(
+            tuple(field for field in fields if isinstance(field, NumberField)),
+            tuple(field for field in fields if isinstance(field, CategoryField)),
+            tuple(field for field in fields if isinstance(field, DateField)),
+            tuple(examples.table.cells),
+            problem.target,
+        )
+        for name, input_name in schema.input_names.items():
+            if name != input_name:
+                notice(
+                    f"The exported file takes the column {quoted(name)} as {quoted(input_name)}."
+                )
+        return schema
+
+    def review(self, train: Dataset) -> None:
+        from mltk.core.kinds.table.leaks import giveaways
+
+        for title, fields in (
+            ("Numbers", self.numbers),
+            ("Categories", self.categories),
+            ("Dates", self.dates),
+        ):
+            if fields:
+                inform(f"{title}: {listing((field.name for field in fields), 20)}")
+        names = [feature.name for feature in self.shape.numbers + self.shape.categories]
+        batch = train.batch(range(0, len(train), len(train) // 10_000 + 1))
+        columns = np.hstack([tensor.numpy() for tensor in batch.inputs])
+        with warnings.catch_warnings(action="ignore"):  # scikit-learn's, about many classes.
+            leaks = [names[position] for position in giveaways(columns, batch.target.numpy())]
+        if leaks:
+            notice(
+                f"Warning: the target follows almost exactly from {listing(leaks)}. If that is "
+                "not known at the time of prediction, leave it out with --drop."
+            )
+
+    @property
+    def wide(self) -> bool:
+        return len(self.numbers) > WIDE
+
+    @functools.cached_property
+    def input_names(self) -> dict[str, str]:
+        """The input for each column that has one of its own, in the file's order."""
+        fields = (*(() if self.wide else self.numbers), *self.categories, *self.dates)
+        own = {field.name for field in fields}
+        reserved = {"prediction", "probabilities", *(["numbers"] if self.wide else [])}
+        names = {}
+        for column in filter(own.__contains__, self.layout):
+            name = column
+            while name in reserved or name.startswith(INNER) or (name != column and name in own):
+                name = f"input_{name}"
+            names[column] = name
+            reserved.add(name)
+        return names
+
+    @property
+    def inputs(self) -> list[Port]:
+        types = {field.name: "string" for field in self.categories}
+        types |= {field.name: "float64" for field in self.dates}
+        ports = [Port(n, types.get(c, "float32"), ("batch",)) for c, n in self.input_names.items()]
+        return [Port("numbers", "float32", ("batch", len(self.numbers)))] * self.wide + ports
+
+    @functools.cached_property
+    def shape(self) -> TableShape:
+        def number(name: str, spread: Spread) -> Number:
+            return Number(name, spread.centre, spread.scale, spread.edges)
+
+        def gaps(name: str, spread: Spread) -> list[Category]:
+            return [Category(f"{name} is missing", ("no", "yes"))] * spread.gaps
+
+        numbers = [number(field.name, field.spread) for field in self.numbers]
+        categories = [Category(field.name, field.levels) for field in self.categories]
+        categories += [gap for field in self.numbers for gap in gaps(field.name, field.spread)]
+        for date in self.dates:
+            numbers.append(number(date.name, date.spread))
+            for period in date.periods:
+                for wave in ("sine", "cosine"):
+                    name = (
+                        f"{date.name}: {wave} of the time of {'year' if period == YEAR else 'day'}"
+                    )
+                    numbers.append(Number(name, 0.0, 1.0, tuple(np.linspace(-1, 1, 17).tolist())))
+            categories += gaps(date.name, date.spread)
+            categories += [Category(f"{date.name}: weekday", _WEEK)] * date.weekdays
+        return TableShape(tuple(numbers), tuple(categories))
+
+    def front(self) -> onnx.ModelProto:
+        from mltk.core.kinds.table import front
+
+        return front.build(self)
+
+    def stream(self, data: Data, reading: Reading, expected: Collection[str]) -> Iterator[Block]:
+        unknown: dict[str, Counter[str]] = {}
+        for table in read_blocks(data, reading, {*expected, *self.layout}):
+            if reading.no_header:
+                table = self._named(table)
+            yield Block(table, self._decode(table, unknown))
+        for name, counts in unknown.items():
+            notice(
+                f"{quoted(name)} has a category that was rare or unseen in training in "
+                f"{counted(counts.total(), 'row')}, such as {listing(list(counts)[:3])}."
+            )
+
+    def _named(self, table: Table) -> Table:
+        """A table with no header has the training file's columns, with the target or without."""
+        for names in (self.layout, [name for name in self.layout if name != self.target]):
+            if len(names) == len(table.cells):
+                named = dict(zip(names, table.cells.values(), strict=True))
+                by_number = {} if self.layout[0] == "1" else table.cells
+                return Table(table.source, by_number | named, table.rows)
+        raise MltkError(
+            f"{table.source} has {counted(len(table.cells), 'column')}. With --no-header it needs "
+            f"the training file's {len(self.layout)}, or all of them but the target."
+        )
+
+    def _decode(self, table: Table, unknown: dict[str, Counter[str]]) -> Feeds:
+        fields = (*self.numbers, *self.categories, *self.dates)
+        # A column may come under the name of the file's input too.
+        names = {
+            f.name: table.find(f.name) or table.find(self.input_names.get(f.name, f.name))
+            for f in fields
+        }
+        if absent := [name for name, found in names.items() if found is None]:
+            headless = len(absent) == len(fields) and len(table.cells) >= len(self.layout) - 1
+            raise MltkError(
+                f"{table.source} lacks the column{'s' * (len(absent) > 1)} {listing(absent)}. "
+                + (
+                    "If it has no header, pass --no-header."
+                    if headless
+                    else "The model needs it; cells may be empty."
+                )
+            )
+        columns = {name: table[found] for name, found in names.items() if found}
+        values = {f.name: f.decode(columns[f.name]) for f in (*self.numbers, *self.dates)}
+        for field in self.categories:
+            values[field.name], strange = field.decode(columns[field.name])
+            if strange.any():
+                counts = unknown.setdefault(field.name, Counter())
+                for text in values[field.name][strange]:  # Three spellings are enough to show.
+                    counts[text if len(counts) < 3 else next(iter(counts))] += 1
+        feeds = {name: values[column] for column, name in self.input_names.items()}
+        if self.wide:
+            feeds["numbers"] = np.stack([values[field.name] for field in self.numbers], axis=1)
+        return feeds
+
+    def dataset(self, examples: Examples, target: Array, options: TableOptions) -> Dataset:
+        from mltk.core.training.data import Dataset
+
+        front = Session(self.front().SerializeToString(), threads=1)
+        return Dataset(list(front.run(self._decode(examples.table, {})).values()), target)
+
+    def sample(self, examples: Examples) -> Feeds:
+        spaced = np.arange(0, len(examples), len(examples) // _SAMPLE + 1)
+        return self._decode(examples.table.take(spaced), {})
+
+    def explain(self) -> dict[str, str]:
+        lines = {field.name: "a number; NaN if missing" for field in self.numbers}
+        lines |= {field.name: "days since 1970-01-01; NaN if missing" for field in self.dates}
+        for field in self.categories:
+            lines[field.name] = f"{listing(filter(None, field.levels), 5)}; '' if missing"
+        explained = {name: lines[column] for column, name in self.input_names.items()}
+        if self.wide:
+            columns = listing((field.name for field in self.numbers), 3)
+            explained["numbers"] = f"{columns}, in the metadata's order; NaN if missing"
+        return explained
+
+    def typical(self) -> dict[str, object]:
+        values: dict[str, object] = {field.name: field.levels[0] for field in self.categories}
+        values |= {f.name: float(f"{f.spread.centre:.7g}") for f in (*self.numbers, *self.dates)}
+        return {name: values[column] for column, name in self.input_names.items()}

@@ -1,0 +1,1 @@
+"""Files to tables of text, and text to numbers, categories and dates. No torch."""

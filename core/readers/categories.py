@@ -1,0 +1,89 @@
+"""Categories and class names: which spellings are the same one."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from decimal import Decimal
+
+import numpy as np
+
+from mltk.core.errors import listing, notice, quoted
+from mltk.core.readers.table import Column, fold
+from mltk.core.tensors import Array
+
+MISSING, UNKNOWN = -1, -2
+_NUMBER = re.compile(r"[-+]?[0-9]{1,30}([.,][0-9]{1,30})?")
+_TRUTH = {"true": "1", "yes": "1", "y": "1", "t": "1", "false": "0", "no": "0", "n": "0", "f": "0"}
+
+
+def learn_categories(column: Column) -> Counter[str]:
+    """The categories in a column with their counts, each under its commonest spelling."""
+    texts, codes = column.distinct
+    spellings: dict[str, Counter[str]] = {}
+    for text, count in zip(texts, np.bincount(codes, minlength=len(texts)).tolist(), strict=True):
+        if not column.is_missing(text):
+            spellings.setdefault(re.sub(r"^(-?\d+)[.,]0$", r"\1", fold(text)), Counter())[text] = (
+                count
+            )
+    varied = [key for key, group in spellings.items() if len(group) > 1]
+    # Case is meaning in short codes (genotypes Aa and aa), unless one spelling is a rare slip.
+    careless = any(len(key) > 2 or not key.isalpha() for key in varied)
+    counts: Counter[str] = Counter()
+    merged = []
+    for group in spellings.values():
+        commonest = min(group, key=lambda text: (-group[text], text))
+        for text, count in group.items():
+            same = careless or count < 0.1 * group.total()
+            counts[commonest if same else text] += count
+            if same and text != commonest:
+                merged.append(text)
+    if merged:
+        notice(f"In {quoted(column.name)}, read {listing(merged, 3)} as the commoner spelling.")
+    return counts
+
+
+def in_order(names: Sequence[str]) -> list[str]:
+    """Sorted as numbers if all are numbers, and otherwise alphabetically."""
+    if all(_NUMBER.fullmatch(name) for name in names):
+        return sorted(names, key=lambda name: (Decimal(name.replace(",", ".")), name))
+    return sorted(names, key=lambda name: (fold(name), name))
+
+
+def _by_value(text: str) -> str:
+    """A spreadsheet turns 007 into 7 and 1.50 into 1,5."""
+    if _NUMBER.fullmatch(text):
+        return f"{Decimal(text.replace(',', '.')):f}".rstrip(
+            "0" * ("." in text or "," in text)
+        ).rstrip(".")
+    return fold(text)
+
+
+def _by_truth(text: str) -> str:
+    return _TRUTH.get(fold(text), _by_value(text))
+
+
+class Matcher:
+    """Finds the known category that a cell means, by the strictest reading that gives just one."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        keys = [str, fold, _by_value]
+        if {_by_truth(name) for name in names} == {"0", "1"}:
+            keys.append(_by_truth)
+        self._lookups = []
+        for key in keys:
+            lookup: dict[str, int] = {}
+            for position, name in enumerate(names):
+                lookup[key(name)] = UNKNOWN if key(name) in lookup else position
+            self._lookups.append((key, lookup))
+
+    def positions(self, column: Column) -> Array:
+        """For each cell, its category's position among the names, or MISSING or UNKNOWN."""
+        texts, codes = column.distinct
+        found = [MISSING if column.is_missing(text) else self.find(text) for text in texts]
+        return np.array(found, np.int64)[codes]
+
+    def find(self, text: str) -> int:
+        for key, lookup in self._lookups:
+            if (position := lookup.get(key(text))) is not None:
+                return position
+        return UNKNOWN

@@ -1,0 +1,114 @@
+"""Dates as people write them, to days since 1970. A time zone is taken back to UTC."""
+
+import re
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from mltk.core.readers.table import Column
+from mltk.core.tensors import Array
+
+_TIME = r"(?P<time>(?:[T, ]+|,? at )\d{1,2}:\d\d.{0,30})?"
+_YEAR_FIRST = re.compile(rf"(\d{{4}})([-/.])(\d{{1,2}})\2(\d{{1,2}}){_TIME}")
+_YEAR_LAST = re.compile(rf"(\d{{1,2}})([-/.]) ?(\d{{1,2}})\2 ?(\d{{4}}|\d\d){_TIME}")
+_YEAR_AND_MONTH = re.compile(r"(19|20)\d\d-(0[1-9]|1[0-2])")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
+_IN_WORDS = re.compile(
+    rf"(?:[a-z]{{3,9}},? )?(?:(?:{_DAY}[-/ ]?{_MONTH}|{_MONTH}[-/ ]{_DAY}),?[-/ ]?(?:\d{{4}}|\d\d)"
+    rf"|{_MONTH}[- ]\d{{4}}|\d{{4}}[-/ ]{_MONTH}[-/ ]{_DAY}){_TIME}",
+    re.IGNORECASE,
+)
+_COMPACT = re.compile(r"(19|20)\d{6}(T\d{6}Z?)?")
+_CLOCK = re.compile(r"[T, ]+(\d{1,2}):(\d\d)(:\d\d(?:\.\d+)?)? ?(?:([ap])\.?m\.?)?", re.IGNORECASE)
+
+
+def looks_like_date(text: str) -> bool:
+    patterns = (_YEAR_FIRST, _YEAR_LAST, _YEAR_AND_MONTH, _IN_WORDS)
+    return any(pattern.fullmatch(text) for pattern in patterns)
+
+
+@dataclass(frozen=True)
+class Dates:
+    """A column read as dates."""
+
+    column: Column
+    values: Array  # float64; NaN where the cell is missing or is not a date.
+    wrong: Array  # Where it is not a date.
+    order: str | None  # "dmy" or "mdy", if the column has dates with the year last.
+    doubt: int | None  # A cell such as 01/02/2024 that nothing in the file decides.
+
+    def checked(self, mend: str = "") -> Array:
+        """The values, or an error that names the first cell that does not have a sure one."""
+        for position in np.flatnonzero(self.wrong)[:1]:
+            mend = f"Write it as 2024-01-31, or pass it to --missing{mend}."
+            raise self.column.fault(position, f"is not a date. {mend}")
+        if self.doubt is not None:
+            raise self.column.fault(
+                self.doubt,
+                "could have the day or the month first. Pass --date-order dmy or --date-order mdy.",
+            )
+        return self.values
+
+
+def read_dates(column: Column, usual: str | None = None) -> Dates:
+    """`usual` is the order that the column had in training, for when the file cannot say."""
+    texts, codes = column.distinct
+    source = column.table.source
+    year_last = {i: parts for i, text in enumerate(texts) if (parts := _YEAR_LAST.fullmatch(text))}
+    order = doubt = None
+    if year_last:
+        order = source.reading.date_order or _order_shown(list(year_last.values()))
+        order = order or source._date_order or _order_of_table(column)
+        source._date_order = source._date_order or order
+        if order is None and all(parts[2] == "." for parts in year_last.values()):
+            order = "dmy"  # Nobody writes the month first with full stops.
+        order = order or usual
+        unsure = [i for i, parts in year_last.items() if int(parts[1]) != int(parts[3])]
+        if order is None and unsure:
+            doubt = int(np.argmax(codes == unsure[0]))
+
+    known = np.array([not column.is_missing(text, measured=True) for text in texts], bool)
+    standard = pd.Series([_year_first(text, order) for text in texts], dtype=object)
+    days = _days(standard, "ISO8601")
+    again = np.isnan(days) & standard.notna().to_numpy()
+    days[again] = _days(standard[again], "mixed")  # Far slower, so only for what is left.
+    days[~known] = np.nan
+    return Dates(column, days[codes], (known & np.isnan(days))[codes], order, doubt)
+
+
+def _order_shown(dates: list[re.Match[str]]) -> str | None:
+    lead = sum((int(parts[1]) > 12) - (int(parts[3]) > 12) for parts in dates)
+    return None if lead == 0 else "dmy" if lead > 0 else "mdy"
+
+
+def _order_of_table(column: Column) -> str | None:
+    texts = (text for cells in column.table.cells.values() for text in cells[:200].to_pylist())
+    return _order_shown([parts for text in texts if (parts := _YEAR_LAST.fullmatch(text))])
+
+
+def _year_first(text: str, order: str | None) -> str | None:
+    """A spelling that pandas cannot misread, or None for what is no date at all."""
+    if parts := _YEAR_FIRST.fullmatch(text):
+        year, month, day = int(parts[1]), int(parts[3]), int(parts[4])
+    elif parts := _YEAR_LAST.fullmatch(text):
+        day, month, year = int(parts[1]), int(parts[3]), int(parts[4])
+        day, month = (month, day) if order == "mdy" else (day, month)
+        if len(parts[4]) == 2:
+            year += 2000 if year < 69 else 1900  # As C's strptime does.
+    else:
+        return text if looks_like_date(text) or _COMPACT.fullmatch(text) else None
+    time = parts["time"] or ""
+    if clock := _CLOCK.fullmatch(time):
+        hour = int(clock[1]) % 12 + 12 * (clock[4] in "pP") if clock[4] else int(clock[1])
+        time = f"T{hour:02}:{clock[2]}{clock[3] or ''}"
+    return f"{year:04}-{month:02}-{day:02}{time}" if month <= 12 else None
+
+
+def _days(texts: "pd.Series[str]", layout: str) -> Array:
+    with warnings.catch_warnings(action="ignore"):
+        moments = pd.to_datetime(texts, format=layout, errors="coerce", utc=True)
+    naive = moments.dt.tz_localize(None).to_numpy("datetime64[us]")
+    return np.array((naive - np.datetime64(0, "us")) / np.timedelta64(1, "D"))

@@ -1,0 +1,132 @@
+"""Finds the table among a sheet's rows: below a title, between empty rows, above a footnote."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mltk.core.errors import MltkError, counted, notice, quoted
+from mltk.core.readers.source import Source
+from mltk.core.readers.table import Table, block_rows, cell_text, name_key, text_array, unique_names
+
+Row = tuple[int, list[str]]  # Its number as a spreadsheet shows it, and its cells.
+
+_SAMPLE = 100  # The header is among this many rows.
+_FOOTER = 10  # And a footer among this many.
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+
+
+def blocks(
+    source: Source, grid: Iterable[Sequence[Any]], expected: Collection[str]
+) -> Iterator[Table]:
+    """The table in a grid. `expected` holds names that its header is likely to have."""
+    rows = _filled(source, grid)
+    sample = list(itertools.islice(rows, _SAMPLE))
+    if not sample:
+        return
+    extents = Counter(_extent(cells) for _, cells in sample)
+    width = max(extents, key=lambda extent: (extents[extent], extent))
+    start = _first_row(sample, width, () if source.reading.no_header else expected)
+    if start:
+        title = next(cell for cell in sample[0][1] if cell.strip())
+        notice(f"{source}: passed over {counted(start, 'line')} above the table ({quoted(title)}).")
+    if source.reading.no_header:
+        header, body = None, sample[start:]
+        names = [str(number) for number in range(1, max(extents) + 1)]
+    else:
+        header, body = sample[start][1], sample[start + 1 :]
+        names = header[: max(_extent(header), min(width, len(header)))]
+    # Empty columns to the left of the table are a margin, not data.
+    margin = min(_indent(cells) for _, cells in sample[start:])
+    if header is None:
+        names = [""] * margin + names[: len(names) - margin]
+    names = unique_names(source, names[margin:])
+    data = _without_footer(source, itertools.chain(body, rows), header, len(names), margin)
+    shaped = _shaped(source, data, margin, len(names))
+    while block := list(itertools.islice(shaped, block_rows(len(names)))):
+        cells = text_array([cell for _, row in block for cell in row])
+        starts = np.arange(len(block)) * len(names)
+        columns = {name: cells.take(pa.array(starts + i)) for i, name in enumerate(names)}
+        yield Table(source, columns, np.array([number for number, _ in block]))
+
+
+def _filled(source: Source, grid: Iterable[Sequence[Any]]) -> Iterator[Row]:
+    for number, row in enumerate(grid, 1):
+        cells = list(row)
+        try:
+            text = "".join(cells)
+        except TypeError:  # Typed cells, whose numbers are spelt here, with a point.
+            cells = [cell_text(cell) for cell in cells]
+            text, source._decimal = "".join(cells), "."
+        if text.strip():
+            yield number, cells
+
+
+def _extent(cells: list[str]) -> int:
+    return len(cells) - _indent(reversed(cells))
+
+
+def _indent(cells: Iterable[str]) -> int:
+    return next(position for position, cell in enumerate(cells) if cell.strip())
+
+
+def _first_row(sample: list[Row], width: int, expected: Collection[str]) -> int:
+    keys = {name_key(name) for name in expected}
+    if keys:
+        scores = [
+            (len(keys.intersection(map(name_key, cells))), min(_extent(cells), width))
+            for _, cells in sample[: 1 + 100_000 // width]
+        ]
+        if (best := max(scores))[0]:
+            return scores.index(best)
+    counts = [sum(bool(cell.strip()) for cell in cells) for _, cells in sample]
+    usual = Counter(counts).most_common(1)[0][0]
+    return next(position for position, count in enumerate(counts) if 2 * count > usual)
+
+
+def _without_footer(
+    source: Source, rows: Iterator[Row], header: list[str] | None, width: int, margin: int
+) -> Iterator[Row]:
+    """Leaves out repeats of the header, as in joined files, and notes or totals at the end."""
+    held: list[Row] = []
+    last = 0  # The number of the latest row that was surely data.
+    for number, cells in rows:
+        if cells == header:
+            continue
+        first = cells[margin].strip() if margin < len(cells) else ""
+        apart = bool(last) and (bool(held) or number > last + 1 or len(cells) == 1)
+        note = apart and width > 2 and _extent(cells) == margin + 1 and first[-1:] != ""
+        if last and (note or (width > 1 and _TOTAL.fullmatch(first))) and len(held) < _FOOTER:
+            held.append((number, cells))
+            continue
+        yield from held
+        held.clear()
+        last = number
+        yield number, cells
+    if held:
+        number, cells = held[0]
+        notice(f"{source}: passed over the footer from row {number} on ({quoted(cells[margin])}).")
+
+
+def _shaped(source: Source, rows: Iterator[Row], margin: int, width: int) -> Iterator[Row]:
+    warned = False
+    for number, row in rows:
+        cells = row[margin : margin + width]
+        if len(row) != width and "".join(row[:margin] + row[margin + width :]).strip():
+            raise MltkError(
+                f"{source}, row {number} has {_extent(row) - margin} cells, and the table has "
+                f"{counted(width, 'column')}. Put quotes around any cell that holds the separator."
+            )
+        if len(cells) < width:
+            if not warned:
+                notice(
+                    f"{source}, row {number} has {len(cells)} of {width} cells. "
+                    "Cells that a row lacks at its end count as missing."
+                )
+            warned = True
+            cells += [""] * (width - len(cells))
+        yield number, cells

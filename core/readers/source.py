@@ -1,0 +1,58 @@
+"""One file that is being read, and what has been found out about how it was written."""
+
+import codecs
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from mltk.core.errors import MltkError
+from mltk.core.settings import Reading
+
+MAX_LINE = 16_000_000  # Characters.
+
+
+@dataclass
+class Source:
+    """What a reader is given. `path`, `open` and `lines` are for any reader's use."""
+
+    path: Path
+    reading: Reading = field(default_factory=Reading)
+    # A file is read a block at a time. What one block shows holds for those after it.
+    _separator: str | None = None
+    _decimal: str | None = None
+    _date_order: str | None = None
+
+    def open(self) -> BinaryIO:
+        """The file's bytes, unzipped if its name ends in `.gz`."""
+        if self.path.suffix.lower() == ".gz":
+            return cast(BinaryIO, gzip.open(self.path))
+        return self.path.open("rb")
+
+    def lines(self) -> Iterator[str]:
+        """The file's lines with their ends, in the encoding that the user named."""
+        encoding = self.reading.encoding
+        try:
+            codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+            with io.TextIOWrapper(self.open(), codec, newline="") as text:
+                while line := text.readline(MAX_LINE + 1):
+                    if len(line) > MAX_LINE:
+                        raise MltkError(f"{self} has a line of over {MAX_LINE:,} characters.")
+                    if "\0" in line:
+                        raise UnicodeError
+                    yield line
+        except LookupError:
+            raise MltkError(f"--encoding {encoding} is not a known text encoding.") from None
+        except UnicodeError:
+            raise MltkError(
+                f"{self} is not {encoding} text. If it is a table, name its encoding, such as "
+                "--encoding cp1252 or --encoding utf-16, or save it as UTF-8."
+            ) from None
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise MltkError(f"{self} is not a whole gzip file: {error}.") from None
+
+    def __str__(self) -> str:
+        return str(self.path)

@@ -1,0 +1,83 @@
+"""Finds plugins through entry points, and loads each on its own so that one cannot break another."""
+
+import functools
+import importlib.metadata
+import importlib.util
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mltk.core.errors import MltkError, gist, suggestion
+
+FAMILIES = "mltk.families"
+READERS = "mltk.readers"
+LISTENERS = "mltk.listeners"
+DEFAULTS = "mltk.defaults"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A plugin that is known by name and not yet imported."""
+
+    name: str
+    package: str | None  # The distribution that brings it,
+    file: Path | None  # or the single file that the user named.
+    importer: Callable[[], Any]
+
+    def load(self) -> Any:
+        try:
+            return self.importer()
+        except MltkError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise MltkError(f"{self} failed to import: {gist(error)}") from error
+
+    def __str__(self) -> str:
+        return f"The plugin '{self.name}' ({self.package or self.file})"
+
+
+@functools.cache
+def entries(group: str) -> dict[str, Entry]:
+    """The installed plugins of one group, by name."""
+    points: dict[str, list[importlib.metadata.EntryPoint]] = {}
+    for point in importlib.metadata.entry_points(group=group):
+        points.setdefault(point.name, []).append(point)
+    return {name: _entry(name, points[name]) for name in sorted(points)}
+
+
+def _entry(name: str, points: list[importlib.metadata.EntryPoint]) -> Entry:
+    packages = " and ".join(sorted(point.dist.name for point in points if point.dist))
+
+    def importer() -> Any:
+        if len(points) > 1:
+            raise MltkError(f"The packages {packages} each bring a plugin '{name}'. Uninstall one.")
+        return points[0].load()
+
+    return Entry(name, packages, None, importer)
+
+
+def find_family(name: str, file: str | Path | None = None) -> Entry:
+    """The installed family of this name or, if a file is given, the family in that file."""
+    if file is not None:
+        path = Path(file).expanduser().resolve()
+        if not (path.is_file() and path.suffix == ".py"):
+            raise MltkError(f"--plugin takes a Python file, and {file} is not one.")
+        return Entry(name, None, path, lambda: _import_file(path, path.stat().st_mtime_ns))
+    installed = entries(FAMILIES)
+    for spelling in (name, name.lower()):
+        if spelling in installed:
+            return installed[spelling]
+    raise MltkError(f"There is no family '{name}'. {suggestion(name, installed)}")
+
+
+@functools.cache
+def _import_file(path: Path, modified: int) -> Any:
+    """Run a file once for each time that it is saved."""
+    spec = importlib.util.spec_from_file_location(f"_mltk_plugin_{abs(hash(path))}", path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module  # Dataclasses look their module up there.
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,1 @@
+"""Learning from data: the split, the shared loop and the steps around them."""

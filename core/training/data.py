@@ -1,0 +1,54 @@
+"""Examples held as tensors. A batch is one indexing of each: no loader, no collating."""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from mltk.core.tensors import Array
+
+
+class Batch(NamedTuple):
+    """The network's inputs, in the order that `forward` takes them, and the encoded targets."""
+
+    inputs: tuple[Tensor, ...]
+    target: Tensor
+
+
+class Dataset:
+    """Examples that have been through the front graph."""
+
+    def __init__(self, inputs: Sequence[Array], target: Array) -> None:
+        self._inputs = tuple(map(torch.from_numpy, inputs))
+        self.target = torch.from_numpy(target)
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def batch(self, rows: Tensor | Sequence[int]) -> Batch:
+        """The examples at these positions."""
+        rows = torch.as_tensor(rows, device=self.target.device)
+        inputs = tuple(tensor.index_select(0, rows) for tensor in self._inputs)
+        return Batch(inputs, self.target.index_select(0, rows))
+
+    def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
+        """Every example once. `shuffle` is for training, and draws on torch's global generator.
+
+        The batches are as even as can be, since a last one of a single example would give a wild
+        gradient, and break batch normalisation.
+        """
+        order = torch.randperm(len(self)) if shuffle else torch.arange(len(self))
+        return map(self.batch, order.to(self.target.device).tensor_split(self.steps(size)))
+
+    def steps(self, size: int) -> int:
+        """How many batches `batches` gives."""
+        return math.ceil(len(self) / size)
+
+    def to(self, device: torch.device) -> Self:
+        moved = copy.copy(self)
+        moved._inputs = tuple(tensor.to(device) for tensor in self._inputs)
+        moved.target = self.target.to(device)
+        return moved

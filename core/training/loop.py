@@ -1,0 +1,111 @@
+"""The shared training loop."""
+
+import math
+import time
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import nn
+
+from mltk.core.errors import MltkError, inform, notice
+from mltk.core.training.checkpoint import State
+from mltk.core.training.data import Dataset
+from mltk.core.training.job import Job
+from mltk.core.training.optimisers import make_optimiser, rate_at
+from mltk.core.training.progress import Progress
+from mltk.core.training.weights import Average, snapshot
+
+_GAIN = 1e-3  # Patience is renewed by a loss that is lower by this share,
+_FLOOR = 1e-4  # and by this much, so that a problem that is solved does not run on.
+
+
+def fit(job: Job, *, rates: Mapping[nn.Module, float] | None = None) -> None:
+    """Fit `job.model` by gradient descent, and leave it with the weights of its best epoch.
+
+    `rates` gives parts of the model a multiple of the learning rate.
+    """
+    model, training, history = job.model, job.training, job._history
+    optimiser = make_optimiser(model, training, rates or {})
+    state = State(job, optimiser, Average(model, training.average))
+    state.restore()
+    if history:
+        inform(f"Going on after epoch {len(history)}.")
+
+    steps = job.train.steps(training.batch_size)
+    total = steps * training.epochs
+    began = time.monotonic() - (history[-1]["seconds"] if history else 0)
+    budget = math.inf if training.max_time is None else max(training.max_time, 1e-9)
+
+    def time_used() -> float:
+        return (time.monotonic() - began) / budget
+
+    with Progress(total, training.epochs) as progress:
+        while len(history) < training.epochs and not _stalled(history, training.patience):
+            if history and time_used() >= 1:
+                break
+            torch.manual_seed(
+                int(np.random.SeedSequence([job.seed, len(history)]).generate_state(1)[0])
+            )
+            model.train()
+            losses = []
+            batches = job.train.batches(training.batch_size, shuffle=True)
+            for step, batch in enumerate(batches, len(history) * steps):
+                rate = rate_at(training, max(step / total, time_used()), 1 / total)
+                for group in optimiser.param_groups:
+                    group["lr"] = rate * group["factor"]
+                loss = job.loss(batch)
+                optimiser.zero_grad()
+                loss.backward()
+                if training.clip:
+                    nn.utils.clip_grad_norm_(model.parameters(), training.clip, foreach=True)
+                optimiser.step()
+                state.average.update(step)
+                losses.append(loss.detach())
+                progress.step(step)
+                # Looking at the loss waits for a GPU, so it is done only now and then.
+                if time_used() >= 1 or (step % 64 == 0 and not loss.isfinite()):
+                    break
+
+            train_loss = torch.stack(losses).mean().item()
+            with state.average.applied():
+                valid_loss = mean_loss(job, job.valid)
+                _check_finite(job, train_loss + valid_loss)
+                if all(valid_loss < line["valid_loss"] for line in history):
+                    state.best = snapshot(model)
+            figures = {"train_loss": train_loss, "valid_loss": valid_loss, "learning_rate": rate}
+            job.log({**figures, "seconds": time.monotonic() - began})
+            state.save()
+            progress.epoch(history[-1])
+
+    model.load_state_dict(state.best)
+    if time_used() >= 1:
+        notice(f"Stopped at --max-time, in epoch {len(history)} of {training.epochs}.")
+    best = min(history, key=lambda line: line["valid_loss"])
+    inform(
+        f"Kept epoch {best['epoch']} of {len(history)}, with validation loss {best['valid_loss']:.4f}."
+    )
+
+
+def mean_loss(job: Job, data: Dataset) -> float:
+    job.model.eval()
+    with torch.no_grad():
+        batches = data.batches(4 * job.training.batch_size)
+        return float(sum(job.loss(batch) * len(batch.target) for batch in batches)) / len(data)
+
+
+def _stalled(history: list[dict[str, float]], patience: int) -> bool:
+    losses = [line["valid_loss"] for line in history]
+    if not 0 < patience < len(losses):
+        return False
+    before = min(losses[:-patience])
+    return min(losses[-patience:]) > before - max(_GAIN * abs(before), _FLOOR)
+
+
+def _check_finite(job: Job, loss: float) -> None:
+    if not math.isfinite(loss):
+        raise MltkError(
+            f"The loss became NaN or infinite in epoch {len(job._history) + 1}. Try a lower rate "
+            f"(--learning-rate {job.training.learning_rate / 10:g}) or --clip 1, and look for "
+            "extreme values in the data."
+        )

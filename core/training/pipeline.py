@@ -1,0 +1,213 @@
+"""`mltk.train`: from data to a finished run folder."""
+
+import shlex
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from mltk.core import files, runs
+from mltk.core.config import config_text
+from mltk.core.contract import Event
+from mltk.core.errors import MltkError, inform, notice
+from mltk.core.family import Family, load_family
+from mltk.core.heads import Classify
+from mltk.core.options import override
+from mltk.core.readers.tables import Data
+from mltk.core.settings import Reading, Training
+from mltk.core.tensors import Array
+from mltk.core.trained import PathLike, build
+from mltk.core.training.data import Dataset
+from mltk.core.training.job import Job
+from mltk.core.training.prepare import Prepared, prepare
+from mltk.core.training.request import Request, settle, settle_resumed, stopped_run
+from mltk.core.training.weights import snapshot
+
+
+def train(
+    family: str,
+    data: Data | None = None,
+    *,
+    valid: Data | None = None,
+    test: Data | None = None,
+    out: PathLike | None = None,
+    config: PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    plugin: PathLike | None = None,
+    **options: Any,
+) -> runs.Run:
+    """Train a model of one family, and return its run.
+
+    Args:
+        family: A name that `mltk plugins` lists.
+        data: A path or a DataFrame. With none, the family's built-in example.
+        valid: Examples to validate on. With none, a part of `data` is held out.
+        test: Examples to score once, after training.
+        out: The run folder. By default `runs/<family>-<data name>`, numbered if that exists.
+        config: A TOML file of options, which the arguments beat.
+        resume: Go on with the stopped run in `out`, or else with the newest one.
+        overwrite: Replace the run in `out`.
+        plugin: A Python file that holds the family.
+        **options: Any flag of `mltk train FAMILY`, such as `target="Churn"` or `batch_size=64`.
+    """
+    loaded = load_family(family, plugin)
+    given = {"data": data, "valid": valid, "test": test, **options}
+    folder = None if out is None else Path(out).expanduser()
+    file = None if config is None else Path(config).expanduser()
+    if resume:
+        folder = stopped_run(loaded, given, folder)
+        request = settle_resumed(loaded, given, file, folder)
+    else:
+        if folder is not None:
+            runs.check_free(folder, overwrite)
+        request = settle(loaded, given, file)
+    return run_request(loaded, request, folder, resume=resume, overwrite=overwrite)
+
+
+def run_request(
+    family: Family,
+    request: Request,
+    folder: Path | None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> runs.Run:
+    device = _device(request.values.get("device", "auto"))
+    options = override(family.description.options(), request.values)
+    prepared = prepare(family, request.kind, request.sources, request.values)
+    blueprint, seed = prepared.blueprint, prepared.problem.seed
+    training = _training(family, options, prepared, request.values)
+    head = blueprint.head
+    if isinstance(head, Classify):
+        head = replace(head, smoothing=training.label_smoothing)
+
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        model = build(family, options, blueprint).to(device)
+        size = sum(parameter.numel() for parameter in model.parameters())
+        where = "the CPU" if device.type == "cpu" else torch.cuda.get_device_name(device)
+        inform(f"Training {family.name} ({size:,} parameters) on {where}.")
+        # The folder is made last, so that a mistake in the data or the options leaves none.
+        folder = folder or runs.claim(family.name, request.name)
+        sets = {name: dataset.to(device) for name, dataset in prepared.datasets.items()}
+        shape = blueprint.schema.shape
+        job = Job(
+            model,
+            options,
+            training,
+            shape,
+            head,
+            sets["train"],
+            sets["valid"],
+            device,
+            seed,
+            folder,
+            family,
+        )
+        with runs.locked(folder):
+            settings = _settings(job, request, prepared)
+            if not resume:
+                runs.check_free(folder, overwrite)
+                _begin(job, request, prepared, settings)
+            job._rewind([])
+            family.announce(Event("start", folder, settings))
+            try:
+                family.call("train", job=job)
+            except KeyboardInterrupt:
+                plugin = ["--plugin", str(family.entry.file)] * bool(family.entry.file)
+                command = ["mltk", "train", family.name, *plugin, "--resume", "--out", str(folder)]
+                notice(f"Stopped. To go on: {shlex.join(command)}")
+                raise
+            _finish(job, prepared, sets)
+    return runs.Run(folder)
+
+
+def _device(name: str) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        cause = "finds no GPU that it can use" if torch.version.cuda else "was built without CUDA"
+        raise MltkError(f"--device cuda: torch {torch.__version__} {cause}. Pass --device cpu.")
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def _training(family: Family, options: Any, prepared: Prepared, values: dict[str, Any]) -> Training:
+    defaults = family.description.training
+    if defaults is None:
+        if idle := [o.flag for o in family.options["Training"] if o.name in values]:
+            notice(
+                f"'{family.name}' is fitted without the training loop; ignoring {', '.join(idle)}."
+            )
+        return Training()
+    if callable(defaults):
+        defaults = defaults(
+            options, prepared.blueprint.schema.shape, len(prepared.datasets["train"])
+        )
+    return override(defaults, values)
+
+
+def _settings(job: Job, request: Request, prepared: Prepared) -> dict[str, Any]:
+    """Every option with its value, so that a later change of a default cannot change the run."""
+    groups = [prepared.problem, override(request.kind.options(), request.values), job.options]
+    groups += [job.training] * (job._family.description.training is not None)
+    groups += [override(Reading(), request.values)]
+    values = {name: value for group in groups for name, value in asdict(group).items()}
+    return {"family": job._family.name, **request.paths, **values}
+
+
+def _begin(job: Job, request: Request, prepared: Prepared, settings: dict[str, Any]) -> None:
+    folder, entry = job.folder, job._family.entry
+    record = {
+        "format": runs.FORMAT,
+        "family": entry.name,
+        "package": entry.package,
+        "plugin": entry.file and str(entry.file),
+        "started": datetime.now(UTC).isoformat(),
+        "example": request.example and request.example.name,
+        "data": request.fingerprints(),
+    }
+    runs.write_json(folder / runs.RECORD, record)
+    runs.clear(folder)
+    files.write(folder / runs.CONFIG, config_text(settings))
+    runs.write_json(folder / runs.SCHEMA, prepared.blueprint.to_json())
+    runs.write_json(folder / runs.SPLIT, {"valid_rows": prepared.held_out})
+    runs.write_arrays(folder / runs.SAMPLE, prepared.sample)
+    if request.example:
+        files.write(folder / runs.EXAMPLE, request.example.data.to_csv(index=False).encode())
+
+
+def _finish(job: Job, prepared: Prepared, sets: dict[str, Dataset]) -> None:
+    outputs = {name: _outputs(job, data) for name, data in sets.items() if name != "train"}
+    truths, head = prepared.truths, job.head
+    metrics = {name: head.scores(head.answers(out), truths[name]) for name, out in outputs.items()}
+    folder = job.folder
+    files.write(folder / runs.WEIGHTS, safetensors.torch.save(snapshot(job.model.cpu())))
+    runs.write_arrays(
+        folder / runs.VALIDATION, {"outputs": outputs["valid"], "truth": truths["valid"]}
+    )
+    ending = {"finished": datetime.now(UTC).isoformat(), "metrics": metrics}
+    runs.write_json(folder / runs.RECORD, runs.read_record(folder) | ending)
+    (folder / runs.CHECKPOINT).unlink(missing_ok=True)
+    job._family.announce(Event("end", folder, metrics["valid"]))
+
+
+def _outputs(job: Job, data: Dataset) -> Array:
+    job.model.eval()
+    with torch.no_grad():
+        results = [job.model(*batch.inputs) for batch in data.batches(4 * job.training.batch_size)]
+    if not all(isinstance(r, torch.Tensor) and r.shape[1:] == (job.head.outputs,) for r in results):
+        raise MltkError(
+            f"{job._family.entry}: in evaluation mode the network must return one tensor "
+            f"[batch, head.outputs], which is [batch, {job.head.outputs}] here."
+        )
+    outputs = torch.cat(results).float().cpu().numpy()
+    if not np.isfinite(outputs).all():
+        raise MltkError(
+            "The trained model gives NaN or infinity. Look for extreme values in the data."
+        )
+    return outputs

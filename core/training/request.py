@@ -1,0 +1,121 @@
+"""Settles what to train from the arguments, a TOML file, a stopped run and the built-in example."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mltk.core import files, runs
+from mltk.core.config import SOURCES, parse_options, read_config
+from mltk.core.contract import Example
+from mltk.core.errors import MltkError, notice
+from mltk.core.family import Family
+from mltk.core.kinds import KINDS, Kind
+from mltk.core.readers.tables import Data, path_of, read_blocks
+from mltk.core.settings import Reading
+
+_MAY_CHANGE = ("device", "max_time")  # On resuming.
+
+
+@dataclass(frozen=True)
+class Request:
+    kind: Kind
+    name: str  # Of the data.
+    sources: dict[str, Data]  # "data", and perhaps "valid" and "test".
+    values: dict[str, Any]  # The options that were given, parsed.
+    example: Example | None
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        return {key: path for key, data in self.sources.items() if (path := path_of(data))}
+
+    def fingerprints(self) -> dict[str, dict[str, str | None]]:
+        paths = self.paths
+        return {
+            key: {"path": str(paths[key].resolve()), "sha256": files.fingerprint(paths[key])}
+            if key in paths
+            else {"path": None, "sha256": _digest(data)}
+            for key, data in self.sources.items()
+        }
+
+
+def settle(
+    family: Family, given: Mapping[str, Any], config: Path | None, kind: Kind | None = None
+) -> Request:
+    """`given` holds the sources and the options; None stands for one that was left out."""
+    merged = read_config(config) if config else {}
+    if (meant := merged.pop("family", family.name)) != family.name:
+        raise MltkError(f"{config} is for the family '{meant}', not '{family.name}'.")
+    merged |= {key: value for key, value in given.items() if value is not None}
+    sources = {key: merged.pop(key) for key in SOURCES if key in merged}
+    values = parse_options(family, merged)
+    kind = kind or KINDS[family.description.kinds[0]]
+    if "data" in sources:
+        path = path_of(sources["data"])
+        name = Path(path.resolve().name.removesuffix(".gz")).stem if path else "data"
+        return Request(kind, name, sources, values, None)
+
+    task = values.get("task", family.description.tasks[0])
+    own = family.description.example
+    example = own(kind.name, task) if own else kind.schema.example(task)
+    if "target" in values and values["target"] not in example.data:
+        raise MltkError(
+            f"Give the data that has the column {values['target']!r}, after the family's name."
+        )
+    notice(f"No data was given, so training on the built-in example '{example.name}'.")
+    values = parse_options(family, example.options) | values
+    return Request(kind, example.name, {**sources, "data": example.data}, values, example)
+
+
+def stopped_run(family: Family, given: Mapping[str, Any], out: Path | None) -> Path:
+    """The run that `--resume` means: `out`, or the newest unfinished one on the same data."""
+    if out is not None:
+        if "finished" in runs.read_record(out):
+            raise MltkError(f"{out} has finished, so there is nothing to resume.")
+        return out
+    data = path_of(given.get("data"))
+    for path, record in runs.nearby():
+        same_data = data is None or record["data"]["data"]["path"] == str(data.resolve())
+        if "finished" not in record and record["family"] == family.name and same_data:
+            return path
+    raise MltkError(
+        f"There is no stopped '{family.name}' run in {runs.RUNS}/. Name one with --out."
+    )
+
+
+def settle_resumed(
+    family: Family, given: Mapping[str, Any], config: Path | None, folder: Path
+) -> Request:
+    """The stopped run's own request. Whatever is given again must agree with it."""
+    stored = read_config(folder / runs.CONFIG)
+    record = runs.read_record(folder)
+    given = (read_config(config) if config else {}) | {
+        k: v for k, v in given.items() if v is not None
+    }
+    given.pop("family", None)
+    if given.get("data") is None and "data" not in stored and not record["example"]:
+        raise MltkError(f"{folder} was trained on data in memory. Pass the same data to resume.")
+    request = settle(family, given, folder / runs.CONFIG)
+    before = parse_options(
+        family, {k: v for k, v in stored.items() if k not in ("family", *SOURCES)}
+    )
+    for name, value in request.values.items():
+        if name not in _MAY_CHANGE and str(value).casefold() != str(before.get(name)).casefold():
+            raise MltkError(
+                f"{folder} was started with --{name.replace('_', '-')} {before.get(name)}, not "
+                f"{value}. Resume with the same options, or start a new run."
+            )
+    now, then = request.fingerprints(), record["data"]
+    for key in now.keys() | then.keys():
+        if now.get(key, {}).get("sha256") != then.get(key, {}).get("sha256"):
+            raise MltkError(f"The {key} has changed since {folder} was started. Start a new run.")
+    return request
+
+
+def _digest(data: Data) -> str:
+    digest = hashlib.sha256()
+    for block in read_blocks(data, Reading()):
+        for name, cells in block.cells.items():
+            digest.update("\0".join([name, *cells.to_pylist()]).encode())
+    return digest.hexdigest()

@@ -1,0 +1,92 @@
+"""Chooses the validation examples."""
+
+import numpy as np
+from sklearn.model_selection import GroupShuffleSplit
+
+from mltk.core.errors import MltkError, quoted
+from mltk.core.readers.dates import looks_like_date, read_dates
+from mltk.core.readers.numbers import read_numbers
+from mltk.core.readers.table import Column, Table, fold
+from mltk.core.settings import Problem
+from mltk.core.tensors import Array
+
+MIN_EXAMPLES = 5
+
+
+def hold_out(table: Table, problem: Problem) -> Array:
+    """Which rows to validate on, as a mask. `problem` has its target and its task."""
+    count = len(table)
+    if count < MIN_EXAMPLES:
+        raise MltkError(
+            f"{table.source} has {count} with a target; training needs {MIN_EXAMPLES} examples or more."
+        )
+    # A small set gives up a fifth, for a score that means something; a large one need not.
+    size = min(max(count / 10, min(count / 5, 500)), 10_000)
+    share = problem.valid_fraction or size / count
+    groups = _identities(table[problem.group]) if problem.group else None
+    valid = np.zeros(count, bool)
+    if problem.order:
+        valid = _latest(_moments(table[problem.order]), groups, share)
+    elif groups is not None:
+        if groups.max() > 0:
+            splitter = GroupShuffleSplit(
+                1, test_size=min(share, 1 - 1.001 / (groups.max() + 1)), random_state=problem.seed
+            )
+            valid[next(splitter.split(groups, groups=groups))[1]] = True
+    else:
+        assert problem.target
+        classes = problem.task == "classify"
+        strata = _identities(table[problem.target]) if classes else np.zeros(count, int)
+        valid[_stratified(strata, share, problem.seed)] = True
+    if valid.all() or not valid.any():
+        name = problem.order or problem.group or problem.target or ""
+        raise MltkError(
+            f"The values of {quoted(name)} leave no way to split {table.source} into training "
+            "and validation examples. Give more data, or validation data with --valid."
+        )
+    return valid
+
+
+def _stratified(strata: Array, share: float, seed: int) -> Array:
+    """Every stratum gives its share, and keeps one example to train on.
+
+    scikit-learn's splitter refuses a class with a single example, which real tables have.
+    """
+    random = np.random.default_rng(seed)
+    order = random.permutation(len(strata))
+    order = order[np.argsort(strata[order], kind="stable")]
+    spare = np.append(strata[order][1:] == strata[order][:-1], False)
+    wanted = max(1, round(share * len(strata)))
+    spaced = ((np.arange(wanted) + 0.5) * len(strata) / wanted).astype(int)
+    chosen = spaced - ~spare[spaced]  # A stratum's last example stays; take the one before it.
+    picked: Array = order[chosen[spare[chosen]]]
+    return picked
+
+
+def _identities(column: Column) -> Array:
+    """A number for each cell, the same for spellings that differ only in case."""
+    texts, codes = column.distinct
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(fold(text), len(numbers)) for text in texts])[codes]
+
+
+def _moments(column: Column) -> Array:
+    texts, _ = column.distinct
+    dated = any(map(looks_like_date, texts[:100]))
+    values = (read_dates(column) if dated else read_numbers(column)).checked()
+    for position in np.flatnonzero(np.isnan(values))[:1]:
+        raise column.fault(
+            position, "is missing, and --order needs a date or a number in every row."
+        )
+    return values
+
+
+def _latest(moments: Array, groups: Array | None, share: float) -> Array:
+    """Rows of one moment stay together. A group counts as being of its first moment."""
+    if groups is not None:
+        first = np.full(groups.max() + 1, np.inf)
+        np.minimum.at(first, groups, moments)
+        moments = first[groups]
+    cut = np.sort(moments)[-max(1, round(share * len(moments)))]
+    latest: Array = moments >= cut if cut > moments.min() else moments > cut
+    return latest

@@ -1,0 +1,1 @@
+"""The ONNX side: converting, joining, verifying and running. Private."""

@@ -1,0 +1,103 @@
+"""From a trained run to graphs that are ready to be verified."""
+
+import functools
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from mltk.core.contract import Graph
+from mltk.core.errors import MltkError
+from mltk.core.heads import Head
+from mltk.core.sessions import Session
+from mltk.core.tensors import INNER, Array, Feeds
+from mltk.core.trained import Trained
+from mltk.exports.compose import compose, tidied
+from mltk.exports.verify import TRACED, Trial, call_torch, tensor_difference
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """A run's network, converted by its family."""
+
+    trained: Trained
+
+    @functools.cached_property
+    def graphs(self) -> dict[str, Graph]:
+        trained = self.trained
+        example = self.tensors(self.take(np.arange(TRACED) % self.count))
+        result = trained.family.call(
+            "export",
+            model=trained.model,
+            example={name: torch.from_numpy(values) for name, values in example.items()},
+            options=trained.options,
+            shape=trained.blueprint.schema.shape,
+            head=trained.blueprint.head,
+        )
+        graphs = result if isinstance(result, list | tuple) else [result]
+        names = [graph.name if isinstance(graph, Graph) else "" for graph in graphs]
+        plain = all(re.fullmatch(r"[\w-]+", name) for name in names)
+        if not plain or "model" not in names or len(set(names)) < len(names):
+            raise MltkError(
+                f"{trained.family.entry}: mltk_export must return to_onnx(model, example), or a "
+                "list of graphs with different plain names, one of them 'model'."
+            )
+        return dict(zip(names, graphs, strict=True))
+
+    @property
+    def count(self) -> int:
+        return len(next(iter(self.trained.sample.values())))
+
+    def take(self, positions: Array) -> Feeds:
+        return self.trained.blueprint.schema.take(self.trained.sample, positions)
+
+    @functools.cached_property
+    def _front(self) -> Session:
+        return Session(self.trained.blueprint.schema.front().SerializeToString(), threads=1)
+
+    def tensors(self, feeds: Feeds) -> Feeds:
+        """What the front graph makes of raw inputs."""
+        return {name.removeprefix(INNER): values for name, values in self._front.run(feeds).items()}
+
+    def whole(self, head: Head) -> Trial:
+        """Front graph, network and back graph."""
+        graph = self.graphs["model"]
+        first, *extras = (output.name for output in graph.proto.graph.output)
+
+        def expect(feeds: Feeds) -> Feeds:
+            outputs = call_torch(graph, self.tensors(feeds))
+            return head.answers(outputs.pop(first)) | outputs
+
+        def difference(answers: Feeds, expected: Feeds) -> float:
+            others = tensor_difference(answers, {name: expected[name] for name in extras})
+            return float(np.max([head.difference(answers, expected), others]))
+
+        proto = compose(self.trained.blueprint.schema.front(), graph.proto, head)
+        return Trial(proto, self.count, self.take, expect, difference)
+
+    def network(self) -> Trial:
+        """The network alone, on the front graph's tensors."""
+        graph = self.graphs["model"]
+        names = [value.name for value in graph.proto.graph.input]
+
+        def take(positions: Array) -> Feeds:
+            return dict(zip(names, self.tensors(self.take(positions)).values(), strict=True))
+
+        expect = functools.partial(call_torch, graph)
+        return Trial(tidied(graph.proto), self.count, take, expect, tensor_difference)
+
+    def others(self) -> dict[str, Trial]:
+        """The family's further graphs, each on the example that came with it."""
+        return {name: _on_its_example(g) for name, g in self.graphs.items() if name != "model"}
+
+
+def _on_its_example(graph: Graph) -> Trial:
+    example = {name: tensor.numpy() for name, tensor in graph.example.items()}
+
+    def take(positions: Array) -> Feeds:
+        return {name: values[positions] for name, values in example.items()}
+
+    count = len(next(iter(example.values())))
+    expect = functools.partial(call_torch, graph)
+    return Trial(tidied(graph.proto), count, take, expect, tensor_difference)

@@ -1,0 +1,130 @@
+"""`mltk.export`: from a run to a verified file."""
+
+import importlib.metadata
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from mltk.core import files, runs
+from mltk.core.contract import Event
+from mltk.core.errors import MltkError, counted, inform, notice, quoted
+from mltk.core.graphs import ports
+from mltk.core.heads import Classify, Head
+from mltk.core.trained import PathLike, Trained, load_trained
+from mltk.exports.assemble import Assembly
+from mltk.exports.compose import graphs_in
+from mltk.exports.runtime.metadata import FORMAT, KEY
+from mltk.exports.verify import TOLERANCE, Trial, verify
+
+_LIBRARIES = ("mltk-onnx", "torch", "onnx", "onnxscript")
+
+
+def export(
+    run: PathLike | None = None,
+    output: PathLike | None = None,
+    *,
+    threshold: float | None = None,
+    positive: str | None = None,
+    tensors: bool = False,
+    plugin: PathLike | None = None,
+) -> Path:
+    """Write a run's model as one ONNX file, after checking it against torch, and return its path.
+
+    Args:
+        run: A run, or its folder. By default, the newest in `runs/`.
+        output: The file to write. By default, `model.onnx` in the run's folder.
+        threshold: With two classes, the probability from which the positive one is predicted.
+        positive: Which class that is. By default "yes", "true" or "1", or else the rarer one.
+        tensors: Write the network alone, with standard operators only.
+        plugin: The Python file that holds the family, if the run was trained with one.
+    """
+    trained = load_trained(run, plugin)
+    if run is None:
+        notice(f"Exporting the newest run, {trained.path}.")
+    path = trained.path / runs.MODEL if output is None else Path(output).expanduser()
+    path = path / runs.MODEL if path.is_dir() else path
+    if path.exists() and path.is_file() and path.suffix.lower() != ".onnx":
+        raise MltkError(f"{path} exists and is not an .onnx file. Choose another name.")
+    head, metrics = trained.blueprint.head, trained.record["metrics"]
+    if threshold is not None or positive is not None:
+        if tensors:
+            raise MltkError("--tensors writes no `prediction`, so it cannot have a threshold.")
+        head, metrics = _with_threshold(trained, threshold, positive)
+
+    assembly = Assembly(trained)
+    about = {"metrics": metrics, **replace(trained.blueprint, head=head).to_json()}
+    if isinstance(head, Classify):
+        about = {"classes": head.classes, **about}
+    try:
+        main = _standard(assembly.network()) if tensors else assembly.whole(head)
+        trials = {"model": main, **assembly.others()}
+        errors = {name: verify(trial) for name, trial in trials.items()}
+    except MltkError as error:
+        raise MltkError(f"{error}\nNothing was written.") from error
+
+    for name, trial in reversed(trials.items()):
+        metadata = {
+            "format": FORMAT,
+            "family": trained.family.name,
+            "contents": "network" if tensors and name == "model" else name,
+            "inputs": [asdict(port) for port in ports(trial.proto.graph.input)],
+            "outputs": [asdict(port) for port in ports(trial.proto.graph.output)],
+            "export_error": errors[name],
+            "versions": _versions(),
+            **about,
+            "details": dict(assembly.graphs[name].metadata),
+        }
+        beside = f"{name}.onnx" if path.name == runs.MODEL else f"{path.stem}.{name}.onnx"
+        _write(path if name == "model" else path.with_name(beside), trial.proto, metadata)
+    inform(
+        f"Verified on {counted(main.count, 'validation example')}: onnxruntime differs from torch "
+        f"by at most {errors['model']:.1e} (tolerance {TOLERANCE:.0e})."
+    )
+    trained.family.announce(Event("export", trained.path, {"path": path, "error": errors["model"]}))
+    return path
+
+
+def _with_threshold(
+    trained: Trained, threshold: float | None, positive: str | None
+) -> tuple[Head, dict[str, Any]]:
+    """The changed head, and its scores: those of the run were for the old one."""
+    head = trained.blueprint.head
+    if not isinstance(head, Classify):
+        raise MltkError("A threshold needs two classes, and this model predicts a number.")
+    head = head.with_threshold(threshold, positive)
+    stored = runs.read_arrays(trained.path / runs.VALIDATION)
+    scores = head.scores(head.answers(stored["outputs"]), stored["truth"])
+    notice(
+        f"Predicting {quoted(str(head.positive))} from a probability of {scores['threshold']}: on "
+        f"validation, precision {scores['precision']:.3f} and recall {scores['recall']:.3f}."
+    )
+    return head, {"valid": scores}
+
+
+def _standard(trial: Trial) -> Trial:
+    for graph in graphs_in(trial.proto.graph):
+        for node in graph.node:
+            if node.domain not in ("", "ai.onnx"):
+                raise MltkError(
+                    f"--tensors allows standard operators only, not {node.domain}.{node.op_type}."
+                )
+    return trial
+
+
+def _versions() -> dict[str, str]:
+    import onnxruntime  # Its distribution has several names.
+
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    return versions | {"onnxruntime": onnxruntime.__version__}
+
+
+def _write(path: Path, proto: onnx.ModelProto, metadata: dict[str, Any]) -> None:
+    try:
+        text = json.dumps(metadata, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    except (TypeError, ValueError) as error:
+        raise MltkError(f"The family's metadata is not JSON: {error}.") from error
+    proto.metadata_props.add(key=KEY, value=text)
+    files.write(path, proto.SerializeToString())

@@ -1,0 +1,1 @@
+"""Runs an exported file from its metadata alone. Nothing here imports torch or onnx."""

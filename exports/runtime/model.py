@@ -1,0 +1,147 @@
+"""`mltk.load`: an exported file that takes files, DataFrames and dictionaries."""
+
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mltk.core import runs
+from mltk.core.blueprint import Blueprint
+from mltk.core.errors import MltkError, counted, gist, notice, quoted, suggestion
+from mltk.core.kinds.schema import Block
+from mltk.core.options import options_of
+from mltk.core.readers.tables import Data
+from mltk.core.sessions import Session
+from mltk.core.settings import Reading
+from mltk.core.tensors import Feeds
+from mltk.exports.runtime.metadata import read_metadata
+
+_BATCH = 2048  # A network's hidden layers for more examples would only fill the memory.
+
+
+class Model:
+    """An exported file, ready to answer. `mltk.load` makes one.
+
+    Attributes:
+        path: The `.onnx` file.
+        metadata: What the file says of itself, as docs/exported-file.md lays out.
+    """
+
+    def __init__(self, path: Path, device: str = "auto") -> None:
+        self.path = path
+        try:
+            self._session = Session(path.read_bytes(), device)
+            entries = self._session.native.get_modelmeta().custom_metadata_map
+            self.metadata = read_metadata(path, entries)
+            self._blueprint = Blueprint.from_json(self.metadata)
+        except (MltkError, OSError):
+            raise
+        except Exception as error:  # onnxruntime's exceptions have no common base.
+            raise MltkError(
+                f"{path} is not a whole ONNX file that this mltk can load ({gist(error)}). "
+                "Export it again, or upgrade mltk."
+            ) from error
+
+    def predict(self, data: Data, *, keep: Sequence[str] = (), **reading: Any) -> pd.DataFrame:
+        """One row an example, in order: `prediction`, then `probability_<class>` for each class.
+
+        Args:
+            data: A path, a DataFrame (whose index the answers keep), a dictionary of columns, a
+                dictionary that is one example, or a list of those.
+            keep: Columns of the data to add to the answers, as text.
+            **reading: How a file was written: `encoding`, `no_header` and so on.
+        """
+        frame = pd.DataFrame(_joined(list(self._answer_blocks(data, keep, reading))))
+        return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
+
+    def evaluate(self, data: Data, *, target: str | None = None, **reading: Any) -> dict[str, Any]:
+        """The task's metrics, with those of a model that ignores its input under "baseline".
+
+        `target` names the column of true answers, if it is not named as in training.
+        """
+        head = self._blueprint.head
+        target = target or head.target
+        scored, skipped = [], 0
+        for block, answers in self._run(data, [target], reading):
+            if block.table.find(target) is None:
+                raise MltkError(
+                    f"{block.table.source} has no column {quoted(target)} of true answers. "
+                    "If it has another name, pass that to --target."
+                )
+            truth, present = head.read(block.table[target])
+            skipped += int((~present).sum())
+            scored.append({name: v[present] for name, v in (answers | {"truth": truth}).items()})
+        answers = _joined(scored)
+        if not len(answers["truth"]):
+            raise MltkError(
+                f"No row has a value in {quoted(target)}, so there is nothing to score."
+            )
+        if skipped:
+            notice(f"Skipped {counted(skipped, 'row')} with no target.")
+        return head.scores(answers, answers["truth"])
+
+    def _answer_blocks(
+        self, data: Data, keep: Sequence[str], reading: dict[str, Any]
+    ) -> Iterator[Feeds]:
+        """The columns of `predict`, a block at a time."""
+        keep = [keep] if isinstance(keep, str) else keep
+        for block, answers in self._run(data, keep, reading):
+            columns = self._blueprint.head.columns(answers)
+            for column in map(block.table.__getitem__, dict.fromkeys(keep)):
+                name = f"input_{column.name}" if column.name in columns else column.name
+                columns[name] = column.texts()
+            yield columns
+
+    def _run(
+        self, data: Data, expected: Sequence[str], reading: dict[str, Any]
+    ) -> Iterator[tuple[Block, Feeds]]:
+        if self.metadata["contents"] != "model":
+            raise MltkError(
+                f"{self.path} holds a {self.metadata['contents']} that takes tensors, not raw "
+                "input. Use the model.onnx of an export without --tensors."
+            )
+        schema = self._blueprint.schema
+        for block in schema.stream(data, _reading(reading), expected):
+            rows = np.arange(len(block.table))
+            batches = (schema.take(block.feeds, rows[i : i + _BATCH]) for i in rows[::_BATCH])
+            answers = _joined([self._session.run(batch) for batch in batches])
+            numbers = answers.get("probabilities", answers["prediction"]).reshape(len(rows), -1)
+            for row in block.table.rows[~np.isfinite(numbers).all(axis=1)][:1]:
+                raise MltkError(
+                    f"{block.table.source}, row {row}: a number is so far outside the training "
+                    "data that the model overflows. Correct or empty it."
+                )
+            yield block, answers
+
+
+def load(model: str | os.PathLike[str], *, device: str = "auto") -> Model:
+    """Open an `.onnx` file that mltk exported, or the one in a run's folder.
+
+    `device` is "auto", "cpu" or "cuda". "cuda" that cannot be had is an error.
+    """
+    path = Path(model).expanduser()
+    if path.is_dir():
+        if not (path / runs.MODEL).exists():
+            runs.finished_record(path)
+            raise MltkError(
+                f"{path} has not been exported. Run: mltk export --onnx {shlex.quote(str(path))}"
+            )
+        path /= runs.MODEL
+    if not path.exists():
+        raise MltkError(f"{path} does not exist. Name an .onnx file, or a run that was exported.")
+    return Model(path, device)
+
+
+def _reading(given: dict[str, Any]) -> Reading:
+    known = {option.name: option for option in options_of(Reading)} if given else {}
+    for name in given.keys() - known.keys():
+        raise MltkError(f"There is no option '{name}'. {suggestion(name, known)}")
+    return Reading(**{name: known[name].parse(v) for name, v in given.items() if v is not None})
+
+
+def _joined(blocks: list[Feeds]) -> Feeds:
+    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}

@@ -1,0 +1,41 @@
+"""Writes answers as CSV that is safe to open in a spreadsheet."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from typing import BinaryIO
+
+import pyarrow as pa
+
+from mltk.core.tensors import Array, Feeds
+
+_FORMULA = re.compile(r"[=+\-@\t\r]")
+_HARMLESS = re.compile(r"[-+]+|[-+][0-9.,]+([eE][-+]?[0-9]+)?%?")
+
+
+def write_csv(blocks: Iterable[Feeds], stream: BinaryIO) -> int:
+    """Write a header and every block's rows, and return how many those were."""
+    count = 0
+    for columns in blocks:
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        if not count:
+            writer.writerow(map(as_text, columns))
+        writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+        stream.write(text.getvalue().encode())
+        count += len(columns["prediction"])
+    return count
+
+
+def as_text(cell: str) -> str:
+    """A spreadsheet would run `=cmd()`; with an apostrophe before it, it shows it."""
+    return f"'{cell}" if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell
+
+
+def _cells(values: Array) -> list[str]:
+    if values.dtype == object:
+        return [as_text(value or "") for value in values]
+    # Arrow writes the fewest digits that read back to the same float32.
+    cells: list[str] = pa.array(values, from_pandas=True).cast(pa.string()).to_pylist()
+    return cells

@@ -1,0 +1,169 @@
+"""Holds an ONNX graph to the torch function that it came from. No plugin can skip this."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import torch
+
+from mltk.core.contract import Graph
+from mltk.core.errors import MltkError, counted, gist
+from mltk.core.sessions import Session
+from mltk.core.tensors import Array, Feeds
+from mltk.exports.compose import graphs_in
+
+TOLERANCE = 1e-4
+TRACED = 5  # The batch size that a network is converted at; it is verified at others.
+_SIZES = (1, 2, 3, 17, 64)
+_ALONE = 32  # Examples that are run one by one.
+_THREADS = 2  # A race does not show on one.
+_RANDOM = {
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+}
+
+FROZEN = (
+    "The batch size seems frozen: in `forward`, take it from x.shape[0] or write -1, "
+    "and do not pass it through int() or len() or loop over it."
+)
+UNREPEATABLE = (
+    "The torch model answers the same examples differently each time. Is dropout left on? "
+    "Use nn.Dropout, or pass training=self.training to F.dropout."
+)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A graph, some examples for it, and what it should answer."""
+
+    proto: onnx.ModelProto
+    count: int  # Of the examples.
+    take: Callable[[Array], Feeds]  # The examples at some positions, as a batch.
+    expect: Callable[[Feeds], Feeds]  # torch's answers to a batch.
+    difference: Callable[[Feeds, Feeds], float]
+
+
+def verify(trial: Trial) -> float:
+    """The greatest difference from torch, or an error that says what is wrong."""
+    check_operators(trial.proto)
+    session = open_graph(trial.proto)
+    check_repeatable(trial)
+    return max(check_sizes(trial, session), check_neighbours(trial, session))
+
+
+def check_operators(proto: onnx.ModelProto) -> None:
+    nodes = [node for graph in graphs_in(proto.graph) for node in graph.node]
+    for node in nodes + [node for function in proto.functions for node in function.node]:
+        reduces = any(a.name == "reduction" and a.s != b"none" for a in node.attribute)
+        if node.op_type == "ScatterND" and reduces:
+            raise MltkError(
+                "The graph has a ScatterND with a reduction, which gives wrong answers at random "
+                "on more than one thread. Replace index_add or index_put with scatter_add."
+            )
+        if node.op_type in _RANDOM:
+            raise MltkError(
+                f"The graph draws random numbers ({node.op_type}), so its answers would not "
+                "repeat. Draw noise only when self.training is true."
+            )
+
+
+def open_graph(proto: onnx.ModelProto) -> Session:
+    try:
+        onnx.checker.check_model(proto)
+        return Session(proto.SerializeToString(), threads=_THREADS)
+    except Exception as error:
+        raise MltkError(
+            f"The graph is not one that onnxruntime can load ({gist(error)})."
+        ) from error
+
+
+def check_repeatable(trial: Trial) -> None:
+    feeds = trial.take(np.arange(TRACED) % trial.count)
+    first, second = trial.expect(feeds), trial.expect(feeds)
+    if not all(np.isfinite(v).all() for v in first.values() if v.dtype != object):
+        raise MltkError("The torch model gives NaN or infinity on validation examples.")
+    if trial.difference(first, second) > TOLERANCE:
+        raise MltkError(UNREPEATABLE)
+
+
+def check_sizes(trial: Trial, session: Session) -> float:
+    worst = 0.0
+    for size in sorted({*_SIZES, trial.count}):
+        feeds = trial.take(np.arange(size) % trial.count)
+        answers = _run(session, feeds, size)
+        try:
+            gap = _gap(trial, answers, trial.expect(feeds), size)
+        except (RuntimeError, ValueError) as error:
+            raise MltkError(
+                f"The torch model fails on {_batch(size)} ({gist(error)}). {FROZEN}"
+            ) from error
+        if not gap <= TOLERANCE:
+            raise MltkError(
+                f"On {_batch(size)}, onnxruntime's answers differ from torch's by {gap:.2g}; the "
+                f"tolerance is {TOLERANCE:g}. Look for a Python `if` or number that depends on the "
+                "input and was frozen in converting, or for arithmetic that is unstable in float32."
+            )
+        worst = max(worst, gap)
+    return worst
+
+
+def check_neighbours(trial: Trial, session: Session) -> float:
+    together = _run(session, trial.take(np.arange(trial.count)), trial.count)
+    worst = 0.0
+    for position in range(min(trial.count, _ALONE)):
+        alone = _run(session, trial.take(np.array([position])), 1)
+        among = {name: values[position : position + 1] for name, values in together.items()}
+        gap = _gap(trial, alone, among, 1)
+        if not gap <= TOLERANCE:
+            raise MltkError(
+                f"An example's answer changes by {gap:.2g} when others join its batch. Look for a "
+                "mean, a softmax or a norm over the batch's axis, or for padding that is not masked."
+            )
+        worst = max(worst, gap)
+    return worst
+
+
+def _batch(size: int) -> str:
+    return f"a batch of {counted(size, 'example')}"
+
+
+def _run(session: Session, feeds: Feeds, size: int) -> Feeds:
+    try:
+        return session.run(feeds)
+    except Exception as error:
+        raise MltkError(
+            f"onnxruntime fails on {_batch(size)} ({gist(error)[:160]}). {FROZEN}"
+        ) from error
+
+
+def _gap(trial: Trial, answers: Feeds, expected: Feeds, size: int) -> float:
+    for name, values in expected.items():
+        if answers[name].shape != values.shape:
+            raise MltkError(
+                f"On {_batch(size)}, '{name}' has the shape {list(answers[name].shape)} and not "
+                f"{list(values.shape)}. {FROZEN}"
+            )
+    return trial.difference(answers, expected)
+
+
+def call_torch(graph: Graph, tensors: Feeds) -> Feeds:
+    """The outputs of a graph's torch function, under the graph's names for them."""
+    with torch.no_grad():
+        results = graph.function(*map(torch.from_numpy, tensors.values()))
+    values = results if isinstance(results, tuple) else (results,)
+    names = [output.name for output in graph.proto.graph.output]
+    return {name: value.detach().numpy() for name, value in zip(names, values, strict=True)}
+
+
+def tensor_difference(answers: Feeds, expected: Feeds) -> float:
+    """The greatest gap between plain tensors, relative to their size where that is above one."""
+    gaps = [
+        np.abs(answers[name].astype(float) - values).max(initial=0) / np.abs(values).max(initial=1)
+        for name, values in expected.items()
+    ]
+    return float(np.max(gaps, initial=0))

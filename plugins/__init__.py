@@ -1,0 +1,73 @@
+"""All that a plugin may import from mltk. docs/hooks.md describes each name.
+
+A name is imported on first use, so a plugin that keeps torch out of its `__init__.py` is listed
+and shows its `--help` at once.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mltk.core.contract import Description, Event, Example, Graph
+    from mltk.core.errors import MltkError, notice
+    from mltk.core.heads import Classify, Head, Regress
+    from mltk.core.hookspecs import hookimpl
+    from mltk.core.kinds.table.layers import TableEncoder
+    from mltk.core.kinds.table.shape import TableShape
+    from mltk.core.options import option
+    from mltk.core.readers.source import Source
+    from mltk.core.settings import Training
+    from mltk.core.training.data import Batch, Dataset
+    from mltk.core.training.job import Job
+    from mltk.core.training.loop import fit
+    from mltk.exports.conformance import assert_conforms
+    from mltk.exports.convert import to_onnx
+
+__all__ = [
+    "Batch",
+    "Classify",
+    "Dataset",
+    "Description",
+    "Event",
+    "Example",
+    "Graph",
+    "Head",
+    "Job",
+    "MltkError",
+    "Regress",
+    "Source",
+    "TableEncoder",
+    "TableShape",
+    "Training",
+    "assert_conforms",
+    "fit",
+    "hookimpl",
+    "notice",
+    "option",
+    "to_onnx",
+]
+
+_HOMES = {
+    "mltk.core.contract": ("Description", "Event", "Example", "Graph"),
+    "mltk.core.errors": ("MltkError", "notice"),
+    "mltk.core.heads": ("Classify", "Head", "Regress"),
+    "mltk.core.hookspecs": ("hookimpl",),
+    "mltk.core.kinds.table.layers": ("TableEncoder",),
+    "mltk.core.kinds.table.shape": ("TableShape",),
+    "mltk.core.options": ("option",),
+    "mltk.core.readers.source": ("Source",),
+    "mltk.core.settings": ("Training",),
+    "mltk.core.training.data": ("Batch", "Dataset"),
+    "mltk.core.training.job": ("Job",),
+    "mltk.core.training.loop": ("fit",),
+    "mltk.exports.conformance": ("assert_conforms",),
+    "mltk.exports.convert": ("to_onnx",),
+}
+
+if not TYPE_CHECKING:  # Or a type checker would accept any name.
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(home), name)
+        raise AttributeError(f"module 'mltk.plugins' has no attribute {name!r}")

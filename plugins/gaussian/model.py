@@ -1,0 +1,103 @@
+"""The network of the `gaussian` family: log p(x | class) + log p(class), in three forms.
+
+All work in float64. Near a singular covariance the terms are huge and only their differences
+count, which float32 would lose.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from mltk.plugins import MltkError, TableEncoder, TableShape
+
+MAX_VALUES = 100_000_000  # In the covariances.
+
+
+def _zeros(*sizes: int) -> nn.Parameter:
+    return nn.Parameter(torch.zeros(sizes, dtype=torch.float64), requires_grad=False)
+
+
+class Density(nn.Module):
+    """Gives log N(x; mean_k, covariance_k) for each class k, but for a term common to all."""
+
+    pooled = False  # Whether the classes have one covariance,
+    full = True  # and whether it is a matrix or only its diagonal.
+
+    def assign(self, means: Tensor, covariances: Tensor) -> None:
+        raise NotImplementedError
+
+
+class Shared(Density):
+    """The quadratic term is the same for all classes, which leaves x' S⁻¹ m - m' S⁻¹ m / 2."""
+
+    pooled = True
+
+    def __init__(self, classes: int, width: int) -> None:
+        super().__init__()
+        self.weight, self.bias = _zeros(width, classes), _zeros(classes)
+
+    def assign(self, means: Tensor, covariances: Tensor) -> None:  # [K, D], [1, D, D]
+        self.weight.copy_(torch.linalg.solve(covariances[0], means.T))
+        self.bias.copy_(-(means.T * self.weight).sum(0) / 2)
+
+    def forward(self, x: Tensor) -> Tensor:  # [B, D] -> [B, K]
+        return x @ self.weight + self.bias
+
+
+class PerClass(Density):
+    """-|L_k⁻¹ (x - m_k)|² / 2 - log det L_k, where L_k L_k' is the covariance."""
+
+    def __init__(self, classes: int, width: int) -> None:
+        super().__init__()
+        self.whitening = _zeros(width, classes * width)
+        self.centres, self.bias = _zeros(classes, width), _zeros(classes)
+
+    def assign(self, means: Tensor, covariances: Tensor) -> None:  # [K, D], [K, D, D]
+        roots = torch.linalg.cholesky(covariances)
+        inverses = torch.linalg.inv(roots)
+        self.whitening.copy_(inverses.flatten(0, 1).T)
+        self.centres.copy_((inverses @ means[:, :, None])[:, :, 0])
+        self.bias.copy_(-roots.diagonal(dim1=1, dim2=2).log().sum(1))
+
+    def forward(self, x: Tensor) -> Tensor:  # [B, D] -> [B, K]
+        white = (x @ self.whitening).reshape(-1, *self.centres.shape) - self.centres
+        return self.bias - (white * white).sum(2) / 2
+
+
+class Diagonal(Density):
+    """-sum_d ((x_d - m_kd)² / v_kd + log v_kd) / 2, multiplied out into two matrix products."""
+
+    full = False
+
+    def __init__(self, classes: int, width: int) -> None:
+        super().__init__()
+        self.square, self.linear = _zeros(width, classes), _zeros(width, classes)
+        self.bias = _zeros(classes)
+
+    def assign(self, means: Tensor, covariances: Tensor) -> None:  # [K, D], [K, D]
+        self.square.copy_((-0.5 / covariances).T)
+        self.linear.copy_((means / covariances).T)
+        self.bias.copy_(-(means.square() / covariances + covariances.log()).sum(1) / 2)
+
+    def forward(self, x: Tensor) -> Tensor:  # [B, D] -> [B, K]
+        return (x * x) @ self.square + x @ self.linear + self.bias
+
+
+FORMS = {"shared": Shared, "per-class": PerClass, "diagonal": Diagonal}
+
+
+class GaussianClassifier(nn.Module):
+    def __init__(self, shape: TableShape, form: type[Density], classes: int) -> None:
+        super().__init__()
+        self.encoder = TableEncoder(shape)
+        width = self.encoder.width
+        if form.full and (1 if form.pooled else classes) * width**2 > MAX_VALUES:
+            raise MltkError(
+                f"The covariances of {width:,} features would be over the limit of {MAX_VALUES:,} "
+                "values. Pass --covariance diagonal, or drop columns."
+            )
+        self.density = form(classes, width)
+        self.log_priors = _zeros(classes)
+
+    def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:  # -> [B, classes]
+        joint: Tensor = self.density(self.encoder(numbers, categories).double()) + self.log_priors
+        return (joint - joint.amax(1, keepdim=True)).clamp(min=-1e30).float()

@@ -1,0 +1,51 @@
+"""Linear and logistic regression, solved to the optimum rather than by the shared loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mltk import plugins
+from mltk.plugins import option
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from .model import Linear
+
+MLTK_API = 1
+
+
+@dataclass(frozen=True)
+class Options:
+    degree: int = option(1, "Add all products of up to this many numbers.", min=1, max=12)
+    l2: float = option(1.0, "The penalty on squared weights: Ridge's alpha, or 1/C.", min=0)
+
+
+@plugins.hookimpl
+def mltk_describe() -> plugins.Description:
+    summary = "Linear or logistic regression, with polynomial terms and an L2 penalty."
+    return plugins.Description(summary=summary, options=Options, training=None)
+
+
+@plugins.hookimpl
+def mltk_build(options: Options, shape: plugins.TableShape, head: plugins.Head) -> Linear:
+    from .model import Linear
+
+    return Linear(shape, options.degree, head.outputs)
+
+
+@plugins.hookimpl
+def mltk_train(job: plugins.Job) -> None:
+    from .solve import solve
+
+    solve(job)
+
+
+@plugins.hookimpl
+def mltk_export(
+    model: Linear, example: dict[str, Tensor], shape: plugins.TableShape, head: plugins.Head
+) -> plugins.Graph:
+    from .weights import weight_table
+
+    return plugins.to_onnx(model, example, metadata={"weights": weight_table(model, shape, head)})

@@ -1,0 +1,51 @@
+"""A linear model's weights by column, in the user's units, for `mltk inspect`."""
+
+import math
+from collections import Counter
+
+import torch
+
+from mltk.plugins import Classify, Head, Regress, TableShape
+
+from .model import Linear
+
+
+def weight_table(model: Linear, shape: TableShape, head: Head) -> list[dict[str, str | float]]:
+    """Rows from which the prediction, or each class's logit, can be worked out by hand."""
+    weight, bias = model.layer.weight.detach().double(), model.layer.bias.detach().double()
+    numbers = shape.numbers
+    levels = [f"{c.name} = {level or '(missing)'}" for c in shape.categories for level in c.levels]
+    units = [number.scale for number in numbers] + [1.0] * len(levels)
+    for product, spread in zip(
+        model.products, model.spreads if model.products else [], strict=True
+    ):
+        units.append(float(spread) * math.prod(numbers[position].scale for position in product))
+    weight = weight / torch.tensor(units, dtype=torch.float64)
+
+    if model.products:  # Multiplying the products out would give huge weights that cancel.
+        names = [f"({number.name} - {number.centre:.7g})" for number in numbers]
+    else:
+        names = [number.name for number in numbers]
+        centres = torch.tensor([number.centre for number in numbers], dtype=torch.float64)
+        bias = bias - weight[:, : len(numbers)] @ centres
+    products = [
+        " * ".join(names[i] + f"^{power}" * (power > 1) for i, power in Counter(product).items())
+        for product in model.products
+    ]
+
+    table = torch.cat([bias[:, None], weight], dim=1)  # [outputs, 1 + terms]
+    if isinstance(head, Regress):
+        table = table * head.scale
+        table[0, 0] += head.mean
+        titles = ["weight"]
+    else:
+        assert isinstance(head, Classify)
+        titles = [f"logit of {name}" for name in head.classes]
+        if head.positive is not None:
+            yes = head.classes.index(head.positive)
+            table, titles = (table[yes] - table[1 - yes])[None], [f"log-odds of {head.positive}"]
+    terms = ["(intercept)", *names, *levels, *products]
+    return [
+        {"term": term, **dict(zip(titles, values, strict=True))}
+        for term, values in zip(terms, table.T.tolist(), strict=True)
+    ]
