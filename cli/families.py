@@ -1,5 +1,6 @@
 """A command whose first word is a family, and whose flags are that family's."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ class FamilyGroup(click.Group):
                 raise click.UsageError("--plugin takes a Python file.", ctx)
             ctx.meta[_FILE] = file = Path(args[at + 1])
             del args[at : at + 2]
-            if not args or not args[0].replace("-", "_").isidentifier():
+            if not args or not re.fullmatch(r"\w[\w-]*", args[0]):
                 args.insert(0, file.stem)  # The family's name may be left out.
         elif args and args[0].startswith("-") and args[0] not in ctx.help_option_names:
             raise click.UsageError(

@@ -1,5 +1,6 @@
 """CSV, TSV and their kin: finds the separator, and survives quotes that were never closed."""
 
+import contextlib
 import csv
 import itertools
 import re
@@ -13,6 +14,7 @@ MAX_CELL = 1_000_000  # Characters.
 _SAMPLE = 200  # Lines that the separator is chosen on.
 _SEPARATORS = "\t;,|"  # The first wins a tie: in `1,5;2,5` the commas are decimal marks.
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]*', re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+,\d+\s*")
 _QUOTED = re.compile(r'\s*"((?:[^"]|"")*)"\s*')
 
 
@@ -35,24 +37,18 @@ def read(source: Source) -> Iterator[list[str]]:
     yield from _rows(source, itertools.chain(sample, lines), separator, width)
 
 
-def _shape(sample: list[str], separator: str) -> tuple[int, int]:
-    """How many lines agree on a number of cells above one, and that number."""
-    filled = [line for line in sample if line.strip()]
-    widths = [len(_lenient(line[:MAX_CELL], separator)) for line in filled]
-    counts = Counter(width for width in widths if width > 1)
-    if not counts:
+def _shape(sample: list[str], separator: str) -> tuple[float, int]:
+    """The share of rows that agree on a number of cells above one, and that number."""
+    rows: list[list[str]] = []
+    with contextlib.suppress(csv.Error):  # A wrong separator makes cells of any length.
+        rows.extend(csv.reader(sample, delimiter=separator, skipinitialspace=True))
+    rows = [row for row in rows if "".join(row).strip()]
+    counts = Counter(len(row) for row in rows if len(row) > 1)
+    lone_numbers = all(_DECIMAL_COMMA.fullmatch(",".join(row)) for row in rows if len(row) > 1)
+    if not counts or (separator == "," and len(rows[0]) == 1 and lone_numbers):
         return 0, 1
     width = max(counts, key=lambda width: (counts[width], width))
-    # A header has the separator too. This keeps commas inside a lone column from counting.
-    if width == 2 and separator == "," and widths[0] == 1:
-        first = filled[widths.index(2)]
-        if re.fullmatch(r"\s*[-+]?\d+,\d+\s*", first):
-            return 0, 1
-    return counts[width], width
-
-
-def _lenient(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return counts[width] / len(rows), width
 
 
 def _rows(source: Source, lines: Iterator[str], separator: str, width: int) -> Iterator[list[str]]:
@@ -102,6 +98,6 @@ def _one_line(line: str, separator: str, width: int) -> list[str] | None:
     if len(cells) == width or len(cells) == 1:
         wholes = map(_QUOTED.fullmatch, cells)
         return [w[1].replace('""', '"') if w else c for w, c in zip(wholes, cells, strict=True)]
-    if len(line) <= MAX_CELL and len(cells := _lenient(line, separator)) == width:
-        return cells
-    return None
+    if len(line) <= MAX_CELL:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return cells if len(cells) == width else None

@@ -85,7 +85,11 @@ def _first_row(sample: list[Row], width: int, expected: Collection[str]) -> int:
             return scores.index(best)
     counts = [sum(bool(cell.strip()) for cell in cells) for _, cells in sample]
     usual = Counter(counts).most_common(1)[0][0]
-    return next(position for position, count in enumerate(counts) if 2 * count > usual)
+    first = next(position for position, count in enumerate(counts) if 2 * count > usual)
+    # A title with a separator in it is nearly as wide as the header, which has no numbers.
+    full = next(position for position, (_, cells) in enumerate(sample) if _extent(cells) >= width)
+    wordy = not any(re.fullmatch(r"[-+\d.,\s]+", cell) for cell in sample[full][1])
+    return max(first, full) if wordy else first
 
 
 def _without_footer(
@@ -99,7 +103,7 @@ def _without_footer(
             continue
         first = cells[margin].strip() if margin < len(cells) else ""
         apart = bool(last) and (bool(held) or number > last + 1 or len(cells) == 1)
-        note = apart and width > 2 and _extent(cells) == margin + 1 and first[-1:] != ""
+        note = apart and width > 2 and _extent(cells) == margin + 1
         if last and (note or (width > 1 and _TOTAL.fullmatch(first))) and len(held) < _FOOTER:
             held.append((number, cells))
             continue

@@ -25,8 +25,10 @@ class Options:
     )
     dropout: float = option(0.1, "The share of hidden units dropped in training.", min=0, max=0.95)
     batch_norm: bool = option(False, "Normalise each hidden layer over the batch.")
-    bins: int = option(32, "Piecewise-linear bins for each number; 0 for none.", min=0, max=64)
-    embedding: int = option(8, "The size of a category's vector; 0 for one-hot.", min=0, max=1024)
+    bins: int = option(64, "Piecewise-linear bins for each number; 0 for none.", min=0, max=64)
+    embedding: int = option(
+        8, "The size of a column's vector; 0 for plain numbers and one-hot.", min=0, max=1024
+    )
 
 
 def training(options: Options, shape: plugins.TableShape, examples: int) -> plugins.Training:

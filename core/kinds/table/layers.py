@@ -6,7 +6,9 @@ from torch import Tensor, nn
 
 from mltk.core.kinds.table.shape import TableShape
 
-_MOST_PIECES = 2048  # Over all columns. A wide table gets fewer bins a column.
+# Over all number columns: a wide table gets fewer bins and shorter vectors for each.
+_MOST_PIECES = 4096
+_MOST_FEATURES = 1024
 
 
 class PiecewiseLinear(nn.Module):
@@ -32,57 +34,93 @@ class PiecewiseLinear(nn.Module):
             widths = np.maximum(np.diff(edges), 1e-3 * np.abs(edges[:-1]) + 1e-20)
             slope[column, : len(widths)] = 1 / widths
             offset[column, : len(widths)] = -edges[:-1] / widths - 0.5
-        self.register_buffer("slope", torch.from_numpy(slope))
-        self.register_buffer("offset", torch.from_numpy(offset))
+        self.register_buffer("slope", torch.from_numpy(slope)[:, None])
+        self.register_buffer("offset", torch.from_numpy(offset)[:, None])
 
-    def forward(self, numbers: Tensor) -> Tensor:  # [B, N] -> [B, N, bins]
-        return torch.addcmul(self.offset, numbers[:, :, None], self.slope).clamp(-0.5, 0.5)
+    def forward(self, columns: Tensor) -> Tensor:  # [N, B, 1] -> [N, B, bins]
+        return torch.addcmul(self.offset, columns, self.slope).clamp(-0.5, 0.5)
 
 
-class TableEncoder(nn.Module):
-    """`(numbers, categories)` to features `[batch, self.width]`.
+class NumberVectors(nn.Module):
+    """A learnt vector for each number: x v + e(x) W, with a v and a W for each column.
 
-    The features are, in order: the scaled numbers; each number over `bins` piecewise-linear bins;
-    and each category as a learnt vector of size `embedding` or, if that is 0, one-hot. A category
-    that training did not see gives zeros.
+    W starts at zero, so a model begins smooth and bends a column only where the data asks.
     """
 
+    def __init__(self, shape: TableShape, bins: int, size: int) -> None:
+        super().__init__()
+        self.pieces = PiecewiseLinear(shape, bins)
+        self.straight = nn.Parameter(0.5 * torch.randn(len(shape.numbers), size))
+        self.bent = nn.Parameter(torch.zeros(len(shape.numbers), self.pieces.bins, size))
+        self.width = len(shape.numbers) * size
+
+    def forward(self, numbers: Tensor) -> Tensor:  # [B, N] -> [B, N * size]
+        columns = numbers.T[:, :, None]
+        vectors = torch.baddbmm(columns * self.straight[:, None], self.pieces(columns), self.bent)
+        return vectors.transpose(0, 1).flatten(1)
+
+
+class CategoryVectors(nn.Module):
+    """A learnt vector for each level. One table for all columns makes one lookup in a graph."""
+
     starts: Tensor
+
+    def __init__(self, shape: TableShape, size: int) -> None:
+        super().__init__()
+        rows = torch.tensor([1 + len(category.levels) for category in shape.categories])
+        self.register_buffer("starts", rows.cumsum(0) - rows)
+        self.table = nn.Embedding(int(rows.sum()), size)
+        with torch.no_grad():
+            self.table.weight.mul_(0.5)[self.starts] = 0  # Unseen levels start in the middle.
+        self.width = len(rows) * size
+
+    def forward(self, categories: Tensor) -> Tensor:  # [B, C] -> [B, C * size]
+        vectors: Tensor = self.table(categories + self.starts)
+        return vectors.flatten(1)
+
+
+class OneHot(nn.Module):
+    """A column for each level. A level that training did not see gives zeros."""
+
     owners: Tensor
     levels: Tensor
 
+    def __init__(self, shape: TableShape) -> None:
+        super().__init__()
+        sizes = [len(category.levels) for category in shape.categories]
+        self.register_buffer("owners", torch.repeat_interleave(torch.tensor(sizes)))
+        self.register_buffer("levels", torch.cat([torch.arange(size) + 1 for size in sizes]))
+        self.width = sum(sizes)
+
+    def forward(self, categories: Tensor) -> Tensor:  # [B, C] -> [B, all levels]
+        return (categories.index_select(1, self.owners) == self.levels).float()
+
+
+class TableEncoder(nn.Module):
+    """`(numbers, categories)` to features `[batch, self.width]`: first numbers, then categories.
+
+    By default nothing is learnt: numbers stay as they were scaled, and categories are one-hot.
+    With `embedding`, each category becomes a learnt vector of that size. With `bins` too, so does
+    each number, from its scaled value and that many piecewise-linear bins.
+    """
+
     def __init__(self, shape: TableShape, *, bins: int = 0, embedding: int = 0) -> None:
         super().__init__()
-        self.has_numbers, self.has_categories = bool(shape.numbers), bool(shape.categories)
-        bins = min(bins, _MOST_PIECES // len(shape.numbers)) if shape.numbers else 0
-        curved = bins > 1 and any(len(number.edges) > 2 for number in shape.numbers)
-        self.pieces = PiecewiseLinear(shape, bins) if curved else None
-        self.width = len(shape.numbers) * (1 + (self.pieces.bins if self.pieces else 0))
-
-        sizes = torch.tensor(
-            [len(category.levels) for category in shape.categories], dtype=torch.long
-        )
-        self.vectors = None
-        if embedding and shape.categories:
-            # One table for all the columns makes one lookup in the exported graph.
-            self.register_buffer("starts", (sizes + 1).cumsum(0) - (sizes + 1))
-            self.vectors = nn.Embedding(int((sizes + 1).sum()), embedding)
-            with torch.no_grad():
-                self.vectors.weight.mul_(0.5)[self.starts] = 0
-            self.width += len(sizes) * embedding
-        elif shape.categories:
-            self.register_buffer("owners", torch.repeat_interleave(sizes))
-            self.register_buffer(
-                "levels", torch.cat([torch.arange(size) + 1 for size in sizes.tolist()])
+        count = len(shape.numbers)
+        self.numbers: nn.Module | None = nn.Identity() if count else None
+        self.width = count
+        if count and bins and embedding:
+            bins = max(1, min(bins, _MOST_PIECES // count))
+            self.numbers = NumberVectors(
+                shape, bins, max(1, min(embedding, _MOST_FEATURES // count))
             )
-            self.width += int(sizes.sum())
+            self.width = self.numbers.width
+        self.categories: CategoryVectors | OneHot | None = None
+        if shape.categories:
+            self.categories = CategoryVectors(shape, embedding) if embedding else OneHot(shape)
+            self.width += self.categories.width
 
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
-        parts = [numbers] if self.has_numbers else []
-        if self.pieces is not None:
-            parts.append(self.pieces(numbers).flatten(1))
-        if self.vectors is not None:
-            parts.append(self.vectors(categories + self.starts).flatten(1))
-        elif self.has_categories:
-            parts.append((categories.index_select(1, self.owners) == self.levels).to(numbers.dtype))
+        pairs = ((self.numbers, numbers), (self.categories, categories))
+        parts: list[Tensor] = [layer(tensor) for layer, tensor in pairs if layer is not None]
         return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]

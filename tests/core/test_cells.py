@@ -1,0 +1,161 @@
+"""Numbers, dates and categories as people write them."""
+
+import datetime
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mltk import MltkError
+from mltk.core.readers.categories import MISSING, UNKNOWN, Matcher, learn_categories
+from mltk.core.readers.dates import read_dates
+from mltk.core.readers.numbers import parse, read_numbers
+from mltk.core.readers.tables import read_table
+from mltk.core.settings import Reading
+
+
+def column(*cells, beside="a", separator=";", **reading):
+    rows = [("x", "other"), *((cell, beside) for cell in cells)]
+    Path("t.csv").write_text("".join(f'"{a}"{separator}"{b}"\n' for a, b in rows))
+    return read_table("t.csv", Reading(**reading))["x"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1e3", "-.5", "+2", "3."], [1000, -0.5, 2, 3]),
+        (["1,234.5", "2,000"], [1234.5, 2000]),
+        (["1.234,5", "2.000"], [1234.5, 2000]),
+        (["1.234.567", "1.234"], [1234567, 1234]),
+        (["1 234,5", "1\u202f000"], [1234.5, 1000]),
+        (["1'234.5", "12,34,567"], [1234.5, 1234567]),
+        (["$1,200.50", "-$3", "$-3", "($4.00)"], [1200.5, -3, -3, -4]),
+        (["12,5 €", "−7"], [12.5, -7]),
+        (["12.5%", "100 %"], [0.125, 1]),
+        (["0,123", "1,234"], [0.123, 1.234]),
+        (["1.234", "5"], [1.234, 5]),
+        (["1", "NA", "n/a", "None", "#DIV/0!", "NaN"], [1, *[np.nan] * 5]),
+    ],
+)
+def test_numbers(cells, values):
+    np.testing.assert_array_equal(read_numbers(column(*cells)).checked(), values)
+
+
+@pytest.mark.parametrize(
+    ("cell", "settings", "usual", "value"),
+    [
+        ("1,234", {"decimal": ","}, None, 1.234),
+        ("1,234", {"decimal": "."}, ",", 1234),
+        ("1,234", {"beside": "2,5"}, None, 1.234),
+        ("1,234", {"beside": "2.5"}, ",", 1234),
+        ("1.234", {"beside": "2,5"}, None, 1234),
+        ("1,234", {"separator": ","}, None, 1234),
+        ("1,234", {}, ",", 1.234),
+    ],
+)
+def test_what_decides_an_ambiguous_number(cell, settings, usual, value):
+    assert read_numbers(column(cell, **settings), usual).checked()[0] == value
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("1,234", "--decimal"),
+        ("abc", "not a number"),
+        ("12abc", "not a number"),
+        ("1.2.3", "not a number"),
+        ("inf", "not a finite"),
+        ("-Infinity", "not a finite"),
+        ("1e39", "not a finite"),
+    ],
+)
+def test_a_bad_number_is_named_with_its_place(cell, message):
+    with pytest.raises(MltkError, match=f"t.csv, row 3, column 'x': .*{message}"):
+        read_numbers(column("7", cell)).checked()
+
+
+def test_a_marker_of_ones_own():
+    values = read_numbers(column("-999", "5", "Unknown", missing=("-999", "unknown"))).checked()
+    np.testing.assert_array_equal(values, [np.nan, 5, np.nan])
+
+
+@given(st.integers(-(10**12), 10**12), st.sampled_from([",.", ".,", " ,", "'."]))
+def test_any_grouped_number_reads_back(cents, marks):
+    text = f"{cents / 100:,.2f}".translate(str.maketrans(",.", marks))
+    assert parse(text, marks[1]) == cents / 100
+
+
+LAYOUTS = [
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%d/%m/%Y",
+    "%m/%d/%Y",
+    "%d.%m.%Y",
+    "%d-%m-%y",
+    "%d %b %Y",
+    "%d-%b-%y",
+    "%B %d, %Y",
+    "%A, %d %B %Y",
+    "%Y%m%d",
+    "%Y-%m-%dT%H:%M:%SZ",
+    "%d/%m/%Y %H:%M",
+    "%m/%d/%Y %I:%M:%S %p",
+    "%b %d, %Y %I:%M %p",
+]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_dates(layout):
+    moments = [datetime.datetime(2024, 2, 1, 0, 30), datetime.datetime(1999, 12, 31, 12, 5)]
+    cells = [moment.strftime(layout) for moment in moments]
+    epoch = datetime.datetime(1970, 1, 1)
+    days = [(datetime.datetime.strptime(c, layout) - epoch) / datetime.timedelta(1) for c in cells]
+    np.testing.assert_allclose(read_dates(column(*cells, "NA")).checked(), [*days, np.nan], 1e-14)
+
+
+def test_time_zones_and_typed_dates():
+    assert list(read_dates(column("1970-01-02T06:00+06:00", "1970-01-02")).checked()) == [1, 1]
+    frame = pd.DataFrame({"x": pd.to_datetime(["1970-01-03 12:00", None])})
+    np.testing.assert_array_equal(
+        read_dates(read_table(frame, Reading())["x"]).values, [2.5, np.nan]
+    )
+
+
+def test_an_ambiguous_date_is_never_guessed():
+    with pytest.raises(MltkError, match=r"row 2.*--date-order"):
+        read_dates(column("01/02/1970")).checked()
+    assert read_dates(column("01/02/1970", date_order="mdy")).checked()[0] == 1
+    assert read_dates(column("01/02/1970"), usual="dmy").checked()[0] == 31
+    assert read_dates(column("01/02/1970", beside="12/31/2020"), usual="dmy").checked()[0] == 1
+
+
+@pytest.mark.parametrize("cell", ["2023-02-30", "2023-13-01", "soon", "45000"])
+def test_a_bad_date_is_named(cell):
+    with pytest.raises(MltkError, match=r"row 3, column 'x'.*not a date"):
+        read_dates(column("2023-01-01", cell)).checked()
+
+
+def test_careless_spellings_are_one_category_and_codes_are_not():
+    assert learn_categories(column("Male", "male", "Male", "F")) == {"Male": 3, "F": 1}
+    assert learn_categories(column("AA", "Aa", "aa", "aa")) == {"AA": 1, "Aa": 1, "aa": 2}
+    assert learn_categories(column("1", "1.0", "1", "2")) == {"1": 3, "2": 1}
+
+
+def test_cells_find_their_category_where_that_is_unambiguous():
+    matcher = Matcher(["Aa", "aa", "Café", "00501", "10", "0"])
+    cells = ["aa", "AA", "CAFE\u0301", "501", "10.0", "0,0", "1", "?", "new"]
+    assert list(matcher.positions(column(*cells))) == [
+        1,
+        UNKNOWN,
+        2,
+        3,
+        4,
+        5,
+        UNKNOWN,
+        MISSING,
+        UNKNOWN,
+    ]
+    assert list(Matcher(["False", "True"]).positions(column("TRUE", "0", "yes"))) == [1, 0, 1]

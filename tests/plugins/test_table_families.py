@@ -1,0 +1,105 @@
+"""`linear` and `gaussian` against scikit-learn, and the layers of `mlp` against their formulas."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.special import softmax
+from scipy.stats import multivariate_normal
+from sklearn import datasets
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.naive_bayes import GaussianNB
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+
+import mltk
+from mltk.core import runs
+from mltk.plugins.mlp.model import RadialBasis
+
+WINE = datasets.load_wine(as_frame=True).frame.iloc[:, [0, 1, 2, 3, 6, 13]]
+DIABETES = datasets.load_diabetes(as_frame=True, scaled=False).frame[["age", "bmi", "bp", "target"]]
+
+
+def outputs(family, frame, **options):
+    """The fitted network's outputs for the very rows that it was fitted to."""
+    run = mltk.train(family, frame, valid=frame, target="target", **options)
+    return runs.read_arrays(run.path / runs.VALIDATION)["outputs"].astype(float)
+
+
+def features(frame, degree=1):
+    x = frame.drop(columns="target")
+    terms = PolynomialFeatures(degree, include_bias=False).fit_transform(x - x.median())
+    return StandardScaler().fit_transform(terms)
+
+
+@pytest.mark.parametrize(("degree", "l2"), [(1, 0), (1, 50), (3, 0), (4, 2)])
+def test_linear_regression(degree, l2):
+    x, y = features(DIABETES, degree), DIABETES["target"]
+    theirs = (Ridge(alpha=l2) if l2 else LinearRegression()).fit(x, y).predict(x)
+    ours = outputs("linear", DIABETES, degree=degree, l2=l2)[:, 0] * y.std(ddof=0) + y.mean()
+    np.testing.assert_allclose(ours, theirs, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("classes", "degree", "l2", "weights"),
+    [(2, 1, 1, None), (3, 1, 1, None), (3, 2, 5, None), (3, 1, 0.1, "balanced")],
+)
+def test_logistic_regression(classes, degree, l2, weights):
+    frame = WINE[WINE["target"] < classes]
+    x = features(frame, degree)
+    peer = LogisticRegression(C=1 / l2, class_weight=weights, tol=1e-10, max_iter=10_000)
+    ours = outputs("linear", frame, degree=degree, l2=l2, class_weights=weights)
+    theirs = peer.fit(x, frame["target"]).predict_proba(x)
+    np.testing.assert_allclose(softmax(ours, axis=1), theirs, atol=1e-4)
+
+
+def test_the_weights_that_inspect_shows_give_the_prediction(mass_run, penguins, cli):
+    model = mltk.load(mass_run)
+    weights = {row["term"]: row["weight"] for row in model.metadata["details"]["weights"]}
+    penguin = penguins.drop(columns="body_mass_g").iloc[0].to_dict()
+    by_hand = weights["(intercept)"] + sum(
+        weights[f"{name} = {value}"] if isinstance(value, str) else weights[name] * value
+        for name, value in penguin.items()
+    )
+    by_hand += sum(weight for term, weight in weights.items() if term.endswith("is missing = no"))
+    assert model.predict(penguin)["prediction"][0] == pytest.approx(by_hand, rel=1e-5)
+    assert "species = Gentoo" in cli("inspect", mass_run).stdout
+
+
+@pytest.mark.parametrize(
+    ("covariance", "peer"),
+    [("shared", LinearDiscriminantAnalysis(solver="lsqr")), ("diagonal", GaussianNB())],
+)
+def test_gaussian_classifiers(covariance, peer):
+    theirs = peer.fit(features(WINE), WINE["target"]).predict_proba(features(WINE))
+    ours = softmax(outputs("gaussian", WINE, covariance=covariance), axis=1)
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_a_covariance_for_each_class():
+    x, y = features(WINE), WINE["target"].to_numpy()
+    joint = [
+        multivariate_normal(x[y == k].mean(0), np.cov(x[y == k].T, bias=True)).logpdf(x)
+        + np.log((y == k).mean())
+        for k in range(3)
+    ]
+    ours = softmax(outputs("gaussian", WINE, covariance="per-class"), axis=1)
+    np.testing.assert_allclose(ours, softmax(np.column_stack(joint), axis=1), atol=1e-4)
+    peer = QuadraticDiscriminantAnalysis().fit(x, y)
+    np.testing.assert_allclose(ours, peer.predict_proba(x), atol=0.02)  # It may divide by n - 1.
+
+
+@pytest.mark.parametrize("covariance", ["shared", "per-class", "diagonal"])
+def test_singular_covariances(covariance):
+    frame = WINE.assign(twice=2 * WINE["ash"], flat=WINE["alcohol"] * (WINE["target"] > 0))
+    frame = pd.concat([frame, frame[:1].assign(target=7)])  # And a class of one example.
+    found = outputs("gaussian", frame, covariance=covariance)
+    assert np.isfinite(found).all()
+    assert (found.argmax(1) == frame["target"]).mean() > 0.9
+
+
+def test_radial_basis_units():
+    torch.manual_seed(0)
+    layer, x = RadialBasis(7, 4), torch.randn(5, 7)
+    expected = torch.exp(-layer.log_gamma.exp() * torch.cdist(x, layer.centres) ** 2 / 7)
+    torch.testing.assert_close(layer(x), expected)
