@@ -61,16 +61,15 @@ class FamilyGroup(click.Group):
 
 def sections(family: Family, *titles: str) -> dict[str, list[click.Option]]:
     """A family's flags under their headings, showing its own defaults."""
+    found = {title: [flags.flag(o, o.default) for o in family.options[title]] for title in titles}
     training = family.description.training
-    found = {}
-    for title in titles:
-        defaults = {option.name: option.default for option in family.options[title]}
-        heading = title
-        if title == "Training":
-            defaults = vars(training) if isinstance(training, Training) else {}
-            heading += " (defaults follow the size of the data)" * callable(training)
-        found[heading] = [flags.flag(o, defaults.get(o.name)) for o in family.options[title]]
-        if title == "Training" and training is None:
-            for option in found[heading]:
-                option.hidden = True
+    defaults = (
+        vars(training) if isinstance(training, Training) else {}
+    )  # Else they follow the data.
+    if "Training" in found:
+        found["Training"] = [
+            flags.flag(o, defaults.get(o.name)) for o in family.options["Training"]
+        ]
+        for option in found["Training"]:
+            option.hidden = training is None
     return found

@@ -35,7 +35,8 @@ def flag(option: Option, default: Any) -> click.Option:
         return click.Option([f"{option.flag}/{opposite}", option.name], default=None, help=text)
     metavar = "|".join(map(str, option.choices)) or _METAVARS.get(option.item, "TEXT")
     repeats = option.many and option.item is str
-    metavar += ",..." * (option.many and not repeats)
+    if option.many and not repeats:
+        metavar += ",..."
     return click.Option([option.flag, option.name], metavar=metavar, multiple=repeats, help=text)
 
 

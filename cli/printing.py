@@ -63,5 +63,6 @@ def print_scores(parts: Mapping[str, Mapping[str, Any]]) -> None:
     print_table(header, rows)
     if "positive" in first:
         click.echo(
-            f"Precision and recall are for {first['positive']!r}, at a threshold of {first['threshold']}."
+            f"Precision and recall are for {first['positive']!r}, "
+            f"at a threshold of {first['threshold']}."
         )

@@ -14,7 +14,8 @@ def scaffold(name: str, kind: str) -> tuple[Path, Path]:
     """Write `mltk-NAME/`, whole or not at all. Returns it, and the Python package in it."""
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name) or len(name) > 40:
         raise MltkError(
-            f"A family's name is lower-case letters, digits and hyphens, such as my-net; not {name!r}."
+            "A family's name is lower-case letters, digits and hyphens, such as my-net; "
+            f"not {name!r}."
         )
     folder, module = Path(f"mltk-{name}"), f"mltk_{name.replace('-', '_')}"
     if name == "onnx" or name in registry.entries(registry.FAMILIES):

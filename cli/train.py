@@ -55,10 +55,9 @@ def _train(family: Family, /, onnx: bool, json: bool, **values: Any) -> None:
         click.echo(f"Next: {shlex.join(['mltk', 'export', '--onnx', str(run), *named])}")
     else:
         data = run.path / EXAMPLE if (run.path / EXAMPLE).exists() else values["data"] or "DATA"
-        headless = ["--no-header"] * bool(values["no_header"])
-        click.echo(
-            f"Wrote {model}\nNext: {shlex.join(['mltk', 'predict', str(model), str(data), *headless])}"
-        )
+        headless = ["--no-header"] if values["no_header"] else []
+        click.echo(f"Wrote {model}")
+        click.echo(f"Next: {shlex.join(['mltk', 'predict', str(model), str(data), *headless])}")
 
 
 command = families.FamilyGroup(

@@ -34,6 +34,7 @@ class Description:
         kinds: The kinds of data that the network takes.
         tasks: "classify", "regress" or both.
         options: A frozen dataclass, each of whose fields becomes a flag.
+        data: A function from the options to defaults for the kind's options, such as `image_size`.
         training: Defaults for the shared loop; or a function from the options, the shape and
             the number of training examples to them; or None if the family does not use the loop.
         example: A function from a kind and a task to an example. By default, the kind's own.
@@ -43,6 +44,7 @@ class Description:
     kinds: tuple[str, ...] = ("table",)
     tasks: tuple[str, ...] = ("classify", "regress")
     options: type = NoOptions
+    data: Callable[[Any], Mapping[str, Any]] | None = None
     training: Training | Callable[[Any, Any, int], Training] | None = field(
         default_factory=Training
     )

@@ -1,5 +1,6 @@
 """The plugin contract. An implementation names only the arguments that it needs."""
 
+# mypy: disable-error-code="empty-body"
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any

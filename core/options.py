@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import re
 import types
 import typing
 from collections.abc import Iterable, Mapping
@@ -56,7 +57,7 @@ class Option:
         if not self.many:
             return self._parse_item(value)
         if isinstance(value, str) and self.item is not str:  # A name may hold a comma.
-            value = value.replace(",", " ").split()
+            value = re.split(r"[\s,x×]+", value.strip()) if value.strip() else []  # 8,4 or 28x28
         elif isinstance(value, str) or not isinstance(value, Iterable):
             value = [value]
         return tuple(map(self._parse_item, value))

@@ -1,4 +1,4 @@
-"""Finds plugins through entry points, and loads each on its own so that one cannot break another."""
+"""Finds plugins through entry points, and loads each alone so that none breaks another."""
 
 import functools
 import importlib.metadata

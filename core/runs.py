@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import re
 import shutil
 import zipfile
@@ -177,7 +176,7 @@ def check_free(folder: Path, overwrite: bool) -> None:
         if not overwrite:
             mends = "--overwrite to replace it" + ("" if finished else ", --resume to go on")
             raise MltkError(f"{folder} already holds a run. Pass {mends}, or choose another --out.")
-    elif folder.exists() and (folder.is_file() or set(os.listdir(folder)) - {_LOCK}):
+    elif folder.exists() and (folder.is_file() or any(p.name != _LOCK for p in folder.iterdir())):
         raise MltkError(f"{folder} is in use and is not a run. Choose another --out.")
 
 

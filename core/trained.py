@@ -72,7 +72,8 @@ def load_trained(run: PathLike | None, plugin: PathLike | None = None) -> Traine
     except RuntimeError as error:
         raise MltkError(
             f"The weights in {path} do not fit the network that '{family.name}' builds now "
-            f"({str(error).splitlines()[1].strip()[:200]}). Use the plugin as it was, or train again."
+            f"({str(error).splitlines()[1].strip()[:200]}). Use the plugin as it was, "
+            "or train again."
         ) from error
     sample = runs.read_arrays(path / runs.SAMPLE)
     return Trained(path, record, family, options, blueprint, model.eval(), sample)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from mltk.core.errors import inform
+from mltk.core.kinds import KINDS
 from mltk.core.sessions import Session
 from mltk.core.trained import PathLike, load_trained
 from mltk.exports.assemble import Assembly
@@ -24,7 +25,7 @@ def bench(
     threads: int | None = None,
     plugin: PathLike | None = None,
 ) -> list[dict[str, float]]:
-    """Median milliseconds a call on the CPU: torch and the network on tensors, the file on raw input."""
+    """Median milliseconds a call: torch and the network on tensors, the file on raw input."""
     trained = load_trained(run, plugin)
     assembly = Assembly(trained)
     before = torch.get_num_threads()
@@ -37,7 +38,7 @@ def bench(
     results: list[dict[str, float]] = []
     torch.set_num_threads(threads)
     try:
-        for size in sizes or (1, 32, 1024):
+        for size in sizes or KINDS[trained.blueprint.kind].batch_sizes:
             positions = np.arange(size) % assembly.count
             tensors = network.take(positions)
             calls = {

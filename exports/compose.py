@@ -28,7 +28,9 @@ def compose(front: onnx.ModelProto, network: onnx.ModelProto, head: Head) -> onn
         raise MltkError(
             f"The network's output '{name}' has the name of a column or an answer. Rename it."
         )
-    kept = {value.name: source.name for value, source in zip(taken, given, strict=True)}
+    kept: dict[str, str] = {
+        value.name: source.name for value, source in zip(taken, given, strict=True)
+    }
     kept |= {name: name for name in ("", *extras)}  # "" is an optional input that is left out.
 
     def rename(name: str) -> str:

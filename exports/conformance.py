@@ -57,7 +57,7 @@ def assert_conforms(family: str, *, plugin: PathLike | None = None, **options: A
 
 
 def check(family: Family, options: Mapping[str, Any]) -> Iterator[Finding]:
-    """Every check on every kind and task. After a failure that the rest depend on, they are left."""
+    """Every check on every kind and task. Those that depend on a failed one are left."""
     if not hasattr(family.module, "MLTK_API"):
         raise MltkError(
             f"{family.entry} does not say which plugin API it was written for. "
@@ -181,8 +181,10 @@ class _Case:
         )
         if not after < 0.95 * before:
             raise MltkError(
-                f"The loss on the training examples went from {before:.4g} to {after:.4g}. See that "
-                "mltk_train changes job.model, that nothing is detached, and that the learning rate suits."
+                f"The loss on the training examples went from {before:.4g} to {after:.4g}. "
+                "See that "
+                "mltk_train changes job.model, that nothing is detached, "
+                "and that the learning rate suits."
             )
 
     def seed_repeats(self) -> None:

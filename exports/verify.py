@@ -122,7 +122,8 @@ def check_neighbours(trial: Trial, session: Session) -> float:
         if not gap <= TOLERANCE:
             raise MltkError(
                 f"An example's answer changes by {gap:.2g} when others join its batch. Look for a "
-                "mean, a softmax or a norm over the batch's axis, or for padding that is not masked."
+                "mean, a softmax or a norm over the batch's axis, "
+                "or for padding that is not masked."
             )
         worst = max(worst, gap)
     return worst

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mltk.core.errors import MltkError, notice
     from mltk.core.heads import Classify, Head, Regress
     from mltk.core.hookspecs import hookimpl
+    from mltk.core.kinds.image.shape import ImageShape
     from mltk.core.kinds.table.layers import TableEncoder
     from mltk.core.kinds.table.shape import TableShape
     from mltk.core.options import option
@@ -32,6 +33,7 @@ __all__ = [
     "Example",
     "Graph",
     "Head",
+    "ImageShape",
     "Job",
     "MltkError",
     "Regress",
@@ -52,6 +54,7 @@ _HOMES = {
     "mltk.core.errors": ("MltkError", "notice"),
     "mltk.core.heads": ("Classify", "Head", "Regress"),
     "mltk.core.hookspecs": ("hookimpl",),
+    "mltk.core.kinds.image.shape": ("ImageShape",),
     "mltk.core.kinds.table.layers": ("TableEncoder",),
     "mltk.core.kinds.table.shape": ("TableShape",),
     "mltk.core.options": ("option",),

@@ -179,6 +179,7 @@ def _weights(wish: str | None, classes: tuple[str, ...], counts: Array) -> tuple
         weights[_position(name, classes)] = float(weight)
     if re.sub(pair, "", wish).strip() or not all(0 < weight < math.inf for weight in weights):
         raise MltkError(
-            f"--class-weights takes balanced or weights above 0, as in {classes[-1]}=5; not {wish!r}."
+            f"--class-weights takes balanced or weights above 0, as in {classes[-1]}=5; "
+            f"not {wish!r}."
         )
     return tuple(weights)

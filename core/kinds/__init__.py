@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from mltk.core.kinds.image.options import ImageOptions
 from mltk.core.kinds.table.options import TableOptions
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 class Kind:
     name: str
     options: type
+    batch_sizes: tuple[int, ...]  # That `mltk bench` times.
     tasks: tuple[str, ...] = ("classify", "regress")
 
     @property
@@ -23,4 +25,10 @@ class Kind:
         return schema
 
 
-KINDS = {kind.name: kind for kind in [Kind("table", TableOptions)]}
+KINDS = {
+    kind.name: kind
+    for kind in [
+        Kind("table", TableOptions, (1, 32, 1024)),
+        Kind("image", ImageOptions, (1, 32, 128)),
+    ]
+}

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
+from mltk.core.errors import MltkError, counted
 from mltk.core.readers.table import Table
 from mltk.core.readers.tables import Data
 from mltk.core.settings import Problem, Reading
@@ -25,7 +29,8 @@ class Examples:
 
     table: Table
     items: Array | None = None  # What each has besides text, such as pixels.
-    target: str | None = None  # The column to predict, where the format says.
+    target: str | None = None  # The column to predict, where the format says,
+    task: str | None = None  # and the task: folders named 1 to 40 are classes.
 
     def __len__(self) -> int:
         return len(self.table)
@@ -40,7 +45,8 @@ class Block:
     """Some consecutive examples, decoded into the inputs of the exported file."""
 
     table: Table
-    feeds: Feeds
+    feeds: Feeds  # Empty if the examples cannot be read, and so get no answer.
+    columns: Feeds = field(default_factory=dict)  # What `predict` shows beside the answers.
 
 
 class Schema(ABC):
@@ -100,6 +106,15 @@ class Schema(ABC):
     def explain(self) -> dict[str, str]:
         """For each input, a line on what it holds."""
 
+    @classmethod
+    def parts(cls, data: Data) -> dict[str, Path]:
+        """Where data is laid out as "data" to train on, "valid" and "test": those parts."""
+        return {}
+
+    def usable(self, examples: Examples) -> Examples:
+        """The examples that can be read, in the form that `dataset` and `sample` take."""
+        return examples
+
     def typical(self) -> dict[str, object]:
         """A likely value for those inputs that have one, for an example program."""
         return {}
@@ -107,3 +122,23 @@ class Schema(ABC):
     def take(self, feeds: Feeds, positions: Array) -> Feeds:
         """Some examples of a batch, as a batch of their own with no more padding than it needs."""
         return {name: values[positions] for name, values in feeds.items()}
+
+
+def spaced(count: int, most: int) -> Array:
+    """Up to `most` positions, from all over a set that may be sorted."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+def with_layout(table: Table, layout: tuple[str, ...], target: str | None) -> Table:
+    """A table with no header has the training file's columns, with the target or without."""
+    if not table.source.reading.no_header:
+        return table
+    for names in (layout, [name for name in layout if name != target]):
+        if len(names) == len(table.cells):
+            named = dict(zip(names, table.cells.values(), strict=True))
+            by_number = {} if layout[0] == "1" else table.cells  # For --keep.
+            return Table(table.source, by_number | named, table.rows)
+    raise MltkError(
+        f"{table.source} has {counted(len(table.cells), 'column')}. With --no-header it needs "
+        f"the training file's {len(layout)}, or all of them but the target."
+    )

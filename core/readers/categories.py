@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 
 import numpy as np
@@ -51,11 +51,10 @@ def in_order(names: Sequence[str]) -> list[str]:
 
 def _by_value(text: str) -> str:
     """A spreadsheet turns 007 into 7 and 1.50 into 1,5."""
-    if _NUMBER.fullmatch(text):
-        return f"{Decimal(text.replace(',', '.')):f}".rstrip(
-            "0" * ("." in text or "," in text)
-        ).rstrip(".")
-    return fold(text)
+    if not _NUMBER.fullmatch(text):
+        return fold(text)
+    digits = f"{Decimal(text.replace(',', '.')):f}"
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
 def _by_truth(text: str) -> str:
@@ -66,7 +65,7 @@ class Matcher:
     """Finds the known category that a cell means, by the strictest reading that gives just one."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        keys = [str, fold, _by_value]
+        keys: list[Callable[[str], str]] = [str, fold, _by_value]
         if {_by_truth(name) for name in names} == {"0", "1"}:
             keys.append(_by_truth)
         self._lookups = []

@@ -77,7 +77,7 @@ def read_numbers(column: Column, usual: str | None = None) -> Numbers:
     if plain is not None and not pc.any(_matches(column, _COULD_BE_GROUPED)).as_py():
         return Numbers(column, plain, np.zeros(len(plain), bool))
     source = column.table.source
-    mark = source.reading.decimal
+    mark: str | None = source.reading.decimal
     if mark is None and plain is not None and _shows_point(column):
         mark = "."
     if mark == "." and plain is not None:

@@ -79,9 +79,9 @@ def _of_file(source: Source, expected: Collection[str]) -> Iterator[Table]:
     read = _reader(source.path)
     try:
         result = read(source)
-        items = iter([result] if isinstance(result, pd.DataFrame) else result)
+        items: Iterator[Any] = iter([result] if isinstance(result, pd.DataFrame) else result)
         for first in items:
-            whole = itertools.chain([first], items)
+            whole: Iterator[Any] = itertools.chain([first], items)
             if isinstance(first, pd.DataFrame):
                 yield from _of_frames(source, whole, first=1)
             else:

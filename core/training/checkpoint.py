@@ -45,7 +45,7 @@ class State:
         if not path.exists():
             return
         parts: dict[str, Weights] = {"model": {}, "average": {}, "best": {}, "optimiser": {}}
-        with runs.reading(path), safetensors.safe_open(path, "pt") as stored:  # type: ignore[no-untyped-call]
+        with runs.reading(path), safetensors.safe_open(path, "pt") as stored:
             self.job._rewind(json.loads(stored.metadata()["history"]))
             for key in stored.keys():  # noqa: SIM118 (not a dictionary)
                 part, name = key.split("/", 1)
@@ -56,8 +56,8 @@ class State:
             self.average.weights[name].copy_(value)
         moments: dict[int, Weights] = {}
         for key, value in parts["optimiser"].items():
-            position, name = key.split("/")
-            moments.setdefault(int(position), {})[name] = value
+            number, name = key.split("/")
+            moments.setdefault(int(number), {})[name] = value
         # The fused rules pair a weight with its moments by place in memory, not by index.
         weights = [weight for group in self.optimiser.param_groups for weight in group["params"]]
         for position, state in moments.items():

@@ -83,7 +83,8 @@ def fit(job: Job, *, rates: Mapping[nn.Module, float] | None = None) -> None:
         notice(f"Stopped at --max-time, in epoch {len(history)} of {training.epochs}.")
     best = min(history, key=lambda line: line["valid_loss"])
     inform(
-        f"Kept epoch {best['epoch']} of {len(history)}, with validation loss {best['valid_loss']:.4f}."
+        f"Kept epoch {best['epoch']} of {len(history)}, "
+        f"with validation loss {best['valid_loss']:.4f}."
     )
 
 

@@ -119,7 +119,7 @@ def run_request(
             try:
                 family.call("train", job=job)
             except KeyboardInterrupt:
-                plugin = ["--plugin", str(family.entry.file)] * bool(family.entry.file)
+                plugin = ["--plugin", str(family.entry.file)] if family.entry.file else []
                 command = ["mltk", "train", family.name, *plugin, "--resume", "--out", str(folder)]
                 notice(f"Stopped. To go on: {shlex.join(command)}")
                 raise
@@ -148,13 +148,17 @@ def _training(family: Family, options: Any, prepared: Prepared, values: dict[str
         defaults = defaults(
             options, prepared.blueprint.schema.shape, len(prepared.datasets["train"])
         )
+    if values.get("optimizer", defaults.optimizer) != defaults.optimizer:
+        # AdamW's decay is apart from the gradient. As an L2 term, the same figure stops learning.
+        defaults = replace(defaults, weight_decay=0)
     return override(defaults, values)
 
 
 def _settings(job: Job, request: Request, prepared: Prepared) -> dict[str, Any]:
     """Every option with its value, so that a later change of a default cannot change the run."""
     groups = [prepared.problem, override(request.kind.options(), request.values), job.options]
-    groups += [job.training] * (job._family.description.training is not None)
+    if job._family.description.training is not None:
+        groups.append(job.training)
     groups += [override(Reading(), request.values)]
     values = {name: value for group in groups for name, value in asdict(group).items()}
     return {"family": job._family.name, **request.paths, **values}

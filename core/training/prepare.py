@@ -1,4 +1,4 @@
-"""From a user's data to tensors: read, find the target, split, and learn the schema and the head."""
+"""From a user's data to tensors: read, find the target, split, learn the schema and the head."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -41,10 +41,14 @@ def prepare(
     problem, reading = override(Problem(), values), override(Reading(), values)
     options = override(kind.options(), values)
 
+    for name, path in kind.schema.parts(sources["data"]).items():
+        if name == "data" or name not in sources:
+            inform(f"Found the {'train' if name == 'data' else name} part: {path}")
+            sources = {**sources, name: path}
     expected = [name for name in (problem.target, problem.group, problem.order) if name]
     examples = kind.schema.read(sources["data"], reading, options, expected)
     target = _target(examples.table, problem.target or examples.target)
-    task = _task(family, examples.table[target], problem.task)
+    task = _task(family, examples.table[target], problem.task or examples.task)
     problem = replace(problem, target=target, task=task)
     examples = _labelled(examples, examples.table[target].present(measured=task == "regress"))
 
@@ -59,7 +63,10 @@ def prepare(
     for name in ("valid", "test"):
         if name in sources:
             other = kind.schema.read(sources[name], reading, options, list(examples.table.cells))
+            if other.target and other.table.find(target) is None:  # Folders, beside a table.
+                other.table.cells[target] = other.table.cells[other.target]
             parts[name] = _known(other, head)
+    parts = {name: schema.usable(part) for name, part in parts.items()}
     truths = {name: head.read(part.table[target])[0] for name, part in parts.items()}
     datasets = {
         n: schema.dataset(part, head.encode(truths[n]), options) for n, part in parts.items()
@@ -79,7 +86,8 @@ def _target(table: Table, named: str | None) -> str:
     usual = [found for name in _USUAL_TARGETS if (found := table.find(name))]
     if len(usual) != 1 or (usual[0].lower() == "y" and table.find("z")):
         raise MltkError(
-            f"Name the column to predict with --target. {table.source} has {listing(table.cells, 20)}."
+            "Name the column to predict with --target. "
+            f"{table.source} has {listing(table.cells, 20)}."
         )
     notice(f"Predicting the column {quoted(usual[0])}; --target names another.")
     return usual[0]
@@ -105,7 +113,8 @@ def _task(family: Family, column: Column, named: str | None) -> str:
         holds, mend = counted(distinct, "different number"), " --task overrides this."
     if task not in tasks:
         raise MltkError(
-            f"{quoted(column.name)} holds {holds}, and the family '{family.name}' cannot {task}.{mend}"
+            f"{quoted(column.name)} holds {holds}, "
+            f"and the family '{family.name}' cannot {task}.{mend}"
         )
     (notice if mend else inform)(f"Task: {task}, since {quoted(column.name)} holds {holds}.{mend}")
     return task

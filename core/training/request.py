@@ -12,6 +12,7 @@ from mltk.core.contract import Example
 from mltk.core.errors import MltkError, notice
 from mltk.core.family import Family
 from mltk.core.kinds import KINDS, Kind
+from mltk.core.options import override
 from mltk.core.readers.tables import Data, path_of, read_blocks
 from mltk.core.settings import Reading
 
@@ -50,6 +51,9 @@ def settle(
     merged |= {key: value for key, value in given.items() if value is not None}
     sources = {key: merged.pop(key) for key in SOURCES if key in merged}
     values = parse_options(family, merged)
+    if family.description.data:
+        defaults = family.description.data(override(family.description.options(), values))
+        values = parse_options(family, defaults) | values
     kind = kind or KINDS[family.description.kinds[0]]
     if "data" in sources:
         path = path_of(sources["data"])

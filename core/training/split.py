@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.model_selection import GroupShuffleSplit
 
-from mltk.core.errors import MltkError, quoted
+from mltk.core.errors import MltkError, counted, quoted
 from mltk.core.readers.dates import looks_like_date, read_dates
 from mltk.core.readers.numbers import read_numbers
 from mltk.core.readers.table import Column, Table, fold
@@ -18,7 +18,8 @@ def hold_out(table: Table, problem: Problem) -> Array:
     count = len(table)
     if count < MIN_EXAMPLES:
         raise MltkError(
-            f"{table.source} has {count} with a target; training needs {MIN_EXAMPLES} examples or more."
+            f"{table.source} has {counted(count, 'example')}; "
+            f"training needs {MIN_EXAMPLES} or more."
         )
     # A small set gives up a fifth, for a score that means something; a large one need not.
     size = min(max(count / 10, min(count / 5, 500)), 10_000)

@@ -19,6 +19,7 @@ def read_metadata(path: Path, entries: Mapping[str, str]) -> dict[str, Any]:
     metadata: dict[str, Any] = json.loads(entries[KEY])
     if metadata["format"] > FORMAT:
         raise MltkError(
-            f"{path} has file format {metadata['format']}, and this mltk reads up to {FORMAT}. Upgrade mltk."
+            f"{path} has file format {metadata['format']}, and this mltk reads up to {FORMAT}. "
+            "Upgrade mltk."
         )
     return metadata

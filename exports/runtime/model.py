@@ -67,6 +67,8 @@ class Model:
         target = target or head.target
         scored, skipped = [], 0
         for block, answers in self._run(data, [target], reading):
+            if not block.feeds:
+                continue
             if block.table.find(target) is None:
                 raise MltkError(
                     f"{block.table.source} has no column {quoted(target)} of true answers. "
@@ -90,7 +92,7 @@ class Model:
         """The columns of `predict`, a block at a time."""
         keep = [keep] if isinstance(keep, str) else keep
         for block, answers in self._run(data, keep, reading):
-            columns = self._blueprint.head.columns(answers)
+            columns = self._blueprint.head.columns(answers) | block.columns
             for column in map(block.table.__getitem__, dict.fromkeys(keep)):
                 name = f"input_{column.name}" if column.name in columns else column.name
                 columns[name] = column.texts()
@@ -104,9 +106,13 @@ class Model:
                 f"{self.path} holds a {self.metadata['contents']} that takes tensors, not raw "
                 "input. Use the model.onnx of an export without --tensors."
             )
-        schema = self._blueprint.schema
+        schema, answered = self._blueprint.schema, False
         for block in schema.stream(data, _reading(reading), expected):
             rows = np.arange(len(block.table))
+            if not block.feeds:
+                yield block, _blank(self._blueprint.head.trivial(len(rows)))
+                continue
+            answered = True
             batches = (schema.take(block.feeds, rows[i : i + _BATCH]) for i in rows[::_BATCH])
             answers = _joined([self._session.run(batch) for batch in batches])
             numbers = answers.get("probabilities", answers["prediction"]).reshape(len(rows), -1)
@@ -116,6 +122,8 @@ class Model:
                     "data that the model overflows. Correct or empty it."
                 )
             yield block, answers
+        if not answered:
+            raise MltkError("None of the examples can be read.")
 
 
 def load(model: str | os.PathLike[str], *, device: str = "auto") -> Model:
@@ -141,6 +149,13 @@ def _reading(given: dict[str, Any]) -> Reading:
     for name in given.keys() - known.keys():
         raise MltkError(f"There is no option '{name}'. {suggestion(name, known)}")
     return Reading(**{name: known[name].parse(v) for name, v in given.items() if v is not None})
+
+
+def _blank(answers: Feeds) -> Feeds:
+    return {
+        name: np.full(values.shape, None if values.dtype == object else np.float32("nan"))
+        for name, values in answers.items()
+    }
 
 
 def _joined(blocks: list[Feeds]) -> Feeds:

@@ -31,7 +31,7 @@ def estimate(job: Job) -> None:
     means /= counts.clamp(min=1)[:, None]
 
     sizes = counts.sum()[None] if density.pooled else counts.clamp(min=1)
-    scatter = counts.new_zeros(len(sizes), *[width] * (1 + density.full))
+    scatter = counts.new_zeros((len(sizes), width, width) if density.full else (len(sizes), width))
     for features, target in blocks():
         residuals = features - means[target]
         owners = torch.zeros_like(target) if density.pooled else target

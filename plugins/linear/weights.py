@@ -29,7 +29,7 @@ def weight_table(model: Linear, shape: TableShape, head: Head) -> list[dict[str,
         centres = torch.tensor([number.centre for number in numbers], dtype=torch.float64)
         bias = bias - weight[:, : len(numbers)] @ centres
     products = [
-        " * ".join(names[i] + f"^{power}" * (power > 1) for i, power in Counter(product).items())
+        " * ".join(f"{names[i]}^{n}" if n > 1 else names[i] for i, n in Counter(product).items())
         for product in model.products
     ]
 

@@ -37,7 +37,7 @@ def training(options: Options, shape: plugins.TableShape, examples: int) -> plug
         epochs=min(200, max(20, 20_000_000 // examples)),
         batch_size=min(1024, max(32, 2 ** round(math.log2(examples) / 2 + 0.75))),
         learning_rate=2e-3,
-        weight_decay=0.1,
+        weight_decay=0.5,
         warmup=0.005,
         average=0.995,
         patience=15,

@@ -42,7 +42,7 @@ class MLP(nn.Module):
                 layer = [RadialBasis(features, width), *norm]
             else:
                 layer = [nn.Linear(features, width), *norm, _ACTIVATIONS[options.activation]()]
-            self.layers.extend(layer + [nn.Dropout(options.dropout)] * bool(options.dropout))
+            self.layers.extend([*layer, nn.Dropout(options.dropout)])
             features = width
         self.layers.append(nn.Linear(features, outputs))
 

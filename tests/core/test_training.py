@@ -184,7 +184,7 @@ def test_two_trainings_cannot_share_a_folder():
 
 
 def test_a_mistake_leaves_no_folder(penguins):
-    with pytest.raises(MltkError, match="no column 'specie'. Did you mean 'species'"):
+    with pytest.raises(MltkError, match=r"no column 'specie'. Did you mean 'species'"):
         mltk.train("mlp", penguins, target="specie")
     assert not Path("runs").exists()
 

@@ -48,7 +48,7 @@ def test_unseen_categories_work_and_are_counted(model, shop, caplog):
 
 
 def test_an_absent_column_is_named(model, shop):
-    with pytest.raises(MltkError, match="lacks the columns 'Age', 'Plan'"):
+    with pytest.raises(MltkError, match="lacks 2 columns that the model needs: 'Age', 'Plan'"):
         model.predict(shop.drop(columns=["Age", "Plan"]))
 
 

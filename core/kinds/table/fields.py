@@ -67,7 +67,8 @@ class DateField:
     def learn(name: str, days: Array, order: str | None) -> DateField:
         present = days[~np.isnan(days)]
         span = np.ptp(present)
-        periods = (YEAR,) * bool(span >= 0.9 * YEAR) + (1.0,) * bool(np.ptp(present % 1) > 0)
+        cycles = {YEAR: span >= 0.9 * YEAR, 1.0: np.ptp(present % 1) > 0}
+        periods = tuple(period for period, seen in cycles.items() if seen)
         return DateField(name, Spread.of(days), periods, bool(span >= 6), order)
 
     def decode(self, column: Column) -> Array:
@@ -90,7 +91,7 @@ class CategoryField:
         kept = [level for level in ranked[:MAX_LEVELS] if counts[level] >= least] or ranked[
             :MAX_LEVELS
         ]
-        levels = in_order([level for level in kept if level]) + [""] * ("" in kept)
+        levels = in_order([level for level in kept if level]) + ([""] if "" in kept else [])
         return CategoryField(column.name, tuple(levels), "" if "" in kept else ranked[0])
 
     @functools.cached_property
@@ -105,3 +106,6 @@ class CategoryField:
         if (unknown := positions == UNKNOWN).any():
             texts[unknown] = column.texts()[unknown]
         return texts, unknown
+
+
+Field = NumberField | CategoryField | DateField

@@ -6,15 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from mltk.core.errors import MltkError, listing, notice, quoted
-from mltk.core.kinds.table.fields import CategoryField, DateField, NumberField, Spread
+from mltk.core.kinds.table.fields import CategoryField, DateField, Field, NumberField, Spread
 from mltk.core.kinds.table.options import TableOptions
 from mltk.core.readers.dates import looks_like_date, read_dates
 from mltk.core.readers.numbers import Numbers, parse, read_numbers
 from mltk.core.readers.table import Column, Table
 from mltk.core.settings import Problem
 from mltk.core.tensors import Array
-
-Field = NumberField | CategoryField | DateField
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|no\.?|nr\.?)$|^(#|row.?(num(ber)?)?|unnamed: \d+)$)"
@@ -141,4 +139,6 @@ def _counts_rows(name: str, values: Array) -> bool:
     if _ID_NAME.search(name) and not re.search(r"(?i).[\W_]index$", name):
         return len(np.unique(values)) > max(5, 0.8 * len(values))
     steps = np.diff(values)
-    return len(values) > 20 and 0 <= values[0] <= 2 and (steps > 0).all() and np.median(steps) == 1
+    return len(values) > 20 and bool(
+        0 <= values[0] <= 2 and steps.min() > 0 and np.median(steps) == 1
+    )

@@ -15,12 +15,12 @@ import pandas as pd
 
 from mltk.core.contract import Example
 from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
-from mltk.core.kinds.schema import Block, Examples, Schema
-from mltk.core.kinds.table.fields import YEAR, CategoryField, DateField, NumberField, Spread
+from mltk.core.kinds.schema import Block, Examples, Schema, spaced, with_layout
+from mltk.core.kinds.table.fields import YEAR, CategoryField, DateField, Field, NumberField, Spread
 from mltk.core.kinds.table.inference import learn_fields
 from mltk.core.kinds.table.options import TableOptions
 from mltk.core.kinds.table.shape import Category, Number, TableShape
-from mltk.core.readers.table import Table
+from mltk.core.readers.table import Column, Table
 from mltk.core.readers.tables import Data, read_blocks, read_table
 from mltk.core.sessions import Session
 from mltk.core.settings import Problem, Reading
@@ -80,15 +80,16 @@ class TableSchema(Schema):
     def review(self, train: Dataset) -> None:
         from mltk.core.kinds.table.leaks import giveaways
 
-        for title, fields in (
-            ("Numbers", self.numbers),
-            ("Categories", self.categories),
-            ("Dates", self.dates),
-        ):
+        types: dict[str, tuple[Field, ...]] = {
+            "Numbers": self.numbers,
+            "Categories": self.categories,
+            "Dates": self.dates,
+        }
+        for title, fields in types.items():
             if fields:
                 inform(f"{title}: {listing((field.name for field in fields), 20)}")
         names = [feature.name for feature in self.shape.numbers + self.shape.categories]
-        batch = train.batch(range(0, len(train), len(train) // 10_000 + 1))
+        batch = train.batch(spaced(len(train), 10_000).tolist())
         columns = np.hstack([tensor.numpy() for tensor in batch.inputs])
         with warnings.catch_warnings(action="ignore"):  # scikit-learn's, about many classes.
             leaks = [names[position] for position in giveaways(columns, batch.target.numpy())]
@@ -99,14 +100,17 @@ class TableSchema(Schema):
             )
 
     @property
+    def fields(self) -> tuple[Field, ...]:
+        return (*self.numbers, *self.categories, *self.dates)
+
+    @property
     def wide(self) -> bool:
         return len(self.numbers) > WIDE
 
     @functools.cached_property
     def input_names(self) -> dict[str, str]:
         """The input for each column that has one of its own, in the file's order."""
-        fields = (*(() if self.wide else self.numbers), *self.categories, *self.dates)
-        own = {field.name for field in fields}
+        own = {f.name for f in self.fields if not (self.wide and isinstance(f, NumberField))}
         reserved = {"prediction", "probabilities", *(["numbers"] if self.wide else [])}
         names = {}
         for column in filter(own.__contains__, self.layout):
@@ -122,7 +126,9 @@ class TableSchema(Schema):
         types = {field.name: "string" for field in self.categories}
         types |= {field.name: "float64" for field in self.dates}
         ports = [Port(n, types.get(c, "float32"), ("batch",)) for c, n in self.input_names.items()]
-        return [Port("numbers", "float32", ("batch", len(self.numbers)))] * self.wide + ports
+        if self.wide:
+            ports.insert(0, Port("numbers", "float32", ("batch", len(self.numbers))))
+        return ports
 
     @functools.cached_property
     def shape(self) -> TableShape:
@@ -130,7 +136,7 @@ class TableSchema(Schema):
             return Number(name, spread.centre, spread.scale, spread.edges)
 
         def gaps(name: str, spread: Spread) -> list[Category]:
-            return [Category(f"{name} is missing", ("no", "yes"))] * spread.gaps
+            return [Category(f"{name} is missing", ("no", "yes"))] if spread.gaps else []
 
         numbers = [number(field.name, field.spread) for field in self.numbers]
         categories = [Category(field.name, field.levels) for field in self.categories]
@@ -144,7 +150,8 @@ class TableSchema(Schema):
                     )
                     numbers.append(Number(name, 0.0, 1.0, tuple(np.linspace(-1, 1, 17).tolist())))
             categories += gaps(date.name, date.spread)
-            categories += [Category(f"{date.name}: weekday", _WEEK)] * date.weekdays
+            if date.weekdays:
+                categories.append(Category(f"{date.name}: weekday", _WEEK))
         return TableShape(tuple(numbers), tuple(categories))
 
     def front(self) -> onnx.ModelProto:
@@ -155,8 +162,7 @@ class TableSchema(Schema):
     def stream(self, data: Data, reading: Reading, expected: Collection[str]) -> Iterator[Block]:
         unknown: dict[str, Counter[str]] = {}
         for table in read_blocks(data, reading, {*expected, *self.layout}):
-            if reading.no_header:
-                table = self._named(table)
+            table = with_layout(table, self.layout, self.target)
             yield Block(table, self._decode(table, unknown))
         for name, counts in unknown.items():
             notice(
@@ -164,38 +170,29 @@ class TableSchema(Schema):
                 f"{counted(counts.total(), 'row')}, such as {listing(list(counts)[:3])}."
             )
 
-    def _named(self, table: Table) -> Table:
-        """A table with no header has the training file's columns, with the target or without."""
-        for names in (self.layout, [name for name in self.layout if name != self.target]):
-            if len(names) == len(table.cells):
-                named = dict(zip(names, table.cells.values(), strict=True))
-                by_number = {} if self.layout[0] == "1" else table.cells
-                return Table(table.source, by_number | named, table.rows)
-        raise MltkError(
-            f"{table.source} has {counted(len(table.cells), 'column')}. With --no-header it needs "
-            f"the training file's {len(self.layout)}, or all of them but the target."
-        )
+    def _columns(self, table: Table) -> dict[str, Column]:
+        """Each field's column, which may also come under the name of the file's input."""
+        found = {
+            field.name: table.find(field.name)
+            or table.find(self.input_names.get(field.name, field.name))
+            for field in self.fields
+        }
+        if absent := [name for name, column in found.items() if column is None]:
+            headless = len(absent) == len(found) and len(table.cells) >= len(self.layout) - 1
+            mend = "If it has no header, pass --no-header." if headless else "Cells may be empty."
+            raise MltkError(
+                f"{table.source} lacks {counted(len(absent), 'column')} that the model needs: "
+                f"{listing(absent)}. {mend}"
+            )
+        return {name: table[column] for name, column in found.items() if column}
 
     def _decode(self, table: Table, unknown: dict[str, Counter[str]]) -> Feeds:
-        fields = (*self.numbers, *self.categories, *self.dates)
-        # A column may come under the name of the file's input too.
-        names = {
-            f.name: table.find(f.name) or table.find(self.input_names.get(f.name, f.name))
-            for f in fields
-        }
-        if absent := [name for name, found in names.items() if found is None]:
-            headless = len(absent) == len(fields) and len(table.cells) >= len(self.layout) - 1
-            raise MltkError(
-                f"{table.source} lacks the column{'s' * (len(absent) > 1)} {listing(absent)}. "
-                + (
-                    "If it has no header, pass --no-header."
-                    if headless
-                    else "The model needs it; cells may be empty."
-                )
-            )
-        columns = {name: table[found] for name, found in names.items() if found}
-        values = {f.name: f.decode(columns[f.name]) for f in (*self.numbers, *self.dates)}
-        for field in self.categories:
+        """`unknown` counts, for each column, the cells whose category has no level."""
+        columns, values = self._columns(table), {}
+        for field in self.fields:
+            if not isinstance(field, CategoryField):
+                values[field.name] = field.decode(columns[field.name])
+                continue
             values[field.name], strange = field.decode(columns[field.name])
             if strange.any():
                 counts = unknown.setdefault(field.name, Counter())
@@ -213,8 +210,7 @@ class TableSchema(Schema):
         return Dataset(list(front.run(self._decode(examples.table, {})).values()), target)
 
     def sample(self, examples: Examples) -> Feeds:
-        spaced = np.arange(0, len(examples), len(examples) // _SAMPLE + 1)
-        return self._decode(examples.table.take(spaced), {})
+        return self._decode(examples.table.take(spaced(len(examples), _SAMPLE)), {})
 
     def explain(self) -> dict[str, str]:
         lines = {field.name: "a number; NaN if missing" for field in self.numbers}
@@ -228,6 +224,8 @@ class TableSchema(Schema):
         return explained
 
     def typical(self) -> dict[str, object]:
-        values: dict[str, object] = {field.name: field.levels[0] for field in self.categories}
-        values |= {f.name: float(f"{f.spread.centre:.7g}") for f in (*self.numbers, *self.dates)}
+        values = {
+            f.name: f.levels[0] if isinstance(f, CategoryField) else float(f"{f.spread.centre:.7g}")
+            for f in self.fields
+        }
         return {name: values[column] for column, name in self.input_names.items()}

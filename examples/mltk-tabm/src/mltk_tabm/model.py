@@ -43,7 +43,7 @@ class TabM(nn.Module):
         self.last_bias = nn.Parameter(torch.zeros(options.members, head.outputs))
 
     def each(self, numbers: Tensor, categories: Tensor) -> Tensor:  # -> [B, members, outputs]
-        hidden = self.layers(self.encoder(numbers, categories)[:, None])
+        hidden: Tensor = self.layers(self.encoder(numbers, categories)[:, None])
         return (hidden.transpose(0, 1) @ self.last).transpose(0, 1) + self.last_bias
 
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:  # -> [B, outputs]

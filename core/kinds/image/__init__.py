@@ -1,0 +1,1 @@
+"""Images: class folders, tables of file names or of pixels, and IDX files."""

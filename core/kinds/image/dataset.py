@@ -1,0 +1,30 @@
+"""Batches from the cache of resized images."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from mltk.core.kinds.image.augment import Augmentation
+from mltk.core.sessions import Session
+from mltk.core.tensors import Array
+from mltk.core.training.data import Batch, Dataset
+
+
+class ImageDataset(Dataset):
+    """The cache stays uint8, on the host. Each batch goes through the front graph's scaling."""
+
+    def __init__(
+        self, cache: Array, target: Array, scaling: Session, augment: Augmentation
+    ) -> None:
+        super().__init__([], target)
+        self._cache, self._scaling, self._augment = cache, scaling, augment
+
+    def batch(self, rows: Tensor | Sequence[int]) -> Batch:
+        rows = torch.as_tensor(rows)
+        [scaled] = self._scaling.run({"image": self._cache[rows.cpu().numpy()]}).values()
+        return Batch((torch.from_numpy(scaled).to(self.target.device),), super().batch(rows).target)
+
+    def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
+        for batch in super().batches(size, shuffle=shuffle):
+            yield Batch((self._augment(*batch.inputs),), batch.target) if shuffle else batch

@@ -1,0 +1,61 @@
+"""ResNet-18 (He et al., 2016). Its layers have the names that published weights use."""
+
+import torch
+from torch import Tensor, nn
+
+from mltk.plugins import ImageShape
+
+from .model import convolution
+
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        stride = width // inputs  # A block that doubles the channels halves the image.
+        self.conv1, self.bn1 = convolution(inputs, width, stride), nn.BatchNorm2d(width)
+        self.conv2, self.bn2 = convolution(width, width), nn.BatchNorm2d(width)
+        self.downsample = nn.Sequential()
+        if stride > 1:
+            self.downsample.extend(
+                [nn.Conv2d(inputs, width, 1, stride, bias=False), nn.BatchNorm2d(width)]
+            )
+
+    def forward(self, x: Tensor) -> Tensor:
+        branch = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu()))
+        return torch.relu(self.downsample(x) + branch)
+
+
+class Backbone(nn.Sequential):
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(3, 64, 7, 2, padding=3, bias=False)
+        self.bn1 = nn.BatchNorm2d(64)
+        self.relu = nn.ReLU()
+        self.pool = nn.MaxPool2d(3, 2, padding=1)
+        for number, (inputs, width) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
+            self.add_module(
+                f"layer{number}", nn.Sequential(Block(inputs, width), Block(width, width))
+            )
+
+
+class ResNet18(nn.Module):
+    gain: Tensor
+    offset: Tensor
+
+    def __init__(self, shape: ImageShape, outputs: int, dropout: float) -> None:
+        super().__init__()
+        # From the front graph's scale to ImageNet's. Broadcasting gives a grey image 3 channels.
+        mean, std, their_mean, their_std = (
+            torch.tensor(values)[:, None, None]
+            for values in (shape.mean, shape.std, _IMAGENET_MEAN, _IMAGENET_STD)
+        )
+        self.register_buffer("gain", std / their_std)
+        self.register_buffer("offset", (mean - their_mean) / their_std)
+        self.backbone = Backbone()
+        self.last = nn.Sequential(nn.Dropout(dropout), nn.Linear(512, outputs))
+
+    def forward(self, image: Tensor) -> Tensor:  # [B, C, H, W] -> [B, outputs]
+        outputs: Tensor = self.last(self.backbone(image * self.gain + self.offset).mean((2, 3)))
+        return outputs

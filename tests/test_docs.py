@@ -1,0 +1,75 @@
+"""The manual's code runs, and its reference pages match the source."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+import mltk
+from mltk import plugins
+from mltk.core.family import HOOKS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md"), *(ROOT / "examples").glob("*/*.md")]
+
+
+def text(page):
+    return (ROOT / "docs" / page).read_text("utf-8")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", text(page), re.DOTALL)
+
+
+def tutorial_file(name):
+    return "\n\n".join(b for b in blocks("plugins.md", "python") if b.startswith(f"# {name}"))
+
+
+def test_the_plugin_tutorial(cli):
+    Path("gated.py").write_text(tutorial_file("gated.py"))
+    for line in "".join(blocks("plugins.md", "sh")).splitlines():
+        cli(*shlex.split(line)[1:])
+    assert len(Path("answers.csv").read_text().splitlines()) == 345
+    assert mltk.Run("runs/gated-penguins").metrics["valid"]["accuracy"] > 0.95
+    assert Path("mltk-my-net/src/mltk_my_net/model.py").exists()
+
+
+def test_the_tutorials_reader_and_listener(install, cli, penguins):
+    install(
+        "feather-reader", "mltk.readers", "feather", tutorial_file("feather_reader.py"), ":read"
+    )
+    install("bell", "mltk.listeners", "bell", tutorial_file("bell.py"))
+    penguins.to_feather("p.feather")
+    result = cli("train", "gaussian", "p.feather", "--target", "species")
+    assert "runs/gaussian-p has finished." in result.stderr
+
+
+def test_the_python_page():
+    names = {}
+    exec(blocks("python.md", "python")[0], names)
+    assert (names["answers"]["prediction"] == names["answers"]["species"]).mean() > 0.95
+
+
+def test_the_options_page_is_current():
+    assert runpy.run_path(ROOT / "docs/make_options.py")["page"]() == text("options.md")
+
+
+def test_every_public_name_is_documented():
+    for name in [*plugins.__all__, *(f"mltk_{hook}" for hook in HOOKS)]:
+        assert re.search(rf"`@?{name}\b", text("hooks.md")), name
+    for name in mltk.__all__:
+        assert f"`{name}" in text("python.md"), name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
+    ):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
