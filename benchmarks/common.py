@@ -1,0 +1,38 @@
+"""What the benchmarks share: the data folder, the test split, and one timed run."""
+
+import argparse
+import logging
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import mltk
+
+
+def arguments(description: str | None, cases: list[str]) -> argparse.ArgumentParser:
+    logging.getLogger("mltk").setLevel(logging.ERROR)
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder of data sets")
+    if cases:
+        parser.add_argument("--only", nargs="+", choices=cases, default=cases)
+    return parser
+
+
+def split(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """For a set with no split of its own, the test rows are those whose index divides by 5."""
+    test = frame.index % 5 == 0
+    return frame[~test], frame[test]
+
+
+def measure(
+    family: str, train: Any, test: Any, out: Path | None = None, **options: Any
+) -> dict[str, Any]:
+    """Train, export, and score the exported file. `seconds` is for reading and training."""
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        run = mltk.train(family, train, out=out or folder, overwrite=True, **options)
+        seconds = time.perf_counter() - start
+        return {**mltk.load(mltk.export(run)).evaluate(test), "seconds": seconds}
