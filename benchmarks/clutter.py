@@ -16,31 +16,42 @@ from torch.utils.flop_counter import FlopCounterMode
 from mltk.core.trained import load_trained
 
 SIDE, SCRAP, SCRAPS, PLACEMENTS = 60, 8, 6, 4
-MODELS = {"cnn": {"widths": (12, 24, 48, 96)}, "stn": {}}
+# Narrower than the defaults, to keep the runs short; the first three cost about the same.
+MODELS = {
+    "stn": ("stn", {"widths": (14, 28, 56), "glimpse": 24}),
+    "cnn": ("cnn", {"widths": (7, 14, 28, 56)}),
+    "cnn-flatten": ("cnn", {"widths": (7, 14, 28, 56), "pooling": "flatten"}),
+    # The stn's own classifier, given the digit's true 28x28 box: what a perfect locator would see.
+    "true-box": ("cnn", {"widths": (14, 28, 56), "pooling": "flatten"}),
+}
 
 
-def cluttered(digits: pd.DataFrame, placements: int, seed: int) -> pd.DataFrame:
+def cluttered(digits: pd.DataFrame, seed: int, *, cut_out: bool) -> pd.DataFrame:
     random = np.random.default_rng(seed)
     pixels = digits.drop(columns="label").to_numpy(np.uint8).reshape(-1, 28, 28)
-    origins = np.tile(np.arange(len(digits)), placements)
-    canvases = np.zeros((len(origins), SIDE, SIDE), np.uint8)
-    for canvas, origin in zip(canvases, origins, strict=True):
-        pieces = [pixels[origin]]
+    origins = np.tile(np.arange(len(digits)), PLACEMENTS)
+    images = []
+    for origin in origins:
+        pieces = []
         for other in random.integers(len(pixels), size=SCRAPS):
             top, left = random.integers(6, 15, 2)  # From the middle, where the ink is.
             pieces.append(pixels[other, top : top + SCRAP, left : left + SCRAP])
-        for piece in pieces:
+        canvas = np.zeros((SIDE, SIDE), np.uint8)
+        for piece in (*pieces, pixels[origin]):
             top, left = random.integers(0, SIDE - len(piece) + 1, 2)
             area = canvas[top : top + len(piece), left : left + len(piece)]
             np.maximum(area, piece, out=area)
-    frame = pd.DataFrame(canvases.reshape(len(canvases), -1)).add_prefix("pixel")
+        images.append((area if cut_out else canvas).ravel())
+    frame = pd.DataFrame(np.stack(images)).add_prefix("pixel")
     return frame.assign(label=digits["label"].to_numpy()[origins], digit=origins)
 
 
 def multiplications(run: Path) -> float:
     """In millions, for one image."""
+    trained = load_trained(run)
+    shape = trained.blueprint.schema.shape
     with FlopCounterMode(display=False) as counter:
-        load_trained(run).model(torch.zeros(1, 1, SIDE, SIDE))
+        trained.model(torch.zeros(1, 1, shape.height, shape.width))
     return counter.get_total_flops() / 2e6
 
 
@@ -49,23 +60,20 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="where runs are kept")
     given = parser.parse_args()
-    train, test = split(pd.read_csv(given.data / "mnist_5k/mnist_5k.csv.gz"))
-    train, test = cluttered(train, PLACEMENTS, 0), cluttered(test, PLACEMENTS, 1)
-    for family in given.only:
+    parts = split(pd.read_csv(given.data / "mnist_5k/mnist_5k.csv.gz"))
+    for name in given.only:
+        family, options = MODELS[name]
+        train, test = (cluttered(p, n, cut_out=name == "true-box") for n, p in enumerate(parts))
         errors = []
         for seed in range(given.seeds):
-            out = given.runs / f"{family}-clutter-{seed}"
-            options = {"target": "label", "group": "digit", "seed": seed, **MODELS[family]}
-            scores = measure(family, train, test, out, **options)
-            errors.append(100 * (1 - scores["accuracy"]))
-            print(
-                f"{family}, seed {seed}: {errors[-1]:.2f}% errors, {scores['seconds']:.0f} s",
-                flush=True,
+            out = given.runs / f"clutter-{name}-{seed}"
+            scores = measure(
+                family, train, test, out, target="label", group="digit", seed=seed, **options
             )
-        print(
-            f"{family}: {statistics.mean(errors):.2f}% errors; "
-            f"{multiplications(out):.1f} M multiplications"
-        )
+            errors.append(100 * (1 - scores["accuracy"]))
+            print(f"{name}, seed {seed}: {errors[-1]:.2f}% errors", flush=True)
+        cost = f"{multiplications(out):.1f} M multiplications"
+        print(f"{name}: {statistics.mean(errors):.2f}% errors; {cost}", flush=True)
 
 
 if __name__ == "__main__":

@@ -17,14 +17,16 @@ class Blueprint:
     kind: str
     schema: Schema
     head: Head
+    missing: tuple[
+        str, ...
+    ]  # The user's own spellings of a missing value, which hold for new data.
 
     def to_json(self) -> dict[str, Any]:
         parts = {"schema": msgspec.to_builtins(self.schema), "head": msgspec.to_builtins(self.head)}
-        return {"kind": self.kind, "task": self.head.task, **parts}
+        return {"kind": self.kind, "task": self.head.task, **parts, "missing": self.missing}
 
     @staticmethod
     def from_json(value: dict[str, Any]) -> "Blueprint":
         schema = msgspec.convert(value["schema"], KINDS[value["kind"]].schema)
-        return Blueprint(
-            value["kind"], schema, msgspec.convert(value["head"], HEADS[value["task"]])
-        )
+        head = msgspec.convert(value["head"], HEADS[value["task"]])
+        return Blueprint(value["kind"], schema, head, tuple(value["missing"]))

@@ -10,6 +10,8 @@ from typing import BinaryIO
 
 from mltk.core.errors import MltkError
 
+_LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
@@ -41,13 +43,24 @@ def write(path: Path, content: bytes) -> None:
         stream.write(content)
 
 
+def is_data(path: Path) -> bool:
+    """Whether an entry of a data folder may be data: not hidden, a system's litter, or a run."""
+    return not (path.name.startswith(".") or path.name in _LITTER or (path / "run.json").exists())
+
+
+def files_in(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """The data files at any depth, in order of name. Links are followed, but not in a circle."""
+    if (real := folder.resolve()) not in above:
+        for path in filter(is_data, sorted(folder.iterdir())):
+            yield from files_in(path, above | {real}) if path.is_dir() else [path]
+
+
 def fingerprint(path: Path) -> str:
     """The SHA-256 of a file; for a folder, of its files' names and sizes."""
-    if path.is_file():
+    if not path.is_dir():
         with path.open("rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()
     digest = hashlib.sha256()
-    for file in sorted(path.rglob("[!.]*")):
-        if file.is_file():
-            digest.update(os.fsencode(f"{file.relative_to(path)}\0{file.stat().st_size}\0"))
+    for file in filter(Path.is_file, files_in(path)):
+        digest.update(os.fsencode(f"{file.relative_to(path)}\0{file.stat().st_size}\0"))
     return digest.hexdigest()

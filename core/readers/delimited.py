@@ -33,7 +33,7 @@ def read(source: Source) -> Iterator[list[str]]:
     agreeing, width = _shape(sample, separator)
     if not agreeing and source.reading.separator is None:
         separator = "\0"  # One column, in which a comma may be a decimal mark.
-    source._separator = separator
+    source._favours_point = separator == ","
     yield from _rows(source, itertools.chain(sample, lines), separator, width)
 
 

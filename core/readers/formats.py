@@ -23,7 +23,8 @@ def read_parquet(source: Source) -> Iterator[pd.DataFrame]:
     # Reading ahead would hold the whole file in memory.
     with pq.ParquetFile(source.path, pre_buffer=False, buffer_size=2**20) as file:
         for batch in file.iter_batches(block_rows(len(file.schema_arrow))):
-            yield batch.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+            frame = batch.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+            yield frame.filter(regex=r"^(?!__index_level_\d+__$)")  # pandas' own row labels.
 
 
 def read_json_lines(source: Source) -> Iterator[pd.DataFrame]:
@@ -67,7 +68,13 @@ def _frames(source: Source, records: Iterable[tuple[int, Any]]) -> Iterator[pd.D
                 raise MltkError(f'{source}, row {number} is not an object such as {{"age": 31}}.')
             keys.update(dict.fromkeys(record))
         index = pd.Index(list(block), name="row")
-        yield pd.DataFrame(list(block.values()), index, list(keys), dtype=object)
+        rows = [[_spelt(row.get(key), "true", "false") for key in keys] for row in block.values()]
+        yield pd.DataFrame(rows, index, list(keys), dtype=object)
+
+
+def _spelt(cell: Any, true: str, false: str) -> Any:
+    """A truth value as its format writes it, so that a class comes back under that name."""
+    return true if cell is True else false if cell is False else cell
 
 
 def read_workbook(source: Source) -> Iterator[tuple[Any, ...]]:
@@ -83,7 +90,7 @@ def read_workbook(source: Source) -> Iterator[tuple[Any, ...]]:
         width = 0
         for row in sheet.iter_rows(values_only=True):
             width = max(width, len(row))  # A workbook does not store a row's last empty cells.
-            yield (*row, *[None] * (width - len(row)))
+            yield (*(_spelt(c, "TRUE", "FALSE") for c in row), *[None] * (width - len(row)))
 
 
 def _choose_sheet(source: Source, sheets: list[Any]) -> Any:

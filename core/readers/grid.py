@@ -61,7 +61,8 @@ def _filled(source: Source, grid: Iterable[Sequence[Any]]) -> Iterator[Row]:
             text = "".join(cells)
         except TypeError:  # Typed cells, whose numbers are spelt here, with a point.
             cells = [cell_text(cell) for cell in cells]
-            text, source._decimal = "".join(cells), "."
+            text = "".join(cells)
+            source._typed = source._favours_point = True
         if text.strip():
             yield number, cells
 

@@ -78,7 +78,7 @@ def read_numbers(column: Column, usual: str | None = None) -> Numbers:
         return Numbers(column, plain, np.zeros(len(plain), bool))
     source = column.table.source
     mark: str | None = source.reading.decimal
-    if mark is None and plain is not None and _shows_point(column):
+    if mark is None and plain is not None and (source._typed or _shows_point(column)):
         mark = "."
     if mark == "." and plain is not None:
         return Numbers(column, plain, np.zeros(len(plain), bool))
@@ -91,9 +91,9 @@ def read_numbers(column: Column, usual: str | None = None) -> Numbers:
     mark = mark or _better(point, comma)
     doubt = None
     if mark is None and differ.any():
-        mark = _mark_of(column.table) or usual
         commas = [i for i in np.flatnonzero(differ) if "," in texts[i]]
-        if mark is None and commas and source._separator != ",":
+        mark = _mark_of(column.table) or (usual if commas or not source._favours_point else None)
+        if mark is None and commas and not source._favours_point:
             doubt = int(np.argmax(codes == commas[0]))
     elif mark is not None:
         source._decimal = source._decimal or mark

@@ -22,7 +22,8 @@ class Source:
     path: Path
     reading: Reading = field(default_factory=Reading)
     # A file is read a block at a time. What one block shows holds for those after it.
-    _separator: str | None = None
+    _typed: bool = False  # Its numbers were not text, and were spelt here with a point.
+    _favours_point: bool = False  # It is typed, or has commas between its cells.
     _decimal: str | None = None
     _date_order: str | None = None
 

@@ -105,7 +105,7 @@ def _reader(path: Path) -> Callable[[Source], Any]:
 
 def _of_frames(source: Source, frames: Iterable[pd.DataFrame], first: int) -> Iterator[Table]:
     """Rows are numbered from `first`, unless the reader numbers them in an index named "row"."""
-    source._decimal = "."
+    source._typed = source._favours_point = True
     for frame in frames:
         rows = (
             frame.index.to_numpy() if frame.index.name == "row" else first + np.arange(len(frame))

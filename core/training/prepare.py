@@ -73,7 +73,7 @@ def prepare(
     }
     schema.review(datasets["train"])
     inform("Examples: " + ", ".join(f"{len(data):,} {name}" for name, data in datasets.items()))
-    blueprint = Blueprint(kind.name, schema, head)
+    blueprint = Blueprint(kind.name, schema, head, reading.missing)
     sample = schema.sample(parts["valid"])
     return Prepared(
         problem, blueprint, datasets, truths, sample, examples.table.rows[valid].tolist()

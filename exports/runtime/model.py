@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +108,9 @@ class Model:
                 "input. Use the model.onnx of an export without --tensors."
             )
         schema, answered = self._blueprint.schema, False
-        for block in schema.stream(data, _reading(reading), expected):
+        told = _reading(reading)
+        told = replace(told, missing=told.missing + self._blueprint.missing)
+        for block in schema.stream(data, told, expected):
             rows = np.arange(len(block.table))
             if not block.feeds:
                 yield block, _blank(self._blueprint.head.trivial(len(rows)))

@@ -54,6 +54,7 @@ def test_numbers(cells, values):
         ("1.234", {"beside": "2,5"}, None, 1234),
         ("1,234", {"separator": ","}, None, 1234),
         ("1,234", {}, ",", 1.234),
+        ("1.234", {"separator": ","}, ",", 1.234),
     ],
 )
 def test_what_decides_an_ambiguous_number(cell, settings, usual, value):

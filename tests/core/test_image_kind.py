@@ -118,7 +118,15 @@ def test_the_front_graph_against_pillow(size, channels):
 def as_folders():
     for n, (pixels, label) in enumerate(zip(PIXELS, LABELS, strict=True)):
         save(f"photos/photos/{label}/{'deeper/' * (n > 9)}{n:02}.PNG", pixels)
-    for litter in (".DS_Store", "0/._00.PNG", "1/notes.txt", "__MACOSX/0/x.png", ".cache/x.png"):
+    for litter in (
+        ".DS_Store",
+        "0/._00.PNG",
+        "1/notes.txt",
+        "__MACOSX/0/x.png",
+        ".cache/x.png",
+        "runs/a/run.json",
+        "runs/a/glimpses.png",
+    ):
         Path("photos/photos", litter).parent.mkdir(parents=True, exist_ok=True)
         Path("photos/photos", litter).write_text("not an image")
     return "photos", {}

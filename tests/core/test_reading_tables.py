@@ -86,6 +86,7 @@ def test_text_as_people_save_it(form, expected):
         ("T.TSV.GZ", lambda path: FRAME.to_csv(path, index=False, sep="\t")),
         ("t.txt", lambda path: FRAME.to_csv(path, index=False, sep="\t")),
         ("t.parquet", FRAME.to_parquet),
+        ("t.parquet", FRAME.set_axis([7, 2, 5]).to_parquet),
         ("t.parquet", FRAME.astype({"plan": "category", "price": "Float32"}).to_parquet),
         ("t.jsonl", lambda path: FRAME.to_json(path, orient="records", lines=True)),
         ("t.json", lambda path: FRAME.to_json(path, orient="records", lines=True)),
@@ -144,7 +145,7 @@ def test_repeated_and_empty_names():
 
 def test_a_json_key_that_is_left_out_is_missing():
     found = read('{"a": 1}\n\n{"a": 2, "b": true}\n', "t.jsonl")
-    assert list(found["b"].texts()) == ["", "True"]
+    assert list(found["b"].texts()) == ["", "true"]
     assert list(found.rows) == [1, 3]
 
 

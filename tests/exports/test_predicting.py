@@ -122,3 +122,9 @@ def test_number_metrics_and_rows_with_no_target(cli, mass_run, penguins):
 def test_a_class_that_the_model_lacks_counts_as_wrong(model, shop):
     scores = model.evaluate(shop[:5].assign(Churn="Paused"))
     assert (scores["accuracy"], scores["auc"], scores["log_loss"]) == (0, None, None)
+
+
+def test_a_missing_marker_from_training_holds_at_prediction(shop):
+    run = mltk.train("linear", shop.fillna({"Age": -999}), target="Churn", missing=-999)
+    model = mltk.load(mltk.export(run))
+    assert model.predict(shop.fillna({"Age": -999})).equals(model.predict(shop))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from mltk.core.files import files_in, is_data
 from mltk.core.kinds.image.decoding import SUFFIXES
 
 _PARTS = {
@@ -11,33 +12,23 @@ _PARTS = {
     "valid": ("valid", "val", "validation", "dev", "validset", "validationset"),
     "test": ("test", "testing", "testset"),
 }
-_LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
-
-
-def _entries(folder: Path) -> list[Path]:
-    return sorted(
-        p for p in folder.iterdir() if not p.name.startswith(".") and p.name not in _LITTER
-    )
 
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.is_dir()
 
 
-def images_in(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """At any depth, in order of name. Links are followed, but not round in a circle."""
-    if (real := folder.resolve()) in above:
-        return
-    for path in _entries(folder):
-        if is_image(path):
-            yield path
-        elif path.is_dir():
-            yield from images_in(path, above | {real})
+def images_in(folder: Path) -> Iterator[Path]:
+    return filter(is_image, files_in(folder))
 
 
 def subfolders(folder: Path) -> list[Path]:
     """Those that hold images."""
     return [path for path in _entries(folder) if path.is_dir() and any(images_in(path))]
+
+
+def _entries(folder: Path) -> list[Path]:
+    return list(filter(is_data, sorted(folder.iterdir())))
 
 
 def unwrapped(folder: Path) -> Path:
