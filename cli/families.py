@@ -34,7 +34,10 @@ class FamilyGroup(click.Group):
                 raise click.UsageError("--plugin takes a Python file.", ctx)
             ctx.meta[_FILE] = file = Path(args[at + 1])
             del args[at : at + 2]
-            if not args or not re.fullmatch(r"\w[\w-]*", args[0]):
+            first = args[0] if args else ""
+            if first != file.stem and (
+                not re.fullmatch(r"\w[\w-]*", first) or Path(first).exists()
+            ):
                 args.insert(0, file.stem)  # The family's name may be left out.
         elif args and args[0].startswith("-") and args[0] not in ctx.help_option_names:
             raise click.UsageError(

@@ -45,6 +45,15 @@ def reading(command: click.Command) -> click.Command:
     return command
 
 
+def reading_again(values: dict[str, Any]) -> list[str]:
+    """The flags that another command needs, to read the same file."""
+    words = ["--no-header"] if values["no_header"] else []
+    for name in ("encoding", "separator", "sheet"):
+        if values[name] is not None:
+            words += [f"--{name}", values[name]]
+    return words
+
+
 def given(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None and value != ()}
 

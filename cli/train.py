@@ -55,9 +55,9 @@ def _train(family: Family, /, onnx: bool, json: bool, **values: Any) -> None:
         click.echo(f"Next: {shlex.join(['mltk', 'export', '--onnx', str(run), *named])}")
     else:
         data = run.path / EXAMPLE if read_record(run.path)["example"] else values["data"] or "DATA"
-        headless = ["--no-header"] if values["no_header"] else []
         click.echo(f"Wrote {model}")
-        click.echo(f"Next: {shlex.join(['mltk', 'predict', str(model), str(data), *headless])}")
+        command = ["mltk", "predict", str(model), str(data), *flags.reading_again(values)]
+        click.echo(f"Next: {shlex.join(command)}")
 
 
 command = families.FamilyGroup(

@@ -16,7 +16,7 @@ HOOKS = ("describe", "build", "train", "loss", "export", "event")
 # What `mltk train` and `mltk check` take besides the options in dataclasses.
 _RESERVED = {
     *("family", "data", "valid", "test", "out", "config", "resume", "overwrite", "plugin"),
-    *("onnx", "json", "help", "kind"),
+    *("onnx", "json", "help"),
 }
 
 
@@ -72,6 +72,13 @@ class Family:
         for names in (description.kinds, description.tasks):
             if isinstance(names, str) or not names:
                 raise MltkError('kinds and tasks are tuples of names, such as ("table",).')
+        if not (
+            isinstance(description.training, Training | None) or callable(description.training)
+        ):
+            raise MltkError("`training` must be a Training, a function that returns one, or None.")
+        for name in ("data", "example"):
+            if not (getattr(description, name) is None or callable(getattr(description, name))):
+                raise MltkError(f"`{name}` must be a function.")
         for kind in description.kinds:
             if kind not in KINDS:
                 raise MltkError(f"There is no kind '{kind}'. {suggestion(kind, KINDS)}")
@@ -135,4 +142,8 @@ def _manager(entry: registry.Entry, module: Any) -> pluggy.PluginManager:
         manager.register(module, entry.name)
     except pluggy.PluginValidationError as error:
         raise MltkError(f"{entry} does not fit a hook: {' '.join(str(error).split())}") from error
+    for hook in HOOKS:
+        for implementation in _hook(manager, hook).get_hookimpls():
+            for name in implementation.kwargnames:  # pluggy would never pass these.
+                raise MltkError(f"{entry} gives mltk_{hook}'s `{name}` a default. Remove it.")
     return manager

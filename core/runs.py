@@ -6,7 +6,7 @@ import re
 import shutil
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,19 @@ SAMPLE = "sample.npz"  # Some validation examples, as the exported file's inputs
 VALIDATION = "validation.npz"  # The network's outputs and the truth, for all validation examples.
 EXAMPLE = "example.csv"
 MODEL = "model.onnx"
+_OWN = (
+    MODEL,
+    RECORD,
+    CONFIG,
+    SCHEMA,
+    SPLIT,
+    WEIGHTS,
+    CHECKPOINT,
+    HISTORY,
+    SAMPLE,
+    VALIDATION,
+    "tensorboard",
+)
 _LOCK = ".lock"
 
 
@@ -176,15 +189,37 @@ def check_free(folder: Path, overwrite: bool) -> None:
         if not overwrite:
             mends = "--overwrite to replace it" + ("" if finished else ", --resume to go on")
             raise MltkError(f"{folder} already holds a run. Pass {mends}, or choose another --out.")
-    elif folder.exists() and (folder.is_file() or any(p.name != _LOCK for p in folder.iterdir())):
+    elif folder.exists() and (
+        folder.is_file() or any(not p.name.startswith(".") for p in folder.iterdir())
+    ):
         raise MltkError(f"{folder} is in use and is not a run. Choose another --out.")
 
 
-def clear(folder: Path) -> None:
-    """Remove what training and export wrote. Files that the user put there stay."""
-    for name in (MODEL, WEIGHTS, CHECKPOINT, HISTORY, SAMPLE, VALIDATION):
-        (folder / name).unlink(missing_ok=True)
-    shutil.rmtree(folder / "tensorboard", ignore_errors=True)
+@contextmanager
+def starting(folder: Path) -> Iterator[None]:
+    """Clears the folder of an earlier run. If the new one fails before its first checkpoint, the
+    folder is put back as it was. Files that the user put there stay in either case.
+    """
+    aside = folder / ".replaced"
+    shutil.rmtree(aside, ignore_errors=True)
+    aside.mkdir()
+    _move(folder, aside)
+    try:
+        yield
+    except Exception:
+        if not (folder / CHECKPOINT).exists():
+            (aside / "failed").mkdir()
+            _move(folder, aside / "failed")
+            _move(aside, folder)
+        raise
+    finally:
+        shutil.rmtree(aside, ignore_errors=True)
+
+
+def _move(source: Path, destination: Path) -> None:
+    for name in _OWN:
+        if (source / name).exists():
+            (source / name).rename(destination / name)
 
 
 @contextmanager
@@ -195,5 +230,11 @@ def locked(folder: Path) -> Iterator[None]:
         lock = filelock.FileLock(folder / _LOCK, blocking=False).acquire()
     except filelock.Timeout:
         raise MltkError(f"Another training is writing to {folder}. Choose another --out.") from None
-    with lock:
-        yield
+    try:
+        with lock:
+            yield
+    finally:
+        if not (folder / RECORD).exists():  # The training never got going: leave no trace.
+            (folder / _LOCK).unlink(missing_ok=True)
+            with suppress(OSError):
+                folder.rmdir()

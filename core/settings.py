@@ -14,6 +14,7 @@ class Problem:
 
     target: str | None = option(None, "The column to predict.")
     task: str | None = option(None, "classify or regress. By default, inferred from the target.")
+    kind: str | None = option(None, "table or image, for a family that takes both.")
     class_weights: str | None = option(
         None, "How much each class counts in the loss: balanced, or a list such as yes=5,no=1."
     )
@@ -36,6 +37,7 @@ class Reading:
     decimal: Literal[".", ","] | None = option(None, "The decimal mark, if 1,234 is ambiguous.")
     date_order: Literal["dmy", "mdy"] | None = option(None, "How to read 01/02/2024.")
     missing: tuple[str, ...] = option((), "One more spelling of a missing value. Repeatable.")
+    not_missing: tuple[str, ...] = option((), "Take this, such as NA, as a category. Repeatable.")
     sheet: str | None = option(None, "The sheet of a workbook. By default, the first with data.")
 
 

@@ -6,7 +6,7 @@ import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ import torch
 from mltk.core import hookspecs, runs
 from mltk.core.errors import MltkError, gist
 from mltk.core.family import Family, load_family
-from mltk.core.kinds import KINDS
 from mltk.core.options import override
 from mltk.core.sessions import Session
 from mltk.core.trained import PathLike, Trained, build, load_trained
@@ -66,10 +65,8 @@ def check(family: Family, options: Mapping[str, Any]) -> Iterator[Finding]:
     tasks = [options["task"]] if options.get("task") else family.description.tasks
     for kind in family.description.kinds:
         for task in tasks:
-            with _hushed():
-                request = settle(family, {**options, "task": task}, None, KINDS[kind])
             with tempfile.TemporaryDirectory(prefix="mltk-check-") as folder:
-                case = _Case(family, request, Path(folder))
+                case = _Case(family, {**options, "kind": kind, "task": task}, Path(folder))
                 for name, step, vital in case.steps():
                     problem = _attempt(step, family)
                     yield Finding(kind, task, name, problem)
@@ -106,10 +103,14 @@ def _hushed() -> Iterator[None]:
 class _Case:
     """One kind and task of one family, on its example."""
 
-    def __init__(self, family: Family, request: Request, folder: Path) -> None:
-        self.family, self.folder = family, folder
+    def __init__(self, family: Family, options: dict[str, Any], folder: Path) -> None:
         short = {"epochs": _EPOCHS} if family.description.training else {}
-        self.request = replace(request, values={**short, "device": "cpu", **request.values})
+        self.family, self.folder = family, folder
+        self.options = {**short, "device": "cpu", **options}
+
+    @functools.cached_property
+    def request(self) -> Request:
+        return settle(self.family, self.options, None)
 
     def steps(self) -> list[tuple[str, Callable[[], object], bool]]:
         """Each check's name, its function, and whether those after it need it to pass."""

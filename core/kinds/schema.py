@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -133,9 +134,12 @@ def with_layout(table: Table, layout: tuple[str, ...], target: str | None) -> Ta
     """A table with no header has the training file's columns, with the target or without."""
     if not table.source.reading.no_header:
         return table
-    for names in (layout, [name for name in layout if name != target]):
-        if len(names) == len(table.cells):
-            named = dict(zip(names, table.cells.values(), strict=True))
+    # An empty last column is a trailing separator in a long file, and a missing value in a short.
+    readings = (table.trimmed(), table) if len(table) >= 10 else (table, table.trimmed())
+    unlabelled = [name for name in layout if name != target]
+    for reading, names in itertools.product(readings, (layout, unlabelled)):
+        if len(names) == len(reading.cells):
+            named = dict(zip(names, reading.cells.values(), strict=True))
             by_number = {} if layout[0] == "1" else table.cells  # For --keep.
             return Table(table.source, by_number | named, table.rows)
     raise MltkError(

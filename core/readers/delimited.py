@@ -33,7 +33,7 @@ def read(source: Source) -> Iterator[list[str]]:
     agreeing, width = _shape(sample, separator)
     if not agreeing and source.reading.separator is None:
         separator = "\0"  # One column, in which a comma may be a decimal mark.
-    source._favours_point = separator == ","
+    source._favours_point, source._semicolons = separator == ",", separator == ";"
     yield from _rows(source, itertools.chain(sample, lines), separator, width)
 
 
@@ -73,7 +73,7 @@ def _rows(source: Source, lines: Iterator[str], separator: str, width: int) -> I
             row = next(csv.reader(feed, delimiter=separator, skipinitialspace=True, strict=True))
         except csv.Error:
             row = None
-        if row is None or _swallowed(taken, separator, width):
+        if row is None or _swallowed(taken, row, separator, width):
             again.extendleft(reversed(taken[1:]))
             row = _one_line(line, separator, width)
         if row is None:
@@ -84,9 +84,11 @@ def _rows(source: Source, lines: Iterator[str], separator: str, width: int) -> I
         yield row
 
 
-def _swallowed(lines: list[str], separator: str, width: int) -> bool:
+def _swallowed(lines: list[str], row: list[str], separator: str, width: int) -> bool:
     """Whether a quoted cell that spans lines is really whole rows between two stray quotes."""
-    if len(lines) == 1 or (width <= 2 and separator != "\t"):  # Prose has a comma a line, often.
+    # An address may well have the same number of commas on each of its lines; tabs, never.
+    plausible = separator != "\t" and len(row) == width and (width <= 2 or len(lines) <= 4)
+    if len(lines) == 1 or plausible:
         return False
     filled = [line for line in lines if line.strip()]
     return all(line.count(separator) == width - 1 for line in filled)

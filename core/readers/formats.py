@@ -33,7 +33,7 @@ def read_json_lines(source: Source) -> Iterator[pd.DataFrame]:
 
 
 def read_json(source: Source) -> Iterator[pd.DataFrame]:
-    """A list of objects, one object, or JSON Lines under the name `.json`."""
+    """A list of objects, an object of columns, one row, or JSON Lines under the name `.json`."""
     text = io.StringIO()
     for line in source.lines():
         if text.write(line) and text.tell() > MAX_UNPACKED:
@@ -47,6 +47,8 @@ def read_json(source: Source) -> Iterator[pd.DataFrame]:
         ):
             return read_json_lines(source)
         raise
+    if isinstance(value, dict) and all(isinstance(v, dict | list) for v in value.values()):
+        return iter([pd.DataFrame(value, dtype=object)])  # Columns, as pandas writes by default.
     return _frames(source, enumerate(value if isinstance(value, list) else [value], 1))
 
 

@@ -17,6 +17,7 @@ Row = tuple[int, list[str]]  # Its number as a spreadsheet shows it, and its cel
 
 _SAMPLE = 100  # The header is among this many rows.
 _FOOTER = 10  # And a footer among this many.
+_NOTE = re.compile(r"\s*((sources?|notes?):|[#*©])", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
@@ -34,16 +35,16 @@ def blocks(
     if start:
         title = next(cell for cell in sample[0][1] if cell.strip())
         notice(f"{source}: passed over {counted(start, 'line')} above the table ({quoted(title)}).")
-    if source.reading.no_header:
-        header, body = None, sample[start:]
-        names = [str(number) for number in range(1, max(extents) + 1)]
+    if source.reading.no_header:  # Only its place tells a column, so an empty one counts too.
+        header, body, margin = None, sample[start:], 0
+        names = [str(number) for number in range(1, max(len(cells) for _, cells in body) + 1)]
     else:
         header, body = sample[start][1], sample[start + 1 :]
         names = header[: max(_extent(header), min(width, len(header)))]
-    # Empty columns to the left of the table are a margin, not data.
-    margin = min(_indent(cells) for _, cells in sample[start:])
-    if header is None:
-        names = [""] * margin + names[: len(names) - margin]
+        if width == len(header) + 1 and all(len(cells) == width for _, cells in body):
+            names = ["", *names]  # R writes row names with no heading above them.
+        # Empty columns to the left of the table are a margin, not data.
+        margin = min(_indent(cells) for _, cells in sample[start:])
     names = unique_names(source, names[margin:])
     data = _without_footer(source, itertools.chain(body, rows), header, len(names), margin)
     shaped = _shaped(source, data, margin, len(names))
@@ -99,15 +100,17 @@ def _without_footer(
     """Leaves out repeats of the header, as in joined files, and notes or totals at the end."""
     held: list[Row] = []
     last = 0  # The number of the latest row that was surely data.
+    has_totals = False  # Whether "Total" has stood among the data, as a category.
     for number, cells in rows:
-        if cells == header:
+        if header and cells[1:] == header[1:] and cells[0].lstrip("\ufeff") == header[0]:
             continue
         first = cells[margin].strip() if margin < len(cells) else ""
-        apart = bool(last) and (bool(held) or number > last + 1 or len(cells) == 1)
-        note = apart and width > 2 and _extent(cells) == margin + 1
-        if last and (note or (width > 1 and _TOTAL.fullmatch(first))) and len(held) < _FOOTER:
+        total = width > 1 and not has_totals and bool(_TOTAL.fullmatch(first))
+        apart = bool(held) or number > last + 1
+        if last and len(held) < _FOOTER and (total or _is_note(cells[margin:], width, apart)):
             held.append((number, cells))
             continue
+        has_totals |= total or any(_TOTAL.fullmatch(row[margin].strip()) for _, row in held)
         yield from held
         held.clear()
         last = number
@@ -117,21 +120,34 @@ def _without_footer(
         notice(f"{source}: passed over the footer from row {number} on ({quoted(cells[margin])}).")
 
 
+def _is_note(cells: list[str], width: int, apart: bool) -> bool:
+    """Whether a row reads as a footnote. `apart` if there is an empty row above it."""
+    if width == 1 or not cells or not cells[0].strip():
+        return False
+    short = len(cells) < width
+    if not short and "".join(cells[1:]).strip():
+        return False
+    return bool(_NOTE.match(cells[0])) or (apart and (short or width > 2))
+
+
 def _shaped(source: Source, rows: Iterator[Row], margin: int, width: int) -> Iterator[Row]:
-    warned = False
+    count = first = number = short = 0
     for number, row in rows:
+        count, first = count + 1, first or number
         cells = row[margin : margin + width]
         if len(row) != width and "".join(row[:margin] + row[margin + width :]).strip():
-            raise MltkError(
-                f"{source}, row {number} has {_extent(row) - margin} cells, and the table has "
-                f"{counted(width, 'column')}. Put quotes around any cell that holds the separator."
-            )
-        if len(cells) < width:
-            if not warned:
-                notice(
-                    f"{source}, row {number} has {len(cells)} of {width} cells. "
-                    "Cells that a row lacks at its end count as missing."
+            if not source._typed:
+                raise MltkError(
+                    f"{source}, row {number} has {_extent(row) - margin} cells, and the table has "
+                    f"{counted(width, 'column')}. "
+                    "Put quotes around a cell that holds the separator."
                 )
-            warned = True
+            source._notice("passed over cells beside the table, under no heading.")
+        if len(cells) < width:
+            short = short or number
             cells += [""] * (width - len(cells))
         yield number, cells
+    if short:
+        source._notice(f"row {short} is short of cells. Those that a row lacks count as missing.")
+    if count and (empty := number - first + 1 - count):
+        source._notice(f"passed over {counted(empty, 'row')} with no data.")

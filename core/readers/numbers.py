@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mltk.core.errors import quoted
 from mltk.core.readers.table import Column, Table
 from mltk.core.tensors import Array
 
@@ -65,7 +66,7 @@ class Numbers:
         if self.doubt is not None:
             raise self.column.fault(
                 self.doubt,
-                "could hold a decimal comma or a thousands separator. "
+                "could hold a decimal mark or a thousands separator. "
                 "Say which the decimal mark is: --decimal , or --decimal .",
             )
         return self.values
@@ -91,10 +92,8 @@ def read_numbers(column: Column, usual: str | None = None) -> Numbers:
     mark = mark or _better(point, comma)
     doubt = None
     if mark is None and differ.any():
-        commas = [i for i in np.flatnonzero(differ) if "," in texts[i]]
-        mark = _mark_of(column.table) or (usual if commas or not source._favours_point else None)
-        if mark is None and commas and not source._favours_point:
-            doubt = int(np.argmax(codes == commas[0]))
+        mark, sure = _settle(column, [texts[i] for i in np.flatnonzero(differ)], usual)
+        doubt = None if sure else int(np.argmax(differ[codes]))
     elif mark is not None:
         source._decimal = source._decimal or mark
     values = readings[mark or "."]
@@ -133,10 +132,24 @@ def _better(point: Array, comma: Array) -> str | None:
     return None if lead == 0 else "." if lead > 0 else ","
 
 
+def _settle(column: Column, unsure: list[str], usual: str | None) -> tuple[str | None, bool]:
+    """The mark for a column that cannot show its own, and whether the result can be trusted."""
+    source = column.table.source
+    commas = any("," in text for text in unsure)
+    mark = _mark_of(column.table) or (usual if commas or not source._favours_point else None)
+    if mark is None and commas and not source._favours_point:
+        return None, False
+    if mark is None and source._semicolons and len(unsure) > 1:
+        return None, not pc.any(_matches(column, "^[0-9]{1,3}$")).as_py()  # 950 and 1.200
+    if (mark == ",") != commas:
+        groups = "commas" if commas else "points"
+        source._notice(f"in {quoted(column.name)}, {groups} group thousands; --decimal overrides.")
+    return mark, True
+
+
 def _mark_of(table: Table) -> str | None:
     """The decimal mark that the file's other columns show."""
-    if table.source._decimal is None and not table.searched_for_mark:
-        table.searched_for_mark = True
+    if table.source._decimal is None and "mark" not in table.evidence:
         marks = set()
         for cells in table.cells.values():
             texts = cells.filter(pc.match_substring_regex(cells, "[.,]"))[:200].to_pylist()
@@ -144,5 +157,9 @@ def _mark_of(table: Table) -> str | None:
             if not (np.isnan(point).any() and np.isnan(comma).any()):
                 marks.add(_better(point, comma))
         marks.discard(None)
-        table.source._decimal = marks.pop() if len(marks) == 1 else None
+        table.source._decimal = table.evidence["mark"] = marks.pop() if len(marks) == 1 else None
     return table.source._decimal
+
+
+def has_percents(column: Column) -> bool:
+    return bool(pc.any(pc.ends_with(column.cells, "%")).as_py())

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from mltk.core.errors import MltkError
+from mltk.core.errors import MltkError, notice
 from mltk.core.settings import Reading
 
 MAX_LINE = 16_000_000  # Characters.
@@ -24,8 +24,10 @@ class Source:
     # A file is read a block at a time. What one block shows holds for those after it.
     _typed: bool = False  # Its numbers were not text, and were spelt here with a point.
     _favours_point: bool = False  # It is typed, or has commas between its cells.
+    _semicolons: bool = False
     _decimal: str | None = None
-    _date_order: str | None = None
+    _date_orders: dict[str, str] = field(default_factory=dict)  # By column.
+    _said: set[str] = field(default_factory=set)
 
     def open(self) -> BinaryIO:
         """The file's bytes, unzipped if its name ends in `.gz`."""
@@ -54,6 +56,12 @@ class Source:
             ) from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise MltkError(f"{self} is not a whole gzip file: {error}.") from None
+
+    def _notice(self, message: str) -> None:
+        """Said once for the file, however many blocks give cause for it."""
+        if message not in self._said:
+            self._said.add(message)
+            notice(f"{self}: {message}")
 
     def __str__(self) -> str:
         return str(self.path)

@@ -5,6 +5,7 @@ With one form for every format, a table means the same as CSV, Parquet or a Data
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import functools
 import re
@@ -26,7 +27,21 @@ MAX_COLUMNS = 20_000
 _MISSING = frozenset({"", "?", "na", "n/a", "n.a.", "#n/a", "nan", "null", "<na>", "nat", "\\n"})
 # These are missing among numbers and dates, and mean something among categories.
 _NO_VALUE = frozenset(
-    {"none", "nil", "missing", "-", "--", "–", "—", ".", "#div/0!", "#value!", "#ref!", "#num!"}
+    {
+        "none",
+        "nil",
+        "missing",
+        "unknown",
+        "-",
+        "--",
+        "–",
+        "—",
+        ".",
+        "#div/0!",
+        "#value!",
+        "#ref!",
+        "#num!",
+    }
 )
 _NOT_MARKERS = frozenset({"Na", "Nan", "Nat"})  # Sodium, and two names.
 
@@ -39,6 +54,10 @@ def block_rows(columns: int) -> int:
 def fold(text: str) -> str:
     """Text without the differences that a reader's eye passes over."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _without_zeros(text: str) -> str:
+    return re.sub(r"(?<=\d)[.,]0+$", "", text)
 
 
 def name_key(name: str) -> str:
@@ -67,9 +86,13 @@ class Column:
     def is_missing(self, text: str, *, measured: bool = False) -> bool:
         """Whether a cell's text stands for no value; `measured` for a number or a date."""
         low = text.lower()
+        if text in self.table.source.reading.not_missing:
+            return False
+        if self.table.own_markers and _without_zeros(low) in self.table.own_markers:
+            return True
         if low in _MISSING and (measured or text not in _NOT_MARKERS):
             return True
-        return (measured and low in _NO_VALUE) or low in self.table.own_markers
+        return measured and low in _NO_VALUE
 
     def present(self, *, measured: bool = False) -> Array:
         values, codes = self.distinct
@@ -88,8 +111,8 @@ class Table:
         self.source = source
         self.rows = rows
         self.cells = cells
-        self.own_markers = {marker.strip().lower() for marker in source.reading.missing}
-        self.searched_for_mark = False  # Whether its columns have been asked for the decimal mark.
+        self.own_markers = {_without_zeros(m.strip().lower()) for m in source.reading.missing}
+        self.evidence: dict[str, str | None] = {}  # What its cells show of how it was written.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -127,6 +150,13 @@ class Table:
         indices = pa.array(positions, pa.int64())
         cells = {name: column.take(indices) for name, column in self.cells.items()}
         return Table(self.source, cells, self.rows[positions])
+
+    def trimmed(self) -> Table:
+        """Without empty columns at the end, as a trailing separator makes."""
+        cells = dict(self.cells)
+        while len(cells) > 1 and pc.all(pc.equal(cells[next(reversed(cells))], "")).as_py():
+            cells.popitem()
+        return Table(self.source, cells, self.rows)
 
     @staticmethod
     def join(blocks: Sequence[Table]) -> Table:
@@ -185,7 +215,11 @@ def _series_text(series: pd.Series[Any]) -> Any:
     numeric = types.is_integer_dtype(series.dtype) or types.is_float_dtype(series.dtype)
     if numeric or (series.dtype != object and types.is_string_dtype(series.dtype)):
         try:
-            text = pa.chunked_array(pa.table({"": series})[0]).cast(pa.large_string())
+            values = pa.table({"": series})[0]
+            if pa.types.is_float64(values.type):  # Codes with gaps; they must not become 1.2e+10.
+                with contextlib.suppress(pa.ArrowInvalid):
+                    values = values.cast(pa.int64())
+            text = values.cast(pa.large_string())
             return pc.utf8_trim_whitespace(text.combine_chunks().fill_null(""))
         except (pa.ArrowException, TypeError):  # Sparse and other types that Arrow lacks.
             pass

@@ -43,7 +43,8 @@ def read_table(data: Data, reading: Reading, expected: Collection[str] = ()) -> 
             raise MltkError(
                 f"{block.source} has over {MAX_CELLS:,} cells. Train on a sample of it."
             )
-    return Table.join(held)
+    table = Table.join(held)
+    return table.trimmed() if reading.no_header else table
 
 
 def read_blocks(data: Data, reading: Reading, expected: Collection[str] = ()) -> Iterator[Table]:

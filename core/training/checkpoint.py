@@ -18,9 +18,11 @@ from mltk.core.training.weights import Average, Weights
 @dataclass
 class State:
     job: Job
+    stage: int  # Which call of `fit` this is.
     optimiser: torch.optim.Optimizer
     average: Average
     best: Weights = field(default_factory=dict)
+    history: list[dict[str, float]] = field(default_factory=list)  # Of this stage alone.
 
     def save(self) -> None:
         moments = self.optimiser.state_dict()["state"]
@@ -36,17 +38,22 @@ class State:
             for name, value in values.items()
             if value is not None
         }
-        content = safetensors.torch.save(tensors, {"history": json.dumps(self.job._history)})
+        notes = {"stage": self.stage, "history": self.history, "log": self.job._history}
+        content = safetensors.torch.save(tensors, {"mltk": json.dumps(notes)})
         files.write(self.job.folder / runs.CHECKPOINT, content)
 
-    def restore(self) -> None:
-        """Take up the run's checkpoint, if it has one."""
+    def restore(self) -> bool:
+        """Take up the run's checkpoint, if it is of this stage. False if it is of a later one."""
         path = self.job.folder / runs.CHECKPOINT
         if not path.exists():
-            return
+            return True
         parts: dict[str, Weights] = {"model": {}, "average": {}, "best": {}, "optimiser": {}}
         with runs.reading(path), safetensors.safe_open(path, "pt") as stored:
-            self.job._rewind(json.loads(stored.metadata()["history"]))
+            notes = json.loads(stored.metadata()["mltk"])
+            if notes["stage"] != self.stage:
+                return bool(notes["stage"] < self.stage)
+            self.history = notes["history"]
+            self.job._rewind(notes["log"])
             for key in stored.keys():  # noqa: SIM118 (not a dictionary)
                 part, name = key.split("/", 1)
                 parts[part][name] = stored.get_tensor(key).clone()
@@ -65,3 +72,4 @@ class State:
                 if name != "step":
                     state[name] = torch.empty_like(weights[position]).copy_(value)
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
+        return True

@@ -41,11 +41,11 @@ class Dataset:
         gradient, and break batch normalisation.
         """
         order = torch.randperm(len(self)) if shuffle else torch.arange(len(self))
-        return map(self.batch, order.to(self.target.device).tensor_split(self.steps(size)))
+        return map(self.batch, order.tensor_split(self.steps(size)))
 
     def steps(self, size: int) -> int:
         """How many batches `batches` gives."""
-        return math.ceil(len(self) / size)
+        return len(self) if size == 1 else max(1, min(math.ceil(len(self) / size), len(self) // 2))
 
     def to(self, device: torch.device) -> Self:
         moved = copy.copy(self)

@@ -1,7 +1,8 @@
 """What a train hook is given."""
 
+import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ class Job:
     folder: Path  # The run's. A family may leave files of its own there, such as pictures.
     _family: Family
     _history: list[dict[str, float]] = field(default_factory=list)
+    _stages: Iterator[int] = field(default_factory=itertools.count)  # Numbers the calls of `fit`.
 
     def loss(self, batch: Batch) -> Tensor:
         """The family's loss on one batch."""
@@ -46,7 +48,8 @@ class Job:
 
     def log(self, values: Mapping[str, float]) -> None:
         """Add an epoch's figures to the run's history, and tell the listeners."""
-        self._history.append({"epoch": len(self._history) + 1, **values})
+        figures = {name: float(value) for name, value in values.items() if name != "epoch"}
+        self._history.append({"epoch": len(self._history) + 1, **figures})
         with (self.folder / runs.HISTORY).open("ab") as history:
             history.write(json.dumps(self._history[-1]).encode() + b"\n")
         self._family.announce(Event("epoch", self.folder, self._history[-1]))

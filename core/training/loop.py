@@ -16,6 +16,7 @@ from mltk.core.training.optimisers import make_optimiser, rate_at
 from mltk.core.training.progress import Progress
 from mltk.core.training.weights import Average, snapshot
 
+_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
 _GAIN = 1e-3  # Patience is renewed by a loss that is lower by this share,
 _FLOOR = 1e-4  # and by this much, so that a problem that is solved does not run on.
 
@@ -23,12 +24,17 @@ _FLOOR = 1e-4  # and by this much, so that a problem that is solved does not run
 def fit(job: Job, *, rates: Mapping[nn.Module, float] | None = None) -> None:
     """Fit `job.model` by gradient descent, and leave it with the weights of its best epoch.
 
-    `rates` gives parts of the model a multiple of the learning rate.
+    `rates` gives parts of the model a multiple of the learning rate. A train hook may call this
+    again, as after unfreezing layers; each call has its own optimiser, schedule and epochs.
     """
-    model, training, history = job.model, job.training, job._history
+    model, training = job.model, job.training
+    if training.batch_size == 1 and any(isinstance(m, _NORMS) for m in model.modules()):
+        raise MltkError("Batch normalisation needs two examples or more. Raise --batch-size.")
     optimiser = make_optimiser(model, training, rates or {})
-    state = State(job, optimiser, Average(model, training.average))
-    state.restore()
+    state = State(job, next(job._stages), optimiser, Average(model, training.average))
+    if not state.restore():
+        return
+    history = state.history
     if history:
         inform(f"Going on after epoch {len(history)}.")
 
@@ -44,9 +50,8 @@ def fit(job: Job, *, rates: Mapping[nn.Module, float] | None = None) -> None:
         while len(history) < training.epochs and not _stalled(history, training.patience):
             if history and time_used() >= 1:
                 break
-            torch.manual_seed(
-                int(np.random.SeedSequence([job.seed, len(history)]).generate_state(1)[0])
-            )
+            seeds = np.random.SeedSequence([job.seed, len(history), state.stage])
+            torch.manual_seed(int(seeds.generate_state(1)[0]))
             model.train()
             losses = []
             batches = job.train.batches(training.batch_size, shuffle=True)
@@ -74,7 +79,10 @@ def fit(job: Job, *, rates: Mapping[nn.Module, float] | None = None) -> None:
                 if all(valid_loss < line["valid_loss"] for line in history):
                     state.best = snapshot(model)
             figures = {"train_loss": train_loss, "valid_loss": valid_loss, "learning_rate": rate}
-            job.log({**figures, "seconds": time.monotonic() - began})
+            history.append(
+                {"epoch": len(history) + 1, **figures, "seconds": time.monotonic() - began}
+            )
+            job.log(history[-1])
             state.save()
             progress.epoch(history[-1])
 

@@ -1,6 +1,7 @@
 """`mltk.train`: from data to a finished run folder."""
 
 import shlex
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -95,12 +96,11 @@ def run_request(
         # The folder is made last, so that a mistake in the data or the options leaves none.
         folder = folder or runs.claim(family.name, request.name)
         sets = {name: dataset.to(device) for name, dataset in prepared.datasets.items()}
-        shape = blueprint.schema.shape
         job = Job(
             model,
             options,
             training,
-            shape,
+            blueprint.schema.shape,
             head,
             sets["train"],
             sets["valid"],
@@ -109,22 +109,32 @@ def run_request(
             folder,
             family,
         )
-        with runs.locked(folder):
-            settings = _settings(job, request, prepared)
+        settings = _settings(job, request, prepared)
+        with runs.locked(folder), ExitStack() as stack:
             if not resume:
                 runs.check_free(folder, overwrite)
+                stack.enter_context(runs.starting(folder))
                 _begin(job, request, prepared, settings)
-            job._rewind([])
-            family.announce(Event("start", folder, settings))
-            try:
-                family.call("train", job=job)
-            except KeyboardInterrupt:
-                plugin = ["--plugin", str(family.entry.file)] if family.entry.file else []
-                command = ["mltk", "train", family.name, *plugin, "--resume", "--out", str(folder)]
-                notice(f"Stopped. To go on: {shlex.join(command)}")
-                raise
+            _fit(job, settings)
+            if request.example:
+                files.write(
+                    folder / runs.EXAMPLE, request.example.data.to_csv(index=False).encode()
+                )
             _finish(job, prepared, sets)
     return runs.Run(folder)
+
+
+def _fit(job: Job, settings: dict[str, Any]) -> None:
+    family = job._family
+    job._rewind([])
+    family.announce(Event("start", job.folder, settings))
+    try:
+        family.call("train", job=job)
+    except KeyboardInterrupt:
+        plugin = ["--plugin", str(family.entry.file)] if family.entry.file else []
+        command = ["mltk", "train", family.name, *plugin, "--resume", "--out", str(job.folder)]
+        notice(f"Stopped. To go on: {shlex.join(command)}")
+        raise
 
 
 def _device(name: str) -> torch.device:
@@ -176,13 +186,10 @@ def _begin(job: Job, request: Request, prepared: Prepared, settings: dict[str, A
         "data": request.fingerprints(),
     }
     runs.write_json(folder / runs.RECORD, record)
-    runs.clear(folder)
     files.write(folder / runs.CONFIG, config_text(settings))
     runs.write_json(folder / runs.SCHEMA, prepared.blueprint.to_json())
     runs.write_json(folder / runs.SPLIT, {"valid_rows": prepared.held_out})
     runs.write_arrays(folder / runs.SAMPLE, prepared.sample)
-    if request.example:
-        files.write(folder / runs.EXAMPLE, request.example.data.to_csv(index=False).encode())
 
 
 def _finish(job: Job, prepared: Prepared, sets: dict[str, Dataset]) -> None:

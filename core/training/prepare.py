@@ -9,7 +9,7 @@ import numpy as np
 from mltk.core.blueprint import Blueprint
 from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
 from mltk.core.family import Family
-from mltk.core.heads import HEADS, Head
+from mltk.core.heads import HEADS, Classify, Head
 from mltk.core.kinds import Kind
 from mltk.core.kinds.schema import Examples
 from mltk.core.options import override
@@ -41,20 +41,26 @@ def prepare(
     problem, reading = override(Problem(), values), override(Reading(), values)
     options = override(kind.options(), values)
 
-    for name, path in kind.schema.parts(sources["data"]).items():
-        if name == "data" or name not in sources:
-            inform(f"Found the {'train' if name == 'data' else name} part: {path}")
-            sources = {**sources, name: path}
+    found = kind.schema.parts(sources["data"])
+    found = {name: path for name, path in found.items() if name == "data" or name not in sources}
+    if found:
+        inform(f"Found the parts {', '.join(map(str, found.values()))}.")
+        sources = {**sources, **found}
+    if "valid" in sources and (problem.group or problem.order or problem.valid_fraction):
+        notice("There is validation data, so --group, --order and --valid-fraction split nothing.")
     expected = [name for name in (problem.target, problem.group, problem.order) if name]
     examples = kind.schema.read(sources["data"], reading, options, expected)
     target = _target(examples.table, problem.target or examples.target)
     task = _task(family, examples.table[target], problem.task or examples.task)
     problem = replace(problem, target=target, task=task)
-    examples = _labelled(examples, examples.table[target].present(measured=task == "regress"))
-
-    valid = (
-        np.zeros(len(examples), bool) if "valid" in sources else hold_out(examples.table, problem)
+    column = examples.table[target]
+    examples = _labelled(
+        examples, column.present(measured=task == "regress" or _is_numeric(column))
     )
+
+    valid = np.zeros(len(examples), bool)
+    if "valid" not in sources:
+        valid = hold_out(examples.table, problem)
     rows = np.flatnonzero(~valid)
     head = HEADS[task].learn(examples.table[target], rows, problem)
     schema = kind.schema.learn(examples, rows, options, problem)
@@ -65,13 +71,22 @@ def prepare(
             other = kind.schema.read(sources[name], reading, options, list(examples.table.cells))
             if other.target and other.table.find(target) is None:  # Folders, beside a table.
                 other.table.cells[target] = other.table.cells[other.target]
-            parts[name] = _known(other, head)
+            if (
+                name == "test"
+                and name in found
+                and head.unknown(head.read(other.table[target])[0]).all()
+            ):
+                notice(f"Passed over {found[name]}, which has none of the training classes.")
+            else:
+                parts[name] = _known(other, head)
     parts = {name: schema.usable(part) for name, part in parts.items()}
     truths = {name: head.read(part.table[target])[0] for name, part in parts.items()}
     datasets = {
         n: schema.dataset(part, head.encode(truths[n]), options) for n, part in parts.items()
     }
     schema.review(datasets["train"])
+    if isinstance(head, Classify):
+        inform(f"Classes: {listing(head.classes, 12)}")
     inform("Examples: " + ", ".join(f"{len(data):,} {name}" for name, data in datasets.items()))
     blueprint = Blueprint(kind.name, schema, head, reading.missing)
     sample = schema.sample(parts["valid"])
@@ -118,6 +133,13 @@ def _task(family: Family, column: Column, named: str | None) -> str:
         )
     (notice if mend else inform)(f"Task: {task}, since {quoted(column.name)} holds {holds}.{mend}")
     return task
+
+
+def _is_numeric(column: Column) -> bool:
+    """Among numbers, classes or not, a dash or a spreadsheet's error is a missing value."""
+    numbers = read_numbers(column)
+    values = numbers.values[~np.isnan(numbers.values)]
+    return len(values) > 9 * numbers.wrong.sum() and bool(values.min() < values.max())
 
 
 def _labelled(examples: Examples, present: Array) -> Examples:

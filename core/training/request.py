@@ -13,6 +13,7 @@ from mltk.core.errors import MltkError, notice
 from mltk.core.family import Family
 from mltk.core.kinds import KINDS, Kind
 from mltk.core.options import override
+from mltk.core.readers.table import name_key
 from mltk.core.readers.tables import Data, path_of, read_blocks
 from mltk.core.settings import Reading
 
@@ -41,9 +42,7 @@ class Request:
         }
 
 
-def settle(
-    family: Family, given: Mapping[str, Any], config: Path | None, kind: Kind | None = None
-) -> Request:
+def settle(family: Family, given: Mapping[str, Any], config: Path | None) -> Request:
     """`given` holds the sources and the options; None stands for one that was left out."""
     merged = read_config(config) if config else {}
     if (meant := merged.pop("family", family.name)) != family.name:
@@ -54,7 +53,7 @@ def settle(
     if family.description.data:
         defaults = family.description.data(override(family.description.options(), values))
         values = parse_options(family, defaults) | values
-    kind = kind or KINDS[family.description.kinds[0]]
+    kind = _kind(family, values.get("kind"))
     if "data" in sources:
         path = path_of(sources["data"])
         name = Path(path.resolve().name.removesuffix(".gz")).stem if path else "data"
@@ -70,6 +69,17 @@ def settle(
     notice(f"No data was given, so training on the built-in example '{example.name}'.")
     values = parse_options(family, example.options) | values
     return Request(kind, example.name, {**sources, "data": example.data}, values, example)
+
+
+def _kind(family: Family, named: str | None) -> Kind:
+    kinds = family.description.kinds
+    if named is not None and named.lower() not in kinds:
+        raise MltkError(
+            f"The family '{family.name}' takes --kind {' or '.join(kinds)}, not {named!r}."
+        )
+    if named is None and len(kinds) > 1:
+        notice(f"Reading the data as the kind '{kinds[0]}'; --kind picks {' or '.join(kinds[1:])}.")
+    return KINDS[(named or kinds[0]).lower()]
 
 
 def stopped_run(family: Family, given: Mapping[str, Any], out: Path | None) -> Path:
@@ -105,7 +115,9 @@ def settle_resumed(
         family, {k: v for k, v in stored.items() if k not in ("family", *SOURCES)}
     )
     for name, value in request.values.items():
-        if name not in _MAY_CHANGE and str(value).casefold() != str(before.get(name)).casefold():
+        if name == "target" and name_key(value) == name_key(before[name]):
+            continue
+        if name not in _MAY_CHANGE and value != before.get(name):
             raise MltkError(
                 f"{folder} was started with --{name.replace('_', '-')} {before.get(name)}, not "
                 f"{value}. Resume with the same options, or start a new run."

@@ -12,7 +12,7 @@ import pandas as pd
 
 from mltk.core import runs
 from mltk.core.blueprint import Blueprint
-from mltk.core.errors import MltkError, counted, gist, notice, quoted, suggestion
+from mltk.core.errors import MltkError, counted, gist, listing, notice, quoted, suggestion
 from mltk.core.kinds.schema import Block
 from mltk.core.options import options_of
 from mltk.core.readers.tables import Data
@@ -66,6 +66,10 @@ class Model:
         """
         head = self._blueprint.head
         target = target or head.target
+        if parts := self._blueprint.schema.parts(data):
+            part = next(name for name in ("test", "valid", "data") if name in parts)
+            data = parts[part]
+            notice(f"Scoring {data}{', which is the training part' if part == 'data' else ''}.")
         scored, skipped = [], 0
         for block, answers in self._run(data, [target], reading):
             if not block.feeds:
@@ -82,6 +86,11 @@ class Model:
         if not len(answers["truth"]):
             raise MltkError(
                 f"No row has a value in {quoted(target)}, so there is nothing to score."
+            )
+        if head.unknown(answers["truth"]).all():
+            raise MltkError(
+                f"No example has one of the model's classes, {listing(self.metadata['classes'])}. "
+                "For images, name the folder that holds the class folders."
             )
         if skipped:
             notice(f"Skipped {counted(skipped, 'row')} with no target.")

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
+from mltk.core.errors import notice
 from mltk.core.tensors import Array, Feeds
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")
@@ -16,7 +17,7 @@ _HARMLESS = re.compile(r"[-+]+|[-+][0-9.,]+([eE][-+]?[0-9]+)?%?")
 
 def write_csv(blocks: Iterable[Feeds], stream: BinaryIO) -> int:
     """Write a header and every block's rows, and return how many those were."""
-    count = 0
+    count, guarded = 0, False
     for columns in blocks:
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
@@ -25,6 +26,12 @@ def write_csv(blocks: Iterable[Feeds], stream: BinaryIO) -> int:
         writer.writerows(zip(*map(_cells, columns.values()), strict=True))
         stream.write(text.getvalue().encode())
         count += len(columns["prediction"])
+        texts = (
+            text for values in columns.values() if values.dtype == object for text in set(values)
+        )
+        guarded = guarded or any(text and as_text(text) != text for text in texts)
+    if guarded:
+        notice("Text that starts like a spreadsheet formula has an apostrophe put before it.")
     return count
 
 

@@ -44,7 +44,11 @@ class Options(Stages):
 
 def data(options: Options) -> dict[str, Any]:
     """ResNet-18 shrinks an image 32 times, and learnt on large ones."""
-    return {"image_size": 128} if options.pretrained else {}
+    if not options.pretrained:
+        return {}
+    if options != Options(pretrained=options.pretrained, dropout=options.dropout):
+        plugins.notice("--widths, --blocks, --block and --pooling do not apply to ResNet-18.")
+    return {"image_size": 128}
 
 
 def from_scratch(options: Stages, shape: plugins.ImageShape, examples: int) -> plugins.Training:

@@ -4,18 +4,24 @@ from pathlib import Path
 
 import safetensors
 import safetensors.torch
+from torch import nn
 
 from mltk.plugins import Job, MltkError, fit
 
 from .resnet import Backbone, ResNet18
 
 REPOSITORY = "timm/resnet18.a1_in1k"  # Wightman et al., 2021; Apache-2.0.
+_USUAL_SPREAD = 0.025
 
 
 def fine_tune(job: Job) -> None:
     assert isinstance(job.model, ResNet18)
     load_weights(job.model.backbone, job.options.pretrained)
-    fit(job, rates={job.model.last: 10})  # The new layer has everything to learn.
+    # Adam's step does not grow with the weights, and timm's are ten times the size of others'.
+    # A norm follows each convolution, so only the step as a share of the weights matters.
+    convolutions = (layer for layer in job.model.backbone.modules() if isinstance(layer, nn.Conv2d))
+    rates: dict[nn.Module, float] = {c: c.weight.std().item() / _USUAL_SPREAD for c in convolutions}
+    fit(job, rates=rates | {job.model.last: 10})  # The new layer has everything to learn.
 
 
 def load_weights(backbone: Backbone, source: str) -> None:

@@ -54,7 +54,9 @@ class ResNet18(nn.Module):
         self.register_buffer("gain", std / their_std)
         self.register_buffer("offset", (mean - their_mean) / their_std)
         self.backbone = Backbone()
-        self.last = nn.Sequential(nn.Dropout(dropout), nn.Linear(512, outputs))
+        linear = nn.Linear(512, outputs)
+        nn.init.zeros_(linear.weight)  # Random weights would send noise back into good features.
+        self.last = nn.Sequential(nn.Dropout(dropout), linear)
 
     def forward(self, image: Tensor) -> Tensor:  # [B, C, H, W] -> [B, outputs]
         outputs: Tensor = self.last(self.backbone(image * self.gain + self.offset).mean((2, 3)))

@@ -27,6 +27,7 @@ class Options(cnn.Stages):
         None,
         "The longer side of what is sampled. By default 45% of the image's, or 28 if more.",
         min=2,
+        max=1024,
     )
 
 

@@ -18,4 +18,6 @@ def wandering_digits(task: str) -> Example:
     frame = pd.DataFrame(images.reshape(_COUNT, -1)).add_prefix("pixel")
     if task == "regress":
         return Example("digits", frame.assign(ink=frame.sum(axis=1) / 255), {"target": "ink"})
-    return Example("digits", frame.assign(digit=digits.target[:_COUNT]), {"target": "digit"})
+    return Example(
+        "digits", frame.assign(digit=digits.target[:_COUNT]), {"target": "digit", "glimpse": 12}
+    )

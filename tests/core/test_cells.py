@@ -1,6 +1,7 @@
 """Numbers, dates and categories as people write them."""
 
 import datetime
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -79,7 +80,7 @@ def test_a_bad_number_is_named_with_its_place(cell, message):
 
 
 def test_a_marker_of_ones_own():
-    values = read_numbers(column("-999", "5", "Unknown", missing=("-999", "unknown"))).checked()
+    values = read_numbers(column("-999.0", "5", "Unknown", missing=("-999", "unknown"))).checked()
     np.testing.assert_array_equal(values, [np.nan, 5, np.nan])
 
 
@@ -125,6 +126,36 @@ def test_time_zones_and_typed_dates():
     )
 
 
+@pytest.mark.parametrize(
+    ("cell", "moment"),
+    [
+        ("31-Jan-70", "1970-01-31"),
+        ("1/31/45", "1945-01-31"),
+        ("31.01.39", "2039-01-31"),
+        ("March 2024", "2024-03-01"),
+        ("2024-01-31 10:00 GMT+2", "2024-01-31T08:00"),
+        ("6:30 pm", "1970-01-01T18:30"),
+        ("1706659200000", "2024-01-31"),
+    ],
+)
+def test_more_dates(cell, moment):
+    expected = np.datetime64(moment, "m").astype(float) / 1440
+    assert read_dates(column(cell)).checked()[0] == pytest.approx(expected, abs=1e-9)
+
+
+def test_a_file_cannot_change_its_order_of_day_and_month_midway():
+    cells = column("05/03/2024", "25/03/2024")
+    first, second = (cells.table.take(np.array([row]))["x"] for row in (0, 1))
+    read_dates(first, usual="mdy").checked()
+    with pytest.raises(MltkError, match=r"row 3.*--date-order"):
+        read_dates(second, usual="mdy").checked()
+
+
+def test_points_that_may_group_thousands_among_semicolons():
+    with pytest.raises(MltkError, match=r"row 3.*--decimal"):
+        read_numbers(column("950", "1.200", "15.300")).checked()
+
+
 def test_an_ambiguous_date_is_never_guessed():
     with pytest.raises(MltkError, match=r"row 2.*--date-order"):
         read_dates(column("01/02/1970")).checked()
@@ -142,6 +173,9 @@ def test_a_bad_date_is_named(cell):
 def test_careless_spellings_are_one_category_and_codes_are_not():
     assert learn_categories(column("Male", "male", "Male", "F")) == {"Male": 3, "F": 1}
     assert learn_categories(column("AA", "Aa", "aa", "aa")) == {"AA": 1, "Aa": 1, "aa": 2}
+    genotypes = {"AA": 62, "Aa": 30, "aa": 8}
+    assert learn_categories(column(*Counter(genotypes).elements())) == genotypes
+    assert learn_categories(column("NA", "EU", not_missing=("NA",))) == {"NA": 1, "EU": 1}
     assert learn_categories(column("1", "1.0", "1", "2")) == {"1": 3, "2": 1}
 
 

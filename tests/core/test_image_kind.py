@@ -17,6 +17,7 @@ from mltk.core.kinds import KINDS
 from mltk.core.kinds.image import schema as image_schema
 from mltk.core.kinds.image.augment import Augmentation
 from mltk.core.kinds.image.decoding import Unreadable, decode
+from mltk.core.kinds.image.listings import Finder
 from mltk.core.kinds.image.options import ImageOptions
 from mltk.core.kinds.image.schema import ImageSchema
 from mltk.core.kinds.image.shape import ImageShape
@@ -169,6 +170,7 @@ FORMS = {
     "stems": lambda: as_listing(str, image_column="picture"),
     "pixel columns": as_columns,
     "pixels from 0 to 1": lambda: as_columns(255),
+    "pixel columns in alphabetical order": lambda: (as_columns()[0].sort_index(axis=1), {}),
     "no header": as_headless,
     "IDX": as_idx,
 }
@@ -196,7 +198,7 @@ def test_colour_pixel_columns(layout, axes):
 
 
 def test_train_valid_and_test_folders_and_many_numbered_classes():
-    for part, count in (("Train", 2), ("val", 1), ("test", 3)):
+    for part, count in (("seg_Train/seg_Train", 2), ("val_images", 1), ("test", 3)):
         for label in range(25):
             for n in range(count):
                 save(f"signs/{part}/{label:05}/{n}.png", PIXELS[n])
@@ -207,6 +209,27 @@ def test_train_valid_and_test_folders_and_many_numbered_classes():
         "test": 75,
     }
     assert result.blueprint.head.classes[24] == "00024"
+
+
+def test_a_class_may_be_called_train_or_na_and_test_images_may_have_no_class():
+    for n in range(12):
+        save(f"a/{['train', 'bus', 'NA'][n % 3]}/day 1/{n}.png", PIXELS[n])
+        save(f"b/train/{n % 2}/{n}.png", PIXELS[n])
+        save(f"c/{['train', 'test'][n % 2]}/{n}.png", PIXELS[n])
+    save("b/test/unknown/1.png", PIXELS[0])
+    assert prepared("a").blueprint.head.classes == ("bus", "NA", "train")
+    assert list(prepared("b").datasets) == ["train", "valid"]
+    with pytest.raises(MltkError, match="have no classes"):
+        prepared("c")
+
+
+def test_a_listing_never_takes_a_like_named_file_for_a_missing_one():
+    for name in ("cat/1.png", "cat/2.png", "dog/2.png"):
+        save(f"set/{name}", PIXELS[0])
+    assert not Finder(Path("set/all.csv")).find("dog/1.png").exists()
+    assert Finder(Path("set/dog.csv")).find("2.png") == Path("set/dog/2.png")
+    with pytest.raises(MltkError, match="could be"):
+        Finder(Path("set/all.csv")).find("2.png")
 
 
 def test_mixed_sizes_and_a_corrupt_file(caplog):

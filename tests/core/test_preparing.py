@@ -43,6 +43,7 @@ def test_the_task_can_be_named():
         (["007", "10", "9"], ("007", "9", "10")),
         (["None", "Mild", "SEVERE"], ("Mild", "None", "SEVERE")),
         ([1.0, 0.0, None], ("0", "1")),
+        (["1", "2", "-"], ("1", "2")),
         ([True, False], ("False", "True")),
     ],
 )

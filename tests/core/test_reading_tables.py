@@ -68,6 +68,9 @@ SAVED = {
     "space as a cell": CLEAN.replace(",,", ", ,"),
     "dash": CLEAN.replace(",,", ",-,"),
     "footnote": CLEAN + "\nSource: the shop\n",
+    "footnote with a comma": CLEAN + "\nSource: the shop, 2024\n",
+    "padded footnote": CLEAN + "Source: the shop,,\n",
+    "joined files with marks": "\ufeff" + CLEAN.replace("00501", "\ufeffzip,price,plan\n00501"),
     "total": CLEAN + "Total,21.75,\n",
     "header again": CLEAN.replace("00501", "zip,price,plan\n00501"),
 }
@@ -91,6 +94,7 @@ def test_text_as_people_save_it(form, expected):
         ("t.jsonl", lambda path: FRAME.to_json(path, orient="records", lines=True)),
         ("t.json", lambda path: FRAME.to_json(path, orient="records", lines=True)),
         ("t.json", lambda path: FRAME.to_json(path, orient="records", indent=2)),
+        ("t.json", FRAME.to_json),
         ("t.xlsx", lambda path: FRAME.to_excel(path, index=False)),
         ("t.xlsx", lambda path: FRAME.to_excel(path, index=False, startrow=3, startcol=2)),
     ],
@@ -128,6 +132,36 @@ def test_stray_quotes_lose_no_rows():
     messages = ['"Hi, he said', "plain", 'and left"', '"Yes" she said', 'a 5" nail', '"open']
     found = read("".join(f"ham\t{message}\n" for message in messages), no_header=True)
     assert list(found["2"].texts()) == messages
+
+
+def test_a_cell_of_two_lines_that_each_look_like_a_row():
+    address = "12 High St, Flat 2\nLondon, UK"
+    assert list(read(f'id,address,y\n1,"{address}",a\n2,Leeds,b\n')["address"].texts()) == [
+        address,
+        "Leeds",
+    ]
+
+
+def test_total_as_a_category_is_no_footer():
+    assert len(read("loss,cost\nPartial,1\nTotal,9\nPartial,2\nTotal,8\n")) == 4
+
+
+def test_row_names_as_r_writes_them():
+    assert list(read('"a","b"\n"1",5,6\n"2",7,8\n')["b"].texts()) == ["6", "8"]
+
+
+def test_a_note_beside_a_workbooks_table():
+    book = openpyxl.Workbook()
+    for row in [FRAME.columns, *FRAME.replace(np.nan, None).values]:
+        book.active.append(list(row))
+    book.active["F3"] = "check this"
+    book.save("book.xlsx")
+    assert_is_the_table(read_table("book.xlsx", Reading()))
+
+
+def test_long_codes_with_gaps_keep_their_digits():
+    found = read_table(pd.DataFrame({"code": [12345678902, None]}), Reading())
+    assert list(found["code"].texts()) == ["12345678902", ""]
 
 
 def test_one_column_with_decimal_commas():

@@ -66,6 +66,8 @@ def test_one_hook_is_enough_and_the_file_outlives_the_package(install, cli, peng
         (FAMILY + "def mltk_train(job): ...", "mltk_train without @hookimpl"),
         (FAMILY + "@hookimpl\ndef mltk_train(data): ...", "does not fit a hook"),
         (FAMILY + "@hookimpl\ndef mltk_describe(): return {}", "must return a Description"),
+        (FAMILY + "@hookimpl\ndef mltk_train(job=None): ...", "a default. Remove it"),
+        (FAMILY + OPTIONS.format("pass").replace("options=Options", "data={}"), "be a function"),
         (FAMILY + OPTIONS.format("epochs: int = 3"), "--epochs is one of mltk's own"),
         (FAMILY + OPTIONS.format("size: int"), "needs a default"),
         (FAMILY + OPTIONS.format("size: dict = None"), "Use bool, int"),
@@ -90,6 +92,33 @@ def test_two_plugins_with_one_name(install):
 def test_a_train_hook_that_returns_nothing_replaces_the_default(install):
     install("mltk-idle", "mltk.families", "idle", FAMILY + "@hookimpl\ndef mltk_train(job): ...")
     assert mltk.train("idle").history == []
+
+
+def test_a_hook_may_fit_twice_and_be_resumed_in_the_second(install, monkeypatch):
+    hooks = """
+import os
+from mltk.plugins import fit
+
+@hookimpl
+def mltk_train(job):
+    job.model.layer.weight.requires_grad_(False)
+    fit(job)
+    job.model.requires_grad_(True)
+    fit(job)
+
+@hookimpl
+def mltk_event(event):
+    if event.values.get("epoch") == 5 and os.environ.pop("STOP", None):
+        raise KeyboardInterrupt
+"""
+    install("mltk-twice", "mltk.families", "twice", FAMILY + hooks)
+    whole = mltk.train("twice", epochs=3)
+    monkeypatch.setenv("STOP", "1")
+    with pytest.raises(KeyboardInterrupt):
+        mltk.train("twice", epochs=3)
+    resumed = mltk.train("twice", resume=True)
+    assert [line["epoch"] for line in resumed.history] == [1, 2, 3, 4, 5, 6]
+    assert resumed.metrics == whole.metrics
 
 
 def test_options_become_flags(install, cli):

@@ -1,5 +1,7 @@
 """What a table's columns are taken for, and the front graph against numpy."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,6 +50,10 @@ def type_of(name, cells, **options):
         ("ticked", RANDOM.choice(["1", ""], COUNT), "category"),
         ("version", RANDOM.choice(["1.2.3", "10.20.30"], COUNT), "category"),
         ("when", pd.date_range("2020-01-01", periods=COUNT).strftime("%d/%m/%Y"), "date"),
+        ("age", [f"{n % 90:02}" for n in range(COUNT)], "number"),
+        ("cost", [n * 1.5 if n % 3 else "unknown" for n in range(COUNT)], "number"),
+        ("start", [f"{n % 24}:{n % 60:02}" for n in range(COUNT)], "date"),
+        ("Customer Number", [None, *RANDOM.permutation(10**4)[1:COUNT]], "dropped"),
         ("CustomerID", RANDOM.permutation(10**4)[:COUNT], "dropped"),
         ("n", np.arange(COUNT), "dropped"),
         ("code", [f"C-{n}" for n in range(COUNT)], "dropped"),
@@ -111,6 +117,34 @@ def test_a_category_never_missing_in_training_is_filled_with_the_commonest():
     numbers, categories = tensors(schema, pd.DataFrame({"c": ["a", None]}))
     assert numbers.shape == (2, 0)
     assert categories.tolist() == [[1], [2]]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("9,,2,3", [np.nan, 2, 3]),
+        (",2,3", [np.nan, 2, 3]),
+        ("9,1,2,", [1, 2, np.nan]),
+        ("9,1,2,3,", [1, 2, 3]),
+    ],
+)
+def test_empty_edges_do_not_shift_a_file_with_no_header(line, expected):
+    schema = learn(pd.DataFrame(RANDOM.normal(size=(9, 4)), columns=list("yabc")), target="y")
+    Path("new.csv").write_text(line)
+    [block] = schema.stream("new.csv", Reading(no_header=True), ())
+    np.testing.assert_array_equal(np.concatenate(list(block.feeds.values())), expected)
+
+
+def test_an_absent_column_is_not_filled_from_one_with_a_like_name():
+    frame = pd.DataFrame(RANDOM.normal(size=(9, 2)), columns=["Q1.1", "Q11"])
+    with pytest.raises(MltkError, match="needs: 'Q11'"):
+        tensors(learn(frame), frame[["Q1.1"]])
+
+
+def test_truth_values_for_noughts_and_ones_and_a_change_of_unit(caplog):
+    schema = learn(pd.DataFrame({"on": [0, 1] * 5, "share": ["10%", "30%"] * 5}))
+    [block] = schema.stream({"on": [True, False], "share": [10, 30]}, Reading(), ())
+    assert block.feeds["on"].tolist() == [1, 0] and "'share' had % signs" in caplog.text
 
 
 def test_a_wide_table_travels_as_one_matrix():

@@ -178,6 +178,16 @@ def test_a_run_is_never_overwritten_unasked(mass_run):
         mltk.train("gaussian", out="papers", overwrite=True)
 
 
+def test_a_run_that_fails_at_once_leaves_things_as_they_were(mass_run):
+    shutil.copytree(mass_run, "run")
+    before = {path.name: path.read_bytes() for path in Path("run").glob("*.*")}
+    for out in ("run", "new"):
+        with pytest.raises(MltkError, match="--pretrained takes"):
+            mltk.train("cnn", pretrained="absent", image_size=8, out=out, overwrite=True)
+    assert {path.name: path.read_bytes() for path in Path("run").glob("*.*")} == before
+    assert not Path("new").exists()
+
+
 def test_two_trainings_cannot_share_a_folder():
     with runs.locked(Path("run")), pytest.raises(MltkError, match="Another training"):
         mltk.train("gaussian", out="run")

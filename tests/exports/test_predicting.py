@@ -120,8 +120,10 @@ def test_number_metrics_and_rows_with_no_target(cli, mass_run, penguins):
 
 
 def test_a_class_that_the_model_lacks_counts_as_wrong(model, shop):
-    scores = model.evaluate(shop[:5].assign(Churn="Paused"))
-    assert (scores["accuracy"], scores["auc"], scores["log_loss"]) == (0, None, None)
+    rows = shop[:4].assign(Churn=model.predict(shop[:4])["prediction"])
+    assert model.evaluate(rows.assign(Churn=["Paused", *rows["Churn"][1:]]))["accuracy"] == 0.75
+    with pytest.raises(MltkError, match="No example has one of the model's classes"):
+        model.evaluate(rows.assign(Churn="Paused"))
 
 
 def test_a_missing_marker_from_training_holds_at_prediction(shop):

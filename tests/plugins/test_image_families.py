@@ -69,6 +69,17 @@ def test_a_folder_is_answered_in_depth_with_a_row_for_a_corrupt_file(cli, run):
     assert "None of the examples" in cli("predict", run, "new/b.jpg", fails=True).stderr
 
 
+def test_a_list_of_files_with_no_header(cli, run):
+    paint("a.png", "red", (9, 9))
+    for line in ("a.png\n", "a.png,red\n"):
+        Path("list.csv").write_text(line * 2 + line.replace("a.png", "./a.png"))
+        assert (
+            list(cli("predict", run, "list.csv", "--no-header").table()["prediction"])
+            == ["red"] * 3
+        )
+        assert "--no-header" in cli("predict", run, "list.csv", fails=True).stderr
+
+
 def test_evaluating_takes_the_test_folder(run, photos):
     scores = mltk.load(run).evaluate(photos)
     assert (scores["examples"], scores["accuracy"]) == (6, 1)

@@ -22,7 +22,7 @@ class ImageDataset(Dataset):
 
     def batch(self, rows: Tensor | Sequence[int]) -> Batch:
         rows = torch.as_tensor(rows)
-        [scaled] = self._scaling.run({"image": self._cache[rows.cpu().numpy()]}).values()
+        [scaled] = self._scaling.run({"image": self._cache[rows.numpy(force=True)]}).values()
         return Batch((torch.from_numpy(scaled).to(self.target.device),), super().batch(rows).target)
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:

@@ -71,7 +71,9 @@ def _shown(image: Image.Image, channels: int) -> Array:
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255.
         values = np.nan_to_num(np.asarray(image, np.float32))
-        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
+        top = values.max()  # 32-bit pixels have no agreed white; their range has to show it.
+        white = 1 if image.mode == "F" and top <= 2 else 255
+        white = 65535 if image.mode.startswith("I;16") or top > 510 else white
         image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
     elif image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -1,17 +1,15 @@
 """Folders of image files, with a folder a class and perhaps `train`, `valid` and `test` above."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from mltk.core.errors import MltkError
 from mltk.core.files import files_in, is_data
 from mltk.core.kinds.image.decoding import SUFFIXES
 
-_PARTS = {
-    "data": ("train", "training", "trainset", "trainingset"),
-    "valid": ("valid", "val", "validation", "dev", "validset", "validationset"),
-    "test": ("test", "testing", "testset"),
-}
+_PARTS = {"data": "train(ing)?", "valid": "val(id(ation)?)?|dev", "test": "test(ing)?"}
 
 
 def is_image(path: Path) -> bool:
@@ -33,30 +31,40 @@ def _entries(folder: Path) -> list[Path]:
 
 def unwrapped(folder: Path) -> Path:
     """Unpacking an archive often leaves `photos/photos/` around the class folders."""
-    while len(inner := subfolders(folder)) == 1 and not any(map(is_image, _entries(folder))):
-        if not subfolders(inner[0]):
-            break
+    while len(inner := subfolders(folder)) == 1 and subfolders(inner[0]):
         folder = inner[0]
     return folder
 
 
+def part_named(name: str) -> str | None:
+    """The part that a name such as `Train`, `seg_test` or `valset2` stands for."""
+    for part, words in _PARTS.items():
+        if re.search(rf"(?<![a-z])({words})(set|data|images)?(?![a-z])", name.lower()):
+            return part
+    return None
+
+
 def parts_of(folder: Path) -> dict[str, Path]:
     """The folders under "data", "valid" and "test", if this one is laid out so."""
-    found = {}
-    for path in subfolders(unwrapped(folder)):
-        name = "".join(filter(str.isalpha, path.name.lower()))
-        for part, names in _PARTS.items():
-            if name in names and subfolders(path):  # Without folders in it, `train` is a class.
-                found[part] = path
-    return found if "data" in found else {}
+    inner = subfolders(unwrapped(folder))
+    named = [(part, path) for path in inner if (part := part_named(path.name))]
+    # Beside `bus` and `car`, or with no folders in it, `train` is a class.
+    found = {part: path for part, path in named if subfolders(path)}
+    if "data" not in found or 2 * len(named) < len(inner):
+        return {}
+    for part, path in named:
+        if found.get(part, path) != path:
+            raise MltkError(
+                f"{path} and {found[part]} look like the same part. Join them, or name one."
+            )
+    return found
 
 
 def labelled(folder: Path) -> Iterator[tuple[Path, str]]:
     """Each image with its class: the topmost folder that it is in, or "" if it is in none."""
-    root = unwrapped(folder)
-    for path in images_in(root):
-        first, *rest = path.relative_to(root).parts
-        yield path, printable(first) if rest else ""
+    depth = len(unwrapped(folder).parts)
+    for path in images_in(folder):
+        yield path, printable(path.parts[depth]) if len(path.parts) > depth + 1 else ""
 
 
 def printable(path: str | Path) -> str:

@@ -33,7 +33,7 @@ def parts_of(folder: Path) -> dict[str, Path]:
     found = {}
     for part, pattern in _PARTS.items():
         named = [path for path in files if re.search(pattern, path.name.lower())]
-        if len({path.name.removesuffix(".gz") for path in named}) > 1:
+        if len({re.sub(r"\.gz$|[-._]", "", path.name) for path in named}) > 1:
             raise MltkError(
                 f"{folder} holds several sets of IDX files. Name one, such as {named[0]}."
             )

@@ -1,55 +1,67 @@
 """Tables that name image files."""
 
+import contextlib
 import functools
+import itertools
+from collections.abc import Collection
 from pathlib import Path
 
-from mltk.core.errors import MltkError, listing
+from mltk.core.errors import MltkError, listing, quoted
 from mltk.core.kinds.image.decoding import SUFFIXES
 from mltk.core.kinds.image.folders import images_in
 from mltk.core.readers.table import Table
 
 
-def file_column(table: Table) -> str | None:
+def file_column(table: Table, aside: Collection[str] = ()) -> str | None:
     """The column whose cells mostly end as image files' names do."""
     found = []
     for name, cells in table.cells.items():
         texts = [text.lower() for text in cells[:20].to_pylist() if text]
-        if 2 * sum(text.endswith(SUFFIXES) for text in texts) > len(texts):
+        if name.lower().endswith(SUFFIXES):
+            raise MltkError(
+                f"{table.source} begins with {quoted(name)}, not a header. Pass --no-header."
+            )
+        if 2 * sum(text.endswith(SUFFIXES) for text in texts) > len(texts) and name not in aside:
             found.append(name)
     if len(found) > 1:
         raise MltkError(
-            f"{table.source} names images in {listing(found)}. Choose with --image-column."
+            f"{table.source} names images in {listing(found)}. In training, choose with "
+            "--image-column; later, give the column the name that it had in training."
         )
     return found[0] if found else None
 
 
 class Finder:
-    """Finds files from a table's folder: by their path, or else by name anywhere below it."""
+    """Finds the files that a table names: by their path, or else by a search below its folder."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, table: Path | None) -> None:
+        self._folder = table.parent if table else Path()
+        self._stem = table.name.split(".")[0].casefold() if table else ""
 
     def find(self, cell: str) -> Path:
-        """If no one file fits, the path as written, which then fails to be read."""
-        written = Path(cell.replace("\\", "/"))
-        path = self._folder / written
-        try:
-            if path.is_file():
-                return path
-            if written.is_file():
-                return written
-        except OSError:  # The cell is too long to be a name.
-            return path
-        alike = self._by_name.get(written.name.casefold(), [])
+        """If no file fits, the path as written, which then fails to be read."""
+        written = Path(cell.replace("\\", "/") or "(an empty cell)")
+        for base in (self._folder, Path(), self._folder / ".."):
+            with contextlib.suppress(OSError):  # The cell may be too long to be a name.
+                if (base / written).is_file():
+                    return base / written
+        files, folders = self._index
+        folder, name = written.parent.name.casefold(), written.name.casefold()
+        # If there is a folder `dog`, a missing dog/1.png must not be taken for cat/1.png.
+        alike = files.get((folder if folder in folders else "", name), [])
+        if len(alike) > 1:  # train.csv beside train/ and test/ means the first.
+            alike = files.get((self._stem, name), alike)
         if len(alike) > 1:
-            alike = [other for other in alike if other.parent.name == written.parent.name]
-        return alike[0] if len(alike) == 1 else path
+            raise MltkError(
+                f"{quoted(cell)} could be {alike[0]} or {alike[1]}. Add its folder in the table."
+            )
+        return alike[0] if alike else self._folder / written
 
     @functools.cached_property
-    def _by_name(self) -> dict[str, list[Path]]:
-        """Under each file's name and its stem, since tables often leave `.jpg` out."""
-        files: dict[str, list[Path]] = {}
+    def _index(self) -> tuple[dict[tuple[str, str], list[Path]], set[str]]:
+        """Files by folder and name, and the folders. A table may leave out a folder, or `.jpg`."""
+        files: dict[tuple[str, str], list[Path]] = {}
         for path in images_in(self._folder):
-            for key in (path.name, path.stem):
-                files.setdefault(key.casefold(), []).append(path)
-        return files
+            for folder, name in itertools.product({path.parent.name, ""}, (path.name, path.stem)):
+                files.setdefault((folder.casefold(), name.casefold()), []).append(path)
+        return files, {folder for folder, _ in files}

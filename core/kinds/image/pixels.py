@@ -34,6 +34,7 @@ class PixelColumns:
         for name in others:
             alike.setdefault(re.sub(r"\d+", "0", name), []).append(name)
         numbered = max(alike.values(), key=len, default=[])
+        numbered.sort(key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
         names = numbered if 2 * len(numbered) > len(others) else others
         layout, planes = _layout(table, len(names), shape)
         columns = PixelColumns(tuple(names), layout, planes)
@@ -60,6 +61,11 @@ class PixelColumns:
                     row, f"is far outside the pixels' range, {self.black:g} to {self.white:g}."
                 )
             flat[position] = levels.round().clip(0, 255)
+        if self.white == 255 and flat.max() == 1:
+            raise MltkError(
+                f"{table.source} has pixels from 0 to 1, and training had 0 to 255. "
+                "Multiply them by 255."
+            )
         height, width, channels = self.shape
         if self.planes:
             return np.ascontiguousarray(

@@ -44,7 +44,7 @@ class ImageSchema(Schema):
     image: ImageShape
     target: str
     layout: tuple[str, ...]  # The columns of the training data.
-    column: str | None = None  # The one among them that the user said names files,
+    column: str | None = None  # The one among them that names files,
     pixels: PixelColumns | None = None  # or those that hold pixels.
 
     @classmethod
@@ -66,17 +66,11 @@ class ImageSchema(Schema):
     def read(
         cls, data: Data, reading: Reading, options: ImageOptions, expected: Collection[str]
     ) -> Examples:
-        if (examples := sources.read_untabled(data)) is None:
-            table = read_table(data, reading, expected)
-            examples = _listed(table, options.image_column, _finder(data))
-        elif not (
-            examples.table.find(sources.LABEL) and examples.table[sources.LABEL].present().any()
-        ):
-            raise MltkError(
-                f"The images in {examples.table.source} have no classes. Put them in a folder for "
-                "each class, or name a table of file names and answers."
-            )
-        return examples
+        if (examples := sources.read_untabled(data)) is not None:
+            sources.check_classes(examples)
+            return examples
+        table = read_table(data, reading, expected)
+        return _listed(table, _file_column(table, options), Finder(path_of(data)))
 
     @classmethod
     def learn(
@@ -90,7 +84,8 @@ class ImageSchema(Schema):
             pixels = PixelColumns.find(examples.table, options.image_shape, aside)
         some = examples.take(rows[spaced(len(rows), measuring.SAMPLE)])
         shape = measuring.measure(_pictures(some, pixels), options)
-        return cls(shape, problem.target, tuple(examples.table.cells), options.image_column, pixels)
+        column = None if pixels else _file_column(examples.table, options)
+        return cls(shape, problem.target, tuple(examples.table.cells), column, pixels)
 
     def review(self, train: Dataset) -> None:
         inform(f"Images: {self.explain()['image']}; --image-size changes that.")
@@ -158,9 +153,6 @@ class ImageSchema(Schema):
         return {"image": np.array(examples.items[spaced(len(examples), 48)])}
 
     def stream(self, data: Data, reading: Reading, expected: Collection[str]) -> Iterator[Block]:
-        if self.target in expected and (parts := self.parts(data)):  # Scoring, not just answering.
-            data = parts.get("test") or parts.get("valid") or parts["data"]
-            notice(f"Reading {data}.")
         for examples in self._examples(data, reading, expected):
             yield from self._blocks(examples.table, _pictures(examples, self.pixels))
 
@@ -170,20 +162,22 @@ class ImageSchema(Schema):
         if (examples := sources.read_untabled(data, self.target)) is not None:
             yield examples
             return
-        finder = _finder(data)
+        finder = Finder(path_of(data))
         for table in read_blocks(data, reading, {*expected, *self.layout}):
-            table = with_layout(table, self.layout, self.target)
+            if len(table.cells) > 1:
+                table = with_layout(table, self.layout, self.target)
             yield _listed(
-                table, self.column if self.column and table.find(self.column) else None, finder
+                table, (self.column and table.find(self.column)) or file_column(table), finder
             )
 
     def _blocks(self, table: Table, pictures: Array) -> Iterator[Block]:
         """Runs of images of one size. An unreadable image is a block of its own, with no inputs."""
+        has_files = pictures.dtype == object and any(isinstance(p, Path) for p in pictures)
 
         def block(start: int, count: int, feeds: Feeds, error: str = "") -> Block:
             positions, extra = np.arange(start, start + count), {}
-            if isinstance(pictures[start], Path):
-                names = [printable(path) for path in pictures[positions]]
+            if has_files:
+                names = [printable(p) if isinstance(p, Path) else "" for p in pictures[positions]]
                 extra = {
                     "file": np.array(names, object),
                     "error": np.array([error] * count, object),
@@ -217,14 +211,14 @@ class ImageSchema(Schema):
         return {"image": f"{colour} pixels of any size, resized to {size}"}
 
 
-def _finder(data: Data) -> Finder:
-    path = path_of(data)
-    return Finder(path.parent if path else Path())
+def _file_column(table: Table, options: ImageOptions) -> str | None:
+    if options.image_column:
+        return table[options.image_column].name
+    return file_column(table, [table.find(name) or name for name in options.drop])
 
 
 def _listed(table: Table, column: str | None, finder: Finder) -> Examples:
     """With the files that the table names as its items, or with none if it holds pixels."""
-    column = table[column].name if column else file_column(table)
     if column is None:
         return Examples(table)
     others = [name for name in table.cells if name != column]

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mltk.core.errors import MltkError
+from mltk.core.errors import MltkError, notice
 from mltk.core.kinds.image import folders, idx
 from mltk.core.kinds.image.decoding import Picture
 from mltk.core.kinds.schema import Examples
 from mltk.core.readers.source import Source
 from mltk.core.readers.table import Table, text_array
 from mltk.core.readers.tables import path_of
+from mltk.core.settings import Reading
 from mltk.core.tensors import Array
 
 LABEL = "label"
@@ -36,21 +37,35 @@ def read_untabled(data: Any, label: str = LABEL) -> Examples | None:
     if folders.is_image(path):
         return _examples(path, [path], {FILE: [folders.printable(path)]})
     if idx.is_idx(path):
-        images, labels = idx.read_images(path)
-        return _examples(path, images, {} if labels is None else {label: map(str, labels)}, label)
+        return _idx(path, label)
     if path.name.lower().endswith((".tar", ".tar.gz", ".tgz", ".zip", ".7z", ".rar")):
         raise MltkError(f"{path} is an archive. Unpack it, and name the folder.")
     return None
 
 
+def check_classes(examples: Examples) -> None:
+    """Refuse to train on folders that are not classes."""
+    table = examples.table
+    classes = set(table[LABEL].distinct[0]) - {""} if table.find(LABEL) else set()
+    if not classes or (len(classes) > 1 and all(map(folders.part_named, classes))):
+        raise MltkError(
+            f"The images in {table.source} have no classes. Put them in a folder for each class, "
+            "or name a table of file names and answers."
+        )
+
+
+def _idx(path: Path, label: str) -> Examples:
+    images, labels = idx.read_images(path)
+    return _examples(path, images, {} if labels is None else {label: map(str, labels)}, label)
+
+
 def _folder(folder: Path, label: str) -> Examples:
     found = list(folders.labelled(folder))
     if not found:
-        inside = [
-            path for path in sorted(folder.iterdir()) if idx.is_idx(path) and "images" in path.name
-        ]
-        mend = f" Name an IDX file in it, such as {inside[0]}." if inside else ""
-        raise MltkError(f"{folder} holds no image files, such as .jpg or .png.{mend}")
+        if parts := idx.parts_of(folder):
+            notice(f"Reading {(path := parts.get('test', parts['data']))}.")
+            return _idx(path, label)
+        raise MltkError(f"{folder} holds no image files, such as .jpg or .png.")
     paths, classes = zip(*found, strict=True)
     return _examples(folder, paths, {FILE: map(folders.printable, paths), label: classes}, label)
 
@@ -106,5 +121,9 @@ def _examples(
     label: str | None = None,
 ) -> Examples:
     cells = {name: text_array(list(texts)) for name, texts in columns.items()}
-    table = Table(Source(origin), cells, np.arange(1, len(pictures) + 1))
+    names = (
+        tuple(filter(None, cells[label].unique().to_pylist())) if label and label in cells else ()
+    )
+    source = Source(origin, Reading(not_missing=names))  # A folder called NA is a class.
+    table = Table(source, cells, np.arange(1, len(pictures) + 1))
     return Examples(table, as_items(pictures), label, "classify")

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow.compute as pc
 
+from mltk.core.errors import quoted
 from mltk.core.readers.categories import MISSING, UNKNOWN, Matcher, in_order, learn_categories
 from mltk.core.readers.dates import read_dates
-from mltk.core.readers.numbers import read_numbers
+from mltk.core.readers.numbers import has_percents, read_numbers
 from mltk.core.readers.table import Column
 from mltk.core.tensors import Array
 
@@ -50,9 +52,22 @@ class NumberField:
     name: str
     spread: Spread
     mark: str | None = None  # The decimal mark in training, if commas were seen.
+    percents: bool = False  # Whether training's cells were written as 48%, which is 0.48.
 
     def decode(self, column: Column) -> Array:
-        return read_numbers(column, self.mark).checked().astype(np.float32)
+        numbers = read_numbers(column, self.mark)
+        if numbers.wrong.any():  # A column of 0 and 1 may come back as False and True.
+            cells = column.cells
+            for word, digit in (("true", "1"), ("false", "0")):
+                cells = pc.if_else(pc.equal(pc.utf8_lower(cells), word), digit, cells)
+            numbers = read_numbers(replace(column, cells=cells), self.mark)
+        values, say = numbers.checked(), column.table.source._notice
+        if not self.spread.gaps and len(values) >= 10 and np.isnan(values).all():
+            say(f"{quoted(self.name)} is empty, so it takes the training median.")
+        if has_percents(column) != self.percents and np.nan_to_num(values).any():
+            then = "had" if self.percents else "had no"
+            say(f"in training {quoted(self.name)} {then} % signs. 48% is read as 0.48.")
+        return values.astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -82,8 +97,8 @@ class CategoryField:
     fill: str  # The level that a missing cell takes.
 
     @staticmethod
-    def learn(column: Column) -> CategoryField:
-        counts = learn_categories(column)
+    def learn(column: Column, *, exact: bool) -> CategoryField:
+        counts = learn_categories(column, exact=exact)
         if gaps := len(column.cells) - counts.total():
             counts[""] = gaps
         least = 1 if len(counts) <= 32 else 2  # Among many, one row teaches nothing about a level.

@@ -9,16 +9,18 @@ from mltk.core.errors import MltkError, listing, notice, quoted
 from mltk.core.kinds.table.fields import CategoryField, DateField, Field, NumberField, Spread
 from mltk.core.kinds.table.options import TableOptions
 from mltk.core.readers.dates import looks_like_date, read_dates
-from mltk.core.readers.numbers import Numbers, parse, read_numbers
+from mltk.core.readers.numbers import Numbers, has_percents, parse, read_numbers
 from mltk.core.readers.table import Column, Table
 from mltk.core.settings import Problem
 from mltk.core.tensors import Array
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|no\.?|nr\.?)$|^(#|row.?(num(ber)?)?|unnamed: \d+)$)"
+    r"|(?i:(customer|client|user|member|patient|passenger|employee|account|order|invoice|product"
+    r"|transaction|record|serial)[\W_]?(id|num|number)$)"
     r"|[a-z]I[dD]$|^(?i:id)[\W_]"
 )
-_CODE = re.compile(r"0[0-9]+")
+_CODE = re.compile(r"0[0-9]{2,}")
 _CONSTANT, _IDENTIFIER, _PROSE = "empty or constant", "identifiers", "free text"
 _KEEP = {
     _CONSTANT: "",
@@ -36,7 +38,7 @@ def learn_fields(table: Table, rows: Array, options: TableOptions, problem: Prob
                 both = f"--{told[table[name].name]} and --{wish}"
                 raise MltkError(f"The column {quoted(name)} is given to both {both}. Choose one.")
     if problem.group and table[problem.group].name not in told:
-        notice(f"Left out {quoted(problem.group)}: validation has other groups than training.")
+        notice(f"Left out {quoted(problem.group)}: a model cannot know groups that it never saw.")
         told[table[problem.group].name] = "drop"
     names = [name for name in table.cells if name != problem.target and told.get(name) != "drop"]
 
@@ -66,15 +68,16 @@ def _learn(column: Column, rows: Array, told: str | None, alone: bool) -> Field 
         if not told and not alone and _counts_rows(column.name, values):
             return _IDENTIFIER
         values = values[rows].astype(np.float32).astype(float)  # As the front graph will see them.
-        return (
-            NumberField(column.name, Spread.of(values), numbers.mark)
-            if _varies(values)
-            else _CONSTANT
-        )
+        if not _varies(values):
+            return _CONSTANT
+        return NumberField(column.name, Spread.of(values), numbers.mark, has_percents(column))
 
     if told == "date" or (told is None and _mostly_dates(column)):
         dates = read_dates(column)
-        if told or dates.wrong.mean() < 0.1:  # Otherwise they only look like dates: 10.20.30.
+        clocks = dates.wrong.any() and np.nan_to_num(dates.values).max() < 1  # Or 25:10, a lap.
+        if told or (
+            dates.wrong.mean() < 0.1 and not clocks
+        ):  # Otherwise they only look like dates: 10.20.30.
             days = dates.checked(mend)[rows]
             return DateField.learn(column.name, days, dates.order) if _varies(days) else _CONSTANT
 
@@ -83,7 +86,7 @@ def _learn(column: Column, rows: Array, told: str | None, alone: bool) -> Field 
     if not told and (len(texts) == count > 5 or len(texts) > max(20, count / 2)):
         words = np.mean([len(text.split()) for text in texts[:200]])
         return _PROSE if words >= 5 else _IDENTIFIER
-    field = CategoryField.learn(replace(column, cells=column.cells.take(rows)))
+    field = CategoryField.learn(replace(column, cells=column.cells.take(rows)), exact=bool(told))
     return field if len(field.levels) > 1 or len(texts) > 32 else _CONSTANT
 
 
@@ -102,7 +105,8 @@ def _some_texts(column: Column) -> list[str]:
 def _mostly_numbers(column: Column) -> bool:
     texts = _some_texts(column)
     good = {t for t in set(texts) if parse(t, ".") is not None or parse(t, ",") is not None}
-    return sum(text in good for text in texts) > 0.7 * len(texts)
+    one_odd_word = len(good) > 10 and len(set(texts)) - len(good) <= 2  # However often it comes.
+    return one_odd_word or sum(text in good for text in texts) > 0.7 * len(texts)
 
 
 def _mostly_dates(column: Column) -> bool:
@@ -124,7 +128,7 @@ def _is_quantity(numbers: Numbers) -> bool:
         # One value and blanks is a tick box, where being missing is the information.
         return _varies(values) or len(present) == len(values)
     slips = [texts[code] for code in np.unique(codes[numbers.wrong])]
-    if whole and (len(slips) > 3 or numbers.wrong.mean() > 0.1 or len(texts) <= 10):
+    if whole and (len(slips) > 3 or len(texts) <= 20):
         if numbers.wrong.sum() == 1 and len(values) > 20:
             return True
         notice(f"Read {quoted(column.name)} as categories, since it holds {listing(slips, 3)}.")
@@ -134,6 +138,7 @@ def _is_quantity(numbers: Numbers) -> bool:
 
 def _counts_rows(name: str, values: Array) -> bool:
     """Whether whole numbers only name the rows."""
+    values = values[~np.isnan(values)]
     if not (values == np.round(values)).all():
         return False
     if _ID_NAME.search(name) and not re.search(r"(?i).[\W_]index$", name):

@@ -172,11 +172,10 @@ class TableSchema(Schema):
 
     def _columns(self, table: Table) -> dict[str, Column]:
         """Each field's column, which may also come under the name of the file's input."""
-        found = {
-            field.name: table.find(field.name)
-            or table.find(self.input_names.get(field.name, field.name))
-            for field in self.fields
-        }
+        found, known = {}, set(self.layout)
+        for name in (field.name for field in self.fields):
+            column = table.find(name) or table.find(self.input_names.get(name, name))
+            found[name] = None if column != name and column in known else column  # Q1.1 is not Q11.
         if absent := [name for name, column in found.items() if column is None]:
             headless = len(absent) == len(found) and len(table.cells) >= len(self.layout) - 1
             mend = "If it has no header, pass --no-header." if headless else "Cells may be empty."
@@ -214,6 +213,9 @@ class TableSchema(Schema):
 
     def explain(self) -> dict[str, str]:
         lines = {field.name: "a number; NaN if missing" for field in self.numbers}
+        lines |= {
+            f.name: "a fraction, 0.48 for 48%; NaN if missing" for f in self.numbers if f.percents
+        }
         lines |= {field.name: "days since 1970-01-01; NaN if missing" for field in self.dates}
         for field in self.categories:
             lines[field.name] = f"{listing(filter(None, field.levels), 5)}; '' if missing"
