@@ -70,9 +70,9 @@ def training(options: Options, shape: plugins.ImageShape, examples: int) -> plug
     if not options.pretrained:
         return from_scratch(options, shape, examples)
     return plugins.Training(
-        epochs=min(30, max(4, round(10 * (400 / examples) ** 0.25))),
+        epochs=min(30, max(4, round(8 * (400 / examples) ** 0.25))),
         batch_size=32,
-        learning_rate=5e-4,
+        learning_rate=1e-4,
         weight_decay=0.05,
         warmup=0.15,
         label_smoothing=0.1,

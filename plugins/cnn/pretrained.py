@@ -18,10 +18,10 @@ def fine_tune(job: Job) -> None:
     assert isinstance(job.model, ResNet18)
     load_weights(job.model.backbone, job.options.pretrained)
     # Adam's step does not grow with the weights, and timm's are ten times the size of others'.
-    # A norm follows each convolution, so only the step as a share of the weights matters.
+    # So each convolution's rate follows the size of its weights.
     convolutions = (layer for layer in job.model.backbone.modules() if isinstance(layer, nn.Conv2d))
     rates: dict[nn.Module, float] = {c: c.weight.std().item() / _USUAL_SPREAD for c in convolutions}
-    fit(job, rates=rates | {job.model.last: 10})  # The new layer has everything to learn.
+    fit(job, rates=rates | {job.model.last: 50})  # The new layer has everything to learn.
 
 
 def load_weights(backbone: Backbone, source: str) -> None:

@@ -1,5 +1,7 @@
 """ResNet-18 (He et al., 2016). Its layers have the names that published weights use."""
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
@@ -57,6 +59,12 @@ class ResNet18(nn.Module):
         linear = nn.Linear(512, outputs)
         nn.init.zeros_(linear.weight)  # Random weights would send noise back into good features.
         self.last = nn.Sequential(nn.Dropout(dropout), linear)
+
+    def train(self, mode: bool = True) -> Self:
+        """The norms keep ImageNet's statistics: small batches would upset what was learnt."""
+        super().train(mode)
+        self.backbone.eval()
+        return self
 
     def forward(self, image: Tensor) -> Tensor:  # [B, C, H, W] -> [B, outputs]
         outputs: Tensor = self.last(self.backbone(image * self.gain + self.offset).mean((2, 3)))
