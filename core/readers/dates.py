@@ -30,6 +30,7 @@ _IN_WORDS = [
 ]
 _TIME_OF_DAY = re.compile(r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d)?( ?[ap]m)?", re.IGNORECASE)
 _MILLISECONDS = re.compile(r"-?\d{11,13}")  # Since 1970, as pandas writes dates in JSON.
+_SERIAL = re.compile(r"[1-6]\d{4}(\.\d+)?")  # Days, as a spreadsheet shows an unformatted date.
 _PIVOT = 40  # Two-digit years below this are in the 2000s.
 _COMPACT = re.compile(r"(19|20)\d{6}(T\d{6}Z?)?")
 _CLOCK = re.compile(r"[T, ]+(\d{1,2}):(\d\d)(:\d\d(?:\.\d+)?)? ?(?:([ap])\.?m\.?)?", re.IGNORECASE)
@@ -118,6 +119,8 @@ def _year_first(text: str, order: str | None, source: Source) -> str | None:
             _MONTHS.index(parts["month"].lower()) + 1,
             parts["day"] or 1,
         )
+    elif _SERIAL.fullmatch(text):
+        return str(np.datetime64("1899-12-30", "s") + round(float(text) * 86_400))
     elif _MILLISECONDS.fullmatch(text):
         return str(np.datetime64(int(text), "ms"))
     else:

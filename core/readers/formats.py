@@ -27,26 +27,26 @@ def read_parquet(source: Source) -> Iterator[pd.DataFrame]:
             yield frame.filter(regex=r"^(?!__index_level_\d+__$)")  # pandas' own row labels.
 
 
-def read_json_lines(source: Source) -> Iterator[pd.DataFrame]:
+def read_json(source: Source) -> Iterator[pd.DataFrame]:
+    """An object a line or, whatever the file's suffix, one document that spans lines."""
+    lines = (line for line in source.lines() if line.strip())
+    first, second = next(lines, "").strip(), next(lines, "")
+    a_row_a_line = first.startswith("{") and first.endswith("}") and second
+    return _read_lines(source) if a_row_a_line or not first else _read_document(source)
+
+
+def _read_lines(source: Source) -> Iterator[pd.DataFrame]:
     lines = ((number, line) for number, line in enumerate(source.lines(), 1) if line.strip())
     return _frames(source, ((n, _parse(line, f"{source}, line {n}")) for n, line in lines))
 
 
-def read_json(source: Source) -> Iterator[pd.DataFrame]:
-    """A list of objects, an object of columns, one row, or JSON Lines under the name `.json`."""
+def _read_document(source: Source) -> Iterator[pd.DataFrame]:
+    """A list of objects, an object of columns, or one row."""
     text = io.StringIO()
     for line in source.lines():
         if text.write(line) and text.tell() > MAX_UNPACKED:
             raise MltkError(f"{source} is over 1 GiB. Save it as JSON Lines, which has no limit.")
-    try:
-        value = _parse(text.getvalue(), str(source))
-    except MltkError as error:
-        if (
-            isinstance(error.__cause__, json.JSONDecodeError)
-            and error.__cause__.msg == "Extra data"
-        ):
-            return read_json_lines(source)
-        raise
+    value = _parse(text.getvalue(), str(source))
     if isinstance(value, dict) and all(isinstance(v, dict | list) for v in value.values()):
         return iter([pd.DataFrame(value, dtype=object)])  # Columns, as pandas writes by default.
     return _frames(source, enumerate(value if isinstance(value, list) else [value], 1))

@@ -18,6 +18,7 @@ Row = tuple[int, list[str]]  # Its number as a spreadsheet shows it, and its cel
 _SAMPLE = 100  # The header is among this many rows.
 _FOOTER = 10  # And a footer among this many.
 _NOTE = re.compile(r"\s*((sources?|notes?):|[#*©])", re.IGNORECASE)
+_UNIT = re.compile(r"|[-=:]+|\[.*\]|\(\D*\)|[%$€£]|°[CF]|[kmc]?[gms]")
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
@@ -41,6 +42,8 @@ def blocks(
     else:
         header, body = sample[start][1], sample[start + 1 :]
         names = header[: max(_extent(header), min(width, len(header)))]
+        if len(body) > 1 and all(_UNIT.fullmatch(cell.strip()) for cell in body[0][1]):
+            source._notice(f"passed over row {body.pop(0)[0]}, which holds units or a rule.")
         if width == len(header) + 1 and all(len(cells) == width for _, cells in body):
             names = ["", *names]  # R writes row names with no heading above them.
         # Empty columns to the left of the table are a margin, not data.

@@ -27,12 +27,14 @@ _DIGITS = {
     )
     for mark, group in (".,", ",.")
 }
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－＋％", "0123456789.,-+%")
 _INFINITE = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)
 _COULD_BE_GROUPED = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 
 def parse(text: str, mark: str) -> float | None:
     """The value of a text whose decimal mark is `mark`, or None if it is not a number."""
+    text = text if text.isascii() else text.translate(_FULL_WIDTH)
     parts = _DRESSED.fullmatch(text) if len(text) < 400 else None
     if parts is None:
         return math.inf if _INFINITE.fullmatch(text) else None

@@ -51,7 +51,7 @@ def read_blocks(data: Data, reading: Reading, expected: Collection[str] = ()) ->
     """A table in blocks of bounded size. `expected` names columns, to help find the header."""
     path = path_of(data)
     source = Source(path or Path("the data"), reading)
-    blocks = _of_file(source, expected) if path else _of_frames(source, [_frame(data)], first=0)
+    blocks = _of_file(source, expected) if path else _of_frames(source, [as_frame(data)], first=0)
     empty = True
     for block in blocks:
         empty = False
@@ -60,7 +60,7 @@ def read_blocks(data: Data, reading: Reading, expected: Collection[str] = ()) ->
         raise MltkError(f"{source} has no rows of data.")
 
 
-def _frame(data: Any) -> pd.DataFrame:
+def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, pd.Series):
@@ -112,7 +112,7 @@ def _of_frames(source: Source, frames: Iterable[pd.DataFrame], first: int) -> It
             frame.index.to_numpy() if frame.index.name == "row" else first + np.arange(len(frame))
         )
         first += len(frame)
-        size = block_rows(frame.shape[1])
+        size = block_rows(frame.shape[1] // 16)  # No Python object is made for a typed cell.
         for start in range(0, len(frame), size):
             part = slice(start, start + size)
             yield Table.of_frame(source, frame.iloc[part], rows[part])

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from mltk.core import files, runs
 from mltk.core.config import SOURCES, parse_options, read_config
 from mltk.core.contract import Example
@@ -14,8 +16,7 @@ from mltk.core.family import Family
 from mltk.core.kinds import KINDS, Kind
 from mltk.core.options import override
 from mltk.core.readers.table import name_key
-from mltk.core.readers.tables import Data, path_of, read_blocks
-from mltk.core.settings import Reading
+from mltk.core.readers.tables import Data, as_frame, path_of
 
 _MAY_CHANGE = ("device", "max_time")  # On resuming.
 
@@ -130,8 +131,8 @@ def settle_resumed(
 
 
 def _digest(data: Data) -> str:
-    digest = hashlib.sha256()
-    for block in read_blocks(data, Reading()):
-        for name, cells in block.cells.items():
-            digest.update("\0".join([name, *cells.to_pylist()]).encode())
-    return digest.hexdigest()
+    frame = as_frame(data)
+    rows = pd.util.hash_pandas_object(frame, index=False, categorize=False)
+    return hashlib.sha256(
+        repr(list(frame.columns)).encode() + rows.to_numpy().tobytes()
+    ).hexdigest()

@@ -30,6 +30,20 @@ class RadialBasis(nn.Module):
         return torch.exp(distances * (-self.log_gamma.exp() / x.shape[1]))
 
 
+class Dropout(nn.Dropout):
+    """Dropout that makes four decisions from each random number.
+
+    On a CPU torch draws one number a unit, on one thread, which took a fifth of a training step.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or not self.p:
+            return x
+        words = x.new_empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: x.numel()].view_as(x).to(x.dtype)
+        return x * draws.ge_((self.p - 0.5) * 2**16).div_(1 - self.p)
+
+
 class MLP(nn.Module):
     def __init__(self, options: Options, shape: TableShape, outputs: int) -> None:
         super().__init__()
@@ -42,7 +56,7 @@ class MLP(nn.Module):
                 layer = [RadialBasis(features, width), *norm]
             else:
                 layer = [nn.Linear(features, width), *norm, _ACTIVATIONS[options.activation]()]
-            self.layers.extend([*layer, nn.Dropout(options.dropout)])
+            self.layers.extend([*layer, Dropout(options.dropout)])
             features = width
         self.layers.append(nn.Linear(features, outputs))
 

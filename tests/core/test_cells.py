@@ -35,6 +35,7 @@ def column(*cells, beside="a", separator=";", **reading):
         (["1'234.5", "12,34,567"], [1234.5, 1234567]),
         (["$1,200.50", "-$3", "$-3", "($4.00)"], [1200.5, -3, -3, -4]),
         (["12,5 €", "−7"], [12.5, -7]),
+        (["１２．５", "3"], [12.5, 3]),
         (["12.5%", "100 %"], [0.125, 1]),
         (["0,123", "1,234"], [0.123, 1.234]),
         (["1.234", "5"], [1.234, 5]),
@@ -135,6 +136,7 @@ def test_time_zones_and_typed_dates():
         ("March 2024", "2024-03-01"),
         ("2024-01-31 10:00 GMT+2", "2024-01-31T08:00"),
         ("6:30 pm", "1970-01-01T18:30"),
+        ("45322.5", "2024-01-31T12:00"),
         ("1706659200000", "2024-01-31"),
     ],
 )
@@ -164,7 +166,7 @@ def test_an_ambiguous_date_is_never_guessed():
     assert read_dates(column("01/02/1970", beside="12/31/2020"), usual="dmy").checked()[0] == 1
 
 
-@pytest.mark.parametrize("cell", ["2023-02-30", "2023-13-01", "soon", "45000"])
+@pytest.mark.parametrize("cell", ["2023-02-30", "2023-13-01", "soon", "450"])
 def test_a_bad_date_is_named(cell):
     with pytest.raises(MltkError, match=r"row 3, column 'x'.*not a date"):
         read_dates(column("2023-01-01", cell)).checked()

@@ -71,6 +71,7 @@ SAVED = {
     "footnote with a comma": CLEAN + "\nSource: the shop, 2024\n",
     "padded footnote": CLEAN + "Source: the shop,,\n",
     "joined files with marks": "\ufeff" + CLEAN.replace("00501", "\ufeffzip,price,plan\n00501"),
+    "units": CLEAN.replace("plan\n", "plan\n-,[EUR],\n"),
     "total": CLEAN + "Total,21.75,\n",
     "header again": CLEAN.replace("00501", "zip,price,plan\n00501"),
 }
@@ -95,6 +96,7 @@ def test_text_as_people_save_it(form, expected):
         ("t.json", lambda path: FRAME.to_json(path, orient="records", lines=True)),
         ("t.json", lambda path: FRAME.to_json(path, orient="records", indent=2)),
         ("t.json", FRAME.to_json),
+        ("t.jsonl", lambda path: FRAME.to_json(path, orient="records", indent=2)),
         ("t.xlsx", lambda path: FRAME.to_excel(path, index=False)),
         ("t.xlsx", lambda path: FRAME.to_excel(path, index=False, startrow=3, startcol=2)),
     ],

@@ -14,7 +14,7 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import mltk
 from mltk.core import runs
-from mltk.plugins.mlp.model import RadialBasis
+from mltk.plugins.mlp.model import Dropout, RadialBasis
 
 WINE = datasets.load_wine(as_frame=True).frame.iloc[:, [0, 1, 2, 3, 6, 13]]
 DIABETES = datasets.load_diabetes(as_frame=True, scaled=False).frame[["age", "bmi", "bp", "target"]]
@@ -103,3 +103,12 @@ def test_radial_basis_units():
     layer, x = RadialBasis(7, 4), torch.randn(5, 7)
     expected = torch.exp(-layer.log_gamma.exp() * torch.cdist(x, layer.centres) ** 2 / 7)
     torch.testing.assert_close(layer(x), expected)
+
+
+def test_dropout_drops_its_share_of_every_unit_and_keeps_the_mean():
+    torch.manual_seed(0)
+    ones = torch.ones(20_001, 7)
+    dropped = Dropout(0.25)(ones)
+    assert dropped.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert (dropped == 0).float().mean(0).tolist() == pytest.approx([0.25] * 7, abs=0.01)
+    assert torch.equal(Dropout(0.25).eval()(ones), ones)
