@@ -13,6 +13,7 @@ from mltk.core.errors import quoted
 from mltk.core.readers.table import Column, Table
 from mltk.core.tensors import Array
 
+_BLANK, _NULL = (pa.scalar(text, pa.large_string()) for text in ("", None))
 _LARGEST = float(np.finfo(np.float32).max)
 _CURRENCY = r"(?:US\$|R\$|[$€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF)"
 _DRESSED = re.compile(
@@ -108,7 +109,7 @@ def _plain(column: Column) -> Array | None:
     """The quick way, for a column that holds nothing but programmers' numbers and blanks."""
     if not column.table.own_markers:
         with contextlib.suppress(pa.ArrowInvalid):
-            cells = pc.if_else(pc.equal(column.cells, ""), None, column.cells)
+            cells = pc.if_else(pc.equal(column.cells, _BLANK), _NULL, column.cells)
             return np.array(cells.cast(pa.float64()).to_numpy(zero_copy_only=False))
     return None
 

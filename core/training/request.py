@@ -131,8 +131,10 @@ def settle_resumed(
 
 
 def _digest(data: Data) -> str:
-    frame = as_frame(data)
-    rows = pd.util.hash_pandas_object(frame, index=False, categorize=False)
-    return hashlib.sha256(
-        repr(list(frame.columns)).encode() + rows.to_numpy().tobytes()
-    ).hexdigest()
+    digest = hashlib.sha256()
+    for name, column in as_frame(data).items():
+        cells = column.map(str) if column.dtype == object else column  # A list has no hash.
+        digest.update(
+            str(name).encode() + pd.util.hash_pandas_object(cells, index=False).to_numpy().tobytes()
+        )
+    return digest.hexdigest()

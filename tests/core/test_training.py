@@ -98,6 +98,14 @@ def test_resuming_refuses_other_options_and_other_data(penguins, monkeypatch):
         mltk.train("mlp", resume=True)
 
 
+def test_resuming_knows_data_in_memory_by_its_cells(penguins, monkeypatch):
+    frame = penguins.assign(tags=[[1, 2]] * len(penguins))
+    interrupt(monkeypatch, 15, "mlp", frame, **SMALL)
+    with pytest.raises(MltkError, match="data has changed"):
+        mltk.train("mlp", frame.replace({"Dream": "Biscoe"}), resume=True)
+    assert len(mltk.train("mlp", frame.copy(), resume=True).history) == 6
+
+
 def test_early_stopping_restores_the_best_weights(shop):
     run = mltk.train("mlp", shop, target="Churn", patience=3, learning_rate=0.02, dropout=0)
     losses = [line["valid_loss"] for line in run.history]

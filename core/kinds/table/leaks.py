@@ -25,9 +25,12 @@ def giveaways(columns: Array, target: Array) -> Iterator[int]:
     trivial = error(np.asarray(np.bincount(target).argmax() if classes else target.mean()))
     if classes and trivial * len(held) < 5:
         return
+    needed = min(3, len(np.unique(target)))
     tree = (DecisionTreeClassifier if classes else DecisionTreeRegressor)(random_state=0)
     for position in range(columns.shape[1]):
         values = columns[:, [position]]
+        if len(np.unique(values[rows])) < needed:  # Saves a tree for each column of a bag of words.
+            continue
         guess = tree.fit(values[seen], target[seen]).predict(values[held])
         if error(guess) < _ERROR_LEFT * trivial:
             yield position
