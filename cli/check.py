@@ -23,7 +23,8 @@ def _for_family(family: Family) -> click.Command:
         family.name,
         sections={"Options": own, **families.sections(family, "Network", "Training")},
         callback=functools.partial(_check, family),
-        help=f"Test '{family.name}' against the plugin contract, on its examples.",
+        help=f"Test '{family.name}' against the plugin contract, on its built-in examples and never "
+        "your data, for 8 epochs unless --epochs is given.",
     )
 
 
@@ -57,5 +58,5 @@ command = families.FamilyGroup(
     options_metavar="",
     help="Test a family against the plugin contract.\n\nFor each kind and task that it declares, "
     "it is trained briefly, exported and compared with torch. `--plugin FILE.py` takes the family "
-    "from a single file.",
+    "from a single file, and `mltk check FAMILY --help` lists the options.",
 )

@@ -69,7 +69,12 @@ def find_family(name: str, file: str | Path | None = None) -> Entry:
     for spelling in (name, name.lower()):
         if spelling in installed:
             return installed[spelling]
-    raise MltkError(f"There is no family '{name}'. {suggestion(name, installed)}")
+    mend = suggestion(name, installed)
+    if name.endswith(".py"):
+        mend = f"For a single file, pass --plugin {name}."
+    elif Path(f"mltk-{name}").is_dir():
+        mend = f"Install it first: pip install -e ./mltk-{name}"
+    raise MltkError(f"There is no family '{name}'. {mend}")
 
 
 @functools.cache

@@ -173,6 +173,8 @@ class _Case:
                 f"In evaluation mode the network gives {found} and not [batch, head.outputs], "
                 f"here {list(wanted)}. Make the last layer head.outputs wide."
             )
+        if (outputs >= 0).all() and outputs.sum(1).allclose(torch.tensor(1.0), atol=1e-4):
+            raise MltkError("The network ends in a softmax. Return logits; the head adds its own.")
 
     def loss_falls(self) -> None:
         head, target = self.prepared.blueprint.head, self.prepared.datasets["train"].target

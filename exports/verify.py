@@ -137,9 +137,8 @@ def _run(session: Session, feeds: Feeds, size: int) -> Feeds:
     try:
         return session.run(feeds)
     except Exception as error:
-        raise MltkError(
-            f"onnxruntime fails on {_batch(size)} ({gist(error)[:160]}). {FROZEN}"
-        ) from error
+        cause = str(error).strip().rsplit(" was false. ", 1)[-1][-200:]  # After its source's place.
+        raise MltkError(f"onnxruntime fails on {_batch(size)} ({cause}). {FROZEN}") from error
 
 
 def _gap(trial: Trial, answers: Feeds, expected: Feeds, size: int) -> float:

@@ -7,6 +7,7 @@ from mltk.plugins import TableEncoder, TableShape
 
 from . import Options
 
+_MOST_FEATURES = 2048  # A wide table gets shorter vectors for its columns.
 _ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
 
 
@@ -47,7 +48,10 @@ class Dropout(nn.Dropout):
 class MLP(nn.Module):
     def __init__(self, options: Options, shape: TableShape, outputs: int) -> None:
         super().__init__()
-        self.encoder = TableEncoder(shape, bins=options.bins, embedding=options.embedding)
+        room = max(2, _MOST_FEATURES // (len(shape.numbers) + len(shape.categories)))
+        self.encoder = TableEncoder(
+            shape, bins=options.bins, embedding=min(options.embedding, room)
+        )
         self.layers = nn.Sequential()
         features = self.encoder.width
         for width in options.widths:

@@ -67,6 +67,7 @@ FAULTS = {
     ),
     "no training": ({"hooks": "@hookimpl\ndef mltk_train(job): ..."}, "the loss falls: "),
     "a wrong last layer": ({"init": "self.layer = nn.LazyLinear(9)"}, "head.outputs wide"),
+    "a softmax": ({"forward": "return self.layer(x).softmax(1)"}, "Return logits"),
     "an exception": ({"forward": "x = y"}, r"NameError.*broken.py, line \d+"),
     "a misspelt hook": ({"hooks": "@hookimpl\ndef mltk_exprot(model): ..."}, "mean 'mltk_export'"),
     "a missing decorator": ({"hooks": "def mltk_loss(model): ..."}, "without @hookimpl"),

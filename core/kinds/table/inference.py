@@ -75,9 +75,7 @@ def _learn(column: Column, rows: Array, told: str | None, alone: bool) -> Field 
     if told == "date" or (told is None and _mostly_dates(column)):
         dates = read_dates(column)
         clocks = dates.wrong.any() and np.nan_to_num(dates.values).max() < 1  # Or 25:10, a lap.
-        if told or (
-            dates.wrong.mean() < 0.1 and not clocks
-        ):  # Otherwise they only look like dates: 10.20.30.
+        if told or (dates.wrong.mean() < 0.1 and not clocks):  # Or versions, such as 10.20.30.
             days = dates.checked(mend)[rows]
             return DateField.learn(column.name, days, dates.order) if _varies(days) else _CONSTANT
 
@@ -131,7 +129,7 @@ def _is_quantity(numbers: Numbers) -> bool:
     if whole and (len(slips) > 3 or len(texts) <= 20):
         if numbers.wrong.sum() == 1 and len(values) > 20:
             return True
-        notice(f"Read {quoted(column.name)} as categories, since it holds {listing(slips, 3)}.")
+        notice(f"{quoted(column.name)} is not read as numbers, since it holds {listing(slips, 3)}.")
         return False
     return True
 

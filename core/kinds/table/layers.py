@@ -6,9 +6,7 @@ from torch import Tensor, nn
 
 from mltk.core.kinds.table.shape import TableShape
 
-# Over all number columns: a wide table gets fewer bins and shorter vectors for each.
-_MOST_PIECES = 4096
-_MOST_FEATURES = 1024
+_MOST_PIECES = 4096  # Over all number columns: a wide table gets fewer bins for each.
 
 
 class PiecewiseLinear(nn.Module):
@@ -111,9 +109,7 @@ class TableEncoder(nn.Module):
         self.width = count
         if count and bins and embedding:
             bins = max(1, min(bins, _MOST_PIECES // count))
-            self.numbers = NumberVectors(
-                shape, bins, max(1, min(embedding, _MOST_FEATURES // count))
-            )
+            self.numbers = NumberVectors(shape, bins, embedding)
             self.width = self.numbers.width
         self.categories: CategoryVectors | OneHot | None = None
         if shape.categories:
