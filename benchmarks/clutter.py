@@ -16,11 +16,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from mltk.core.trained import load_trained
 
 SIDE, SCRAP, SCRAPS, PLACEMENTS = 60, 8, 6, 4
-# Narrower than the defaults, to keep the runs short; the first three cost about the same.
+# Narrower than the defaults, to keep the runs short; the first two cost about the same.
 MODELS = {
     "stn": ("stn", {"widths": (14, 28, 56), "glimpse": 24}),
     "cnn": ("cnn", {"widths": (7, 14, 28, 56)}),
-    "cnn-flatten": ("cnn", {"widths": (7, 14, 28, 56), "pooling": "flatten"}),
     # The stn's own classifier, given the digit's true 28x28 box: what a perfect locator would see.
     "true-box": ("cnn", {"widths": (14, 28, 56), "pooling": "flatten"}),
 }

@@ -23,8 +23,8 @@ def _for_family(family: Family) -> click.Command:
         family.name,
         sections={"Options": own, **families.sections(family, "Network", "Training")},
         callback=functools.partial(_check, family),
-        help=f"Test '{family.name}' against the plugin contract, on its built-in examples and never "
-        "your data, for 8 epochs unless --epochs is given.",
+        help=f"Test '{family.name}' against the plugin contract, on its built-in examples "
+        "and never your data, for 8 epochs unless --epochs is given.",
     )
 
 

@@ -41,7 +41,7 @@ class Reading:
     sheet: str | None = option(None, "The sheet of a workbook. By default, the first with data.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Training:
     """The settings of the shared loop. A family's description holds its own defaults."""
 

@@ -104,7 +104,9 @@ class STN(nn.Module):
         object; and the map is pulled towards the zoom at which no detail is lost.
         """
         maps, found = self.locator(image)
-        stretch = (maps[:, :, :2] - self.zoom * self.locator.identity).square().sum((1, 2)).mean()
+        stretch: Tensor = (
+            (maps[:, :, :2] - self.zoom * self.locator.identity).square().sum((1, 2)).mean()
+        )
         if head.task == "classify":
             # A good locator undoes the augmentation of the image, so the glimpse gets its own.
             jitter = _JITTER * (2 * torch.rand_like(maps) - 1)
