@@ -90,6 +90,7 @@ def test_exif_rotation():
     np.testing.assert_array_equal(decode(Path("a.png"), 3), np.rot90(COLOURS, -1))
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [12_500, 60_000])
 def test_the_pixel_limit_is_checked_on_the_header(side):
     save("a.png", PIXELS[0])
