@@ -2,20 +2,27 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import click
 
 from mltk.cli import families, flags
 from mltk.cli.printing import print_json
+from mltk.core import registry
 from mltk.core.errors import MltkError, counted
 from mltk.core.family import Family
+
+_ATTENTION = "(attention)"
 
 
 def _for_family(family: Family) -> click.Command:
     own = [
         click.Option(
             ["--task"], type=click.Choice(family.description.tasks), help="Check this task alone."
+        ),
+        click.Option(
+            ["--kind"], type=click.Choice(family.description.kinds), help="Check this kind alone."
         ),
         click.Option(["--json", "json"], is_flag=True, help="Print one JSON value."),
     ]
@@ -31,8 +38,22 @@ def _for_family(family: Family) -> click.Command:
 def _check(family: Family, /, json: bool, **values: Any) -> None:
     from mltk.exports.conformance import check
 
+    _report(family.name, check(family, flags.given(values)), json)
+
+
+@click.command(hidden=True)
+@click.argument("name")
+@flags.as_json
+def _attention(name: str, as_json: bool) -> None:
+    """Test a kind of attention on its own."""
+    from mltk.exports.conformance import check_attention
+
+    _report(name, check_attention(name), as_json)
+
+
+def _report(name: str, found: Iterable[Any], json: bool) -> None:
     findings = []
-    for finding in check(family, flags.given(values)):
+    for finding in found:
         findings.append(finding)
         if not json:
             verdict = (
@@ -46,17 +67,33 @@ def _check(family: Family, /, json: bool, **values: Any) -> None:
     if json:
         print_json([dataclasses.asdict(finding) for finding in findings])
     if failed := sum(finding.problem is not None for finding in findings):
-        raise MltkError(f"'{family.name}' failed {counted(failed, 'check')}.")
+        raise MltkError(f"'{name}' failed {counted(failed, 'check')}.")
     if not json:
-        click.echo(f"'{family.name}' passed all {len(findings)} checks.")
+        click.echo(f"'{name}' passed all {len(findings)} checks.")
 
 
-command = families.FamilyGroup(
+class _Group(families.FamilyGroup):
+    """A kind of attention may stand where a family does, or after --attention."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own = registry.entries(registry.ATTENTION).keys() - self.list_commands(ctx)
+        if args and args[0].split("=")[0] == "--attention":
+            args = [_ATTENTION, *args[0].split("=")[1:], *args[1:]]
+        elif args and args[0] in own and "--plugin" not in args:
+            args = [_ATTENTION, *args]
+        return super().parse_args(ctx, args)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        return _attention if cmd_name == _ATTENTION else super().get_command(ctx, cmd_name)
+
+
+command = _Group(
     "check",
     _for_family,
     subcommand_metavar="FAMILY [OPTIONS]",
     options_metavar="",
     help="Test a family against the plugin contract.\n\nFor each kind and task that it declares, "
     "it is trained briefly, exported and compared with torch. `--plugin FILE.py` takes the family "
-    "from a single file, and `mltk check FAMILY --help` lists the options.",
+    "from a single file, and `mltk check FAMILY --help` lists the options. "
+    "`mltk check --attention NAME` tests a kind of attention.",
 )

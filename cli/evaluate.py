@@ -21,10 +21,15 @@ def command(model: Path, data: Path, device: str, as_json: bool, **values: Any) 
     """Score a model on DATA, beside a trivial baseline.
 
     MODEL is an .onnx file or an exported run. The baseline gives every example the training
-    data's commonest class, or its mean.
+    data's commonest class, or its mean. Word vectors are scored on a file of rated pairs or of
+    analogies, or on a folder of such files.
     """
     scores = mltk.load(model, device=device).evaluate(data, **flags.given(values))
     if as_json:
         print_json(scores)
-    else:
+    elif "baseline" in scores and isinstance(scores.get("examples"), int):
         print_scores({"model": scores})
+    else:  # A folder of tests for word vectors.
+        for name, part in scores.items():
+            print_scores({name: part})
+            click.echo()

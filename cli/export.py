@@ -24,6 +24,9 @@ from mltk.cli import flags
     "--positive", metavar="CLASS", help="[default: yes, true or 1, or else the rarer class]"
 )
 @click.option("--tensors", is_flag=True, help="The network alone, with standard operators only.")
+@click.option(
+    "--word-vectors", type=flags.PATH, metavar="FILE", help="Also write word2vec's text format."
+)
 @flags.plugin
 def command(run: Path | None, output: Path | None, **settings: Any) -> None:
     """Write a run as one ONNX file, checked against torch.

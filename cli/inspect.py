@@ -25,7 +25,8 @@ def command(model: Path, as_json: bool) -> None:
     if as_json:
         print_json(about)
         return
-    click.echo(f"{loaded.path}: {about['family']}, to {about['task']} {about['head']['target']!r}")
+    target = repr(about["head"]["target"]) if "target" in about["head"] else about["kind"]
+    click.echo(f"{loaded.path}: {about['family']}, to {about['task']} {target}")
     click.echo(f"It differed from torch by at most {about['export_error']:.1e} when exported.\n")
     notes = loaded._blueprint.schema.explain() if about["contents"] == "model" else {}
     if "classes" in about:

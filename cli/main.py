@@ -10,7 +10,18 @@ import click
 
 from mltk.core.errors import MltkError
 
-COMMANDS = ("train", "export", "predict", "evaluate", "inspect", "bench", "plugins", "new", "check")
+COMMANDS = (
+    "train",
+    "export",
+    "predict",
+    "evaluate",
+    "inspect",
+    "neighbours",
+    "bench",
+    "plugins",
+    "new",
+    "check",
+)
 
 
 class _ToStandardError(logging.Handler):

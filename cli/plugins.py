@@ -9,7 +9,7 @@ from mltk.cli.printing import print_json, print_table
 @click.command("plugins")
 @flags.as_json
 def command(as_json: bool) -> None:
-    """List the installed families, readers and listeners."""
+    """List the installed families, attentions, readers and listeners."""
     from mltk.core.catalogue import catalogue
 
     plugins = catalogue()
@@ -29,7 +29,7 @@ def command(as_json: bool) -> None:
     ]
     print_table(("family", "kinds", "tasks", "own hooks", "package", "summary"), rows)
     click.echo()
-    for type_ in ("reader", "listener"):
+    for type_ in ("attention", "reader", "listener"):
         by_package: dict[str, list[str]] = {}
         for plugin in working:
             if plugin["type"] == type_:

@@ -8,9 +8,17 @@ from mltk.core.errors import MltkError
 from mltk.core.family import Family, load_listener
 
 
+def _load_attention(entry: registry.Entry) -> None:
+    if entry.package != "mltk-onnx":  # Loading one imports torch, and ours are tested.
+        from mltk.core.attention import load_variant
+
+        load_variant(entry)
+
+
 def catalogue() -> list[dict[str, Any]]:
     groups: list[tuple[str, str, Callable[[registry.Entry], object]]] = [
         ("family", registry.FAMILIES, Family),
+        ("attention", registry.ATTENTION, _load_attention),
         ("reader", registry.READERS, registry.Entry.load),
         ("listener", registry.LISTENERS, load_listener),
     ]

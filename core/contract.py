@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from torch import Tensor
 
+    from mltk.core.heads import Head
+
 
 @dataclass(frozen=True)
 class Example:
@@ -32,12 +34,13 @@ class Description:
     Attributes:
         summary: One line for `mltk plugins` and `--help`.
         kinds: The kinds of data that the network takes.
-        tasks: "classify", "regress" or both.
+        tasks: Of "classify", "regress", "tag" and "embed". Each kind gets those that it has.
         options: A frozen dataclass, each of whose fields becomes a flag.
         data: A function from the options to defaults for the kind's options, such as `image_size`.
         training: Defaults for the shared loop; or a function from the options, the shape and
             the number of training examples to them; or None if the family does not use the loop.
         example: A function from a kind and a task to an example. By default, the kind's own.
+        head: For a family that learns with no target, a function from the options to its head.
     """
 
     summary: str = ""
@@ -49,6 +52,7 @@ class Description:
         default_factory=Training
     )
     example: Callable[[str, str], Example] | None = None
+    head: Callable[[Any], Head] | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,9 @@ class Graph:
         name: The stem of the file.
         metadata: JSON values to store in the file. `mltk inspect` shows them, and shows a list
             of dictionaries as a table.
+        ties: For a network that makes hard choices, as an argmax does: takes the inputs, and
+            says for each example whether a choice is so close that rounding could turn it.
+            A few such examples may differ.
     """
 
     proto: onnx.ModelProto
@@ -70,6 +77,7 @@ class Graph:
     example: Mapping[str, Tensor]
     name: str = "model"
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    ties: Callable[..., Tensor] | None = None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pluggy
 from mltk.core import hookspecs, registry
 from mltk.core.contract import Description, Event
 from mltk.core.errors import MltkError, gist, notice, suggestion
-from mltk.core.kinds import KINDS
+from mltk.core.kinds import KINDS, Kind
 from mltk.core.options import Option, options_of
 from mltk.core.settings import Problem, Reading, Training
 
@@ -46,6 +46,21 @@ class Family:
         manager = self._manager if hook in self.own_hooks else self._defaults
         return _hook(manager, hook)(**arguments)
 
+    def tasks(self, kind: Kind) -> list[str]:
+        return [task for task in self.description.tasks if task in kind.tasks]
+
+    def task(self, kind: Kind, named: str | None) -> str | None:
+        """The task, if it is known before the data is read."""
+        tasks = self.tasks(kind)
+        if named is None:
+            return tasks[0] if len(tasks) == 1 and tasks[0] not in ("classify", "regress") else None
+        if named.lower() not in tasks:
+            on = f" on {kind.name}" if len(self.description.kinds) > 1 else ""
+            raise MltkError(
+                f"The family '{self.name}' takes --task {' or '.join(tasks)}{on}, not {named!r}."
+            )
+        return named.lower()
+
     def announce(self, event: Event) -> None:
         """Tell the family and the listeners. One that fails is reported and not told again."""
         for entry, manager in list(self._audience.items()):
@@ -76,14 +91,15 @@ class Family:
             isinstance(description.training, Training | None) or callable(description.training)
         ):
             raise MltkError("`training` must be a Training, a function that returns one, or None.")
-        for name in ("data", "example"):
+        for name in ("data", "example", "head"):
             if not (getattr(description, name) is None or callable(getattr(description, name))):
                 raise MltkError(f"`{name}` must be a function.")
         for kind in description.kinds:
             if kind not in KINDS:
                 raise MltkError(f"There is no kind '{kind}'. {suggestion(kind, KINDS)}")
-            for task in set(description.tasks) - set(known := KINDS[kind].tasks):
-                raise MltkError(f"There is no task '{task}'. {suggestion(task, known)}")
+        known = {task: None for kind in description.kinds for task in KINDS[kind].tasks}
+        for task in description.tasks - known.keys():
+            raise MltkError(f"There is no task '{task}'. {suggestion(task, known)}")
         return description
 
     def _options(self) -> dict[str, list[Option]]:

@@ -12,7 +12,7 @@ from mltk.core.tensors import INNER, Port
 
 OPSET = 20  # The newest whose operators all ran on onnxruntime's CUDA provider.
 IR_VERSION = 10
-_DOMAINS = {"LabelEncoder": ("ai.onnx.ml", 2)}
+_DOMAINS = {"LabelEncoder": ("ai.onnx.ml", 2), "Tokenizer": ("com.microsoft", 1)}
 
 
 class GraphBuilder:
@@ -40,8 +40,12 @@ class GraphBuilder:
     def cast(self, value: str, dtype: str) -> str:
         return self.op("Cast", value, to=_element_type(dtype))
 
+    def name(self, value: str, name: str) -> None:
+        """Let a later graph find this value."""
+        self._graph.node.append(helper.make_node("Identity", [value], [name]))
+
     def output(self, value: str, port: Port) -> None:
-        self._graph.node.append(helper.make_node("Identity", [value], [port.name]))
+        self.name(value, port.name)
         self._graph.output.append(value_info(port))
 
     def model(self) -> onnx.ModelProto:

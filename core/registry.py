@@ -12,6 +12,7 @@ from typing import Any
 from mltk.core.errors import MltkError, gist, suggestion
 
 FAMILIES = "mltk.families"
+ATTENTION = "mltk.attention"
 READERS = "mltk.readers"
 LISTENERS = "mltk.listeners"
 DEFAULTS = "mltk.defaults"
@@ -72,6 +73,8 @@ def find_family(name: str, file: str | Path | None = None) -> Entry:
     mend = suggestion(name, installed)
     if name.endswith(".py"):
         mend = f"For a single file, pass --plugin {name}."
+    elif name in entries(ATTENTION):
+        mend = f"That is a kind of attention; pass --attention {name}."
     elif Path(f"mltk-{name}").is_dir():
         mend = f"Install it first: pip install -e ./mltk-{name}"
     raise MltkError(f"There is no family '{name}'. {mend}")

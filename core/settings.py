@@ -13,8 +13,11 @@ class Problem:
     """What to learn, and which examples to judge it on."""
 
     target: str | None = option(None, "The column to predict.")
-    task: str | None = option(None, "classify or regress. By default, inferred from the target.")
-    kind: str | None = option(None, "table or image, for a family that takes both.")
+    task: str | None = option(None, "What to learn, such as classify. By default, inferred.")
+    each: Literal["classify", "regress"] | None = option(
+        None, "In tagging: a class or a number for each position. By default, inferred."
+    )
+    kind: str | None = option(None, "The kind of data, for a family that takes several.")
     class_weights: str | None = option(
         None, "How much each class counts in the loss: balanced, or a list such as yes=5,no=1."
     )

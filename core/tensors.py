@@ -1,8 +1,10 @@
 """The words in which graphs' inputs and outputs are described, without importing onnx."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -10,6 +12,8 @@ Feeds = dict[str, Array]  # Arrays by name, as onnxruntime takes them.
 
 # Begins every inner name of an exported file, so that none can equal a column's.
 INNER = "mltk/"
+PRESENT = f"{INNER}present"  # In tagging, the front graph's mask of what is not padding,
+SEQUENCE = f"{INNER}sequence"  # and among answers that are scored, the sequence of each.
 
 
 @dataclass(frozen=True)
@@ -19,3 +23,7 @@ class Port:
     name: str
     type: str
     shape: tuple[int | str, ...]
+
+
+def joined(blocks: Sequence[Feeds]) -> Feeds:
+    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}

@@ -5,15 +5,20 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 import torch
 
 from mltk.core.contract import Graph
 from mltk.core.errors import MltkError
+from mltk.core.graphs import ports
 from mltk.core.heads import Head
+from mltk.core.kinds.schema import Schema
+from mltk.core.kinds.sequences.ragged import Ragged
 from mltk.core.sessions import Session
 from mltk.core.tensors import INNER, Array, Feeds
 from mltk.core.trained import Trained
 from mltk.exports.compose import compose, tidied
+from mltk.exports.convert import Inputs
 from mltk.exports.verify import TRACED, Trial, call_torch, tensor_difference
 
 
@@ -26,11 +31,16 @@ class Assembly:
     @functools.cached_property
     def graphs(self) -> dict[str, Graph]:
         trained = self.trained
-        example = self.tensors(self.take(np.arange(TRACED) % self.count))
+        tensors = self.tensors(self.take(np.arange(TRACED) % self.count))
+        example = Inputs({name: torch.from_numpy(values) for name, values in tensors.items()})
+        example.free = {
+            name: [axis for axis, size in enumerate(port.shape) if isinstance(size, str)]
+            for name, port in zip(tensors, ports(self._front_graph.graph.output), strict=True)
+        }
         result = trained.family.call(
             "export",
             model=trained.model,
-            example={name: torch.from_numpy(values) for name, values in example.items()},
+            example=example,
             options=trained.options,
             shape=trained.blueprint.schema.shape,
             head=trained.blueprint.head,
@@ -50,11 +60,19 @@ class Assembly:
         return len(next(iter(self.trained.sample.values())))
 
     def take(self, positions: Array) -> Feeds:
-        return self.trained.blueprint.schema.take(self.trained.sample, positions)
+        return self._schema.take(self.trained.sample, positions)
+
+    @property
+    def _schema(self) -> Schema:
+        return self.trained.blueprint.schema
+
+    @functools.cached_property
+    def _front_graph(self) -> onnx.ModelProto:
+        return self._schema.front()
 
     @functools.cached_property
     def _front(self) -> Session:
-        return Session(self.trained.blueprint.schema.front().SerializeToString(), threads=1)
+        return Session(self._front_graph.SerializeToString(), threads=1)
 
     def tensors(self, feeds: Feeds) -> Feeds:
         """What the front graph makes of raw inputs."""
@@ -73,8 +91,11 @@ class Assembly:
             others = tensor_difference(answers, {name: expected[name] for name in extras})
             return float(np.max([head.difference(answers, expected), others]))
 
-        proto = compose(self.trained.blueprint.schema.front(), graph.proto, head)
-        return Trial(proto, self.count, self.take, expect, difference)
+        def ties(feeds: Feeds) -> Array:
+            return _ties(graph, self.tensors(feeds))
+
+        proto = compose(self._front_graph, graph.proto, head)
+        return Trial(proto, self.count, self.take, expect, difference, self._schema.unpadded, ties)
 
     def network(self) -> Trial:
         """The network alone, on the front graph's tensors."""
@@ -85,11 +106,31 @@ class Assembly:
             return dict(zip(names, self.tensors(self.take(positions)).values(), strict=True))
 
         expect = functools.partial(call_torch, graph)
-        return Trial(tidied(graph.proto), self.count, take, expect, tensor_difference)
+        rows = _unpadded if self.trained.blueprint.head.task == "tag" else Trial.rows
+        return Trial(
+            tidied(graph.proto),
+            self.count,
+            take,
+            expect,
+            tensor_difference,
+            rows,
+            functools.partial(_ties, graph),
+        )
 
     def others(self) -> dict[str, Trial]:
         """The family's further graphs, each on the example that came with it."""
         return {name: _on_its_example(g) for name, g in self.graphs.items() if name != "model"}
+
+
+def _ties(graph: Graph, tensors: Feeds) -> Array:
+    inputs = [torch.from_numpy(values) for values in tensors.values()]
+    with torch.no_grad():
+        return graph.ties(*inputs).numpy() if graph.ties else np.zeros(len(inputs[0]), bool)
+
+
+def _unpadded(tensors: Feeds, outputs: Feeds) -> Feeds:
+    *_, lengths = tensors.values()
+    return {name: Ragged.of_padded(values, lengths).values for name, values in outputs.items()}
 
 
 def _on_its_example(graph: Graph) -> Trial:

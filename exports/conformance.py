@@ -4,7 +4,7 @@ import functools
 import logging
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,19 +13,24 @@ from typing import Any
 import numpy as np
 import torch
 
-from mltk.core import hookspecs, runs
+from mltk.core import hookspecs, registry, runs
 from mltk.core.errors import MltkError, gist
 from mltk.core.family import Family, load_family
+from mltk.core.kinds import KINDS
 from mltk.core.options import override
 from mltk.core.sessions import Session
+from mltk.core.tensors import Array
 from mltk.core.trained import PathLike, Trained, build, load_trained
 from mltk.core.training.pipeline import run_request
 from mltk.core.training.prepare import Prepared, prepare
 from mltk.core.training.request import Request, settle
+from mltk.core.training.scoring import outputs_of
 from mltk.exports import verify
 from mltk.exports.assemble import Assembly
+from mltk.exports.attention_checks import Step, attention_checks
 
 _EPOCHS = 8
+_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -41,8 +46,8 @@ class Finding:
 def assert_conforms(family: str, *, plugin: PathLike | None = None, **options: Any) -> None:
     """Raise an AssertionError that lists whatever `mltk check FAMILY` would find.
 
-    `plugin` names a file that holds the family. `options` are those of `mltk.train`; a `task`
-    among them narrows the check to that task.
+    `plugin` names a file that holds the family. `options` are those of `mltk.train`; a `kind` or
+    a `task` among them narrows the check to it.
     """
     __tracebackhide__ = True
     try:
@@ -62,26 +67,43 @@ def check(family: Family, options: Mapping[str, Any]) -> Iterator[Finding]:
             f"{family.entry} does not say which plugin API it was written for. "
             f"Add the line: MLTK_API = {hookspecs.API_VERSION}"
         )
-    tasks = [options["task"]] if options.get("task") else family.description.tasks
-    for kind in family.description.kinds:
-        for task in tasks:
-            with tempfile.TemporaryDirectory(prefix="mltk-check-") as folder:
-                case = _Case(family, {**options, "kind": kind, "task": task}, Path(folder))
-                for name, step, vital in case.steps():
-                    problem = _attempt(step, family)
-                    yield Finding(kind, task, name, problem)
-                    if problem and vital:
-                        break
+    cases = [
+        {"kind": kind, "task": task}
+        for kind in family.description.kinds
+        for task in family.tasks(KINDS[kind])
+        if options.get("kind", kind) == kind and options.get("task", task) == task
+    ]
+    if not cases:
+        raise MltkError(f"The family '{family.name}' does not take that kind and task.")
+    home = Path(getattr(family.module, "__file__", "") or ".")
+    if str(options.get("attention")).lower() in registry.entries(registry.ATTENTION):
+        yield from check_attention(options["attention"])
+    for case in cases:
+        with tempfile.TemporaryDirectory(prefix="mltk-check-") as folder:
+            steps = _Case(family, {**options, **case}, Path(folder)).steps()
+            yield from _findings(case["kind"], case["task"], steps, home)
 
 
-def _attempt(step: Callable[[], object], family: Family) -> str | None:
+def check_attention(name: str) -> Iterator[Finding]:
+    return _findings("attention", name, attention_checks(name), Path())
+
+
+def _findings(kind: str, task: str, steps: Iterable[Step], home: Path) -> Iterator[Finding]:
+    for name, step, vital in steps:
+        problem = _attempt(step, home)
+        yield Finding(kind, task, name, problem)
+        if problem and vital:
+            break
+
+
+def _attempt(step: Callable[[], object], home: Path) -> str | None:
+    """`home` is the plugin's file. An exception is placed at its last line there."""
     try:
         with _hushed():
             step()
     except MltkError as error:
         return str(error)
     except Exception as error:
-        home = Path(getattr(family.module, "__file__", "") or ".")
         home = home.parent if home.name == "__init__.py" else home
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if Path(frame.filename).is_relative_to(home)] or frames
@@ -112,8 +134,7 @@ class _Case:
     def request(self) -> Request:
         return settle(self.family, self.options, None)
 
-    def steps(self) -> list[tuple[str, Callable[[], object], bool]]:
-        """Each check's name, its function, and whether those after it need it to pass."""
+    def steps(self) -> list[Step]:
         return [
             ("builds", self.builds, True),
             ("trains", lambda: self.run, True),
@@ -131,12 +152,15 @@ class _Case:
     def prepared(self) -> Prepared:
         return prepare(self.family, self.request.kind, self.request.sources, self.request.values)
 
+    @property
+    def own_options(self) -> Any:
+        return override(self.family.description.options(), self.request.values)
+
     @functools.cached_property
     def untrained(self) -> torch.nn.Module:
-        options = override(self.family.description.options(), self.request.values)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.prepared.problem.seed)
-            return build(self.family, options, self.prepared.blueprint).eval()
+            return build(self.family, self.own_options, self.prepared.blueprint).eval()
 
     @functools.cached_property
     def run(self) -> runs.Run:
@@ -152,41 +176,38 @@ class _Case:
         trials = [assembly.whole(self.trained.blueprint.head), *assembly.others().values()]
         return [(trial, verify.open_graph(trial.proto)) for trial in trials]
 
-    def _outputs(self, model: torch.nn.Module, part: str) -> torch.Tensor:
-        data = self.prepared.datasets[part]
+    def _outputs(self, model: torch.nn.Module) -> Array:
+        head, data = self.prepared.blueprint.head, self.prepared.datasets["valid"]
+        return outputs_of(model, head, data, _BATCH)
+
+    def _loss(self, model: torch.nn.Module) -> float:
+        head, data = self.prepared.blueprint.head, self.prepared.datasets["train"]
+        losses = []
         with torch.no_grad():
-            outputs: torch.Tensor = model(*data.batch(range(len(data))).inputs)
-        return outputs
+            for batch in data.batches(_BATCH):
+                if head.has_loss:  # The family's own could fall while the answers stay as bad.
+                    losses.append(head.loss(model(*batch.inputs), batch.target))
+                else:
+                    arguments = {"batch": batch, "head": head, "options": self.own_options}
+                    losses.append(self.family.call("loss", model=model, **arguments))
+        return float(torch.stack(losses).mean())
 
     def builds(self) -> None:
-        model = self.untrained
-        wanted = (len(self.prepared.datasets["valid"]), self.prepared.blueprint.head.outputs)
         try:
-            outputs = self._outputs(model, "valid")
+            outputs = self._outputs(self.untrained)
         except RuntimeError as error:
             if "is invalid for input of size" in str(error):
                 raise MltkError(f"{gist(error)}. {verify.FROZEN}") from error
             raise
-        found = list(outputs.shape) if isinstance(outputs, torch.Tensor) else type(outputs).__name__
-        if found != list(wanted):
-            raise MltkError(
-                f"In evaluation mode the network gives {found} and not [batch, head.outputs], "
-                f"here {list(wanted)}. Make the last layer head.outputs wide."
-            )
-        if (outputs >= 0).all() and outputs.sum(1).allclose(torch.tensor(1.0), atol=1e-4):
+        if (outputs >= 0).all() and np.allclose(outputs.sum(1), 1, atol=1e-4):
             raise MltkError("The network ends in a softmax. Return logits; the head adds its own.")
 
     def loss_falls(self) -> None:
-        head, target = self.prepared.blueprint.head, self.prepared.datasets["train"].target
-        before, after = (
-            float(head.loss(self._outputs(model, "train"), target))
-            for model in (self.untrained, self.trained.model)
-        )
+        before, after = self._loss(self.untrained), self._loss(self.trained.model)
         if not after < 0.95 * before:
             raise MltkError(
                 f"The loss on the training examples went from {before:.4g} to {after:.4g}. "
-                "See that "
-                "mltk_train changes job.model, that nothing is detached, "
+                "See that mltk_train changes job.model, that nothing is detached, "
                 "and that the learning rate suits."
             )
 
@@ -199,15 +220,13 @@ class _Case:
             )
 
     def answers_repeat(self) -> None:
-        first, second = (self._outputs(self.trained.model, "valid") for _ in range(2))
-        if not torch.allclose(first, second, atol=1e-6):
+        first, second = (self._outputs(self.trained.model) for _ in range(2))
+        if not np.allclose(first, second, atol=1e-6):
             raise MltkError(verify.UNREPEATABLE)
 
     def reloads(self) -> None:
         stored = runs.read_arrays(self.run.path / runs.VALIDATION)["outputs"]
-        if not np.allclose(
-            self._outputs(self.trained.model, "valid"), stored, rtol=1e-4, atol=1e-4
-        ):
+        if not np.allclose(self._outputs(self.trained.model), stored, rtol=1e-4, atol=1e-4):
             raise MltkError(
                 "The reloaded model answers differently. Keep every tensor that is learnt or drawn "
                 "at random in a parameter or a buffer (register_buffer), not a plain attribute."

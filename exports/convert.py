@@ -1,4 +1,4 @@
-"""The shared converter: a torch module to an ONNX graph whose batch size is free."""
+"""The shared converter: a torch module to an ONNX graph whose sizes are free."""
 
 import contextlib
 import io
@@ -15,6 +15,12 @@ from mltk.core.errors import MltkError, gist
 from mltk.core.graphs import OPSET
 
 
+class Inputs(dict[str, Tensor]):
+    """A kind's example, which knows the axes of each tensor that vary from call to call."""
+
+    free: Mapping[str, Sequence[int]]
+
+
 def to_onnx(
     model: nn.Module,
     example: Mapping[str, Tensor],
@@ -22,8 +28,9 @@ def to_onnx(
     outputs: Sequence[str] = ("outputs",),
     name: str = "model",
     metadata: Mapping[str, Any] | None = None,
+    free: Mapping[str, Sequence[int]] | None = None,
 ) -> Graph:
-    """Convert `model(*example.values())`, with the first size of every input left free.
+    """Convert `model(*example.values())`, with the batch size and any length left free.
 
     Args:
         model: Returns one tensor, or a tuple with one for each name in `outputs`.
@@ -32,8 +39,11 @@ def to_onnx(
             become outputs of the exported file.
         name: "model", or the stem of a further file.
         metadata: JSON values to store in the file.
+        free: For each input, the axes whose size varies. By default the kind's, if `example` is
+            the dictionary that the hook was given, and otherwise the first.
     """
-    free = [{0: torch.export.Dim.AUTO} for _ in example]
+    free = free or (example.free if isinstance(example, Inputs) else {})
+    sizes = [dict.fromkeys(free.get(name, [0]), torch.export.Dim.AUTO) for name in example]
     try:
         with _quiet():
             program = torch.onnx.export(
@@ -41,7 +51,7 @@ def to_onnx(
                 tuple(example.values()),
                 input_names=list(example),
                 output_names=list(outputs),
-                dynamic_shapes=free,
+                dynamic_shapes=sizes,
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,

@@ -14,9 +14,11 @@ from mltk.core.errors import MltkError, counted, inform, notice, quoted
 from mltk.core.graphs import ports
 from mltk.core.heads import Classify, Head
 from mltk.core.trained import PathLike, Trained, load_trained
+from mltk.core.training.scoring import rescore
 from mltk.exports.assemble import Assembly
 from mltk.exports.compose import graphs_in
 from mltk.exports.runtime.metadata import FORMAT, KEY
+from mltk.exports.runtime.model import Model
 from mltk.exports.verify import TOLERANCE, Trial, verify
 
 _LIBRARIES = ("mltk-onnx", "torch", "onnx", "onnxscript")
@@ -30,6 +32,7 @@ def export(
     positive: str | None = None,
     tensors: bool = False,
     plugin: PathLike | None = None,
+    word_vectors: PathLike | None = None,
 ) -> Path:
     """Write a run's model as one ONNX file, after checking it against torch, and return its path.
 
@@ -40,6 +43,7 @@ def export(
         positive: Which class that is. By default "yes", "true" or "1", or else the rarer one.
         tensors: Write the network alone, with standard operators only.
         plugin: The Python file that holds the family, if the run was trained with one.
+        word_vectors: For a run that learnt them, a further file in word2vec's text format.
     """
     trained = load_trained(run, plugin)
     if run is None:
@@ -49,6 +53,10 @@ def export(
     if path.exists() and path.is_file() and path.suffix.lower() != ".onnx":
         raise MltkError(f"{path} exists and is not an .onnx file. Choose another name.")
     head, metrics = trained.blueprint.head, trained.record["metrics"]
+    if word_vectors is not None and (tensors or head.task != "embed"):
+        raise MltkError("--word-vectors is for a run of word2vec, exported without --tensors.")
+    if word_vectors is not None and Path(word_vectors).expanduser().resolve() == path.resolve():
+        raise MltkError(f"--word-vectors and the model cannot both be {path}.")
     if threshold is not None or positive is not None:
         if tensors:
             raise MltkError("--tensors writes no `prediction`, so it cannot have a threshold.")
@@ -83,6 +91,9 @@ def export(
         f"Verified on {counted(main.count, 'validation example')}: onnxruntime differs from torch "
         f"by at most {errors['model']:.1e} (tolerance {TOLERANCE:.0e})."
     )
+    if word_vectors is not None:
+        Model(path, "cpu")._vectors.write(Path(word_vectors).expanduser())
+        inform(f"Wrote the word vectors to {word_vectors}.")
     trained.family.announce(Event("export", trained.path, {"path": path, "error": errors["model"]}))
     return path
 
@@ -93,10 +104,9 @@ def _with_threshold(
     """The changed head, and its scores: those of the run were for the old one."""
     head = trained.blueprint.head
     if not isinstance(head, Classify):
-        raise MltkError("A threshold needs two classes, and this model predicts a number.")
+        raise MltkError("A threshold needs two classes, and this model has none.")
     head = head.with_threshold(threshold, positive)
-    stored = runs.read_arrays(trained.path / runs.VALIDATION)
-    scores = head.scores(head.answers(stored["outputs"]), stored["truth"])
+    scores = rescore(head, runs.read_arrays(trained.path / runs.VALIDATION))
     notice(
         f"Predicting {quoted(str(head.positive))} from a probability of {scores['threshold']}: on "
         f"validation, precision {scores['precision']:.3f} and recall {scores['recall']:.3f}."

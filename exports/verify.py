@@ -17,6 +17,7 @@ TOLERANCE = 1e-4
 TRACED = 5  # The batch size that a network is converted at; it is verified at others.
 _SIZES = (1, 2, 3, 17, 64)
 _ALONE = 32  # Examples that are run one by one.
+_MOST_TIES = 0.1  # The share of examples whose answers may differ because of a near-tie.
 _THREADS = 2  # A race does not show on one.
 _RANDOM = {
     "Bernoulli",
@@ -28,7 +29,7 @@ _RANDOM = {
 }
 
 FROZEN = (
-    "The batch size seems frozen: in `forward`, take it from x.shape[0] or write -1, "
+    "The batch size or a length seems frozen: in `forward`, take it from x.shape or write -1, "
     "and do not pass it through int() or len() or loop over it."
 )
 UNREPEATABLE = (
@@ -46,6 +47,8 @@ class Trial:
     take: Callable[[Array], Feeds]  # The examples at some positions, as a batch.
     expect: Callable[[Feeds], Feeds]  # torch's answers to a batch.
     difference: Callable[[Feeds, Feeds], float]
+    rows: Callable[[Feeds, Feeds], Feeds] = lambda feeds, outputs: outputs  # Drops padding.
+    ties: Callable[[Feeds], Array] | None = None  # As in Graph.
 
 
 def verify(trial: Trial) -> float:
@@ -97,8 +100,13 @@ def check_sizes(trial: Trial, session: Session) -> float:
         feeds = trial.take(np.arange(size) % trial.count)
         answers = _run(session, feeds, size)
         try:
-            gap = _gap(trial, answers, trial.expect(feeds), size)
-        except (RuntimeError, ValueError) as error:
+            expected = trial.expect(feeds)
+            gap = _gap(trial, trial.rows(feeds, answers), trial.rows(feeds, expected), size)
+            if gap > TOLERANCE and trial.ties:
+                ones = ([_one(v, i) for v in (feeds, answers, expected)] for i in range(size))
+                gaps = [trial.difference(trial.rows(f, a), trial.rows(f, e)) for f, a, e in ones]
+                gap = _apart_from_ties(trial, np.array(gaps[: trial.count]), feeds)
+        except (RuntimeError, ValueError, IndexError) as error:
             raise MltkError(
                 f"The torch model fails on {_batch(size)} ({gist(error)}). {FROZEN}"
             ) from error
@@ -113,20 +121,31 @@ def check_sizes(trial: Trial, session: Session) -> float:
 
 
 def check_neighbours(trial: Trial, session: Session) -> float:
-    together = _run(session, trial.take(np.arange(trial.count)), trial.count)
-    worst = 0.0
+    everyone = trial.take(np.arange(trial.count))
+    together, gaps = _run(session, everyone, trial.count), []
     for position in range(min(trial.count, _ALONE)):
-        alone = _run(session, trial.take(np.array([position])), 1)
-        among = {name: values[position : position + 1] for name, values in together.items()}
-        gap = _gap(trial, alone, among, 1)
-        if not gap <= TOLERANCE:
-            raise MltkError(
-                f"An example's answer changes by {gap:.2g} when others join its batch. Look for a "
-                "mean, a softmax or a norm over the batch's axis, "
-                "or for padding that is not masked."
-            )
-        worst = max(worst, gap)
-    return worst
+        feeds = trial.take(np.array([position]))
+        among = trial.rows(_one(everyone, position), _one(together, position))
+        gaps.append(_gap(trial, trial.rows(feeds, _run(session, feeds, 1)), among, 1))
+    if not (gap := _apart_from_ties(trial, np.array(gaps), everyone)) <= TOLERANCE:
+        raise MltkError(
+            f"An example's answer changes by {gap:.2g} when others join its batch. Look for a "
+            "mean, a softmax or a norm over the batch's axis, or for padding that is not masked."
+        )
+    return gap
+
+
+def _apart_from_ties(trial: Trial, gaps: Array, feeds: Feeds) -> float:
+    """The greatest gap among a batch's first examples, less a few that a near-tie explains."""
+    off = gaps > TOLERANCE
+    few = 0 < off.sum() <= max(1, _MOST_TIES * trial.count)
+    if few and trial.ties and trial.ties(feeds)[: len(gaps)][off].all():
+        gaps = gaps[~off]
+    return float(gaps.max(initial=0))
+
+
+def _one(batch: Feeds, position: int) -> Feeds:
+    return {name: values[position : position + 1] for name, values in batch.items()}
 
 
 def _batch(size: int) -> str:

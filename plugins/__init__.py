@@ -8,13 +8,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from mltk.core.attention import Attention, AttentionSpec, make_attention
     from mltk.core.contract import Description, Event, Example, Graph
     from mltk.core.errors import MltkError, notice
-    from mltk.core.heads import Classify, Head, Regress
+    from mltk.core.heads import Classify, Embed, Head, Regress
     from mltk.core.hookspecs import hookimpl
     from mltk.core.kinds.image.shape import ImageShape
+    from mltk.core.kinds.sequences.layers import Pooling, SequenceEncoder, real_positions
+    from mltk.core.kinds.sequences.shape import SequenceShape, SeriesShape, TextShape
     from mltk.core.kinds.table.layers import TableEncoder
     from mltk.core.kinds.table.shape import TableShape
+    from mltk.core.layers import Dropout
     from mltk.core.options import option
     from mltk.core.readers.source import Source
     from mltk.core.settings import Training
@@ -25,10 +29,14 @@ if TYPE_CHECKING:
     from mltk.exports.convert import to_onnx
 
 __all__ = [
+    "Attention",
+    "AttentionSpec",
     "Batch",
     "Classify",
     "Dataset",
     "Description",
+    "Dropout",
+    "Embed",
     "Event",
     "Example",
     "Graph",
@@ -36,27 +44,38 @@ __all__ = [
     "ImageShape",
     "Job",
     "MltkError",
+    "Pooling",
     "Regress",
+    "SequenceEncoder",
+    "SequenceShape",
+    "SeriesShape",
     "Source",
     "TableEncoder",
     "TableShape",
+    "TextShape",
     "Training",
     "assert_conforms",
     "fit",
     "hookimpl",
+    "make_attention",
     "notice",
     "option",
+    "real_positions",
     "to_onnx",
 ]
 
 _HOMES = {
+    "mltk.core.attention": ("Attention", "AttentionSpec", "make_attention"),
     "mltk.core.contract": ("Description", "Event", "Example", "Graph"),
     "mltk.core.errors": ("MltkError", "notice"),
-    "mltk.core.heads": ("Classify", "Head", "Regress"),
+    "mltk.core.heads": ("Classify", "Embed", "Head", "Regress"),
     "mltk.core.hookspecs": ("hookimpl",),
     "mltk.core.kinds.image.shape": ("ImageShape",),
+    "mltk.core.kinds.sequences.layers": ("Pooling", "SequenceEncoder", "real_positions"),
+    "mltk.core.kinds.sequences.shape": ("SequenceShape", "SeriesShape", "TextShape"),
     "mltk.core.kinds.table.layers": ("TableEncoder",),
     "mltk.core.kinds.table.shape": ("TableShape",),
+    "mltk.core.layers": ("Dropout",),
     "mltk.core.options": ("option",),
     "mltk.core.readers.source": ("Source",),
     "mltk.core.settings": ("Training",),

@@ -1,9 +1,18 @@
 """Heads: what a network's outputs mean for each task, from the loss to the back graph."""
 
 from mltk.core.heads.classify import Classify
-from mltk.core.heads.head import Head
+from mltk.core.heads.embed import Embed
+from mltk.core.heads.head import Head, Supervised
 from mltk.core.heads.regress import Regress
+from mltk.core.heads.tag import TagClasses, TagNumbers
 
-HEADS: dict[str, type[Head]] = {head.task: head for head in (Classify, Regress)}
+# By the name under which each is stored.
+HEADS: dict[str, type[Head]] = {
+    "classify": Classify,
+    "regress": Regress,
+    "tag/classify": TagClasses,
+    "tag/regress": TagNumbers,
+    "embed": Embed,
+}
 
-__all__ = ["HEADS", "Classify", "Head", "Regress"]
+__all__ = ["HEADS", "Classify", "Embed", "Head", "Regress", "Supervised"]

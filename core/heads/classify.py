@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from mltk.core.errors import MltkError, counted, notice, quoted, suggestion
-from mltk.core.heads.head import Head, Metrics
+from mltk.core.heads.head import Metrics, Supervised
 from mltk.core.readers.categories import MISSING, Matcher, in_order, learn_categories
 from mltk.core.readers.table import Column
 from mltk.core.settings import Problem
@@ -27,7 +27,7 @@ _NO = re.compile(r"-1|0(\.0)?|false|no|n|f|neg(ative)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Classify(Head):
+class Classify(Supervised):
     """The network gives a logit for each of `classes`; a target is a position among them."""
 
     task: ClassVar[str] = "classify"
@@ -46,7 +46,9 @@ class Classify(Head):
         from torch.nn.functional import cross_entropy
 
         weights = None if self.weights is None else outputs.new_tensor(self.weights)
-        return cross_entropy(outputs, target, weights, label_smoothing=self.smoothing)
+        return cross_entropy(
+            *self.answered(outputs, target), weights, label_smoothing=self.smoothing
+        )
 
     @classmethod
     def learn(cls, column: Column, rows: Array, problem: Problem) -> Self:
@@ -102,8 +104,8 @@ class Classify(Head):
             reached = graph.op("GreaterOrEqual", chance, np.float32(self.threshold))
             names, choice = (self.classes[1 - yes], self.classes[yes]), graph.cast(reached, "int64")
         prediction = graph.op("Gather", np.array(names, object), choice)
-        graph.output(prediction, Port("prediction", "string", ("batch",)))
-        graph.output(probabilities, Port("probabilities", "float32", ("batch", self.outputs)))
+        self.give(graph, prediction, Port("prediction", "string", ("batch",)))
+        self.give(graph, probabilities, Port("probabilities", "float32", ("batch", self.outputs)))
 
     def answers(self, outputs: Array) -> Feeds:
         odds = np.exp(outputs.astype(float) - outputs.max(axis=-1, keepdims=True))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from mltk.core.errors import MltkError, quoted
-from mltk.core.heads.head import Head, Metrics
+from mltk.core.heads.head import Metrics, Supervised
 from mltk.core.readers.numbers import read_numbers
 from mltk.core.readers.table import Column
 from mltk.core.settings import Problem
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Regress(Head):
+class Regress(Supervised):
     """The network gives `(value - mean) / scale`, and a target is scaled in the same way."""
 
     task: ClassVar[str] = "regress"
@@ -36,6 +36,7 @@ class Regress(Head):
     def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         from torch.nn.functional import mse_loss
 
+        outputs, target = self.answered(outputs, target)
         return mse_loss(outputs.reshape(target.shape), target)
 
     @classmethod
@@ -62,7 +63,7 @@ class Regress(Head):
         value = graph.op(
             "Add", graph.op("Mul", scaled, np.float32(self.scale)), np.float32(self.mean)
         )
-        graph.output(value, Port("prediction", "float32", ("batch",)))
+        self.give(graph, value, Port("prediction", "float32", ("batch",)))
 
     def answers(self, outputs: Array) -> Feeds:
         return {"prediction": outputs[..., 0].astype(float) * self.scale + self.mean}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -15,39 +15,46 @@ from mltk.core.errors import MltkError, counted
 from mltk.core.readers.table import Table
 from mltk.core.readers.tables import Data
 from mltk.core.settings import Problem, Reading
-from mltk.core.tensors import Array, Feeds, Port
+from mltk.core.tensors import Array, Feeds, Port, joined
 
 if TYPE_CHECKING:
     import onnx
+    from torch import nn
 
     from mltk.core.contract import Example
     from mltk.core.training.data import Dataset
 
+Runner = Callable[[Feeds], Feeds]  # An exported file.
+_BATCH = 2048  # A network's hidden layers for more examples would only fill the memory.
+
 
 @dataclass(frozen=True)
 class Examples:
-    """Examples as they were read, with a row of `table` for each."""
+    """Examples as they were read, with a row of `table` for each answer."""
 
     table: Table
     items: Array | None = None  # What each has besides text, such as pixels.
     target: str | None = None  # The column to predict, where the format says,
     task: str | None = None  # and the task: folders named 1 to 40 are classes.
+    groups: Array | None = None  # With an answer for each position: the sequence of each.
+    context: Any = None  # What `items` point into. It stays whole when some are taken.
 
     def __len__(self) -> int:
         return len(self.table)
 
     def take(self, positions: Array) -> Examples:
-        items = None if self.items is None else self.items[positions]
-        return replace(self, table=self.table.take(positions), items=items)
+        items, groups = (None if v is None else v[positions] for v in (self.items, self.groups))
+        return replace(self, table=self.table.take(positions), items=items, groups=groups)
 
 
 @dataclass(frozen=True)
 class Block:
-    """Some consecutive examples, decoded into the inputs of the exported file."""
+    """Some consecutive examples, with a row of `table` for each answer."""
 
     table: Table
-    feeds: Feeds  # Empty if the examples cannot be read, and so get no answer.
+    feeds: Feeds  # Decoded, for `Schema.answer`. Empty if they cannot be read, and get no answer.
     columns: Feeds = field(default_factory=dict)  # What `predict` shows beside the answers.
+    groups: Array | None = None  # As in Examples.
 
 
 class Schema(ABC):
@@ -111,6 +118,24 @@ class Schema(ABC):
     def parts(cls, data: Data) -> dict[str, Path]:
         """Where data is laid out as "data" to train on, "valid" and "test": those parts."""
         return {}
+
+    @classmethod
+    def arrange(cls, examples: Examples, options: Any, problem: Problem) -> Examples:
+        """Once the target is known: what was read, with a row for each answer."""
+        return examples
+
+    def prime(self, model: nn.Module, options: Any) -> None:
+        """Put into an untrained network whatever the data brought for it."""
+        return
+
+    def answer(self, block: Block, run: Runner) -> Feeds:
+        """The file's outputs, with a row for each row of the block."""
+        rows = np.arange(len(block.table))
+        return joined([run(self.take(block.feeds, rows[i : i + _BATCH])) for i in rows[::_BATCH]])
+
+    def unpadded(self, feeds: Feeds, outputs: Feeds) -> Feeds:
+        """The outputs for a batch, with a row for each answer."""
+        return outputs
 
     def usable(self, examples: Examples) -> Examples:
         """The examples that can be read, in the form that `dataset` and `sample` take."""

@@ -37,13 +37,18 @@ class Source:
 
     def lines(self) -> Iterator[str]:
         """The file's lines with their ends, in the encoding that the user named."""
+        for line in self._pieces():
+            if len(line) > MAX_LINE:
+                raise MltkError(f"{self} has a line of over {MAX_LINE:,} characters.")
+            yield line
+
+    def _pieces(self) -> Iterator[str]:
+        """Lines, of which one that is too long comes in several parts."""
         encoding = self.reading.encoding
         try:
             codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
             with io.TextIOWrapper(self.open(), codec, newline="") as text:
                 while line := text.readline(MAX_LINE + 1):
-                    if len(line) > MAX_LINE:
-                        raise MltkError(f"{self} has a line of over {MAX_LINE:,} characters.")
                     if "\0" in line:
                         raise UnicodeError
                     yield line
@@ -51,7 +56,7 @@ class Source:
             raise MltkError(f"--encoding {encoding} is not a known text encoding.") from None
         except UnicodeError:
             raise MltkError(
-                f"{self} is not {encoding} text. If it is a table, name its encoding, such as "
+                f"{self} is not {encoding} text. Name its encoding, such as "
                 "--encoding cp1252 or --encoding utf-16, or save it as UTF-8."
             ) from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:

@@ -43,6 +43,10 @@ class Dataset:
         order = torch.randperm(len(self)) if shuffle else torch.arange(len(self))
         return map(self.batch, order.tensor_split(self.steps(size)))
 
+    def in_order(self, size: int) -> Iterator[Batch]:
+        """Every example once, in its own order even where `batches` groups them."""
+        return map(self.batch, torch.arange(len(self)).tensor_split(self.steps(size)))
+
     def steps(self, size: int) -> int:
         """How many batches `batches` gives."""
         return len(self) if size == 1 else max(1, min(math.ceil(len(self) / size), len(self) // 2))

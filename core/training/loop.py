@@ -2,15 +2,15 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from mltk.core.errors import MltkError, inform, notice
 from mltk.core.training.checkpoint import State
-from mltk.core.training.data import Dataset
+from mltk.core.training.data import Batch, Dataset
 from mltk.core.training.job import Job
 from mltk.core.training.optimisers import make_optimiser, rate_at
 from mltk.core.training.progress import Progress
@@ -21,11 +21,18 @@ _GAIN = 1e-3  # Patience is renewed by a loss that is lower by this share,
 _FLOOR = 1e-4  # and by this much, so that a problem that is solved does not run on.
 
 
-def fit(job: Job, *, rates: Mapping[nn.Module, float] | None = None) -> None:
+def fit(
+    job: Job,
+    *,
+    rates: Mapping[nn.Module, float] | None = None,
+    update: Callable[[Batch, float], Tensor] | None = None,
+) -> None:
     """Fit `job.model` by gradient descent, and leave it with the weights of its best epoch.
 
     `rates` gives parts of the model a multiple of the learning rate. A train hook may call this
     again, as after unfreezing layers; each call has its own optimiser, schedule and epochs.
+    `update(batch, learning_rate)` takes the place of autograd and the optimiser: it changes the
+    weights itself, and returns the batch's loss.
     """
     model, training = job.model, job.training
     if training.batch_size == 1 and any(isinstance(m, _NORMS) for m in model.modules()):
@@ -46,6 +53,17 @@ def fit(job: Job, *, rates: Mapping[nn.Module, float] | None = None) -> None:
     def time_used() -> float:
         return (time.monotonic() - began) / budget
 
+    def descend(batch: Batch, rate: float) -> Tensor:
+        for group in optimiser.param_groups:
+            group["lr"] = rate * group["factor"]
+        loss = job.loss(batch)
+        optimiser.zero_grad()
+        loss.backward()
+        if training.clip:
+            nn.utils.clip_grad_norm_(model.parameters(), training.clip, foreach=True)
+        optimiser.step()
+        return loss
+
     with Progress(total, training.epochs) as progress:
         while len(history) < training.epochs and not _stalled(history, training.patience):
             if history and time_used() >= 1:
@@ -57,14 +75,7 @@ def fit(job: Job, *, rates: Mapping[nn.Module, float] | None = None) -> None:
             batches = job.train.batches(training.batch_size, shuffle=True)
             for step, batch in enumerate(batches, len(history) * steps):
                 rate = rate_at(training, max(step / total, time_used()), 1 / total)
-                for group in optimiser.param_groups:
-                    group["lr"] = rate * group["factor"]
-                loss = job.loss(batch)
-                optimiser.zero_grad()
-                loss.backward()
-                if training.clip:
-                    nn.utils.clip_grad_norm_(model.parameters(), training.clip, foreach=True)
-                optimiser.step()
+                loss = (update or descend)(batch, rate)
                 state.average.update(step)
                 losses.append(loss.detach())
                 progress.step(step)
@@ -99,8 +110,11 @@ def fit(job: Job, *, rates: Mapping[nn.Module, float] | None = None) -> None:
 def mean_loss(job: Job, data: Dataset) -> float:
     job.model.eval()
     with torch.no_grad():
-        batches = data.batches(4 * job.training.batch_size)
-        return float(sum(job.loss(batch) * len(batch.target) for batch in batches)) / len(data)
+        losses = [
+            (float(job.loss(batch)), job.head.count(batch.target))
+            for batch in data.batches(4 * job.training.batch_size)
+        ]
+    return sum(loss * count for loss, count in losses) / sum(count for _, count in losses)
 
 
 def _stalled(history: list[dict[str, float]], patience: int) -> bool:

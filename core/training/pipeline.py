@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 
@@ -20,12 +19,12 @@ from mltk.core.heads import Classify
 from mltk.core.options import override
 from mltk.core.readers.tables import Data
 from mltk.core.settings import Reading, Training
-from mltk.core.tensors import Array
 from mltk.core.trained import PathLike, build
 from mltk.core.training.data import Dataset
 from mltk.core.training.job import Job
 from mltk.core.training.prepare import Prepared, prepare
 from mltk.core.training.request import Request, settle, settle_resumed, stopped_run
+from mltk.core.training.scoring import score
 from mltk.core.training.weights import snapshot
 
 
@@ -89,7 +88,9 @@ def run_request(
 
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
-        model = build(family, options, blueprint).to(device)
+        model = build(family, options, blueprint)
+        blueprint.schema.prime(model, override(request.kind.options(), request.values))
+        model.to(device)
         size = sum(parameter.numel() for parameter in model.parameters())
         where = "the CPU" if device.type == "cpu" else torch.cuda.get_device_name(device)
         inform(f"Training {family.name} ({size:,} parameters) on {where}.")
@@ -193,32 +194,11 @@ def _begin(job: Job, request: Request, prepared: Prepared, settings: dict[str, A
 
 
 def _finish(job: Job, prepared: Prepared, sets: dict[str, Dataset]) -> None:
-    outputs = {name: _outputs(job, data) for name, data in sets.items() if name != "train"}
-    truths, head = prepared.truths, job.head
-    metrics = {name: head.scores(head.answers(out), truths[name]) for name, out in outputs.items()}
+    metrics, validation = score(job, prepared, sets)
     folder = job.folder
     files.write(folder / runs.WEIGHTS, safetensors.torch.save(snapshot(job.model.cpu())))
-    runs.write_arrays(
-        folder / runs.VALIDATION, {"outputs": outputs["valid"], "truth": truths["valid"]}
-    )
+    runs.write_arrays(folder / runs.VALIDATION, validation)
     ending = {"finished": datetime.now(UTC).isoformat(), "metrics": metrics}
     runs.write_json(folder / runs.RECORD, runs.read_record(folder) | ending)
     (folder / runs.CHECKPOINT).unlink(missing_ok=True)
     job._family.announce(Event("end", folder, metrics["valid"]))
-
-
-def _outputs(job: Job, data: Dataset) -> Array:
-    job.model.eval()
-    with torch.no_grad():
-        results = [job.model(*batch.inputs) for batch in data.batches(4 * job.training.batch_size)]
-    if not all(isinstance(r, torch.Tensor) and r.shape[1:] == (job.head.outputs,) for r in results):
-        raise MltkError(
-            f"{job._family.entry}: in evaluation mode the network must return one tensor "
-            f"[batch, head.outputs], which is [batch, {job.head.outputs}] here."
-        )
-    outputs = torch.cat(results).float().cpu().numpy()
-    if not np.isfinite(outputs).all():
-        raise MltkError(
-            "The trained model gives NaN or infinity. Look for extreme values in the data."
-        )
-    return outputs

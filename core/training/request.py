@@ -14,7 +14,7 @@ from mltk.core.contract import Example
 from mltk.core.errors import MltkError, notice
 from mltk.core.family import Family
 from mltk.core.kinds import KINDS, Kind
-from mltk.core.options import override
+from mltk.core.options import options_of, override
 from mltk.core.readers.table import name_key
 from mltk.core.readers.tables import Data, as_frame, path_of
 
@@ -54,15 +54,17 @@ def settle(family: Family, given: Mapping[str, Any], config: Path | None) -> Req
     if family.description.data:
         defaults = family.description.data(override(family.description.options(), values))
         values = parse_options(family, defaults) | values
-    kind = _kind(family, values.get("kind"))
+    kind = _kind(family, values)
+    if len(family.description.kinds) > 1:
+        values["kind"] = kind.name
     if "data" in sources:
         path = path_of(sources["data"])
         name = Path(path.resolve().name.removesuffix(".gz")).stem if path else "data"
         return Request(kind, name, sources, values, None)
 
-    task = values.get("task", family.description.tasks[0])
+    task = family.task(kind, values.get("task")) or family.tasks(kind)[0]
     own = family.description.example
-    example = own(kind.name, task) if own else kind.schema.example(task)
+    example = own(kind.name, task) if own else kind.schema_for(task).example(task)
     if "target" in values and values["target"] not in example.data:
         raise MltkError(
             f"Give the data that has the column {values['target']!r}, after the family's name."
@@ -72,15 +74,22 @@ def settle(family: Family, given: Mapping[str, Any], config: Path | None) -> Req
     return Request(kind, example.name, {**sources, "data": example.data}, values, example)
 
 
-def _kind(family: Family, named: str | None) -> Kind:
-    kinds = family.description.kinds
+def _kind(family: Family, values: Mapping[str, Any]) -> Kind:
+    """The kind that is named, or else the first that has all the options given."""
+    kinds, named = family.description.kinds, values.get("kind")
     if named is not None and named.lower() not in kinds:
         raise MltkError(
             f"The family '{family.name}' takes --kind {' or '.join(kinds)}, not {named!r}."
         )
-    if named is None and len(kinds) > 1:
-        notice(f"Reading the data as the kind '{kinds[0]}'; --kind picks {' or '.join(kinds[1:])}.")
-    return KINDS[(named or kinds[0]).lower()]
+    own = {kind: {option.name for option in options_of(KINDS[kind].options)} for kind in kinds}
+    given = values.keys() & set().union(*own.values())
+    kind = (named or max(kinds, key=lambda kind: len(given & own[kind]))).lower()
+    for name in sorted(given - own[kind]):
+        raise MltkError(f"--{name.replace('_', '-')} is not for {kind}. Leave it out.")
+    if named is None and len(kinds) > 1 and not given:
+        others = " or ".join(other for other in kinds if other != kind)
+        notice(f"Reading the data as the kind '{kind}'; --kind picks {others}.")
+    return KINDS[kind]
 
 
 def stopped_run(family: Family, given: Mapping[str, Any], out: Path | None) -> Path:

@@ -4,17 +4,18 @@ import numpy as np
 from sklearn.model_selection import GroupShuffleSplit
 
 from mltk.core.errors import MltkError, counted, quoted
-from mltk.core.readers.dates import looks_like_date, read_dates
-from mltk.core.readers.numbers import read_numbers
-from mltk.core.readers.table import Column, Table, fold
+from mltk.core.kinds.schema import Examples
+from mltk.core.readers.moments import read_moments
+from mltk.core.readers.table import Column, fold
 from mltk.core.settings import Problem
 from mltk.core.tensors import Array
 
 MIN_EXAMPLES = 5
 
 
-def hold_out(table: Table, problem: Problem) -> Array:
+def hold_out(examples: Examples, problem: Problem) -> Array:
     """Which rows to validate on, as a mask. `problem` has its target and its task."""
+    table = examples.table
     count = len(table)
     if count < MIN_EXAMPLES:
         raise MltkError(
@@ -23,21 +24,26 @@ def hold_out(table: Table, problem: Problem) -> Array:
         )
     # A small set gives up a fifth, for a score that means something; a large one need not.
     size = min(max(count / 10, min(count / 5, 500)), 10_000)
+    if problem.task == "embed":  # Word vectors gain from every line, and are scored elsewhere.
+        size = max(count / 100, min(count / 10, 200))
     share = problem.valid_fraction or size / count
-    groups = _identities(table[problem.group]) if problem.group else None
+    groups = _identities(table[problem.group]) if problem.group else examples.groups
     valid = np.zeros(count, bool)
     if problem.order:
-        valid = _latest(_moments(table[problem.order]), groups, share)
+        valid = _latest(read_moments(table[problem.order], "--order"), groups, share)
+    elif groups is not None and not problem.group and len(np.unique(groups)) < MIN_EXAMPLES:
+        valid = _endings(groups, share)
     elif groups is not None:
+        groups = np.unique(groups, return_inverse=True)[1]
         if groups.max() > 0:
             splitter = GroupShuffleSplit(
                 1, test_size=min(share, 1 - 1.001 / (groups.max() + 1)), random_state=problem.seed
             )
             valid[next(splitter.split(groups, groups=groups))[1]] = True
     else:
-        assert problem.target
-        classes = problem.task == "classify"
-        strata = _identities(table[problem.target]) if classes else np.zeros(count, int)
+        strata = np.zeros(count, int)
+        if problem.target and problem.task == "classify":
+            strata = _identities(table[problem.target])
         valid[_stratified(strata, share, problem.seed)] = True
     if valid.all() or not valid.any():
         name = problem.order or problem.group or problem.target or ""
@@ -64,22 +70,18 @@ def _stratified(strata: Array, share: float, seed: int) -> Array:
     return picked
 
 
+def _endings(sequences: Array, share: float) -> Array:
+    """Too few sequences to spare one each give their last positions."""
+    after = np.searchsorted(sequences, sequences, "right") - np.arange(len(sequences))
+    endings: Array = after <= share * np.bincount(sequences)[sequences]
+    return endings
+
+
 def _identities(column: Column) -> Array:
     """A number for each cell, the same for spellings that differ only in case."""
     texts, codes = column.distinct
     numbers: dict[str, int] = {}
     return np.array([numbers.setdefault(fold(text), len(numbers)) for text in texts])[codes]
-
-
-def _moments(column: Column) -> Array:
-    texts, _ = column.distinct
-    dated = any(map(looks_like_date, texts[:100]))
-    values = (read_dates(column) if dated else read_numbers(column)).checked()
-    for position in np.flatnonzero(np.isnan(values))[:1]:
-        raise column.fault(
-            position, "is missing, and --order needs a date or a number in every row."
-        )
-    return values
 
 
 def _latest(moments: Array, groups: Array | None, share: float) -> Array:

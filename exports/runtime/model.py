@@ -1,5 +1,6 @@
 """`mltk.load`: an exported file that takes files, DataFrames and dictionaries."""
 
+import functools
 import os
 import shlex
 from collections.abc import Iterator, Sequence
@@ -13,15 +14,15 @@ import pandas as pd
 from mltk.core import runs
 from mltk.core.blueprint import Blueprint
 from mltk.core.errors import MltkError, counted, gist, listing, notice, quoted, suggestion
+from mltk.core.heads import Supervised
 from mltk.core.kinds.schema import Block
 from mltk.core.options import options_of
 from mltk.core.readers.tables import Data
 from mltk.core.sessions import Session
 from mltk.core.settings import Reading
-from mltk.core.tensors import Feeds
+from mltk.core.tensors import SEQUENCE, Array, Feeds, joined
 from mltk.exports.runtime.metadata import read_metadata
-
-_BATCH = 2048  # A network's hidden layers for more examples would only fill the memory.
+from mltk.exports.runtime.vectors import WordVectors
 
 
 class Model:
@@ -56,8 +57,9 @@ class Model:
             keep: Columns of the data to add to the answers, as text.
             **reading: How a file was written: `encoding`, `no_header` and so on.
         """
-        frame = pd.DataFrame(_joined(list(self._answer_blocks(data, keep, reading))))
-        return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
+        frame = pd.DataFrame(joined(list(self._answer_blocks(data, keep, reading))))
+        indexed = isinstance(data, pd.DataFrame | pd.Series) and len(data) == len(frame)
+        return frame.set_axis(data.index) if indexed else frame  # type: ignore[union-attr]
 
     def evaluate(self, data: Data, *, target: str | None = None, **reading: Any) -> dict[str, Any]:
         """The task's metrics, with those of a model that ignores its input under "baseline".
@@ -65,6 +67,8 @@ class Model:
         `target` names the column of true answers, if it is not named as in training.
         """
         head = self._blueprint.head
+        if not isinstance(head, Supervised):
+            return self._vectors.evaluate(data, _reading(reading))
         target = target or head.target
         if parts := self._blueprint.schema.parts(data):
             part = next(name for name in ("test", "valid", "data") if name in parts)
@@ -81,8 +85,10 @@ class Model:
                 )
             truth, present = head.read(block.table[target])
             skipped += int((~present).sum())
-            scored.append({name: v[present] for name, v in (answers | {"truth": truth}).items()})
-        answers = _joined(scored)
+            places = {} if block.groups is None else {SEQUENCE: block.groups}
+            rows = answers | places | {"truth": truth}
+            scored.append({name: values[present] for name, values in rows.items()})
+        answers = joined(scored)
         if not len(answers["truth"]):
             raise MltkError(
                 f"No row has a value in {quoted(target)}, so there is nothing to score."
@@ -95,6 +101,16 @@ class Model:
         if skipped:
             notice(f"Skipped {counted(skipped, 'row')} with no target.")
         return head.scores(answers, answers["truth"])
+
+    def neighbours(
+        self, *words: str, minus: Sequence[str] = (), count: int = 10
+    ) -> list[tuple[str, float]]:
+        """Of word vectors: the words nearest to the sum of `words` less `minus`, with cosines."""
+        return self._vectors.neighbours(words, [minus] if isinstance(minus, str) else minus, count)
+
+    @functools.cached_property
+    def _vectors(self) -> WordVectors:
+        return WordVectors(self)
 
     def _answer_blocks(
         self, data: Data, keep: Sequence[str], reading: dict[str, Any]
@@ -116,19 +132,17 @@ class Model:
                 f"{self.path} holds a {self.metadata['contents']} that takes tensors, not raw "
                 "input. Use the model.onnx of an export without --tensors."
             )
-        schema, answered = self._blueprint.schema, False
+        schema, head, answered = self._blueprint.schema, self._blueprint.head, False
         told = _reading(reading)
         told = replace(told, missing=told.missing + self._blueprint.missing)
         for block in schema.stream(data, told, expected):
-            rows = np.arange(len(block.table))
             if not block.feeds:
-                yield block, _blank(self._blueprint.head.trivial(len(rows)))
+                assert isinstance(head, Supervised)
+                yield block, _blank(head.trivial(len(block.table)))
                 continue
             answered = True
-            batches = (schema.take(block.feeds, rows[i : i + _BATCH]) for i in rows[::_BATCH])
-            answers = _joined([self._session.run(batch) for batch in batches])
-            numbers = answers.get("probabilities", answers["prediction"]).reshape(len(rows), -1)
-            for row in block.table.rows[~np.isfinite(numbers).all(axis=1)][:1]:
+            answers = schema.answer(block, self._session.run)
+            for row in block.table.rows[_overflowed(answers)][:1]:
                 raise MltkError(
                     f"{block.table.source}, row {row}: a number is so far outside the training "
                     "data that the model overflows. Correct or empty it."
@@ -163,12 +177,16 @@ def _reading(given: dict[str, Any]) -> Reading:
     return Reading(**{name: known[name].parse(v) for name, v in given.items() if v is not None})
 
 
+def _overflowed(answers: Feeds) -> Array:
+    numbers = answers.get("probabilities", answers["prediction"])
+    if numbers.dtype == object:
+        return np.zeros(len(numbers), bool)
+    overflowed: Array = ~np.isfinite(numbers.reshape(len(numbers), -1)).all(axis=1)
+    return overflowed
+
+
 def _blank(answers: Feeds) -> Feeds:
     return {
         name: np.full(values.shape, None if values.dtype == object else np.float32("nan"))
         for name, values in answers.items()
     }
-
-
-def _joined(blocks: list[Feeds]) -> Feeds:
-    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}

@@ -25,7 +25,7 @@ def write_csv(blocks: Iterable[Feeds], stream: BinaryIO) -> int:
             writer.writerow(map(as_text, columns))
         writer.writerows(zip(*map(_cells, columns.values()), strict=True))
         stream.write(text.getvalue().encode())
-        count += len(columns["prediction"])
+        count += len(next(iter(columns.values())))
         texts = (
             text for values in columns.values() if values.dtype == object for text in set(values)
         )

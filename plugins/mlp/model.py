@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from mltk.plugins import TableEncoder, TableShape
+from mltk.plugins import Dropout, TableEncoder, TableShape
 
 from . import Options
 
@@ -29,20 +29,6 @@ class RadialBasis(nn.Module):
         squares = x.square().sum(1, keepdim=True) + self.centres.square().sum(1)
         distances = squares - 2 * x @ self.centres.T
         return torch.exp(distances * (-self.log_gamma.exp() / x.shape[1]))
-
-
-class Dropout(nn.Dropout):
-    """Dropout that makes four decisions from each random number.
-
-    On a CPU torch draws one number a unit, on one thread, which took a fifth of a training step.
-    """
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training or not self.p:
-            return x
-        words = x.new_empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-        draws = words.view(torch.int16)[: x.numel()].view_as(x).to(x.dtype)
-        return x * draws.ge_((self.p - 0.5) * 2**16).div_(1 - self.p)
 
 
 class MLP(nn.Module):

@@ -1,0 +1,1 @@
+"""What text and series share: examples of unequal lengths."""

@@ -1,0 +1,67 @@
+"""Batches of sequences. Those of like length go together, so little work is spent on padding."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mltk.core.heads.tag import no_answer
+from mltk.core.kinds.sequences.ragged import Ragged
+from mltk.core.tensors import Array
+from mltk.core.training.data import Batch, Dataset
+
+_JITTER = 0.25  # Lengths are blurred by this share, or the same examples would always meet.
+
+
+class SequenceDataset(Dataset):
+    """Gives the inputs `(steps, lengths)`. A ragged target is padded, with `fill`."""
+
+    def __init__(self, steps: Ragged, target: Array | Ragged, fill: float = 0) -> None:
+        self._steps, self._target, self._fill = steps, target, fill
+        self._device = torch.device("cpu")
+        self.lengths = steps.lengths
+        self.target = torch.from_numpy(target.values if isinstance(target, Ragged) else target)
+
+    @classmethod
+    def tagged(cls, steps: Ragged, places: Array, answers: Array) -> Self:
+        """From `answers` for some `places` of `steps`. Sequences that have none are left out."""
+        fill = no_answer(answers.dtype)
+        target = np.full(len(steps.values), fill, answers.dtype)
+        target[places] = answers
+        rows = np.unique(steps.owners[places])
+        return cls(steps.take(rows), Ragged(target, steps.lengths).take(rows), fill)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def batch(self, rows: Tensor | Sequence[int]) -> Batch:
+        chosen = torch.as_tensor(rows).cpu().numpy()
+        steps = self._steps.take(chosen)
+        if isinstance(self._target, Ragged):
+            target = self._target.take(chosen).padded(self._fill)
+        else:
+            target = self._target[chosen]
+        *inputs, answers = map(self._tensor, (steps.padded(), steps.lengths, target))
+        return Batch(tuple(inputs), answers)
+
+    def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
+        keys = torch.from_numpy(self.lengths).double()
+        if shuffle:
+            keys = keys * (1 + _JITTER * torch.rand(len(self)))
+        groups = keys.argsort(stable=True).tensor_split(self.steps(size))
+        order = torch.randperm(len(groups)).tolist() if shuffle else range(len(groups))
+        return (self.batch(groups[position]) for position in order)
+
+    def to(self, device: torch.device) -> Self:
+        moved = copy.copy(self)
+        moved._device = device
+        return moved
+
+    def _tensor(self, values: Array) -> Tensor:
+        wide = (
+            values.astype(np.int64) if values.dtype == np.int32 else values
+        )  # Ids are kept short.
+        return torch.from_numpy(wide).to(self._device)

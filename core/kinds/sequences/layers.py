@@ -1,0 +1,124 @@
+"""The first and last layers of any network for text or series."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from mltk.core.kinds.sequences.shape import SequenceShape, SeriesShape, TextShape
+from mltk.core.kinds.text.vocabulary import FIRST, UNKNOWN
+
+MASKED = -1e9  # A score whose exponential is exactly 0, and that makes no NaN as -inf would.
+_LETTER, _FILTERS = 32, 128
+
+
+def real_positions(lengths: Tensor, length: int) -> Tensor:
+    """The mask `[batch, length]` of what is not padding."""
+    return torch.arange(length, device=lengths.device) < lengths[:, None]
+
+
+class SequenceEncoder(nn.Module):
+    """A kind's `steps` to `[batch, length, width]`, with a variance near 1.
+
+    Args:
+        unknown: The share of tokens that training replaces with the unknown one, which is how
+            that token comes to be learnt.
+    """
+
+    def __init__(self, shape: SequenceShape, width: int, unknown: float = 0.1) -> None:
+        super().__init__()
+        self.encode = (
+            nn.Linear(len(shape.channels), width)
+            if isinstance(shape, SeriesShape)
+            else Tokens(shape, width, unknown)
+        )
+
+    def forward(self, steps: Tensor) -> Tensor:
+        encoded: Tensor = self.encode(steps)
+        return encoded
+
+
+class Tokens(nn.Module):
+    """The sum of a learnt vector, the projection of a given one, and the word's spelling."""
+
+    vectors: Tensor
+
+    def __init__(self, shape: TextShape, width: int, unknown: float) -> None:
+        super().__init__()
+        self.unknown = unknown
+        # Small weights with a large gain: a rare word's vector is then what it has learnt in a
+        # few steps, and not the noise that it began as.
+        self.gain = 8.0
+        self.learnt = nn.Embedding(FIRST + shape.seen, width)
+        nn.init.normal_(self.learnt.weight, std=0.01)
+        self.spelling = Spelling(shape.characters, width) if shape.characters else None
+        self.project = (
+            nn.Linear(shape.vector_size, width, bias=False) if shape.vector_size else None
+        )
+        # Left as given, so that words that training never saw stay among those that it did.
+        self.register_buffer("vectors", torch.zeros(FIRST + len(shape.tokens), shape.vector_size))
+
+    def forward(self, steps: Tensor) -> Tensor:  # [B, L] or [B, L, 1 + letters] -> [B, L, D]
+        tokens = own = steps if self.spelling is None else steps[..., 0]
+        if self.project is not None:
+            own = torch.where(own < self.learnt.num_embeddings, own, UNKNOWN)
+        if self.training:
+            own = own.masked_fill(torch.rand(own.shape, device=own.device) < self.unknown, UNKNOWN)
+        encoded: Tensor = self.gain * self.learnt(own)
+        if self.project is not None:
+            encoded = encoded + self.project(nn.functional.embedding(tokens, self.vectors))
+        if self.spelling is not None:
+            encoded = encoded + self.spelling(steps[..., 1:])
+        return encoded
+
+
+class Spelling(nn.Module):
+    """A convolution over a word's characters, and each filter's maximum (Ma and Hovy, 2016).
+
+    Every word has the same number of slots, so its vector cannot depend on its neighbours' lengths.
+    """
+
+    def __init__(self, characters: int, width: int) -> None:
+        super().__init__()
+        self.letters = nn.Embedding(characters, _LETTER, padding_idx=0)
+        self.filters = nn.Conv1d(_LETTER, _FILTERS, 3, padding=1)
+        self.project = nn.Linear(_FILTERS, width)
+
+    def forward(self, letters: Tensor) -> Tensor:  # [B, L, letters] -> [B, L, D]
+        words, copies = letters.flatten(0, 1), None
+        if self.training:  # Half the words of a batch are repeats or padding.
+            words, copies = words.unique(dim=0, return_inverse=True)
+        found = self.filters(self.letters(words).transpose(1, 2))
+        # In training `max` is quicker: its gradient goes to one place and is not searched for.
+        strongest = found.max(2).values if self.training else found.amax(2)
+        spelt: Tensor = self.project(strongest)
+        spelt = spelt if copies is None else spelt.index_select(0, copies)
+        return spelt.unflatten(0, letters.shape[:2])
+
+
+class Pooling(nn.Module):
+    """One vector from the real positions of each sequence.
+
+    "attention" is additive (Bahdanau et al., 2015): weights softmax_t(w . tanh(W h_t + b)).
+    """
+
+    def __init__(self, how: Literal["last", "mean", "max", "attention"], width: int) -> None:
+        super().__init__()
+        self.how = how
+        if how == "attention":
+            self.score = nn.Sequential(
+                nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1, bias=False)
+            )
+
+    def forward(self, states: Tensor, lengths: Tensor) -> Tensor:  # [B, L, D] -> [B, D]
+        if self.how == "last":
+            return states.gather(1, (lengths - 1)[:, None, None].expand(-1, 1, states.shape[2]))[
+                :, 0
+            ]
+        real = real_positions(lengths, states.shape[1])[..., None]
+        if self.how == "max":
+            return torch.where(real, states, MASKED).amax(1)
+        if self.how == "mean":
+            return torch.where(real, states, 0.0).sum(1) / lengths[:, None]
+        weights = torch.where(real, self.score(states), MASKED).softmax(1)
+        return (weights * states).sum(1)

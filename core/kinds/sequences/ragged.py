@@ -1,0 +1,95 @@
+"""Sequences of unequal lengths, stored end to end."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mltk.core.tensors import Array, Feeds, joined
+
+MAX_POSITIONS = 1_000_000  # In one sequence.
+_BUDGET = 8192  # Positions in a batch that is predicted, padding included.
+
+
+@dataclass(frozen=True)
+class Ragged:
+    values: Array  # [positions, ...]
+    lengths: Array  # [sequences]
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @functools.cached_property
+    def starts(self) -> Array:
+        starts: Array = np.cumsum(self.lengths) - self.lengths
+        return starts
+
+    @property
+    def owners(self) -> Array:
+        """For each position, the number of its sequence."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def places(self, rows: Array) -> Array:
+        """Where the positions of these sequences are in `values`."""
+        lengths = self.lengths[rows]
+        shifts = self.starts[rows] - (np.cumsum(lengths) - lengths)
+        places: Array = np.repeat(shifts, lengths) + np.arange(lengths.sum())
+        return places
+
+    def take(self, rows: Array) -> "Ragged":
+        return Ragged(self.values[self.places(rows)], self.lengths[rows])
+
+    def padded(self, fill: object = 0) -> Array:  # -> [sequences, longest, ...]
+        shape = (len(self), self.lengths.max(initial=1), *self.values.shape[1:])
+        grid = np.full(shape, fill, self.values.dtype)
+        grid[within(self.lengths, shape[1])] = self.values
+        return grid
+
+    def pieces(self, most: int) -> "Ragged":
+        """With each sequence of over `most` positions cut into even parts."""
+        counts = np.maximum(1, -(-self.lengths // most))
+        part = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        return Ragged(self.values, (self.lengths.repeat(counts) + part) // counts.repeat(counts))
+
+    @staticmethod
+    def of_padded(grid: Array, lengths: Array) -> "Ragged":
+        return Ragged(grid[within(lengths, grid.shape[1])], lengths)
+
+    @staticmethod
+    def join(parts: Sequence["Ragged"]) -> "Ragged":
+        values, lengths = zip(*((part.values, part.lengths) for part in parts), strict=True)
+        return Ragged(np.concatenate(values), np.concatenate(lengths))
+
+
+def within(lengths: Array, width: int) -> Array:
+    """The mask `[sequences, width]` of what is not padding."""
+    return np.arange(width) < lengths[:, None]
+
+
+def alike(lengths: Array, budget: int = _BUDGET) -> Iterator[Array]:
+    """Every sequence's number once, in batches that need little padding and fit the budget."""
+    order = np.argsort(-lengths, kind="stable")
+    while len(order):
+        count = max(1, budget // max(1, int(lengths[order[0]])))
+        yield order[:count]
+        order = order[count:]
+
+
+def in_batches(lengths: Array, run: Callable[[Array], Feeds], budget: int = _BUDGET) -> Feeds:
+    """`run` gives a row for each sequence of a batch; the rows come back in the first order."""
+    batches = list(alike(lengths, budget))
+    back = np.argsort(np.concatenate(batches))
+    return {name: values[back] for name, values in joined(list(map(run, batches))).items()}
+
+
+def by_position(sequences: Ragged, run: Callable[[Ragged], Feeds]) -> Feeds:
+    """`run` gives `[batch, length, ...]` for a batch; there comes back a row for each position."""
+    batches, results = list(alike(sequences.lengths)), []
+    for rows in batches:
+        batch = sequences.take(rows)
+        results.append(
+            {n: Ragged.of_padded(v, batch.lengths).values for n, v in run(batch).items()}
+        )
+    back = np.argsort(sequences.places(np.concatenate(batches)))
+    return {name: values[back] for name, values in joined(results).items()}

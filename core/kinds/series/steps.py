@@ -1,0 +1,121 @@
+"""Gathers the rows of a long table into sequences."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mltk.core.errors import MltkError, counted, quoted
+from mltk.core.kinds.schema import Examples
+from mltk.core.kinds.sequences.ragged import MAX_POSITIONS, Ragged
+from mltk.core.kinds.series.options import SeriesOptions
+from mltk.core.readers.moments import read_moments
+from mltk.core.readers.numbers import read_numbers
+from mltk.core.readers.table import Column, Table, fold
+from mltk.core.settings import Problem
+from mltk.core.tensors import Array
+
+_USUAL_IDS = ("id", "sequence", "series", "sequence_id", "series_id")
+_USUAL_TIMES = ("time", "step", "timestamp", "datetime", "date", "t")
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The context of a series' examples. Their `items` are sequences, or places in `rows`."""
+
+    table: Table
+    rows: Ragged  # For each sequence, its rows of the table in order of time.
+    id: str | None
+    time: str | None
+
+
+def gather(table: Table, id_: str | None, time: str | None) -> Steps:
+    """Sequences come in the order of their first rows. With no id there is one."""
+    owners = np.zeros(len(table), np.int64)
+    if id_:
+        texts, codes = table[id_].distinct
+        if "" in texts:
+            position = int(np.argmax(codes == texts.index("")))
+            raise table[id_].fault(position, "is empty, and --id needs a value in every row.")
+        owners = codes.astype(np.int64)
+    moments = read_moments(table[time], "--time") if time else np.arange(len(table))
+    order, lengths = np.lexsort((moments, owners)), np.bincount(owners)
+    if lengths.max() > MAX_POSITIONS:
+        raise MltkError(
+            f"{table.source} has a sequence of over {MAX_POSITIONS:,} steps. Divide it with --id."
+        )
+    repeats = order[1:][(np.diff(moments[order]) == 0) & (np.diff(owners[order]) == 0)]
+    if time and len(repeats):
+        table.source._notice(
+            f"{counted(len(repeats), 'row')} repeat a time within their sequence, as row "
+            f"{table.rows[repeats.min()]} does; they stay in the file's order."
+            + ("" if id_ else " If there are several sequences, pass --id.")
+        )
+    return Steps(table, Ragged(order, lengths), id_, time)
+
+
+def answering(steps: Steps, target: str | None) -> Array:
+    """For each sequence, the first row that has its target, or else its first row."""
+    rows = steps.rows
+    if target is None:
+        first: Array = rows.values[rows.starts]
+        return first
+    absent = ~steps.table[target].present()[rows.values]
+    return rows.values[np.lexsort((absent, rows.owners))[rows.starts]]  # type: ignore[no-any-return]
+
+
+def differing(steps: Steps, target: str) -> Array:
+    """The rows whose target is not that of their sequence."""
+    column, rows = steps.table[target], steps.rows
+    own = _meanings(column)
+    usual = own[answering(steps, target)][rows.owners]
+    found: Array = rows.values[(own[rows.values] != usual) & column.present()[rows.values]]
+    return found
+
+
+def arrange(examples: Examples, options: SeriesOptions, problem: Problem) -> Examples:
+    """A row for each sequence or, if the target changes within them, for each step."""
+    table, target = examples.table, problem.target
+    assert target
+    id_ = _column(table, options.id, _USUAL_IDS, "--id", target)
+    if id_ and not options.id and len(table[id_].distinct[0]) == len(table):
+        id_ = None  # It numbers the rows.
+    steps = gather(table, id_, _column(table, options.time, _USUAL_TIMES, "--time", target))
+    odd = differing(steps, target)
+    changing = len(np.unique(steps.rows.owners[np.isin(steps.rows.values, odd)]))
+    if (
+        problem.task == "tag"
+        or changing > max(1, 0.05 * len(steps.rows))
+        or changing == len(steps.rows)
+    ):
+        places = np.arange(len(table))
+        each = table.take(steps.rows.values)
+        return replace(examples, table=each, items=places, groups=steps.rows.owners, context=steps)
+    for row in odd[:1]:
+        raise table[target].fault(
+            row,
+            "differs from the rest of its sequence. Correct it or, for an answer at each step, "
+            "pass --task tag.",
+        )
+    if id_ is None:
+        raise MltkError(f"Name the column that tells {table.source}'s sequences apart with --id.")
+    first = table.take(answering(steps, target))
+    return replace(examples, table=first, items=np.arange(len(first)), context=steps)
+
+
+def _column(
+    table: Table, named: str | None, usual: tuple[str, ...], flag: str, target: str
+) -> str | None:
+    if named is not None:
+        if table[named].name == table[target].name:
+            raise MltkError(f"{flag} and --target both name {quoted(named)}.")
+        return table[named].name
+    return next((found for name in usual if (found := table.find(name)) and found != target), None)
+
+
+def _meanings(column: Column) -> Array:
+    """Equal for cells such as 1 and 1.0, or Yes and yes."""
+    numbers = read_numbers(column)
+    if not numbers.wrong.any():
+        return numbers.values
+    texts, codes = column.distinct
+    return np.unique(list(map(fold, texts)), return_inverse=True)[1][codes]

@@ -1,0 +1,53 @@
+"""Chooses the unit and learns the vocabulary, with the user's word vectors if there are any."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from mltk.core.errors import MltkError, counted, inform
+from mltk.core.kinds.text.alphabet import composed, learn_alphabet, plain, words_in
+from mltk.core.kinds.text.options import TextOptions, Unit
+from mltk.core.kinds.text.vectors import read_vectors
+from mltk.core.kinds.text.vocabulary import LONGEST, Vocabulary, count_words, learn_vocabulary
+
+_MOST_WORDS = 100_000
+
+
+def choose_unit(chunks: Mapping[str, int], texts: int) -> Unit:
+    """Words, unless too many of those in new text would be unknown."""
+    words = count_words(chunks)
+    total = sum(words.values())
+    # The share of words seen just once estimates the share of new ones (Good, 1953).
+    novel = sum(count == 1 for count in words.values()) / max(1, total)
+    if sum(chunks.values()) < 2.5 * texts and total < 4 * texts and novel > 0.1:
+        return "characters"  # Names, codes, single words.
+    return "subwords" if novel > 0.15 or len(words) > _MOST_WORDS else "words"
+
+
+def learn(
+    chunks: Mapping[str, int], unit: Unit, options: TextOptions
+) -> tuple[Vocabulary, int, int]:
+    """The vocabulary, how many of its tokens are from the chunks, and the size of given vectors."""
+    fold = not options.keep_case
+    vocabulary = learn_vocabulary(chunks, unit, fold, options.vocabulary, options.min_count or 1)
+    seen = len(vocabulary.tokens)
+    if not chunks or not seen:
+        raise MltkError("The text has no token that is common enough to learn. Is it empty?")
+    if options.vectors is None:
+        return vocabulary, seen, 0
+    if not vocabulary.whole:
+        raise MltkError(f"--vectors holds words, so it cannot go with --unit {unit}.")
+    words, vectors = read_vectors(options.vectors)
+    spelt = dict.fromkeys(plain(word, fold)[:LONGEST] for word in words)
+    shared = len(spelt.keys() & vocabulary.ids.keys())
+    if not shared:
+        raise MltkError(f"{options.vectors} has none of the words in the training text.")
+    single = (w for w in spelt if [w] == (words_in(w) if unit == "words" else w.split()))
+    added = [word for word in single if word not in vocabulary.ids]
+    added = added[: max(0, (options.vocabulary or _MOST_WORDS) - seen)]
+    inform(
+        f"{options.vectors} has {shared:,} of the {counted(seen, 'training word')}, "
+        f"and adds {len(added):,}."
+    )
+    alphabet = learn_alphabet([vocabulary.alphabet, *added], fold)
+    tokens = (*vocabulary.tokens, *map(composed, added))
+    return replace(vocabulary, alphabet=alphabet, tokens=tokens), seen, vectors.shape[1]

@@ -1,0 +1,58 @@
+"""Scores a trained network on the validation and test examples."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from mltk.core.errors import MltkError
+from mltk.core.heads import Head, Supervised
+from mltk.core.tensors import SEQUENCE, Array, Feeds
+from mltk.core.training.data import Dataset
+from mltk.core.training.job import Job
+from mltk.core.training.loop import mean_loss
+from mltk.core.training.prepare import Prepared
+
+
+def score(job: Job, prepared: Prepared, sets: dict[str, Dataset]) -> tuple[dict[str, Any], Feeds]:
+    """The metrics of each part, and what those of the validation part were worked out from."""
+    metrics, kept, head = {}, {}, job.head
+    for name in [name for name in sets if name != "train"]:
+        outputs = outputs_of(job.model, head, sets[name], 4 * job.training.batch_size)
+        if not np.isfinite(outputs).all():
+            raise MltkError(
+                "The trained model gives NaN or infinity. Look for extreme values in the data."
+            )
+        kept[name] = {"outputs": outputs}
+        if isinstance(head, Supervised):
+            groups = prepared.groups[name]
+            places = {} if groups is None else {SEQUENCE: groups}
+            kept[name] |= {"truth": prepared.truths[name], **places}
+            metrics[name] = rescore(head, kept[name])
+        else:
+            loss = mean_loss(job, sets[name])
+            metrics[name] = {"examples": len(sets[name]), "loss": loss, "baseline": {"loss": None}}
+    return metrics, kept["valid"]
+
+
+def rescore(head: Supervised, kept: Feeds) -> dict[str, object]:
+    return head.scores(kept | head.answers(kept["outputs"]), kept["truth"])
+
+
+def outputs_of(model: nn.Module, head: Head, data: Dataset, size: int) -> Array:
+    """What the network gives, with a row for each true answer."""
+    model.eval()
+    rows = []
+    for batch in data.in_order(size):
+        with torch.no_grad():
+            outputs = model(*batch.inputs)
+        found = list(outputs.shape) if isinstance(outputs, torch.Tensor) else type(outputs).__name__
+        if found != (wanted := list(head.shape(batch.target))):
+            axes = "batch, length" if len(wanted) == 3 else "batch"
+            raise MltkError(
+                f"In evaluation mode the network gives {found} and not [{axes}, head.outputs], "
+                f"here {wanted}. Make the last layer head.outputs wide."
+            )
+        rows.append(head.answered(outputs, batch.target)[0])
+    return torch.cat(rows).float().cpu().numpy()

@@ -1,0 +1,136 @@
+"""Questions for a file of word vectors: neighbours, analogies, and people's ratings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mltk.core import files
+from mltk.core.errors import MltkError, quoted, suggestion
+from mltk.core.kinds.text.alphabet import plain
+from mltk.core.kinds.text.base import TextBase
+from mltk.core.kinds.text.vocabulary import FIRST, LONGEST
+from mltk.core.readers.numbers import parse
+from mltk.core.readers.source import Source
+from mltk.core.readers.tables import Data, path_of
+from mltk.core.settings import Reading
+from mltk.core.tensors import Array
+
+if TYPE_CHECKING:
+    from mltk.exports.runtime.model import Model
+
+_CANDIDATES = 30_000  # An analogy is asked of, and answered from, this many of the commonest words.
+_CHUNK = 512
+
+
+class WordVectors:
+    def __init__(self, model: Model) -> None:
+        schema = model._blueprint.schema
+        if model.metadata["task"] != "embed" or not isinstance(schema, TextBase):
+            raise MltkError(f"{model.path} has no word vectors. `mltk train word2vec` learns them.")
+        self._vocabulary = schema.vocabulary
+        self.words = schema.vocabulary.tokens
+        answers = model._run(list(self.words), (), {})
+        self.vectors = np.concatenate([found["prediction"] for _, found in answers])
+        self._units = self.vectors / np.linalg.norm(self.vectors, axis=1, keepdims=True).clip(1e-12)
+
+    def neighbours(
+        self, plus: Sequence[str], minus: Sequence[str], count: int
+    ) -> list[tuple[str, float]]:
+        """The words nearest by cosine to a sum of unit vectors, apart from those in the sum."""
+        for word in (*plus, *minus):
+            if self._row(word) < 0:
+                near = suggestion(word, self.words[:_CANDIDATES])
+                raise MltkError(
+                    f"The model does not know {quoted(word)}. {near * near.startswith('Did')}".strip()
+                )
+        added, taken = ([self._row(word) for word in words] for words in (plus, minus))
+        query = self._units[added].sum(0) - self._units[taken].sum(0)
+        cosines = self._units @ (query / max(float(np.linalg.norm(query)), 1e-12))
+        order = np.argsort(-cosines, kind="stable")
+        return [
+            (self.words[r], float(cosines[r]))
+            for r in order[~np.isin(order, added + taken)][:count]
+        ]
+
+    def write(self, path: Path) -> None:
+        """word2vec's text format: a count and a size, then each word and its numbers."""
+        if any(" " in word for word in self.words):
+            raise MltkError("The word2vec format cannot hold tokens with spaces. Train on words.")
+        line = "%s" + " %.8g" * self.vectors.shape[1] + "\n"
+        with files.replacing(path) as stream:
+            stream.write("{} {}\n".format(*self.vectors.shape).encode())
+            for word, vector in zip(self.words, self.vectors, strict=True):
+                stream.write((line % (word, *vector.tolist())).encode())
+
+    def evaluate(self, data: Data, reading: Reading) -> dict[str, Any]:
+        """A file's scores or, for a folder, those of each file under its name."""
+        path = path_of(data)
+        if path is None:
+            raise MltkError("Word vectors are scored on a file of rated pairs or of analogies.")
+        if not path.is_dir():
+            return self._score(Source(path, reading))
+        tests = [
+            file for file in files.files_in(path) if not re.match("readme|licen", file.name, re.I)
+        ]
+        if not tests:
+            raise MltkError(f"{path} has no files to score word vectors on.")
+        return {str(file.relative_to(path)): self._score(Source(file, reading)) for file in tests}
+
+    def _score(self, source: Source) -> dict[str, Any]:
+        pairs, ratings, questions = [], [], []
+        for number, line in enumerate(map(str.strip, source.lines()), 1):
+            cells = [
+                cell.strip('" ')
+                for cell in re.split(next((m for m in "\t;," if m in line), r"\s+"), line)
+            ]
+            if not any(cells) or line[0] in "#:":
+                continue
+            marks = [parse(cell, "," if "," in cell else ".") for cell in cells[2:]]
+            rating = next((mark for mark in marks if mark is not None), None)
+            if len(cells) == 4 and not pairs and (questions or rating is None):
+                questions.append(list(map(self._row, cells)))
+            elif rating is not None and not questions:
+                pairs.append(list(map(self._row, cells[:2])))
+                ratings.append(rating)
+            elif pairs or questions or number > 3:  # Before that, a title or a header.
+                raise MltkError(
+                    f"{source}, line {number} is neither two words and a rating, nor the four "
+                    "words of an analogy."
+                )
+        rows = np.array(pairs or questions or np.empty((0, 2)), int)
+        known = (rows >= 0).all(1) & (rows < (len(self.words) if pairs else _CANDIDATES)).all(1)
+        if known.sum() < 2:
+            raise MltkError(f"{source} has under two pairs or analogies whose words are all known.")
+        if pairs:
+            name, value = "spearman", self._correlation(rows[known], np.array(ratings)[known])
+        else:
+            name, value = "accuracy", self._analogies(rows[known])
+        counts = {"examples": int(known.sum()), "skipped": int((~known).sum())}
+        return {**counts, name: value, "baseline": {name: 0.0, "skipped": None}}
+
+    def _correlation(self, pairs: Array, ratings: Array) -> float | None:
+        from scipy.stats import spearmanr
+
+        cosines = (self._units[pairs[:, 0]] * self._units[pairs[:, 1]]).sum(1)
+        return (
+            float(spearmanr(cosines, ratings)[0]) if np.ptp(ratings) and np.ptp(cosines) else None
+        )
+
+    def _analogies(self, questions: Array) -> float:
+        """a is to b as c is to the word nearest b - a + c, those three aside."""
+        units, right = self._units[:_CANDIDATES], 0
+        for chunk in np.array_split(questions, 1 + len(questions) // _CHUNK):
+            a, b, c, d = chunk.T
+            cosines = (units[b] - units[a] + units[c]) @ units.T
+            np.put_along_axis(cosines, chunk[:, :3], -np.inf, axis=1)
+            right += int((cosines.argmax(1) == d).sum())
+        return right / len(questions)
+
+    def _row(self, word: str) -> int:
+        spelt = plain(word.strip(), self._vocabulary.fold)[:LONGEST]
+        return self._vocabulary.ids.get(spelt, FIRST - 1) - FIRST

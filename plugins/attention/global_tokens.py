@@ -1,0 +1,24 @@
+import torch
+from torch import Tensor, nn
+
+from mltk.plugins import Attention, AttentionSpec
+
+from .shared import visible, weigh
+
+
+class Global(Attention):
+    """A few added tokens, which attend to everything (Lee et al., 2019; Ainslie et al., 2020).
+
+    A = softmax(G K^T / sqrt(d)), for the added tokens' learnt queries G
+    softmax(Q (A K + G)^T / sqrt(d)) A V
+    """
+
+    def __init__(self, spec: AttentionSpec) -> None:
+        super().__init__(spec)
+        self.tokens = nn.Parameter(torch.randn(spec.heads, spec.slots, spec.size))
+
+    def forward(self, queries: Tensor, keys: Tensor, values: Tensor, real: Tensor) -> Tensor:
+        scale = self.spec.size**-0.5
+        gathered = weigh((self.tokens * scale) @ keys.mT, visible(real[:, None], False))
+        scores = queries @ ((gathered @ keys + self.tokens) * scale).mT  # [B, H, N, slots]
+        return scores.softmax(-1) @ (gathered @ values)

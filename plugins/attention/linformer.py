@@ -1,0 +1,26 @@
+import torch
+from torch import Tensor, nn
+
+from mltk.plugins import Attention, AttentionSpec
+
+from .shared import as_column
+
+
+class Linformer(Attention):
+    """Keys and values projected along the sequence to a fixed few (Wang et al., 2020).
+
+        softmax(Q (E K)^T / sqrt(d)) E V
+
+    E has a column for each position, of which a sequence uses the first that it reaches.
+    """
+
+    def __init__(self, spec: AttentionSpec) -> None:
+        super().__init__(spec)
+        self.longest = spec.length
+        self.projection = nn.Parameter(torch.randn(spec.length, spec.slots) * spec.length**-0.5)
+
+    def forward(self, queries: Tensor, keys: Tensor, values: Tensor, real: Tensor) -> Tensor:
+        places = torch.arange(real.shape[1], device=real.device)
+        squeeze = (self.projection.index_select(0, places) * as_column(real)).mT  # [B, 1, slots, N]
+        scores = queries @ (squeeze @ keys * self.spec.size**-0.5).mT
+        return scores.softmax(-1) @ (squeeze @ values)

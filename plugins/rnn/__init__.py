@@ -1,0 +1,70 @@
+"""Recurrent networks, for text and series."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from mltk import plugins
+from mltk.plugins import option
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+MLTK_API = 1
+
+
+@dataclass(frozen=True)
+class Options:
+    cell: Literal["elman", "gru", "lstm", "peephole"] = option("lstm", "The recurrent unit.")
+    width: int = option(128, "The size of the state, in each direction.", min=1, max=4096)
+    layers: int = option(1, "How many recurrent layers are stacked.", min=1, max=16)
+    causal: bool = option(False, "Read forwards only, so that no answer uses what comes after it.")
+    pooling: Literal["last", "mean", "max", "attention"] = option(
+        "max", "How the states of a sequence become one."
+    )
+    embedding: int = option(128, "The size of a token's or a step's vector.", min=1, max=4096)
+    dropout: float = option(0.4, "The share of units dropped in training.", min=0, max=0.95)
+
+
+def training(options: Options, shape: plugins.SequenceShape, examples: int) -> plugins.Training:
+    """A small set gets more epochs, so that it still has a few thousand steps."""
+    batch = min(128, max(16, examples // 200), max(4, 16_384 // shape.lengths.usual))
+    return plugins.Training(
+        epochs=min(100, max(12, 2500 * batch // examples)),
+        batch_size=batch,
+        learning_rate=3e-3,
+        weight_decay=0.05,
+        clip=1.0,
+        label_smoothing=0.1,
+        average=0.995,
+        patience=max(4, 600 * batch // examples),
+    )
+
+
+@plugins.hookimpl
+def mltk_describe() -> plugins.Description:
+    return plugins.Description(
+        summary="Recurrent network: Elman, GRU or LSTM cells, in one direction or both.",
+        kinds=("text", "series"),
+        tasks=("classify", "regress", "tag"),
+        options=Options,
+        training=training,
+    )
+
+
+@plugins.hookimpl
+def mltk_build(options: Options, shape: plugins.SequenceShape, head: plugins.Head) -> nn.Module:
+    from .model import RNN
+
+    return RNN(options, shape, head)
+
+
+@plugins.hookimpl
+def mltk_train(job: plugins.Job) -> None:
+    plugins.fit(job)
+
+
+@plugins.hookimpl
+def mltk_export(model: nn.Module, example: dict[str, Tensor]) -> plugins.Graph:
+    return plugins.to_onnx(model, example)

@@ -1,0 +1,104 @@
+"""The Transformer (Vaswani et al., 2017), with any kind of attention."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from mltk import plugins
+from mltk.plugins import option
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from .model import Transformer
+
+MLTK_API = 1
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The options of a stack of Transformer blocks."""
+
+    attention: str = option(
+        "full",
+        "full, additive, local, strided, global, cluster, mixed, sinkhorn, synthesizer, "
+        "linformer, linear, performer, or a plugin's.",
+    )
+    width: int = option(128, "The size of a position's vector.", min=2, max=4096)
+    layers: int = option(2, "How many blocks are stacked.", min=1, max=48)
+    heads: int = option(4, "Attention heads in a block. They share the width.", min=1, max=64)
+    expansion: int = option(2, "How many times wider the feed-forward layer is.", min=1, max=16)
+    positions: Literal["sinusoidal", "learnt", "rotary"] = option(
+        "rotary", "How the network is told the order."
+    )
+    dropout: float | None = option(
+        None, "The share of units dropped in training. By default, by the task.", min=0, max=0.95
+    )
+    window: int = option(
+        16, "local, cluster: the keys seen on each side. sinkhorn: half a block.", min=1, max=1024
+    )
+    stride: int = option(16, "strided: the distance between the keys seen.", min=1, max=1024)
+    slots: int = option(16, "global: the added tokens. linformer: the keys kept.", min=1, max=1024)
+    features: int = option(64, "performer: the random features.", min=1, max=4096)
+    centroids: bool = option(False, "cluster: learn the centres, and do not hash.")
+    mix: tuple[str, ...] = option((), "mixed: the heads' variants, as in local,full. Repeatable.")
+
+
+@dataclass(frozen=True)
+class Options(Stack):
+    causal: bool = option(False, "Look backwards only, so that no answer uses what comes after it.")
+    pooling: Literal["last", "mean", "max", "attention"] = option(
+        "mean", "How the states of a sequence become one."
+    )
+
+
+def training(options: Options, shape: plugins.SequenceShape, examples: int) -> plugins.Training:
+    """A small set gets more epochs, so that it still has a few thousand steps."""
+    usual = shape.lengths.usual
+    room = 200_000 // usual**2 if options.attention == "additive" else 16_384 // usual
+    batch = min(128, max(16, examples // 200), max(2, room))
+    return plugins.Training(
+        epochs=min(100, max(10, 2000 * batch // examples)),
+        batch_size=batch,
+        learning_rate=1.5e-3,
+        weight_decay=0.05,
+        warmup=0.05,
+        clip=1.0,
+        label_smoothing=0.1,
+        average=0.995,
+        patience=max(3, 600 * batch // examples),
+    )
+
+
+@plugins.hookimpl
+def mltk_describe() -> plugins.Description:
+    return plugins.Description(
+        summary="Transformer, with twelve kinds of attention.",
+        kinds=("text", "series"),
+        tasks=("classify", "regress", "tag"),
+        options=Options,
+        training=training,
+    )
+
+
+@plugins.hookimpl
+def mltk_build(options: Options, shape: plugins.SequenceShape, head: plugins.Head) -> Transformer:
+    from .model import Transformer
+
+    return Transformer(options, shape, head)
+
+
+@plugins.hookimpl
+def mltk_train(job: plugins.Job) -> None:
+    from .picture import save_picture
+
+    plugins.fit(job)
+    save_picture(job)
+
+
+@plugins.hookimpl
+def mltk_export(model: Transformer, example: dict[str, Tensor]) -> plugins.Graph:
+    from .encoder import exported
+
+    return exported(model, model.encoder, example)

@@ -1,0 +1,165 @@
+"""A stack of pre-norm blocks (Xiong et al., 2020), over sequences of any length."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from mltk.plugins import (
+    Attention,
+    AttentionSpec,
+    Dropout,
+    Graph,
+    MltkError,
+    make_attention,
+    real_positions,
+    to_onnx,
+)
+
+from . import Stack
+from .positions import Rotation, sinusoids
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, options: Stack, length: int, causal: bool) -> None:
+        super().__init__()
+        self.heads = options.heads
+        spec = AttentionSpec(
+            heads=options.heads,
+            size=options.width // options.heads,
+            length=length,
+            causal=causal,
+            window=options.window,
+            stride=options.stride,
+            slots=options.slots,
+            features=options.features,
+            centroids=options.centroids,
+            mix=tuple(re.findall(r"[^\s,]+", ",".join(options.mix))),
+        )
+        self.norm = nn.LayerNorm(options.width)
+        self.project = nn.Linear(options.width, 3 * options.width)
+        self.attention = make_attention(options.attention, spec)
+        self.output = nn.Linear(options.width, options.width)
+
+    def forward(self, x: Tensor, real: Tensor, turn: Rotation | None = None) -> Tensor:  # [B, N, D]
+        heads = self.project(self.norm(x)).unflatten(2, (3 * self.heads, -1)).transpose(1, 2)
+        both, values = heads.split([2 * self.heads, self.heads], 1)
+        queries, keys = (turn(both) if turn else both).split(self.heads, 1)
+        mixed = self.attention(queries, keys, values, real)
+        result: Tensor = self.output(mixed.transpose(1, 2).flatten(2))
+        return result
+
+
+def feed_forward(options: Stack) -> nn.Module:
+    wide = options.expansion * options.width
+    return nn.Sequential(
+        nn.LayerNorm(options.width),
+        nn.Linear(options.width, wide),
+        nn.ReLU(inplace=True),
+        nn.Linear(wide, options.width),
+    )
+
+
+class Block(nn.Module):
+    def __init__(self, options: Stack, length: int, causal: bool, dropout: float) -> None:
+        super().__init__()
+        self.mix = SelfAttention(options, length, causal)
+        self.feed = feed_forward(options)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, x: Tensor, real: Tensor, turn: Rotation | None) -> Tensor:
+        x = x + self.dropout(self.mix(x, real, turn))
+        result: Tensor = x + self.dropout(self.feed(x))
+        return result
+
+
+class Encoder(nn.Module):
+    """`length` is the longest in training.
+
+    A sequence that is longer than the attention, the learnt positions or `reach` allow is read in
+    separate windows, so that every position has a state and memory grows in step with the length.
+    """
+
+    def __init__(
+        self,
+        options: Stack,
+        length: int,
+        dropout: float,
+        causal: bool = False,
+        reach: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.size, spare = divmod(options.width, options.heads)
+        if spare or (options.positions == "rotary" and self.size % 2):
+            raise MltkError(
+                f"--width {options.width} must be a multiple of --heads {options.heads}, "
+                "and for rotary positions of twice that."
+            )
+        self.positions, learnt = options.positions, options.positions == "learnt"
+        self.places = nn.Parameter(0.1 * torch.randn(length, options.width)) if learnt else None
+        self.dropout = Dropout(dropout)
+        blocks = [Block(options, length, causal, dropout) for _ in range(options.layers)]
+        self.blocks = nn.ModuleList(blocks)
+        self.norm = nn.LayerNorm(options.width)
+        attention = blocks[0].mix.attention
+        self.block = attention.block
+        self.window = min(filter(None, (attention.longest, learnt * length, reach)), default=None)
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:  # [B, N, D] -> [B, N, D]
+        batch, length, width = x.shape
+        if self.window is None:
+            return self._read(x, lengths)
+        count, size = (length + self.window - 1) // self.window, torch.sym_min(length, self.window)
+        windows = pad(x, (0, 0, 0, count * size - length)).reshape(batch * count, size, width)
+        left = lengths[:, None] - self.window * torch.arange(count, device=x.device)
+        states = self._read(windows, left.flatten().clamp(min=1))
+        return states.reshape(batch, count * size, width).narrow(1, 0, length)
+
+    def _read(self, x: Tensor, lengths: Tensor) -> Tensor:
+        places = torch.arange(x.shape[1], device=x.device)
+        if self.places is not None:
+            x = x + self.places.index_select(0, places)
+        elif self.positions == "sinusoidal":
+            x = x + sinusoids(places, x.shape[2])
+        turn = Rotation(places, self.size) if self.positions == "rotary" else None
+        x, real = self.dropout(x), real_positions(lengths, x.shape[1])
+        for block in self.blocks:
+            x = block(x, real, turn)
+        states: Tensor = self.norm(x)
+        return states
+
+    @contextmanager
+    def watched(self) -> Iterator[list[tuple[Attention, tuple[Tensor, ...]]]]:
+        """Collects each block's attention, with what it is called on."""
+        calls: list[tuple[Attention, tuple[Tensor, ...]]] = []
+        with ExitStack() as hooks:
+            for layer in self.modules():
+                if isinstance(layer, SelfAttention):
+                    hook = layer.attention.register_forward_pre_hook(
+                        lambda *call: calls.append(call)
+                    )
+                    hooks.enter_context(hook)
+            yield calls
+
+    def ties(self, model: nn.Module, steps: Tensor, lengths: Tensor) -> Tensor:
+        """For each example, whether its attention makes a hard choice by a hair."""
+        with self.watched() as calls:
+            model(steps, lengths)
+        tied = [attention.ties(q, k, real) for attention, (q, k, _, real) in calls]
+        return torch.stack(tied).any(0).reshape(len(steps), -1).any(1)
+
+    def lengthened(self, example: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The converter takes a size of 1 to be fixed, so it is shown several blocks and windows."""
+        steps = example["steps"][:2]
+        length = max(2 * self.block, self.window or 0) + 7
+        rows = torch.arange(length) % steps.shape[1]
+        return {"steps": steps[:, rows], "lengths": example["lengths"][:2].clamp(max=length)}
+
+
+def exported(model: nn.Module, encoder: Encoder, example: dict[str, Tensor]) -> Graph:
+    graph = to_onnx(model, encoder.lengthened(example), free={"steps": (0, 1)})
+    return replace(graph, ties=lambda *inputs: encoder.ties(model, *inputs))

@@ -1,0 +1,147 @@
+"""The loss and its gradient, worked out by hand: autograd would touch every row at every step.
+
+Both methods score "queries" q against target words' context vectors u.
+
+    skip-gram   q is a word's vector, and its targets are its neighbours
+    CBOW        q is the mean of the neighbours' vectors, and its target is the word
+
+    negative    -log sigmoid(q . u) - k E_n[log sigmoid(-q . u_n)],   n ~ count^0.75
+    softmax     -q . u + log sum_w exp(q . u_w)
+
+A block shares one draw of noise words, which makes all of this matrix products (Ji et al., 2016).
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding, softplus
+
+from mltk.plugins import Batch, Job, Training, fit, notice
+
+from .model import FIRST, Word2Vec
+from .pairs import SPAN, Blocks, keep_chances, make_blocks
+
+_NOISE = 1 << 20  # Places in the table that noise words are drawn from.
+_SHARED = 22  # Noise words that a block shares.
+_START = 0.01  # Of Adagrad's sums.
+_IDLE = ("optimizer", "weight_decay", "clip", "label_smoothing")
+
+
+class Gradient(NamedTuple):
+    """Of the summed loss, for some rows of a table. A row may come more than once."""
+
+    rows: Tensor
+    values: Tensor
+
+
+def train(job: Job) -> None:
+    model = job.model
+    assert isinstance(model, Word2Vec)
+    usual = replace(Training(), optimizer="adagrad", weight_decay=0)
+    if idle := [name for name in _IDLE if getattr(job.training, name) != getattr(usual, name)]:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in idle)
+        notice(f"word2vec has its own update rule; ignoring {flags}.")
+    model.counts.zero_()
+    for batch in job.train.batches(4096):
+        model.counts += batch.inputs[0].flatten().bincount(minlength=len(model.counts))
+    model.counts[:FIRST] = 0
+    options = model.options
+    chances, table = keep_chances(model.counts, options.subsample), noise_table(model.counts)
+
+    @torch.no_grad()
+    def update(batch: Batch, rate: float) -> Tensor:
+        blocks = make_blocks(batch.inputs[0], chances, options.window, None)
+        noise = table[torch.randint(len(table), (len(blocks.near), _SHARED), device=table.device)]
+        mean, *gradients = loss_and_gradients(model, blocks, noise, sample=8)
+        tables = (model.words, model.contexts)
+        for weights, squares, gradient in zip(tables, model.squares, gradients, strict=True):
+            _descend(weights, squares, gradient, rate)
+        return mean
+
+    fit(job, update=update)
+
+
+@torch.no_grad()
+def loss(model: Word2Vec, batch: Batch) -> Tensor:
+    """With the same draws at every call, so that epochs can be compared."""
+    random, options = torch.Generator().manual_seed(0), model.options
+    chances = keep_chances(model.counts, options.subsample)
+    blocks = make_blocks(batch.inputs[0], chances, options.window, random)
+    draws = (model.counts.cpu() ** 0.75).multinomial(
+        len(blocks.near) * _SHARED, True, generator=random
+    )
+    return loss_and_gradients(model, blocks, draws.view(-1, _SHARED).to(chances.device))[0]
+
+
+def noise_table(counts: Tensor) -> Tensor:
+    shares = (counts.double() ** 0.75).cumsum(0)
+    places = (torch.arange(_NOISE, device=counts.device) + 0.5).double() / _NOISE
+    return torch.searchsorted(shares / shares[-1], places)
+
+
+def loss_and_gradients(
+    model: Word2Vec, blocks: Blocks, noise: Tensor, sample: int = 1
+) -> tuple[Tensor, Gradient, Gradient]:
+    """The mean loss of a pair in every `sample`-th block, and the gradients for both tables."""
+    centres, around, near = blocks
+    if model.options.method == "skipgram":
+        queries, targets, pairs = embedding(centres, model.words), around, near
+    else:
+        neighbours = near.sum(2, keepdim=True)
+        means = near / neighbours.clamp(min=1)
+        queries, targets = means @ embedding(around, model.words), centres
+        pairs = torch.eye(SPAN, device=near.device) * (neighbours > 0)
+
+    if model.options.loss == "negative":
+        mean, to_queries, contexts = _sampled(model, queries, targets, pairs, noise, sample)
+    else:
+        mean, to_queries, contexts = _exact(model, queries, targets, pairs)
+    if model.options.method == "skipgram":
+        return mean, Gradient(centres.flatten(), to_queries.flatten(0, 1)), contexts
+    return mean, Gradient(around.flatten(), (means.mT @ to_queries).flatten(0, 1)), contexts
+
+
+def _sampled(
+    model: Word2Vec, queries: Tensor, targets: Tensor, pairs: Tensor, noise: Tensor, sample: int
+) -> tuple[Tensor, Tensor, Gradient]:
+    rows, true = torch.cat([targets, noise], 1), targets.shape[1]
+    vectors = embedding(rows, model.contexts)  # [G, targets + noise, D]
+    scores = queries @ vectors.mT
+    # The shared draws stand for k of each pair's own.
+    share = pairs.sum(2, keepdim=True) * (model.options.negatives / noise.shape[1])
+    some, counted = scores[::sample], pairs[::sample]
+    total = (counted * softplus(-some[..., :true])).sum() + (
+        share[::sample] * softplus(some[..., true:])
+    ).sum()
+
+    errors = scores.sigmoid_()
+    errors[..., :true].sub_(1).mul_(pairs)
+    errors[..., true:].mul_(share)
+    contexts = Gradient(rows.flatten(), (errors.mT @ queries).flatten(0, 1))
+    return total / counted.sum().clamp(min=1), errors @ vectors, contexts
+
+
+def _exact(
+    model: Word2Vec, queries: Tensor, targets: Tensor, pairs: Tensor
+) -> tuple[Tensor, Tensor, Gradient]:
+    vectors = model.contexts[FIRST:]
+    places = (targets - FIRST).clamp(min=0)[:, None].expand_as(pairs)
+    logs = (queries @ vectors.T).log_softmax(2)  # [G, SPAN, words]
+    mean = -(logs.gather(2, places) * pairs).sum() / pairs.sum().clamp(min=1)
+    errors = logs.exp_().mul_(pairs.sum(2, keepdim=True)).scatter_add_(2, places, -pairs)
+    rows = torch.arange(FIRST, len(model.contexts), device=pairs.device)
+    return mean, errors @ vectors, Gradient(rows, errors.flatten(0, 1).T @ queries.flatten(0, 1))
+
+
+def _descend(weights: Tensor, squares: Tensor, gradient: Gradient, rate: float) -> None:
+    """Adagrad with one sum for each row.
+
+    A common word gets hundreds of gradients in one step, all from the same stale weights. At the
+    rate that a rare word needs, their sum would overshoot.
+    """
+    rows, values = gradient
+    squares.index_add_(0, rows, torch.linalg.vector_norm(values, dim=1).square_() / values.shape[1])
+    values.mul_(squares[rows].add_(_START).rsqrt_().mul_(-rate)[:, None])
+    weights.index_add_(0, rows, values)
