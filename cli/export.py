@@ -1,5 +1,6 @@
 """`mltk export`."""
 
+import contextlib
 import shlex
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,33 @@ import click
 
 import mltk
 from mltk.cli import flags
+from mltk.core import registry
+from mltk.core.errors import MltkError
+from mltk.core.family import Family
+
+_FLAGS = "mltk.export"
 
 
-@click.command("export")
+class _WithFamilies(click.Command):
+    """Has every family's flags too, since the run that says which family is yet to be parsed."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = [part for arg in args for part in arg.split("=", 1)]
+        entries = list(registry.entries(registry.FAMILIES).values())
+        if "--plugin" in words[:-1]:
+            entries.append(registry.find_family("plugin", words[words.index("--plugin") + 1]))
+        ctx.meta[_FLAGS] = found = dict[str, click.Option]()
+        for entry in entries:
+            with contextlib.suppress(MltkError):  # A broken family matters only to its own runs.
+                found |= {o.name: flags.flag(o, o.default) for o in Family(entry).export_options}
+        return super().parse_args(ctx, args)
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        *own, help_ = super().get_params(ctx)
+        return [*own, *ctx.meta.get(_FLAGS, {}).values(), help_]
+
+
+@click.command("export", cls=_WithFamilies)
 @click.argument("run", type=flags.PATH, required=False)
 @click.option("--onnx", is_flag=True, expose_value=False, help="Write ONNX, the one format.")
 @click.option("-o", "--output", type=flags.PATH, metavar="FILE", help="[default: RUN/model.onnx]")
@@ -33,7 +58,7 @@ def command(run: Path | None, output: Path | None, **settings: Any) -> None:
 
     With no RUN, takes the newest in runs/.
     """
-    path = mltk.export(run, output, **settings)
+    path = mltk.export(run, output, **flags.given(settings))
     click.echo(path)
     size = f"{path.stat().st_size / 1000:,.0f} kB"
     click.echo(

@@ -34,6 +34,13 @@ def flag(option: Option, default: Any) -> click.Option:
         )
         return click.Option([f"{option.flag}/{opposite}", option.name], default=None, help=text)
     metavar = "|".join(map(str, option.choices)) or _METAVARS.get(option.item, "TEXT")
+    if option.count:
+        return click.Option(
+            [option.flag, option.name],
+            metavar=" ".join([metavar] * option.count),
+            nargs=option.count,
+            help=text,
+        )
     repeats = option.many and option.item is str
     if option.many and not repeats:
         metavar += ",..."

@@ -9,6 +9,8 @@ from pathlib import Path
 from mltk.core import hookspecs, registry
 from mltk.core.errors import MltkError
 
+_TEMPLATES = {"text": "sequence", "series": "sequence"}
+
 
 def scaffold(name: str, kind: str) -> tuple[Path, Path]:
     """Write `mltk-NAME/`, whole or not at all. Returns it, and the Python package in it."""
@@ -27,7 +29,7 @@ def scaffold(name: str, kind: str) -> tuple[Path, Path]:
         "pyproject.toml": Path("pyproject.toml"),
         "README.md": Path("README.md"),
         "hooks.py": package / "__init__.py",
-        f"{kind}.py": package / "model.py",
+        f"{_TEMPLATES.get(kind, kind)}.py": package / "model.py",
         "test.py": Path("tests", f"test_{module}.py"),
     }
     values = {

@@ -34,8 +34,9 @@ class Description:
     Attributes:
         summary: One line for `mltk plugins` and `--help`.
         kinds: The kinds of data that the network takes.
-        tasks: Of "classify", "regress", "tag" and "embed". Each kind gets those that it has.
+        tasks: Of "classify", "regress", "tag", "generate" and "embed"; those that a kind has.
         options: A frozen dataclass, each of whose fields becomes a flag.
+        export_options: The same for `mltk export`.
         data: A function from the options to defaults for the kind's options, such as `image_size`.
         training: Defaults for the shared loop; or a function from the options, the shape and
             the number of training examples to them; or None if the family does not use the loop.
@@ -47,6 +48,7 @@ class Description:
     kinds: tuple[str, ...] = ("table",)
     tasks: tuple[str, ...] = ("classify", "regress")
     options: type = NoOptions
+    export_options: type = NoOptions
     data: Callable[[Any], Mapping[str, Any]] | None = None
     training: Training | Callable[[Any, Any, int], Training] | None = field(
         default_factory=Training

@@ -18,6 +18,10 @@ _RESERVED = {
     *("family", "data", "valid", "test", "out", "config", "resume", "overwrite", "plugin"),
     *("onnx", "json", "help"),
 }
+_FOR_EXPORT = {
+    *("run", "output", "onnx", "threshold", "positive", "tensors", "plugin", "word_vectors"),
+    *("precision", "max_loss", "triton", "json", "help"),
+}
 
 
 class Family:
@@ -38,6 +42,7 @@ class Family:
         try:
             self.description = self._checked(self.call("describe"))
             self.options = self._options()
+            self.export_options = _unreserved(self.description.export_options, _FOR_EXPORT)
         except Exception as error:
             cause = error if isinstance(error, MltkError) else gist(error)
             raise MltkError(f"{entry} cannot describe itself. {cause}") from error
@@ -111,11 +116,15 @@ class Family:
             "Reading files": options_of(Reading),
         }
         taken = _RESERVED | {option.name for group in shared.values() for option in group}
-        own = options_of(self.description.options)
-        for option in own:
-            if option.name in taken:
-                raise MltkError(f"{option.flag} is one of mltk's own options. Rename the field.")
-        return {"Network": own, **shared}
+        return {"Network": _unreserved(self.description.options, taken), **shared}
+
+
+def _unreserved(group: type, taken: set[str]) -> list[Option]:
+    own = options_of(group)
+    for option in own:
+        if option.name in taken:
+            raise MltkError(f"{option.flag} is one of mltk's own options. Rename the field.")
+    return own
 
 
 def load_family(name: str, file: Any = None) -> Family:

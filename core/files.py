@@ -1,5 +1,6 @@
 """Files are written whole or not at all."""
 
+import glob
 import hashlib
 import os
 import uuid
@@ -55,8 +56,15 @@ def files_in(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Pat
             yield from files_in(path, above | {real}) if path.is_dir() else [path]
 
 
+def with_stem(stem: Path) -> list[Path]:
+    """The files whose names are this one and an ending."""
+    return sorted(filter(Path.is_file, stem.parent.glob(f"{glob.escape(stem.name)}.*")))
+
+
 def fingerprint(path: Path) -> str:
-    """The SHA-256 of a file; for a folder, of its files' names and sizes."""
+    """The SHA-256 of a file or those with a stem; for a folder, of its files' names and sizes."""
+    if not path.exists():
+        return hashlib.sha256("".join(map(fingerprint, with_stem(path))).encode()).hexdigest()
     if not path.is_dir():
         with path.open("rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()

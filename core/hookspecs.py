@@ -55,7 +55,12 @@ def mltk_loss(model: nn.Module, batch: Batch, head: Head, options: Any) -> Tenso
 
 @hookspec(firstresult=True)
 def mltk_export(
-    model: nn.Module, example: dict[str, Tensor], options: Any, shape: Any, head: Head
+    model: nn.Module,
+    example: dict[str, Tensor],
+    options: Any,
+    export_options: Any,
+    shape: Any,
+    head: Head,
 ) -> Graph | list[Graph]:
     """Turn the trained network, on the CPU and in evaluation mode, into ONNX.
 

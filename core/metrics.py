@@ -33,3 +33,23 @@ def of_numbers(truth: Array, predicted: Array) -> dict[str, float | None]:
         "mae": float(metrics.mean_absolute_error(truth, predicted)),
         "r2": float(metrics.r2_score(truth, predicted)) if np.ptp(truth) else None,
     }
+
+
+def of_texts(truth: list[str], written: list[str], by_character: bool) -> dict[str, float | None]:
+    """A token is what lies between spaces, or else a character."""
+    from rapidfuzz.distance import Levenshtein
+    from sacrebleu.metrics.bleu import BLEU
+    from sacrebleu.metrics.chrf import CHRF
+
+    pairs = [
+        (a, b) if by_character else (a.split(), b.split())
+        for a, b in zip(truth, written, strict=True)
+    ]
+    bleu = BLEU(tokenize="char" if by_character else "13a", force=True)
+    return {
+        "bleu": bleu.corpus_score(written, [truth]).score,
+        "chrf": CHRF().corpus_score(written, [truth]).score,
+        "exact_match": sum(a == b for a, b in pairs) / len(pairs),
+        "token_error_rate": sum(Levenshtein.distance(a, b) for a, b in pairs)
+        / sum(len(a) for a, _ in pairs),
+    }

@@ -47,6 +47,7 @@ class Option:
     help: str = ""
     min: float | None = None
     max: float | None = None
+    count: int | None = None  # Of a tuple's items, if it is fixed.
 
     @property
     def flag(self) -> str:
@@ -56,11 +57,20 @@ class Option:
         """A value from a flag, a TOML file or Python, as the field's type."""
         if not self.many:
             return self._parse_item(value)
-        if isinstance(value, str) and self.item is not str:  # A name may hold a comma.
-            value = re.split(r"[\s,x×]+", value.strip()) if value.strip() else []  # 8,4 or 28x28
+        if isinstance(value, str) and (
+            self.count or self.item is not str
+        ):  # A name may hold a comma.
+            value = (
+                re.split(r"[\s,]+" if self.item is str else r"[\s,x×]+", value.strip())
+                if value.strip()
+                else []
+            )  # 8,4 or 28x28
         elif isinstance(value, str) or not isinstance(value, Iterable):
             value = [value]
-        return tuple(map(self._parse_item, value))
+        items = tuple(map(self._parse_item, value))
+        if self.count and len(items) != self.count:
+            raise MltkError(f"{self.flag} takes {self.count} values, not {len(items)}.")
+        return items
 
     def _parse_item(self, given: Any) -> Any:
         value = given.item() if hasattr(given, "item") else given  # numpy's scalars
@@ -113,7 +123,8 @@ def _take_apart(field: dataclasses.Field[Any], hint: Any) -> Option:
             "a Literal, or tuple[one of these, ...]."
         )
     details = {key: field.metadata[key] for key in ("help", "min", "max") if key in field.metadata}
-    return Option(field.name, field.default, item, many, choices, **details)
+    count = len(typing.get_args(hint)) if many and ... not in typing.get_args(hint) else None
+    return Option(field.name, field.default, item, many, choices, count=count, **details)
 
 
 def override(defaults: T, values: Mapping[str, Any]) -> T:

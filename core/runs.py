@@ -32,6 +32,7 @@ SAMPLE = "sample.npz"  # Some validation examples, as the exported file's inputs
 VALIDATION = "validation.npz"  # The network's outputs and the truth, for all validation examples.
 EXAMPLE = "example.csv"
 MODEL = "model.onnx"
+TAUGHT = "taught"  # A folder of the answers that the run gave as a teacher.
 _OWN = (
     MODEL,
     RECORD,
@@ -43,6 +44,7 @@ _OWN = (
     HISTORY,
     SAMPLE,
     VALIDATION,
+    TAUGHT,
     "tensorboard",
 )
 _LOCK = ".lock"

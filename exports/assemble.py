@@ -3,6 +3,7 @@
 import functools
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,7 +12,7 @@ import torch
 from mltk.core.contract import Graph
 from mltk.core.errors import MltkError
 from mltk.core.graphs import ports
-from mltk.core.heads import Head
+from mltk.core.heads import Generate, Head
 from mltk.core.kinds.schema import Schema
 from mltk.core.kinds.sequences.ragged import Ragged
 from mltk.core.sessions import Session
@@ -27,6 +28,7 @@ class Assembly:
     """A run's network, converted by its family."""
 
     trained: Trained
+    export_options: Any = None  # By default, the family's.
 
     @functools.cached_property
     def graphs(self) -> dict[str, Graph]:
@@ -42,6 +44,7 @@ class Assembly:
             model=trained.model,
             example=example,
             options=trained.options,
+            export_options=self.export_options or trained.family.description.export_options(),
             shape=trained.blueprint.schema.shape,
             head=trained.blueprint.head,
         )
@@ -106,7 +109,7 @@ class Assembly:
             return dict(zip(names, self.tensors(self.take(positions)).values(), strict=True))
 
         expect = functools.partial(call_torch, graph)
-        rows = _unpadded if self.trained.blueprint.head.task == "tag" else Trial.rows
+        rows = functools.partial(_unpadded, self.trained.blueprint.head)
         return Trial(
             tidied(graph.proto),
             self.count,
@@ -128,7 +131,12 @@ def _ties(graph: Graph, tensors: Feeds) -> Array:
         return graph.ties(*inputs).numpy() if graph.ties else np.zeros(len(inputs[0]), bool)
 
 
-def _unpadded(tensors: Feeds, outputs: Feeds) -> Feeds:
+def _unpadded(head: Head, tensors: Feeds, outputs: Feeds) -> Feeds:
+    if isinstance(head, Generate):  # The ids' width follows the batch.
+        limit = head.lengths.limit
+        return {name: np.pad(ids, ((0, 0), (0, limit)))[:, :limit] for name, ids in outputs.items()}
+    if head.task != "tag":
+        return outputs
     *_, lengths = tensors.values()
     return {name: Ragged.of_padded(values, lengths).values for name, values in outputs.items()}
 

@@ -120,7 +120,7 @@ class _Variant:
                 raise MltkError(
                     f"The graph fails at lengths {lengths} ({gist(error)}). {verify.FROZEN}"
                 ) from error
-            compared = inputs[3] & ~self.layer.ties(*inputs[:2], inputs[3])[:, None]
+            compared = inputs[3] & ~self.layer.ties(inputs[0], inputs[1], inputs[3])[:, None]
             if not (gap := (gaps.amax((1, 3)) * compared).max()) <= verify.TOLERANCE:
                 raise MltkError(
                     f"At lengths {lengths}, onnxruntime differs from torch by {gap:.2g}. Look for "

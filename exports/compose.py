@@ -33,12 +33,12 @@ def compose(front: onnx.ModelProto, network: onnx.ModelProto, head: Head) -> onn
     }
     kept |= {name: name for name in ("", *extras)}  # "" is an optional input that is left out.
 
-    def rename(name: str) -> str:
+    def inner(name: str) -> str:
         return kept.get(name, f"{INNER}network/{name}")
 
-    _rename(network.graph, rename)
+    rename(network.graph, inner, f"{INNER}network/")
     builder = GraphBuilder("back")
-    head.back(builder, rename(first))
+    head.back(builder, inner(first))
     back = builder.model()
 
     parts = (front, network, back)
@@ -91,14 +91,15 @@ def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def _rename(outermost: onnx.GraphProto, rename: Callable[[str], str]) -> None:
+def rename(outermost: onnx.GraphProto, new: Callable[[str], str], prefix: str) -> None:
+    """Give every value its `new` name, and every node a prefix."""
     for graph in graphs_in(outermost):
         for value in (*graph.input, *graph.output, *graph.initializer):
-            value.name = rename(value.name)
+            value.name = new(value.name)
         for node in graph.node:
-            node.name = node.name and f"{INNER}network/{node.name}"
-            node.input[:] = map(rename, list(node.input))
-            node.output[:] = map(rename, list(node.output))
+            node.name = node.name and prefix + node.name
+            node.input[:] = map(new, list(node.input))
+            node.output[:] = map(new, list(node.output))
 
 
 def _reads(node: onnx.NodeProto) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """The shared converter: a torch module to an ONNX graph whose sizes are free."""
 
 import contextlib
+import inspect
 import io
 import logging
 import warnings
@@ -51,7 +52,7 @@ def to_onnx(
                 tuple(example.values()),
                 input_names=list(example),
                 output_names=list(outputs),
-                dynamic_shapes=sizes,
+                dynamic_shapes=[tuple(sizes)] if _takes_any(model) else sizes,
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
@@ -60,6 +61,12 @@ def to_onnx(
         raise MltkError(_advice(error)) from error
     assert program is not None
     return Graph(program.model_proto, model, example, name, metadata or {})
+
+
+def _takes_any(model: nn.Module) -> bool:
+    """Whether `forward` is written with `*inputs`, which the converter counts as one argument."""
+    parameters = list(inspect.signature(model.forward).parameters.values())
+    return parameters[0].kind is inspect.Parameter.VAR_POSITIONAL
 
 
 @contextlib.contextmanager

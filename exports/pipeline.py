@@ -33,6 +33,7 @@ def export(
     tensors: bool = False,
     plugin: PathLike | None = None,
     word_vectors: PathLike | None = None,
+    **options: Any,
 ) -> Path:
     """Write a run's model as one ONNX file, after checking it against torch, and return its path.
 
@@ -44,6 +45,7 @@ def export(
         tensors: Write the network alone, with standard operators only.
         plugin: The Python file that holds the family, if the run was trained with one.
         word_vectors: For a run that learnt them, a further file in word2vec's text format.
+        **options: Those of the run's family, such as `beam=4`.
     """
     trained = load_trained(run, plugin)
     if run is None:
@@ -62,7 +64,7 @@ def export(
             raise MltkError("--tensors writes no `prediction`, so it cannot have a threshold.")
         head, metrics = _with_threshold(trained, threshold, positive)
 
-    assembly = Assembly(trained)
+    assembly = Assembly(trained, _export_options(trained, options))
     about = {"metrics": metrics, **replace(trained.blueprint, head=head).to_json()}
     if isinstance(head, Classify):
         about = {"classes": head.classes, **about}
@@ -96,6 +98,17 @@ def export(
         inform(f"Wrote the word vectors to {word_vectors}.")
     trained.family.announce(Event("export", trained.path, {"path": path, "error": errors["model"]}))
     return path
+
+
+def _export_options(trained: Trained, given: dict[str, Any]) -> Any:
+    family = trained.family
+    known = {option.name: option for option in family.export_options}
+    for name in given.keys() - known.keys():
+        raise MltkError(
+            f"A run of '{family.name}' is not exported with --{name.replace('_', '-')}."
+        )
+    parsed = {name: known[name].parse(value) for name, value in given.items() if value is not None}
+    return family.description.export_options(**parsed)
 
 
 def _with_threshold(

@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from mltk.core.attention import Attention, AttentionSpec, make_attention
     from mltk.core.contract import Description, Event, Example, Graph
     from mltk.core.errors import MltkError, notice
-    from mltk.core.heads import Classify, Embed, Head, Regress
+    from mltk.core.heads import Classify, Embed, Generate, Head, Regress
     from mltk.core.hookspecs import hookimpl
     from mltk.core.kinds.image.shape import ImageShape
     from mltk.core.kinds.sequences.layers import Pooling, SequenceEncoder, real_positions
-    from mltk.core.kinds.sequences.shape import SequenceShape, SeriesShape, TextShape
+    from mltk.core.kinds.sequences.shape import PairShape, SequenceShape, SeriesShape, TextShape
     from mltk.core.kinds.table.layers import TableEncoder
     from mltk.core.kinds.table.shape import TableShape
     from mltk.core.layers import Dropout
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from mltk.core.training.loop import fit
     from mltk.exports.conformance import assert_conforms
     from mltk.exports.convert import to_onnx
+    from mltk.exports.looping import run_loop, to_onnx_loop
+    from mltk.exports.teaching import Teacher
 
 __all__ = [
     "Attention",
@@ -39,11 +41,13 @@ __all__ = [
     "Embed",
     "Event",
     "Example",
+    "Generate",
     "Graph",
     "Head",
     "ImageShape",
     "Job",
     "MltkError",
+    "PairShape",
     "Pooling",
     "Regress",
     "SequenceEncoder",
@@ -52,6 +56,7 @@ __all__ = [
     "Source",
     "TableEncoder",
     "TableShape",
+    "Teacher",
     "TextShape",
     "Training",
     "assert_conforms",
@@ -61,18 +66,20 @@ __all__ = [
     "notice",
     "option",
     "real_positions",
+    "run_loop",
     "to_onnx",
+    "to_onnx_loop",
 ]
 
 _HOMES = {
     "mltk.core.attention": ("Attention", "AttentionSpec", "make_attention"),
     "mltk.core.contract": ("Description", "Event", "Example", "Graph"),
     "mltk.core.errors": ("MltkError", "notice"),
-    "mltk.core.heads": ("Classify", "Embed", "Head", "Regress"),
+    "mltk.core.heads": ("Classify", "Embed", "Generate", "Head", "Regress"),
     "mltk.core.hookspecs": ("hookimpl",),
     "mltk.core.kinds.image.shape": ("ImageShape",),
     "mltk.core.kinds.sequences.layers": ("Pooling", "SequenceEncoder", "real_positions"),
-    "mltk.core.kinds.sequences.shape": ("SequenceShape", "SeriesShape", "TextShape"),
+    "mltk.core.kinds.sequences.shape": ("PairShape", "SequenceShape", "SeriesShape", "TextShape"),
     "mltk.core.kinds.table.layers": ("TableEncoder",),
     "mltk.core.kinds.table.shape": ("TableShape",),
     "mltk.core.layers": ("Dropout",),
@@ -84,6 +91,8 @@ _HOMES = {
     "mltk.core.training.loop": ("fit",),
     "mltk.exports.conformance": ("assert_conforms",),
     "mltk.exports.convert": ("to_onnx",),
+    "mltk.exports.looping": ("run_loop", "to_onnx_loop"),
+    "mltk.exports.teaching": ("Teacher",),
 }
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.

@@ -2,6 +2,7 @@
 
 from mltk.core.heads.classify import Classify
 from mltk.core.heads.embed import Embed
+from mltk.core.heads.generate import Generate
 from mltk.core.heads.head import Head, Supervised
 from mltk.core.heads.regress import Regress
 from mltk.core.heads.tag import TagClasses, TagNumbers
@@ -12,7 +13,8 @@ HEADS: dict[str, type[Head]] = {
     "regress": Regress,
     "tag/classify": TagClasses,
     "tag/regress": TagNumbers,
+    "generate": Generate,
     "embed": Embed,
 }
 
-__all__ = ["HEADS", "Classify", "Embed", "Head", "Regress", "Supervised"]
+__all__ = ["HEADS", "Classify", "Embed", "Generate", "Head", "Regress", "Supervised"]

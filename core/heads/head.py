@@ -37,8 +37,8 @@ class Head(ABC):
         """The mean loss of the network's `outputs` against a batch's `target`."""
         raise MltkError(f"The task '{self.task}' has no loss of its own. Write an mltk_loss hook.")
 
-    def shape(self, target: Tensor) -> tuple[int, ...]:
-        """Of what the network must give for a batch with this target."""
+    def shape(self, target: Tensor) -> tuple[int | None, ...]:
+        """Of what the network must give for a batch with this target. None is any size."""
         return (*target.shape, self.outputs)
 
     def answered(self, outputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,9 +78,9 @@ class Supervised(Head):
     target: str
 
     @classmethod
-    @abstractmethod
     def learn(cls, column: Column, rows: Array, problem: Problem) -> Self:
         """From the target column, in which nothing is missing, and its training `rows`."""
+        raise NotImplementedError  # A head that needs more than that is made by its schema.
 
     @abstractmethod
     def read(self, column: Column) -> tuple[Array, Array]:

@@ -41,8 +41,12 @@ KINDS = {
             "text",
             TextOptions,
             (1, 32, 128),
-            ("classify", "regress", "tag", "embed"),
-            {"tag": "tagging:WordsSchema", "embed": "corpus:CorpusSchema"},
+            ("classify", "regress", "tag", "generate", "embed"),
+            {
+                "tag": "tagging:WordsSchema",
+                "generate": "pairs:PairsSchema",
+                "embed": "corpus:CorpusSchema",
+            },
         ),
         Kind("series", SeriesOptions, (1, 32, 128), ("classify", "regress", "tag")),
     ]

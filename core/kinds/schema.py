@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from mltk.core.contract import Example
+    from mltk.core.heads import Head
     from mltk.core.training.data import Dataset
 
 Runner = Callable[[Feeds], Feeds]  # An exported file.
@@ -123,6 +124,10 @@ class Schema(ABC):
     def arrange(cls, examples: Examples, options: Any, problem: Problem) -> Examples:
         """Once the target is known: what was read, with a row for each answer."""
         return examples
+
+    def own_head(self, examples: Examples, options: Any) -> Head | None:
+        """The head, if it is learnt from the training examples as the schema is."""
+        return None
 
     def prime(self, model: nn.Module, options: Any) -> None:
         """Put into an untrained network whatever the data brought for it."""

@@ -9,27 +9,35 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mltk.core import registry
-from mltk.core.errors import MltkError, gist, suggestion
+from mltk.core import files, registry
+from mltk.core.errors import MltkError, gist, listing, suggestion
 from mltk.core.readers import grid
 from mltk.core.readers.source import Source
 from mltk.core.readers.table import Table, block_rows
 from mltk.core.settings import Reading
 
-Data = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+Data = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | Sequence[Any]
 
 MAX_CELLS = 250_000_000  # Of a table that is held whole, as for training.
 _UNREAD = {"xls", "ods", "numbers", "pkl", "pickle", "zip", "pdf", "docx", "png", "jpg", "onnx"}
 
 
-def path_of(data: object) -> Path | None:
-    """The existing file or folder that `data` names, or None if the data is in memory."""
+def path_of(data: object, *, stem: bool = False) -> Path | None:
+    """The existing file or folder that `data` names, or None if the data is in memory.
+
+    With `stem`, it may also be the part of some files' names before their endings.
+    """
     if not isinstance(data, str | os.PathLike):
         return None
     path = Path(data).expanduser()
-    if not path.exists():
+    if not (path.exists() or (stem and files.with_stem(path))):
         beside = [str(other) for other in itertools.islice(path.parent.glob("*"), 1000)]
         near = suggestion(str(path), beside)
+        if len(parts := files.with_stem(path)) > 1:
+            raise MltkError(
+                f"{path} does not exist, but {listing(part.name for part in parts)} do. Name one "
+                "or, for aligned files, give their endings to --pair."
+            )
         raise MltkError(f"{path} does not exist. {near if near.startswith('Did') else ''}".strip())
     return path
 

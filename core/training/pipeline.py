@@ -15,7 +15,7 @@ from mltk.core.config import config_text
 from mltk.core.contract import Event
 from mltk.core.errors import MltkError, inform, notice
 from mltk.core.family import Family, load_family
-from mltk.core.heads import Classify
+from mltk.core.heads import Classify, Generate
 from mltk.core.options import override
 from mltk.core.readers.tables import Data
 from mltk.core.settings import Reading, Training
@@ -83,7 +83,7 @@ def run_request(
     blueprint, seed = prepared.blueprint, prepared.problem.seed
     training = _training(family, options, prepared, request.values)
     head = blueprint.head
-    if isinstance(head, Classify):
+    if isinstance(head, Classify | Generate):
         head = replace(head, smoothing=training.label_smoothing)
 
     with torch.random.fork_rng([device] if device.type == "cuda" else []):

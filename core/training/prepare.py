@@ -62,7 +62,9 @@ def prepare(
     valid = np.zeros(len(examples), bool) if "valid" in sources else hold_out(examples, problem)
     rows = np.flatnonzero(~valid)
     head = _head(family, examples, rows, problem, values)
-    schema = kind.schema_for(head.task).learn(examples, rows, options, problem)
+    schema = kind.schema_for(problem.task).learn(examples, rows, options, problem)
+    head = head or schema.own_head(examples.take(rows), options)
+    assert head
 
     parts = {"train": examples.take(rows), "valid": examples.take(np.flatnonzero(valid))}
     for name in filter(sources.__contains__, ("valid", "test")):
@@ -101,7 +103,9 @@ def prepare(
 
 def _head(
     family: Family, examples: Examples, rows: Array, problem: Problem, values: Mapping[str, Any]
-) -> Head:
+) -> Head | None:
+    if problem.task == "generate":
+        return None
     if family.description.head is not None:
         return family.description.head(override(family.description.options(), values))
     head = HEADS[f"tag/{problem.each}" if problem.task == "tag" else str(problem.task)]

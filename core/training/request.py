@@ -31,7 +31,9 @@ class Request:
 
     @property
     def paths(self) -> dict[str, Path]:
-        return {key: path for key, data in self.sources.items() if (path := path_of(data))}
+        return {
+            key: path for key, data in self.sources.items() if (path := path_of(data, stem=True))
+        }
 
     def fingerprints(self) -> dict[str, dict[str, str | None]]:
         paths = self.paths
@@ -58,7 +60,7 @@ def settle(family: Family, given: Mapping[str, Any], config: Path | None) -> Req
     if len(family.description.kinds) > 1:
         values["kind"] = kind.name
     if "data" in sources:
-        path = path_of(sources["data"])
+        path = path_of(sources["data"], stem=True)
         name = Path(path.resolve().name.removesuffix(".gz")).stem if path else "data"
         return Request(kind, name, sources, values, None)
 
@@ -98,7 +100,7 @@ def stopped_run(family: Family, given: Mapping[str, Any], out: Path | None) -> P
         if "finished" in runs.read_record(out):
             raise MltkError(f"{out} has finished, so there is nothing to resume.")
         return out
-    data = path_of(given.get("data"))
+    data = path_of(given.get("data"), stem=True)
     for path, record in runs.nearby():
         same_data = data is None or record["data"]["data"]["path"] == str(data.resolve())
         if "finished" not in record and record["family"] == family.name and same_data:

@@ -48,11 +48,18 @@ def outputs_of(model: nn.Module, head: Head, data: Dataset, size: int) -> Array:
         with torch.no_grad():
             outputs = model(*batch.inputs)
         found = list(outputs.shape) if isinstance(outputs, torch.Tensor) else type(outputs).__name__
-        if found != (wanted := list(head.shape(batch.target))):
+        wanted = list(head.shape(batch.target))
+        if None in wanted:
+            if found[:1] != wanted[:1] or len(found) != 2 or outputs.dtype != torch.int64:
+                raise MltkError(
+                    "In evaluation mode the network must decode: int64 [batch, length]."
+                )
+        elif found != wanted:
             axes = "batch, length" if len(wanted) == 3 else "batch"
             raise MltkError(
                 f"In evaluation mode the network gives {found} and not [{axes}, head.outputs], "
                 f"here {wanted}. Make the last layer head.outputs wide."
             )
         rows.append(head.answered(outputs, batch.target)[0])
-    return torch.cat(rows).float().cpu().numpy()
+    whole = torch.cat(rows).cpu()
+    return (whole.float() if whole.is_floating_point() else whole.int()).numpy()

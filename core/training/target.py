@@ -13,6 +13,7 @@ from mltk.core.settings import Problem
 from mltk.core.tensors import Array
 
 MOST_NUMERIC_CLASSES = 20
+_EACH = {"classify": "a class", "regress": "a number"}
 _USUAL_TARGETS = ("target", "label", "class", "y")
 
 
@@ -34,23 +35,25 @@ def with_task(family: Family, examples: Examples, problem: Problem) -> Problem:
     assert problem.target
     column, tasks = examples.table[problem.target], family.description.tasks
     if examples.groups is None:
-        return replace(problem, task=problem.task or examples.task or _infer(family, column, tasks))
-    if "tag" not in tasks:
+        task = problem.task or examples.task or _infer(family, column, tasks)
+        if task not in tasks:
+            raise MltkError(f"The family '{family.name}' cannot {task}.")
+        return replace(problem, task=task)
+    if "tag" not in tasks or problem.task == "generate":
         raise MltkError(
-            f"{examples.table.source} has an answer for each position of a sequence, and the "
-            f"family '{family.name}' cannot tag."
+            f"{examples.table.source} has an answer for each position of a sequence, which "
+            f"takes --task tag, and a family that can do it."
         )
-    each = problem.each or next(filter(_EACH.get, (problem.task, examples.task)), None)
-    each = each or _infer(family, column, tuple(_EACH), "--each")
+    told = [task for task in (problem.each, problem.task, examples.task) if task in _EACH]
+    each = told[0] if told else _infer(family, column, tuple(_EACH), "--each")
     inform(f"Task: tag, with {_EACH[each]} for each position.")
     return replace(problem, task="tag", each="classify" if each == "classify" else "regress")
 
 
-_EACH = {"classify": "a class", "regress": "a number"}
-
-
 def has_target(column: Column, problem: Problem) -> Array:
     """Among numbers, classes or not, a dash or a spreadsheet's error is a missing value."""
+    if problem.task == "generate":  # "null" is a word.
+        return np.asarray(column.texts() != "")
     numbers = _numbers(column)
     varied = numbers is not None and bool(numbers.min() < numbers.max())
     return column.present(measured=varied or "regress" in (problem.task, problem.each))
@@ -67,6 +70,8 @@ def _infer(family: Family, column: Column, tasks: tuple[str, ...], flag: str = "
     numbers = _numbers(column)
     if numbers is None:
         task, holds, mend = "classify", "text", ""
+        if "generate" in tasks and len(column.distinct[0]) > max(20, 0.5 * len(column.cells)):
+            task, holds, mend = "generate", "text that hardly repeats", " --task overrides this."
     else:
         # In a table too short for 20 values, a number that hardly repeats is still a quantity.
         most = min(MOST_NUMERIC_CLASSES, max(4, 0.75 * len(numbers)))

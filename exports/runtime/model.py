@@ -58,8 +58,9 @@ class Model:
             **reading: How a file was written: `encoding`, `no_header` and so on.
         """
         frame = pd.DataFrame(joined(list(self._answer_blocks(data, keep, reading))))
-        indexed = isinstance(data, pd.DataFrame | pd.Series) and len(data) == len(frame)
-        return frame.set_axis(data.index) if indexed else frame  # type: ignore[union-attr]
+        if isinstance(data, pd.DataFrame | pd.Series) and len(data) == len(frame):
+            frame.index = data.index
+        return frame
 
     def evaluate(self, data: Data, *, target: str | None = None, **reading: Any) -> dict[str, Any]:
         """The task's metrics, with those of a model that ignores its input under "baseline".
@@ -181,8 +182,7 @@ def _overflowed(answers: Feeds) -> Array:
     numbers = answers.get("probabilities", answers["prediction"])
     if numbers.dtype == object:
         return np.zeros(len(numbers), bool)
-    overflowed: Array = ~np.isfinite(numbers.reshape(len(numbers), -1)).all(axis=1)
-    return overflowed
+    return np.asarray(~np.isfinite(numbers.reshape(len(numbers), -1)).all(axis=1))
 
 
 def _blank(answers: Feeds) -> Feeds:

@@ -45,9 +45,8 @@ class WordVectors:
         for word in (*plus, *minus):
             if self._row(word) < 0:
                 near = suggestion(word, self.words[:_CANDIDATES])
-                raise MltkError(
-                    f"The model does not know {quoted(word)}. {near * near.startswith('Did')}".strip()
-                )
+                mend = f" {near}" if near.startswith("Did") else ""
+                raise MltkError(f"The model does not know {quoted(word)}.{mend}")
         added, taken = ([self._row(word) for word in words] for words in (plus, minus))
         query = self._units[added].sum(0) - self._units[taken].sum(0)
         cosines = self._units @ (query / max(float(np.linalg.norm(query)), 1e-12))
@@ -82,7 +81,9 @@ class WordVectors:
         return {str(file.relative_to(path)): self._score(Source(file, reading)) for file in tests}
 
     def _score(self, source: Source) -> dict[str, Any]:
-        pairs, ratings, questions = [], [], []
+        pairs: list[list[int]] = []
+        questions: list[list[int]] = []
+        ratings = []
         for number, line in enumerate(map(str.strip, source.lines()), 1):
             cells = [
                 cell.strip('" ')

@@ -40,7 +40,7 @@ class Cluster(Attention):
             self.centres.copy_(normalize(self.centres.lerp(means, _PACE), dim=2))
         labels = torch.where(real[:, None], nearest + 1, _MOST_CLUSTERS + 1)  # Padding sorts last.
 
-        # With the place in the key there are no ties, which torch and onnxruntime break differently.
+        # The place in the key rules out ties, which torch and onnxruntime break differently.
         places = torch.arange(length, device=real.device)
         order = (labels * length + places).argsort(2)
         starts = length * torch.arange(batch * heads, device=real.device).reshape(batch, heads, 1)

@@ -20,5 +20,5 @@ class Global(Attention):
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, real: Tensor) -> Tensor:
         scale = self.spec.size**-0.5
         gathered = weigh((self.tokens * scale) @ keys.mT, visible(real[:, None], False))
-        scores = queries @ ((gathered @ keys + self.tokens) * scale).mT  # [B, H, N, slots]
+        scores: Tensor = queries @ ((gathered @ keys + self.tokens) * scale).mT  # [B, H, N, slots]
         return scores.softmax(-1) @ (gathered @ values)

@@ -22,5 +22,5 @@ class Linformer(Attention):
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, real: Tensor) -> Tensor:
         places = torch.arange(real.shape[1], device=real.device)
         squeeze = (self.projection.index_select(0, places) * as_column(real)).mT  # [B, 1, slots, N]
-        scores = queries @ (squeeze @ keys * self.spec.size**-0.5).mT
+        scores: Tensor = queries @ (squeeze @ keys * self.spec.size**-0.5).mT
         return scores.softmax(-1) @ (squeeze @ values)

@@ -11,6 +11,8 @@ from mltk.plugins import option
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from .model import RNN
+
 MLTK_API = 1
 
 
@@ -24,16 +26,26 @@ class Options:
         "max", "How the states of a sequence become one."
     )
     embedding: int = option(128, "The size of a token's or a step's vector.", min=1, max=4096)
-    dropout: float = option(0.4, "The share of units dropped in training.", min=0, max=0.95)
+    dropout: float = option(0.35, "The share of units dropped in training.", min=0, max=0.95)
+    adversarial: float = option(
+        0.05,
+        "Train on texts whose vectors are nudged by this share; 0 is twice as fast.",
+        min=0,
+        max=1,
+    )
 
 
 def training(options: Options, shape: plugins.SequenceShape, examples: int) -> plugins.Training:
     """A small set gets more epochs, so that it still has a few thousand steps."""
-    batch = min(128, max(16, examples // 200), max(4, 16_384 // shape.lengths.usual))
+    batch = min(
+        128,
+        max(16, min(48, examples // 200), examples // 1000),
+        max(4, 16_384 // shape.lengths.usual),
+    )
     return plugins.Training(
         epochs=min(100, max(12, 2500 * batch // examples)),
         batch_size=batch,
-        learning_rate=3e-3,
+        learning_rate=4e-3,
         weight_decay=0.05,
         clip=1.0,
         label_smoothing=0.1,
@@ -63,6 +75,16 @@ def mltk_build(options: Options, shape: plugins.SequenceShape, head: plugins.Hea
 @plugins.hookimpl
 def mltk_train(job: plugins.Job) -> None:
     plugins.fit(job)
+
+
+@plugins.hookimpl
+def mltk_loss(model: RNN, batch: plugins.Batch, head: plugins.Head, options: Options) -> Tensor:
+    from .model import adversarial_loss
+
+    whole_texts = head.task != "tag" and not batch.inputs[0].is_floating_point()
+    if model.training and whole_texts and options.adversarial:
+        return adversarial_loss(model, batch, head, options.adversarial)
+    return head.loss(model(*batch.inputs), batch.target)
 
 
 @plugins.hookimpl

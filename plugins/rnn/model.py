@@ -3,7 +3,15 @@
 import torch
 from torch import Tensor, nn
 
-from mltk.plugins import Dropout, Head, Pooling, SequenceEncoder, SequenceShape
+from mltk.plugins import (
+    Batch,
+    Dropout,
+    Head,
+    Pooling,
+    SequenceEncoder,
+    SequenceShape,
+    real_positions,
+)
 
 from . import Options
 from .cells import CELLS
@@ -71,10 +79,11 @@ class RNN(nn.Module):
         self.pooling = None if head.task == "tag" else Pooling(options.pooling, features)
         self.output = nn.Linear(features, head.outputs)
 
-    def forward(
-        self, steps: Tensor, lengths: Tensor
-    ) -> Tensor:  # -> [B, outputs] or [B, L, outputs]
-        states = self.encoder(steps).transpose(0, 1)
+    def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
+        return self.read(self.encoder(steps), lengths)
+
+    def read(self, encoded: Tensor, lengths: Tensor) -> Tensor:  # -> [B, (L,) outputs]
+        states = encoded.transpose(0, 1)
         for layer in self.layers:
             states = layer(self.dropout(states), lengths)
         states = states.transpose(0, 1)
@@ -85,3 +94,20 @@ class RNN(nn.Module):
             states = self.pooling(states, lengths)
         outputs: Tensor = self.output(self.dropout(states))
         return outputs
+
+
+def adversarial_loss(model: RNN, batch: Batch, head: Head, strength: float) -> Tensor:
+    """The loss once the input vectors are nudged the way that hurts most (Miyato et al., 2017).
+
+    A text's answer then cannot rest on a rare word that happened to go with it.
+    """
+    steps, lengths = batch.inputs
+    encoded = model.encoder(steps)
+    probe = encoded.detach().requires_grad_()
+    [slope] = torch.autograd.grad(head.loss(model.read(probe, lengths), batch.target), probe)
+    real = real_positions(lengths, steps.shape[1])[..., None]
+    size, steepness = (
+        v.flatten(1).norm(dim=1)[:, None, None] for v in (probe.detach() * real, slope)
+    )
+    nudge = strength * size * slope / steepness.clamp(min=1e-12)
+    return head.loss(model.read(encoded + nudge, lengths), batch.target)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from mltk import plugins
 from mltk.plugins import option
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
 
     from .model import Transformer
+    from .translator import Translator
 
 MLTK_API = 1
 
@@ -26,11 +27,13 @@ class Stack:
         "linformer, linear, performer, or a plugin's.",
     )
     width: int = option(128, "The size of a position's vector.", min=2, max=4096)
-    layers: int = option(2, "How many blocks are stacked.", min=1, max=48)
+    layers: int | None = option(
+        None, "Blocks in a stack. By default 2, or 3 to generate.", min=1, max=48
+    )
     heads: int = option(4, "Attention heads in a block. They share the width.", min=1, max=64)
     expansion: int = option(2, "How many times wider the feed-forward layer is.", min=1, max=16)
-    positions: Literal["sinusoidal", "learnt", "rotary"] = option(
-        "rotary", "How the network is told the order."
+    positions: Literal["sinusoidal", "learnt", "rotary"] | None = option(
+        None, "How the encoder is told the order. By default rotary, or sinusoidal to generate."
     )
     dropout: float | None = option(
         None, "The share of units dropped in training. By default, by the task.", min=0, max=0.95
@@ -44,6 +47,10 @@ class Stack:
     centroids: bool = option(False, "cluster: learn the centres, and do not hash.")
     mix: tuple[str, ...] = option((), "mixed: the heads' variants, as in local,full. Repeatable.")
 
+    def settled(self, **usual: Any) -> Self:
+        """With the task's usual values for the options that were left open."""
+        return replace(self, **{k: v for k, v in usual.items() if getattr(self, k) is None})
+
 
 @dataclass(frozen=True)
 class Options(Stack):
@@ -53,13 +60,33 @@ class Options(Stack):
     )
 
 
-def training(options: Options, shape: plugins.SequenceShape, examples: int) -> plugins.Training:
+@dataclass(frozen=True)
+class Export:
+    beam: int = option(
+        1, "transformer: the answers kept while decoding; 1 is greedy.", min=1, max=32
+    )
+
+
+def training(options: Stack, shape: plugins.SequenceShape, examples: int) -> plugins.Training:
     """A small set gets more epochs, so that it still has a few thousand steps."""
     usual = shape.lengths.usual
     room = 200_000 // usual**2 if options.attention == "additive" else 16_384 // usual
+    if isinstance(shape, plugins.PairShape):
+        batch = min(max(16, examples // 100), max(2, min(room, 1200 // usual)))
+        return plugins.Training(
+            epochs=min(100, max(5, 20_000 * batch // examples)),
+            batch_size=batch,
+            learning_rate=3e-3,
+            weight_decay=0.05,
+            warmup=0.05,
+            clip=1.0,
+            label_smoothing=0.1,
+            average=0.995,
+            patience=10,
+        )
     batch = min(128, max(16, examples // 200), max(2, room))
     return plugins.Training(
-        epochs=min(100, max(10, 2000 * batch // examples)),
+        epochs=min(100, max(8, 1500 * batch // examples)),
         batch_size=batch,
         learning_rate=1.5e-3,
         weight_decay=0.05,
@@ -74,18 +101,24 @@ def training(options: Options, shape: plugins.SequenceShape, examples: int) -> p
 @plugins.hookimpl
 def mltk_describe() -> plugins.Description:
     return plugins.Description(
-        summary="Transformer, with twelve kinds of attention.",
+        summary="Transformer, with twelve kinds of attention; also text to text.",
         kinds=("text", "series"),
-        tasks=("classify", "regress", "tag"),
+        tasks=("classify", "regress", "tag", "generate"),
         options=Options,
+        export_options=Export,
         training=training,
     )
 
 
 @plugins.hookimpl
-def mltk_build(options: Options, shape: plugins.SequenceShape, head: plugins.Head) -> Transformer:
+def mltk_build(options: Options, shape: plugins.SequenceShape, head: plugins.Head) -> nn.Module:
     from .model import Transformer
+    from .translator import Translator
 
+    if isinstance(head, plugins.Generate) and isinstance(shape, plugins.TextShape):
+        if options.causal:
+            raise plugins.MltkError("The decoder is always causal. Leave out --causal.")
+        return Translator(options, shape, head)
     return Transformer(options, shape, head)
 
 
@@ -98,7 +131,22 @@ def mltk_train(job: plugins.Job) -> None:
 
 
 @plugins.hookimpl
-def mltk_export(model: Transformer, example: dict[str, Tensor]) -> plugins.Graph:
-    from .encoder import exported
+def mltk_loss(model: Translator, batch: plugins.Batch, head: plugins.Head) -> Tensor:
+    steps, lengths = batch.inputs
+    if isinstance(head, plugins.Generate):
+        return model.loss(steps, lengths, batch.target, head.smoothing)
+    return head.loss(model(steps, lengths), batch.target)
 
-    return exported(model, model.encoder, example)
+
+@plugins.hookimpl
+def mltk_export(
+    model: Transformer | Translator, example: dict[str, Tensor], export_options: Export
+) -> plugins.Graph:
+    from . import search
+    from .model import Transformer, exported
+
+    if not isinstance(model, Transformer):
+        return search.exported(model, export_options.beam, example)
+    if export_options.beam > 1:
+        raise plugins.MltkError("--beam is for a run that generates text.")
+    return exported(model, example)

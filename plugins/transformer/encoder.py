@@ -1,9 +1,8 @@
 """A stack of pre-norm blocks (Xiong et al., 2020), over sequences of any length."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +12,9 @@ from mltk.plugins import (
     Attention,
     AttentionSpec,
     Dropout,
-    Graph,
     MltkError,
     make_attention,
     real_positions,
-    to_onnx,
 )
 
 from . import Stack
@@ -85,14 +82,10 @@ class Encoder(nn.Module):
     """
 
     def __init__(
-        self,
-        options: Stack,
-        length: int,
-        dropout: float,
-        causal: bool = False,
-        reach: int | None = None,
+        self, options: Stack, length: int, causal: bool = False, reach: int | None = None
     ) -> None:
         super().__init__()
+        dropout = options.dropout or 0.0
         self.size, spare = divmod(options.width, options.heads)
         if spare or (options.positions == "rotary" and self.size % 2):
             raise MltkError(
@@ -102,7 +95,7 @@ class Encoder(nn.Module):
         self.positions, learnt = options.positions, options.positions == "learnt"
         self.places = nn.Parameter(0.1 * torch.randn(length, options.width)) if learnt else None
         self.dropout = Dropout(dropout)
-        blocks = [Block(options, length, causal, dropout) for _ in range(options.layers)]
+        blocks = [Block(options, length, causal, dropout) for _ in range(options.layers or 1)]
         self.blocks = nn.ModuleList(blocks)
         self.norm = nn.LayerNorm(options.width)
         attention = blocks[0].mix.attention
@@ -145,7 +138,7 @@ class Encoder(nn.Module):
                     hooks.enter_context(hook)
             yield calls
 
-    def ties(self, model: nn.Module, steps: Tensor, lengths: Tensor) -> Tensor:
+    def ties(self, model: Callable[..., object], steps: Tensor, lengths: Tensor) -> Tensor:
         """For each example, whether its attention makes a hard choice by a hair."""
         with self.watched() as calls:
             model(steps, lengths)
@@ -153,13 +146,8 @@ class Encoder(nn.Module):
         return torch.stack(tied).any(0).reshape(len(steps), -1).any(1)
 
     def lengthened(self, example: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The converter takes a size of 1 to be fixed, so it is shown several blocks and windows."""
+        """The converter freezes a size of 1, so it is shown several blocks and windows."""
         steps = example["steps"][:2]
-        length = max(2 * self.block, self.window or 0) + 7
+        length = max(2 * self.block + 7, (self.window or 0) + 7, steps.shape[1])
         rows = torch.arange(length) % steps.shape[1]
         return {"steps": steps[:, rows], "lengths": example["lengths"][:2].clamp(max=length)}
-
-
-def exported(model: nn.Module, encoder: Encoder, example: dict[str, Tensor]) -> Graph:
-    graph = to_onnx(model, encoder.lengthened(example), free={"steps": (0, 1)})
-    return replace(graph, ties=lambda *inputs: encoder.ties(model, *inputs))

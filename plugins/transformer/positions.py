@@ -10,7 +10,7 @@ def _angles(places: Tensor, width: int) -> Tensor:  # [N] -> [N, width]: each fr
 
 
 def sinusoids(places: Tensor, width: int) -> Tensor:  # [N] -> [N, width]
-    """sin(p / 10000^(2i / width)) in the first half of the vector, and the cosines in the second."""
+    """sin(p / 10000^(2i / width)) in the first half, and the cosines in the second."""
     angles = _angles(places, width)
     first = torch.arange(width, device=places.device) < (width + 1) // 2
     return torch.where(first, angles.sin(), angles.cos())

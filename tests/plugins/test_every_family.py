@@ -3,8 +3,8 @@
 import ast
 from pathlib import Path
 
-import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -12,15 +12,38 @@ import mltk
 from mltk import plugins
 from mltk.core import registry
 from mltk.core.family import load_family
+from mltk.core.kinds import KINDS
 from mltk.core.runs import EXAMPLE
 
 BUILT_IN = [
     e.name for e in registry.entries(registry.FAMILIES).values() if e.package == "mltk-onnx"
 ]
-CASES = [(name, task) for name in BUILT_IN for task in load_family(name).description.tasks]
+# Converting a sequence model is slow, so the default run takes small ones, and some of their cases.
+SMALL = {
+    "rnn": {"width": 16, "embedding": 16, "learning_rate": 0.01},
+    "transformer": {"width": 16, "layers": 1, "learning_rate": 0.01},
+    "nat": {"width": 16, "layers": 1, "learning_rate": 0.01},
+}
+QUICK = {
+    ("rnn", "text", "classify"),
+    ("rnn", "series", "tag"),
+    ("transformer", "text", "tag"),
+    ("transformer", "series", "regress"),
+    ("nat", "text", "generate"),
+}
+CASES = [
+    (name, kind, task)
+    for name in BUILT_IN
+    for kind in load_family(name).description.kinds
+    for task in load_family(name).tasks(KINDS[kind])
+]
 VARIANTS = [
     ("mlp", {"bins": 0, "embedding": 0, "widths": (), "learning_rate": 0.02}),
     ("linear", {"degree": 3}),
+    ("rnn", {"layers": 2}),
+    ("transformer", {"attention": "cluster", "centroids": True, "task": "tag"}),
+    ("transformer", {"attention": "linformer", "task": "generate"}),
+    *(("transformer", {"attention": name}) for name in registry.entries(registry.ATTENTION)),
 ]
 
 
@@ -32,9 +55,17 @@ def switches(name):
                 yield name, {option.name: value}
 
 
-@pytest.mark.parametrize(("name", "task"), CASES)
-def test_keeps_the_contract(name, task):
-    plugins.assert_conforms(name, task=task)
+@pytest.mark.parametrize(
+    ("name", "kind", "task"), [case for case in CASES if case[0] not in SMALL or case in QUICK]
+)
+def test_keeps_the_contract(name, kind, task):
+    plugins.assert_conforms(name, kind=kind, task=task, **SMALL.get(name, {}))
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("name", SMALL)
+def test_keeps_the_contract_at_full_size(name):
+    plugins.assert_conforms(name)
 
 
 @pytest.mark.matrix
@@ -42,7 +73,8 @@ def test_keeps_the_contract(name, task):
     ("name", "options"), VARIANTS + [case for name in BUILT_IN for case in switches(name)], ids=str
 )
 def test_every_variant_keeps_the_contract(name, options):
-    plugins.assert_conforms(name, **options)
+    one_case = {"kind": "text", "task": load_family(name).description.tasks[0]}
+    plugins.assert_conforms(name, **(SMALL[name] | one_case if name in SMALL else {}) | options)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -55,13 +87,12 @@ def test_declares_build_train_and_export(name):
 def test_on_a_gpu(name):
     run = mltk.train(name, device="cuda")
     scores = run.metrics["valid"]
-    assert scores["accuracy"] > scores["baseline"]["accuracy"] + 0.2
+    for metric in scores.keys() & {"accuracy", "exact_match"}:
+        assert scores[metric] > scores["baseline"][metric] + 0.2
     path = mltk.export(run)
     if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         cpu, gpu = (mltk.load(path, device=d).predict(run.path / EXAMPLE) for d in ("cpu", "cuda"))
-        np.testing.assert_allclose(
-            gpu.filter(like="probability"), cpu.filter(like="probability"), atol=1e-4
-        )
+        pd.testing.assert_frame_equal(gpu, cpu, atol=1e-4)
 
 
 def test_built_ins_use_only_what_a_third_party_may():

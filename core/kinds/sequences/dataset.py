@@ -13,8 +13,6 @@ from mltk.core.kinds.sequences.ragged import Ragged
 from mltk.core.tensors import Array
 from mltk.core.training.data import Batch, Dataset
 
-_JITTER = 0.25  # Lengths are blurred by this share, or the same examples would always meet.
-
 
 class SequenceDataset(Dataset):
     """Gives the inputs `(steps, lengths)`. A ragged target is padded, with `fill`."""
@@ -22,7 +20,8 @@ class SequenceDataset(Dataset):
     def __init__(self, steps: Ragged, target: Array | Ragged, fill: float = 0) -> None:
         self._steps, self._target, self._fill = steps, target, fill
         self._device = torch.device("cpu")
-        self.lengths = steps.lengths
+        self._sizes = steps.lengths  # What examples are grouped by,
+        self._jitter = 0.2  # blurred by this share, or the same ones would always meet.
         self.target = torch.from_numpy(target.values if isinstance(target, Ragged) else target)
 
     @classmethod
@@ -48,9 +47,9 @@ class SequenceDataset(Dataset):
         return Batch(tuple(inputs), answers)
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
-        keys = torch.from_numpy(self.lengths).double()
+        keys = torch.from_numpy(self._sizes).double()
         if shuffle:
-            keys = keys * (1 + _JITTER * torch.rand(len(self)))
+            keys = keys * (1 + self._jitter * torch.rand(len(self)))
         groups = keys.argsort(stable=True).tensor_split(self.steps(size))
         order = torch.randperm(len(groups)).tolist() if shuffle else range(len(groups))
         return (self.batch(groups[position]) for position in order)
@@ -65,3 +64,16 @@ class SequenceDataset(Dataset):
             values.astype(np.int64) if values.dtype == np.int32 else values
         )  # Ids are kept short.
         return torch.from_numpy(wide).to(self._device)
+
+
+class PairsDataset(SequenceDataset):
+    """A target is a sequence too. The source `texts` are kept for a teacher to answer."""
+
+    def __init__(self, steps: Ragged, target: Ragged, texts: Array) -> None:
+        super().__init__(steps, target)
+        self.texts = texts
+        self._sizes = np.maximum(steps.lengths, target.lengths) + 0.1 * steps.lengths
+        self._jitter = 0.05
+
+    def with_target(self, target: Ragged) -> "PairsDataset":
+        return PairsDataset(self._steps, target, self.texts).to(self._device)

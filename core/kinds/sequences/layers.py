@@ -10,6 +10,7 @@ from mltk.core.kinds.text.vocabulary import FIRST, UNKNOWN
 
 MASKED = -1e9  # A score whose exponential is exactly 0, and that makes no NaN as -inf would.
 _LETTER, _FILTERS = 32, 128
+_GAIN = 4.0  # A token is in few batches, so its vector must move faster than other weights.
 
 
 def real_positions(lengths: Tensor, length: int) -> Tensor:
@@ -18,19 +19,23 @@ def real_positions(lengths: Tensor, length: int) -> Tensor:
 
 
 class SequenceEncoder(nn.Module):
-    """A kind's `steps` to `[batch, length, width]`, with a variance near 1.
+    """A kind's `steps` to `[batch, length, width]`.
 
     Args:
         unknown: The share of tokens that training replaces with the unknown one, which is how
-            that token comes to be learnt.
+            that token comes to be learnt. Rare tokens are replaced up to 5 times as often.
+        noise: The spread of tokens' vectors before training. With little, a rare word's vector is
+            what it has learnt in its few steps, and not the noise that it began as.
     """
 
-    def __init__(self, shape: SequenceShape, width: int, unknown: float = 0.1) -> None:
+    def __init__(
+        self, shape: SequenceShape, width: int, unknown: float = 0.1, noise: float = 0.04
+    ) -> None:
         super().__init__()
         self.encode = (
             nn.Linear(len(shape.channels), width)
             if isinstance(shape, SeriesShape)
-            else Tokens(shape, width, unknown)
+            else Tokens(shape, width, unknown, noise)
         )
 
     def forward(self, steps: Tensor) -> Tensor:
@@ -43,14 +48,11 @@ class Tokens(nn.Module):
 
     vectors: Tensor
 
-    def __init__(self, shape: TextShape, width: int, unknown: float) -> None:
+    def __init__(self, shape: TextShape, width: int, unknown: float, noise: float) -> None:
         super().__init__()
         self.unknown = unknown
-        # Small weights with a large gain: a rare word's vector is then what it has learnt in a
-        # few steps, and not the noise that it began as.
-        self.gain = 8.0
         self.learnt = nn.Embedding(FIRST + shape.seen, width)
-        nn.init.normal_(self.learnt.weight, std=0.01)
+        nn.init.normal_(self.learnt.weight, std=noise / _GAIN)
         self.spelling = Spelling(shape.characters, width) if shape.characters else None
         self.project = (
             nn.Linear(shape.vector_size, width, bias=False) if shape.vector_size else None
@@ -62,9 +64,12 @@ class Tokens(nn.Module):
         tokens = own = steps if self.spelling is None else steps[..., 0]
         if self.project is not None:
             own = torch.where(own < self.learnt.num_embeddings, own, UNKNOWN)
-        if self.training:
-            own = own.masked_fill(torch.rand(own.shape, device=own.device) < self.unknown, UNKNOWN)
-        encoded: Tensor = self.gain * self.learnt(own)
+        if self.training and self.unknown:
+            # Ids are in order of frequency, and about half of all words are seen just once.
+            rarity = (2 * own / self.learnt.num_embeddings).clamp(max=1)
+            dropped = torch.rand(own.shape, device=own.device) < self.unknown * (1 + 4 * rarity)
+            own = own.masked_fill(dropped, UNKNOWN)
+        encoded: Tensor = _GAIN * self.learnt(own)
         if self.project is not None:
             encoded = encoded + self.project(nn.functional.embedding(tokens, self.vectors))
         if self.spelling is not None:
@@ -93,7 +98,7 @@ class Spelling(nn.Module):
         strongest = found.max(2).values if self.training else found.amax(2)
         spelt: Tensor = self.project(strongest)
         spelt = spelt if copies is None else spelt.index_select(0, copies)
-        return spelt.unflatten(0, letters.shape[:2])
+        return spelt.reshape(*letters.shape[:2], -1)
 
 
 class Pooling(nn.Module):

@@ -57,6 +57,10 @@ class Ragged:
         return Ragged(grid[within(lengths, grid.shape[1])], lengths)
 
     @staticmethod
+    def of_rows(rows: Array) -> "Ragged":
+        return Ragged(np.concatenate(list(rows)), np.fromiter(map(len, rows), np.int64, len(rows)))
+
+    @staticmethod
     def join(parts: Sequence["Ragged"]) -> "Ragged":
         values, lengths = zip(*((part.values, part.lengths) for part in parts), strict=True)
         return Ragged(np.concatenate(values), np.concatenate(lengths))

@@ -51,6 +51,11 @@ class TextShape:
 
 
 @dataclass(frozen=True)
+class PairShape(TextShape):
+    """The source, where the answer is text too."""
+
+
+@dataclass(frozen=True)
 class SeriesShape:
     """The network is called as `model(steps, lengths)`.
 

@@ -7,18 +7,19 @@ from mltk.core.contract import Example
 
 
 def waves(task: str) -> Example:
-    """Noisy motion in a plane: its direction, its radius, or at each step the side that it is on."""
+    """Noisy motion in a plane: its direction, its radius, or the side that each step is on."""
     random, frames = np.random.default_rng(0), []
     for number in range(200):
         steps = np.arange(random.integers(8, 25))
         radius, turn = random.uniform(1, 3), random.choice([-1, 0, 1])
         angle = random.uniform(0, 2 * np.pi) + 0.6 * turn * steps
         x, y = radius * np.array([np.cos(angle), np.sin(angle)])
-        answer = {
+        answers: dict[str, dict[str, object]] = {
             "classify": {"motion": ("anticlockwise", "still", "clockwise")[1 - turn]},
             "regress": {"radius": round(radius, 2)},
             "tag": {"side": np.where(x > 0, "right", "left")},
-        }[task]
+        }
+        answer = answers[task]
         seen = (np.array([x, y]) + random.normal(0, 0.1, (2, len(steps)))).round(3)
         frames.append(
             pd.DataFrame({"id": number, "step": steps, "x": seen[0], "y": seen[1], **answer})

@@ -56,11 +56,9 @@ def gather(table: Table, id_: str | None, time: str | None) -> Steps:
 def answering(steps: Steps, target: str | None) -> Array:
     """For each sequence, the first row that has its target, or else its first row."""
     rows = steps.rows
-    if target is None:
-        first: Array = rows.values[rows.starts]
-        return first
-    absent = ~steps.table[target].present()[rows.values]
-    return rows.values[np.lexsort((absent, rows.owners))[rows.starts]]  # type: ignore[no-any-return]
+    absent = ~steps.table[target].present()[rows.values] if target else np.zeros(len(rows.values))
+    first: Array = rows.values[np.lexsort((absent, rows.owners))[rows.starts]]
+    return first
 
 
 def differing(steps: Steps, target: str) -> Array:

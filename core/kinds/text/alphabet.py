@@ -100,7 +100,7 @@ def words_in(text: str) -> list[str]:
 
 
 def learn_alphabet(texts: Iterable[str], fold: bool) -> str:
-    """The commonest characters of plain texts, and ASCII's letters and digits whether seen or not."""
+    """The commonest characters of plain texts, and all of ASCII's letters and digits."""
     counts: Counter[str] = Counter()
     for text in texts:
         counts.update(text)

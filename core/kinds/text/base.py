@@ -7,19 +7,18 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from mltk.core.errors import counted, inform, notice
+from mltk.core.errors import inform, notice
 from mltk.core.kinds.schema import Block, Runner, Schema
-from mltk.core.kinds.sequences.ragged import Ragged, alike, in_batches
+from mltk.core.kinds.sequences.ragged import in_batches
 from mltk.core.kinds.sequences.shape import Lengths, TextShape
+from mltk.core.kinds.text.encoding import BUDGET, Encoding, sizes
 from mltk.core.kinds.text.options import TextOptions
 from mltk.core.kinds.text.sources import text_blocks
-from mltk.core.kinds.text.vocabulary import LONGEST, Vocabulary
+from mltk.core.kinds.text.vocabulary import Vocabulary
+from mltk.core.readers.table import Table
 from mltk.core.readers.tables import Data
-from mltk.core.sessions import Session
 from mltk.core.settings import Reading
-from mltk.core.tensors import Array, Feeds, Port
+from mltk.core.tensors import Feeds, Port
 
 if TYPE_CHECKING:
     import onnx
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
     from mltk.core.training.data import Dataset
 
 LIMIT = 512  # Tokens, by default.
-_BUDGET = 40_000  # Characters in a batch, padding included.
 
 
 @dataclass(frozen=True)
@@ -75,17 +73,20 @@ class TextBase(Schema):
         if not layers:
             notice("The network has no SequenceEncoder, so it does not start from --vectors.")
 
+    def tables(self, data: Data, reading: Reading, expected: Collection[str]) -> Iterator[Table]:
+        return text_blocks(data, reading, self.column, self.layout, self.target, expected)
+
     def stream(self, data: Data, reading: Reading, expected: Collection[str]) -> Iterator[Block]:
         cut = 0
-        for table in text_blocks(data, reading, self.column, self.layout, self.target, expected):
+        for table in self.tables(data, reading, expected):
             texts = table[self.column].texts()
-            cut += self._too_long(texts)
-            yield Block(table, {"text": self._clipped(texts)})
-        self._say_cut(cut)
+            cut += self.encoding.too_long(texts)
+            yield Block(table, {"text": self.encoding.clipped(texts)})
+        self.encoding.say_cut(cut)
 
     def answer(self, block: Block, run: Runner) -> Feeds:
         texts = block.feeds["text"]
-        return in_batches(_sizes(texts), lambda rows: run({"text": texts[rows]}), _BUDGET)
+        return in_batches(sizes(texts), lambda rows: run({"text": texts[rows]}), BUDGET // 4)
 
     def explain(self) -> dict[str, str]:
         return {"text": f"any text; the first {self.lengths.limit:,} {self.vocabulary.unit} count"}
@@ -93,39 +94,6 @@ class TextBase(Schema):
     def typical(self) -> dict[str, object]:
         return {"text": "Any text."}
 
-    def encode(self, texts: Array) -> Ragged:
-        """The front graph's ids for each text."""
-        texts = self._clipped(texts)
-        batches = list(alike(_sizes(texts), _BUDGET))
-        parts = [
-            Ragged.of_padded(*self._session.run({"text": texts[rows]}).values()) for rows in batches
-        ]
-        ids = Ragged.join(parts).take(np.argsort(np.concatenate(batches)))
-        return Ragged(ids.values.astype(np.int32), ids.lengths)
-
     @functools.cached_property
-    def _session(self) -> Session:
-        return Session(self.front().SerializeToString(), threads=1)
-
-    def _clipped(self, texts: Array) -> Array:
-        """Without what the graph would split into characters only to pass over."""
-        return np.array([text[: LONGEST * self.lengths.limit] for text in texts], object)
-
-    def _too_long(self, texts: Array) -> int:
-        limit = self.lengths.limit
-        return sum(
-            len(text) > LONGEST * limit or len(self.vocabulary.split(text)) > limit
-            for text in texts
-            if len(text) >= limit
-        )
-
-    def _say_cut(self, count: int) -> None:
-        if count:
-            notice(
-                f"Cut {counted(count, 'text')} to the first {self.lengths.limit:,} "
-                f"{self.vocabulary.unit}, the --max-length of training."
-            )
-
-
-def _sizes(texts: Array) -> Array:
-    return np.fromiter(map(len, texts), np.int64, len(texts)) + 8
+    def encoding(self) -> Encoding:
+        return Encoding(self.vocabulary, self.lengths.limit)

@@ -21,6 +21,7 @@ from mltk.core.kinds.sequences.ragged import Ragged
 from mltk.core.kinds.sequences.shape import Lengths
 from mltk.core.kinds.text.alphabet import plain
 from mltk.core.kinds.text.base import LIMIT, TextBase
+from mltk.core.kinds.text.encoding import Encoding
 from mltk.core.kinds.text.options import TextOptions
 from mltk.core.kinds.text.sources import TEXT, as_strings, is_lines, text_column
 from mltk.core.kinds.text.vocabulary import FIRST, LONGEST, learn_vocabulary
@@ -117,8 +118,7 @@ class CorpusSchema(TextBase):
         corpus = examples.context
         lines = corpus.lines.take(examples.items)
         used, chunks = np.unique(lines.values, return_inverse=True)
-        whole = replace(self, lengths=replace(self.lengths, limit=1024))
-        tokens = whole.encode(np.array(corpus.chunks, object)[used])
+        tokens = Encoding(self.vocabulary, 1024).ids(np.array(corpus.chunks, object)[used])
         known = tokens.values >= FIRST
         # One more chunk, a lone 0, ends each line.
         counts = np.bincount(tokens.owners[known], minlength=len(tokens))

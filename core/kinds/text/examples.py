@@ -22,6 +22,9 @@ _TRIPS = (
     "nobody in LOC has seen PER since the spring",
 )
 
+_RADIO = {"a": "alfa", "b": "bravo", "d": "delta", "e": "echo", "k": "kilo", "7": "seven"}
+_RADIO |= {"m": "mike", "x": "x ray", "%": "per cent"}
+
 _TOPICS = (
     (("cat", "dog", "horse", "goat"), ("eats", "chews", "sniffs"), ("hay", "bones", "grass")),
     (("king", "queen", "prince", "duke"), ("rules", "taxes", "guards"), ("land", "towns", "ports")),
@@ -66,3 +69,13 @@ def topics() -> Example:
     draw = random.Random(0)
     lines = [" ".join(map(draw.choice, draw.choice(_TOPICS))) for _ in range(20_000)]
     return Example("topics", pd.DataFrame({"text": lines}), {})
+
+
+def spelling() -> Example:
+    """Codes, and how each is read out over a radio."""
+    draw = random.Random(0)
+    codes = ["".join(draw.choices(list(_RADIO), k=draw.randint(2, 6))) for _ in range(500)]
+    frame = pd.DataFrame(
+        {"code": codes, "spoken": [" ".join(map(_RADIO.get, c, c)) for c in codes]}
+    )
+    return Example("spelling", frame, {"target": "spoken", "task": "generate"})

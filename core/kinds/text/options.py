@@ -17,9 +17,15 @@ class TextOptions(SequenceOptions):
         None,
         "What a token is; symbols are split at spaces alone. By default, chosen from the data.",
     )
+    target_unit: Literal["symbols", "subwords", "characters"] | None = option(
+        None, "The same for generated text."
+    )
+    pair: tuple[str, str] | None = option(
+        None, "DATA is two files of aligned lines, with these endings, as in --pair en de."
+    )
     vocabulary: int | None = option(
         None,
-        "The most tokens to know. By default 8,000 subwords, or 100,000 words.",
+        "The most tokens to know. By default up to 8,000 subwords, or 100,000 words.",
         min=2,
         max=2_000_000,
     )

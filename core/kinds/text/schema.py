@@ -11,13 +11,16 @@ import numpy as np
 from mltk.core.contract import Example
 from mltk.core.errors import MltkError, listing, notice, quoted
 from mltk.core.kinds.schema import Examples, spaced
+from mltk.core.kinds.sequences.ragged import Ragged
 from mltk.core.kinds.sequences.shape import Lengths
 from mltk.core.kinds.text import learning, sentences
+from mltk.core.kinds.text.aligned import read_aligned
 from mltk.core.kinds.text.base import LIMIT, TextBase
+from mltk.core.kinds.text.encoding import Encoding
 from mltk.core.kinds.text.options import TextOptions
 from mltk.core.kinds.text.sources import text_column
 from mltk.core.kinds.text.vocabulary import count_chunks
-from mltk.core.readers.tables import Data
+from mltk.core.readers.tables import Data, path_of
 from mltk.core.settings import Problem, Reading
 from mltk.core.tensors import Array, Feeds
 
@@ -39,6 +42,11 @@ class TextSchema(TextBase):
     def read(
         cls, data: Data, reading: Reading, options: TextOptions, expected: Collection[str]
     ) -> Examples:
+        if options.pair:
+            if (path := path_of(data, stem=True)) is None:
+                raise MltkError("--pair is for files. For a table, give --text and --target.")
+            table = read_aligned(path, options.pair, reading)
+            return Examples(table, target=options.pair[1], task="generate")
         return sentences.read(data, reading, [*expected, *filter(None, [options.text])])
 
     @classmethod
@@ -60,27 +68,33 @@ class TextSchema(TextBase):
                 + (f" Not used: {listing(unused)}." if unused else "")
             )
         texts = table[column].texts()[rows]
-        chunks = count_chunks(texts, not options.keep_case)
-        if not chunks:
+        if not any(texts):
             raise MltkError(f"The column {quoted(column)} of {table.source} is empty.")
-        unit = options.unit or ("words" if options.vectors else cls._unit(chunks, len(rows)))
+        options = cls.settled(options, texts)
+        chunks = count_chunks(texts, not options.keep_case)
+        unit = options.unit or learning.choose_unit(chunks, len(rows))
         vocabulary, seen, size = learning.learn(chunks, unit, options)
-        unmeasured = Lengths(0, 0, options.max_length or LIMIT)
-        schema = cls(column, tuple(table.cells), problem.target, vocabulary, unmeasured, seen, size)
-        return replace(schema, lengths=Lengths.of(schema.encode(texts).lengths, unmeasured.limit))
+        limit = options.max_length or LIMIT
+        lengths = Lengths.of(Encoding(vocabulary, limit).ids(texts).lengths, limit)
+        return cls(column, tuple(table.cells), problem.target, vocabulary, lengths, seen, size)
 
-    _unit = staticmethod(learning.choose_unit)
+    @classmethod
+    def settled(cls, options: TextOptions, texts: Array) -> TextOptions:
+        """The options, with what follows from the others and from the training texts."""
+        return replace(options, unit=options.unit or ("words" if options.vectors else None))
 
     def dataset(self, examples: Examples, target: Array, options: TextOptions) -> Dataset:
         from mltk.core.kinds.sequences.dataset import SequenceDataset
 
-        texts = examples.table[self.column].texts()
-        ids = self.encode(texts)
-        self._say_cut(self._too_long(texts[ids.lengths == self.lengths.limit]))
-        return SequenceDataset(ids, target)
+        return SequenceDataset(self.encoded(examples.table[self.column].texts()), target)
+
+    def encoded(self, texts: Array) -> Ragged:
+        ids = self.encoding.ids(texts)
+        self.encoding.say_cut(self.encoding.too_long(texts[ids.lengths == self.lengths.limit]))
+        return ids
 
     def sample(self, examples: Examples) -> Feeds:
         """With an empty text and a long one, as padding's faults show at the extremes."""
         texts = examples.table.take(spaced(len(examples), _SAMPLE))[self.column].texts().tolist()
         long = " ".join(texts)[: 8 * self.lengths.usual + 600]
-        return {"text": self._clipped(np.array([*texts[:8], "", long, *texts[8:]], object))}
+        return {"text": self.encoding.clipped(np.array([*texts[:8], "", long, *texts[8:]], object))}

@@ -40,7 +40,7 @@ def read(data: Data, reading: Reading, expected: Collection[str]) -> Examples:
 def arrange(examples: Examples, options: TextOptions, problem: Problem) -> Examples:
     """A table is for tagging if its target has as many tags as its text has words."""
     table, target = examples.table, problem.target
-    if examples.groups is not None or problem.task not in (None, "tag") or not target:
+    if examples.task or problem.task not in (None, "tag") or not target:
         return examples
     column = text_column(table, options.text, (target, problem.group, problem.order, *options.drop))
     if problem.task is None:

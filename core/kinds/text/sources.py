@@ -30,6 +30,8 @@ def text_column(table: Table, named: str | None, others: Collection[str | None])
         if table[named].name in taken:
             raise MltkError(f"--text {named} is also the target, or is left out. Name another.")
         return table[named].name
+    if len(left := [name for name in table.cells if name not in taken]) == 1:
+        return left[0]
     sample = table.take(spaced(len(table), 1000))
     merits = {name: _merit(sample[name]) for name in table.cells if name not in taken}
     if not any(merits.values()):

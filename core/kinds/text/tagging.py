@@ -21,9 +21,9 @@ from mltk.core.kinds.text.base import LIMIT
 from mltk.core.kinds.text.conll import WORD, is_conll, read_conll
 from mltk.core.kinds.text.options import TextOptions
 from mltk.core.kinds.text.schema import TextSchema
-from mltk.core.kinds.text.sources import text_blocks
 from mltk.core.readers.source import Source
 from mltk.core.readers.tables import Data, path_of
+from mltk.core.sessions import Session
 from mltk.core.settings import Problem, Reading
 from mltk.core.tensors import Array, Feeds, Port
 
@@ -103,7 +103,7 @@ class WordsSchema(TextSchema):
                 yield block, WORD
             return
         before = 0
-        for table in text_blocks(data, reading, self.column, self.layout, self.target, expected):
+        for table in self.tables(data, reading, expected):
             scored = self.target in expected and table.find(self.target)
             block = sentences.by_word(table, self.column, self.target if scored else None)
             assert block.groups is not None
@@ -121,7 +121,8 @@ class WordsSchema(TextSchema):
         words = examples.context.words
         codes, distinct = pd.factorize(words.values)
         chunks = np.array_split(_clipped(distinct), 1 + len(distinct) // _CHUNK)
-        table = [next(iter(self._session.run({"words": c[None]}).values()))[0] for c in chunks]
+        front = Session(self.front().SerializeToString(), threads=1)
+        table = [next(iter(front.run({"words": c[None]}).values()))[0] for c in chunks]
         steps = Ragged(np.concatenate(table).astype(np.int32)[codes], words.lengths)
         return SequenceDataset.tagged(steps.pieces(self.lengths.limit), examples.items, target)
 

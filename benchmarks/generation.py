@@ -1,0 +1,89 @@
+"""Text to text: a Transformer, and non-autoregressive models with and without it as teacher.
+
+Every row trains for `--minutes`. A row that needs the teacher finds it in `--runs`.
+"""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from common import arguments
+
+import mltk
+from mltk.core.sessions import Session
+from mltk.core.trained import load_trained
+from mltk.exports.bench import race
+
+METHODS = ("ctc", "fertility", "cutoff")
+ROWS = ["greedy", "beam", *(m + d for m in METHODS for d in ("", "-taught")), "candidates", "speed"]
+_TIMED = 20  # Test sources.
+
+
+def data_set(name: str, data: Path) -> tuple[dict[str, Any], Path, dict[str, Any]]:
+    """What to train on, the test data, and how to read that."""
+    folder = data / name
+    if name == "cmudict":
+        parts = {"data": folder / "train.tsv.gz", "valid": folder / "valid.tsv", "target": "2"}
+        return {**parts, "no_header": True}, folder / "test.tsv", {"no_header": True}
+    parts = {"data": folder / "train", "valid": folder / "val", "pair": ("en", "de")}
+    return parts, folder / "test_2016_flickr", {}
+
+
+def speed(runs: Path, name: str) -> None:
+    """The mean time for one source: each file from raw text, and torch's cached greedy decoding."""
+    teacher = load_trained(runs / f"{name}-greedy")
+    texts = [np.array([text], object) for text in teacher.sample["text"][-_TIMED:]]
+    front = Session(teacher.blueprint.schema.front().SerializeToString(), threads=1)
+    tensors = [list(map(torch.from_numpy, front.run({"text": text}).values())) for text in texts]
+    calls = {"torch": lambda: [teacher.model(*inputs) for inputs in tensors]}
+    for path in sorted(runs.glob(f"{name}-*.onnx")):
+        session = Session(path.read_bytes(), threads=torch.get_num_threads())
+        calls[path.stem] = partial(lambda s: [s.run({"text": text}) for text in texts], session)
+    with torch.inference_mode():
+        for label, milliseconds in race(calls).items():
+            print(f"{label}: {milliseconds / _TIMED:.2f} ms a source", flush=True)
+
+
+def main() -> None:
+    parser = arguments(__doc__, ROWS)
+    parser.add_argument("--set", choices=["cmudict", "multi30k"], default="cmudict")
+    parser.add_argument("--minutes", type=float, default=30)
+    parser.add_argument("--runs", type=Path, default=Path("runs"), help="where runs are kept")
+    given = parser.parse_args()
+    training, test, reading = data_set(given.set, given.data)
+    training |= {"task": "generate", "max_time": 60 * given.minutes, "overwrite": True}
+    teacher = given.runs / f"{given.set}-greedy"
+    for row in given.only:
+        run, settings = given.runs / f"{given.set}-{row}", {}
+        if row == "speed":
+            speed(given.runs, given.set)
+            continue
+        if row == "greedy":
+            mltk.export(mltk.train("transformer", out=run, **training))
+        elif row == "beam":
+            run, settings = teacher, {"beam": 4}
+        elif row == "candidates":
+            run, settings = given.runs / f"{given.set}-fertility-taught", {"candidates": 10}
+        else:
+            method, _, taught = row.partition("-")
+            mltk.train(
+                "nat", method=method, teacher=teacher if taught else None, out=run, **training
+            )
+        path = given.runs / f"{given.set}-{row}.onnx"
+        if row == "greedy":
+            path.write_bytes((run / "model.onnx").read_bytes())
+        else:
+            mltk.export(run, path, **settings)
+        scores = mltk.load(path).evaluate(test, **reading)
+        print(
+            f"{given.set}, {row}: BLEU {scores['bleu']:.1f}, chrF {scores['chrf']:.1f}, exact "
+            f"{scores['exact_match']:.1%}, token errors {scores['token_error_rate']:.1%}; "
+            f"{len(mltk.Run(run).history)} epochs begun on {torch.get_num_threads()} threads",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""Non-autoregressive Transformers, which write a whole answer in one pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from mltk import plugins
+from mltk.plugins import option
+
+from .. import transformer
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from .parallel import Parallel
+
+MLTK_API = 1
+
+
+@dataclass(frozen=True)
+class Options(transformer.Stack):
+    method: Literal["ctc", "fertility", "cutoff"] = option(
+        "ctc", "How the length of the answer is decided."
+    )
+    teacher: Path | None = option(None, "A run whose answers to learn, in place of the data's.")
+    warm_start: bool = option(True, "Start from the teacher's weights, where they fit.")
+    glance: float = option(
+        0.5, "ctc: the share of its mistakes that training shows the decoder.", min=0, max=1
+    )
+
+
+@dataclass(frozen=True)
+class Export:
+    candidates: int = option(
+        1, "nat by fertility: write this many answers, and let the teacher choose.", min=1, max=100
+    )
+    teacher: Path | None = option(None, "nat: the run that chooses. By default, that of training.")
+
+
+@plugins.hookimpl
+def mltk_describe() -> plugins.Description:
+    return plugins.Description(
+        summary="Non-autoregressive Transformer: text to text in one pass.",
+        kinds=("text",),
+        tasks=("generate",),
+        options=Options,
+        export_options=Export,
+        training=transformer.training,
+    )
+
+
+@plugins.hookimpl
+def mltk_build(options: Options, shape: plugins.TextShape, head: plugins.Generate) -> Parallel:
+    from .ctc import CTC
+    from .cutoff import Cutoff
+    from .fertility import Fertility
+
+    return {"ctc": CTC, "fertility": Fertility, "cutoff": Cutoff}[options.method](
+        options, shape, head
+    )
+
+
+@plugins.hookimpl
+def mltk_train(job: plugins.Job) -> None:
+    from .parallel import Parallel
+
+    model = job.model
+    assert isinstance(model, Parallel)
+    if job.options.teacher is not None:
+        teacher = plugins.Teacher(job.options.teacher)
+        if job.options.warm_start:
+            model.start_from(teacher, job.shape, job.head)
+        job = teacher.teach(job)
+    model.study(job.train)
+    plugins.fit(job)
+
+
+@plugins.hookimpl
+def mltk_loss(model: Parallel, batch: plugins.Batch, head: plugins.Generate) -> Tensor:
+    return model.loss(
+        batch.inputs[0], batch.inputs[1], batch.target, head.smoothing * model.training
+    )
+
+
+@plugins.hookimpl
+def mltk_export(
+    model: Parallel,
+    example: dict[str, Tensor],
+    options: Options,
+    export_options: Export,
+    shape: plugins.TextShape,
+    head: plugins.Generate,
+) -> plugins.Graph:
+    from .candidates import with_teacher
+    from .parallel import exported
+
+    if export_options.candidates == 1:
+        return exported(model, model, example)
+    run = export_options.teacher or options.teacher
+    chooser = with_teacher(model, run, export_options.candidates, shape, head)
+    return exported(chooser, model, chooser.teacher.encoder.lengthened(example))

@@ -1,0 +1,54 @@
+"""IBM model 2 with a prior for the diagonal (Brown et al., 1993; Dyer et al., 2013).
+
+    P(target token j comes from source token i)  ~  t(y_j | x_i) exp(-tension |i/S - j/T|)
+
+t is learnt by expectation-maximisation.
+"""
+
+import torch
+from torch import Tensor
+
+from mltk.plugins import Dataset, MltkError, real_positions
+
+_TENSION, _ROUNDS = 6.0, 5
+_LARGEST = 200_000_000  # Entries of t.
+
+
+class Aligner:
+    """Until it has learnt, it goes by the diagonal alone."""
+
+    def __init__(self, sources: int, targets: int) -> None:
+        if sources * targets > _LARGEST:
+            raise MltkError("The vocabularies are too large to align. Pass --vocabulary 8000.")
+        self._size = (sources, targets)
+        self._table: Tensor | None = None
+
+    def learn(self, data: Dataset) -> None:
+        for _ in range(_ROUNDS):
+            counts = None
+            for (source, lengths), target in data.batches(512):
+                shares = self.posterior(source, real_positions(lengths, source.shape[1]), target)
+                counts = shares.new_zeros(self._size) if counts is None else counts
+                counts.view(-1).index_add_(
+                    0, self._cells(source, target).flatten(), shares.flatten()
+                )
+            assert counts is not None
+            self._table = counts.div_(counts.sum(1, keepdim=True).clamp(min=1e-9))
+
+    def posterior(self, source: Tensor, real: Tensor, target: Tensor) -> Tensor:  # -> [B, T, S]
+        given = target > 0
+        across, down = (
+            (m.cumsum(1) - 0.5) / m.sum(1, keepdim=True).clamp(min=1) for m in (real, given)
+        )
+        odds = (-_TENSION * (across[:, None] - down[..., None]).abs()).exp() * real[:, None]
+        if self._table is not None:
+            odds = odds * (self._table.view(-1)[self._cells(source, target)] + 1e-9)
+        return odds / odds.sum(2, keepdim=True).clamp(min=1e-30) * given[..., None]
+
+    def fertilities(self, source: Tensor, real: Tensor, target: Tensor) -> Tensor:  # -> [B, S]
+        """How many target tokens come from each source token."""
+        origins = self.posterior(source, real, target).argmax(2)
+        return torch.zeros_like(source).scatter_add_(1, origins, (target > 0).long())
+
+    def _cells(self, source: Tensor, target: Tensor) -> Tensor:
+        return source[:, None] * self._size[1] + target[..., None]

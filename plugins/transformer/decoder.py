@@ -1,0 +1,94 @@
+"""A stack of blocks that attend to their own positions, and across to the encoder's."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding
+
+from mltk.plugins import Dropout
+
+from . import Stack
+from .encoder import feed_forward
+
+MASKED = -1e9
+UNKNOWN = 1
+
+
+def as_bias(allowed: Tensor) -> Tensor:
+    return torch.where(allowed, 0.0, MASKED)
+
+
+class DecoderBlock(nn.Module):
+    """Shapes: B batch, T target positions, S source positions, H heads of size d, D = H d."""
+
+    def __init__(self, options: Stack, dropout: float) -> None:
+        super().__init__()
+        width = options.width
+        self.heads, self.size = options.heads, width // options.heads
+        self.own = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.after_own = nn.Linear(width, width)
+        self.ask = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
+        self.offer = nn.Linear(width, 2 * width)
+        self.after_cross = nn.Linear(width, width)
+        self.feed = feed_forward(options)
+        self.dropout = Dropout(dropout)
+
+    def offered(self, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The source's keys `[B, H, d, S]`, already scaled, and values `[B, H, S, d]`."""
+        keys, values = self._heads(self.offer(memory)).split(self.heads, 1)
+        return keys.mT * self.size**-0.5, values
+
+    def forward(self, x: Tensor, bias: Tensor, memory: Tensor, memory_bias: Tensor) -> Tensor:
+        """All positions at once: `[B, T, D]` to the same."""
+        q, k, v = self._heads(self.own(x)).split(self.heads, 1)
+        own = ((q * self.size**-0.5) @ k.mT + bias).softmax(3) @ v
+        x = x + self.dropout(self.after_own(own.transpose(1, 2).flatten(2)))
+        keys, values = self.offered(memory)
+        cross = (self._heads(self.ask(x)) @ keys + memory_bias).softmax(3) @ values
+        x = x + self.dropout(self.after_cross(cross.transpose(1, 2).flatten(2)))
+        result: Tensor = x + self.dropout(self.feed(x))
+        return result
+
+    def step(
+        self, x: Tensor, cache: tuple[Tensor, ...], offered: tuple[Tensor, ...], memory_bias: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """One more position, `[B, D]`, and the cache of keys and values `[B, H, T, d]` with it."""
+        q, k, v = self.own(x).reshape(-1, 3 * self.heads, 1, self.size).split(self.heads, 1)
+        keys, values = torch.cat([cache[0], k], 2), torch.cat([cache[1], v], 2)
+        own = (q @ keys.mT * self.size**-0.5).softmax(3) @ values
+        x = x + self.after_own(own.reshape(-1, self.heads * self.size))
+        asked = self.ask(x).reshape(-1, self.heads, 1, self.size)
+        cross = (asked @ offered[0] + memory_bias).softmax(3) @ offered[1]
+        x = x + self.after_cross(cross.reshape(-1, self.heads * self.size))
+        return x + self.feed(x), keys, values
+
+    def _heads(self, x: Tensor) -> Tensor:  # [B, T, n D] -> [B, n H, T, d]
+        return x.reshape(*x.shape[:2], x.shape[2] // self.size, self.size).transpose(1, 2)
+
+
+class Decoder(nn.Module):
+    """One table is both the tokens' vectors and the last layer (Press and Wolf, 2017)."""
+
+    def __init__(self, options: Stack, layers: int, tokens: int, dropout: float) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(tokens, options.width) * options.width**-0.5)
+        self.bias = nn.Parameter(torch.zeros(tokens))
+        self.bias.data[UNKNOWN] = -20  # Never written: it would come out as nothing.
+        self.each = [DecoderBlock(options, dropout) for _ in range(layers)]
+        self.blocks = nn.ModuleList(self.each)
+        self.norm = nn.LayerNorm(options.width)
+        self.dropout = Dropout(dropout)
+
+    def embed(self, ids: Tensor) -> Tensor:
+        vectors: Tensor = embedding(ids, self.table) * self.table.shape[1] ** 0.5
+        return vectors
+
+    def forward(self, x: Tensor, allowed: Tensor, memory: Tensor, real: Tensor) -> Tensor:
+        """`allowed` broadcasts to `[B, H, T, T]`, and `real` `[B, S]` masks the memory."""
+        x, bias, memory_bias = self.dropout(x), as_bias(allowed), as_bias(real)[:, None, None]
+        for block in self.blocks:
+            x = block(x, bias, memory, memory_bias)
+        return x
+
+    def logits(self, states: Tensor) -> Tensor:
+        logits: Tensor = nn.functional.linear(self.norm(states), self.table, self.bias)
+        return logits

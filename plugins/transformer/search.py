@@ -1,0 +1,141 @@
+"""Greedy and beam decoding with a cache of keys and values, as a start and a repeated step.
+
+With B sources and a beam of K there are R = B K rows. The values that pass between steps:
+
+    best    [B, t]  the tokens of each source's best row
+    tokens  [R, t]  every row's tokens; 0 from its end on
+    last    [R]     the latest token, or 0 at the start
+    ended   [R]
+    scores  [R]     the sum of log-probabilities
+    sizes   [R]     how many are in that sum
+    each block's keys and values, [R, H, t, d]
+    and, unchanged: room [R], the memory's bias, and each block's offered keys and values
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from mltk.plugins import Graph, run_loop, to_onnx_loop
+
+from .decoder import MASKED, as_bias
+from .positions import sinusoids
+from .translator import Translator
+
+TIE = 1e-4  # Of logits, or of mean log-probabilities.
+
+
+class Start(nn.Module):
+    def __init__(self, model: Translator, beam: int) -> None:
+        super().__init__()
+        self.model, self.beam = model, beam
+
+    def forward(self, steps: Tensor, lengths: Tensor) -> tuple[Tensor, ...]:
+        memory, real = self.model.encode(steps, lengths)
+        blocks = self.model.decoder.each
+        offered = [tensor for block in blocks for tensor in block.offered(memory)]
+        fixed = [
+            self.model.room(lengths) * (steps[:, 0] > 0),
+            as_bias(real)[:, None, None],
+            *offered,
+        ]
+        if self.beam > 1:
+            fixed = [tensor.repeat_interleave(self.beam, 0) for tensor in fixed]
+        rows = fixed[0].shape[0]
+        # A beam's rows begin alike, so all but the first are ruled out.
+        scores = as_bias(torch.arange(rows, device=steps.device) % self.beam == 0)
+        return (
+            steps.new_zeros(steps.shape[0], 0),
+            steps.new_zeros(rows, 0),
+            steps.new_zeros(rows),
+            real.new_zeros(rows),
+            scores,
+            memory.new_zeros(rows),
+            *(memory.new_zeros(rows, blocks[0].heads, 0, blocks[0].size) for _ in offered),
+            *fixed,
+        )
+
+
+class Step(nn.Module):
+    places: Tensor
+
+    def __init__(self, model: Translator, beam: int) -> None:
+        super().__init__()
+        self.decoder, self.beam = model.decoder, beam
+        places = torch.arange(model.limit + 4, device=model.decoder.table.device)
+        self.register_buffer("places", sinusoids(places, model.width))
+        self.margins: list[Tensor] | None = None  # If a list: by how much each choice was won.
+
+    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        _, tokens, last, ended, scores, sizes, *rest = values
+        count = 2 * len(self.decoder.each)
+        old, (room, memory_bias, *offered) = rest[:count], rest[count:]
+        written = tokens.shape[1]
+        x, caches = self.decoder.embed(last) + self.places[written], []
+        for depth, block in enumerate(self.decoder.each):
+            own = slice(2 * depth, 2 * depth + 2)
+            x, *cache = block.step(x, tuple(old[own]), tuple(offered[own]), memory_bias)
+            caches += cache
+        logits, closed = self.decoder.logits(x), ended | (room <= written)
+
+        if self.beam == 1:
+            last = torch.where(closed, 0, logits.argmax(1))
+            self._note(logits, 1, closed)
+        else:
+            rows, last, scores, sizes = self._widen(logits, ended, closed, scores, sizes)
+            tokens, *caches = (tensor.index_select(0, rows) for tensor in (tokens, *caches))
+        tokens, ended = torch.cat([tokens, last[:, None]], 1), last == 0
+        return last.amax(0) > 0, tokens[:: self.beam], tokens, last, ended, scores, sizes, *caches
+
+    def _widen(
+        self, logits: Tensor, ended: Tensor, closed: Tensor, scores: Tensor, sizes: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The best K continuations of each source's rows, by mean log-probability.
+
+        A row that has ended competes as it stands, so a source's answer is settled once all its
+        rows have ended, however long its batch goes on.
+        """
+        words = logits.shape[1]
+        logs = logits.log_softmax(1) * (~ended)[:, None]
+        others = torch.arange(words, device=logits.device).clamp(max=1) * MASKED
+        totals, sizes = scores[:, None] + logs + closed[:, None] * others, sizes + ~ended
+        means = (totals / sizes[:, None]).reshape(-1, self.beam * words)
+        self._note(means, self.beam, torch.zeros_like(closed[:: self.beam]))
+        chosen = means.topk(self.beam).indices
+        firsts = torch.arange(chosen.shape[0], device=logits.device)[:, None] * self.beam * words
+        chosen = (chosen + firsts).flatten()
+        rows = torch.div(chosen, words, rounding_mode="trunc")
+        return (
+            rows,
+            chosen - rows * words,
+            totals.flatten().index_select(0, chosen),
+            sizes.index_select(0, rows),
+        )
+
+    def _note(self, merits: Tensor, kept: int, idle: Tensor) -> None:
+        if self.margins is not None:
+            top = merits.topk(kept + 1).values
+            gaps = (top[:, :-1] - top[:, 1:]).masked_fill(top[:, 1:] < MASKED / 1e4, torch.inf)
+            self.margins.append(gaps.amin(1).masked_fill(idle, torch.inf))
+
+
+def search(model: Translator, beam: int) -> tuple[Start, Step]:
+    return Start(model, beam).train(model.training), Step(model, beam).train(model.training)
+
+
+def exported(model: Translator, beam: int, example: dict[str, Tensor]) -> Graph:
+    caches = 2 * len(model.decoder.each)
+    varying = [(0, 1), (0, 1), *[(0,)] * 4, *[(0, 2)] * caches, (0,), (0, 3)]
+    varying += [(0, 3), (0, 2)] * (caches // 2)
+    example = model.encoder.lengthened(example)
+    graph = to_onnx_loop(*search(model, beam), example, free={"steps": (0, 1)}, varying=varying)
+
+    def ties(steps: Tensor, lengths: Tensor) -> Tensor:
+        start, step = search(model, beam)
+        step.margins = []
+        run_loop(start, step, steps, lengths)
+        close = torch.stack(step.margins).amin(0) < TIE
+        return close | model.encoder.ties(model.encode, steps, lengths)
+
+    return replace(graph, ties=ties, metadata={"beam": beam})

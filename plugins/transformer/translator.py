@@ -1,0 +1,71 @@
+"""The network that generates: an encoder, and a decoder that writes one token at a time."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, pad
+
+from mltk.plugins import Generate, SequenceEncoder, TextShape, real_positions, run_loop
+
+from . import Stack
+from .decoder import Decoder
+from .encoder import Encoder
+from .positions import sinusoids
+
+_SPARE = 10  # Tokens that an answer may have beyond what its source's length suggests.
+
+
+class EncoderDecoder(nn.Module):
+    """What a model that writes token by token shares with one that writes all at once."""
+
+    def __init__(self, options: Stack, shape: TextShape, head: Generate) -> None:
+        super().__init__()
+        options = options.settled(layers=3, positions="sinusoidal", dropout=0.1)
+        assert options.layers and options.dropout is not None
+        self.width, self.stretch, self.limit = options.width, head.stretch, head.lengths.limit
+        self.embed = SequenceEncoder(shape, options.width, unknown=0, noise=0.5)
+        self.encoder = Encoder(options, shape.lengths.longest)
+        self.decoder = Decoder(options, options.layers, head.outputs, options.dropout)
+
+    def encode(self, steps: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """The memory `[B, S, D]`, and its mask."""
+        return self.encoder(self.embed(steps), lengths), real_positions(lengths, steps.shape[1])
+
+    def placed(self, x: Tensor) -> Tensor:  # [B, T, D], with each position's sinusoid added
+        return x + sinusoids(torch.arange(x.shape[1], device=x.device), self.width)
+
+    def room(self, lengths: Tensor) -> Tensor:
+        """The most tokens that each answer may have. It follows its own source, not its batch."""
+        return (lengths * math.ceil(4 * self.stretch) // 4 + _SPARE).clamp(max=self.limit)
+
+
+class Translator(EncoderDecoder):
+    def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
+        """The ids that greedy decoding gives."""
+        from .search import search
+
+        return run_loop(*search(self, beam=1), steps, lengths)
+
+    def forced(self, memory: Tensor, real: Tensor, target: Tensor) -> Tensor:
+        """The states `[B, T + 1, D]` that predict each token of `target`, and its end."""
+        before = pad(target, (1, 0))  # 0 starts a text as well as ending it.
+        places = torch.arange(before.shape[1], device=before.device)
+        x = self.placed(self.decoder.embed(before))
+        states: Tensor = self.decoder(x, places <= places[:, None], memory, real)
+        return states
+
+    def loss(self, steps: Tensor, lengths: Tensor, target: Tensor, smoothing: float) -> Tensor:
+        states = self.forced(*self.encode(steps, lengths), target)
+        scored = pad(target > 0, (1, 0), value=True)  # The last layer is spared the padding.
+        logits = self.decoder.logits(states[scored])
+        return cross_entropy(
+            logits, pad(target, (0, 1))[scored], label_smoothing=smoothing * self.training
+        )
+
+    def likelihood(self, memory: Tensor, real: Tensor, target: Tensor) -> Tensor:  # -> [B]
+        """The mean log-probability of each row's tokens and its end."""
+        logs = self.decoder.logits(self.forced(memory, real, target)).log_softmax(2)
+        scored = pad((target > 0).float(), (1, 0), value=1.0)
+        chosen = logs.gather(2, pad(target, (0, 1))[..., None])[..., 0]
+        return (chosen * scored).sum(1) / scored.sum(1)
