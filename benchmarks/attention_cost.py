@@ -29,9 +29,12 @@ def convert(name: str, length: int) -> bytes:
     from mltk.plugins import to_onnx
     from mltk.plugins.transformer import Stack
     from mltk.plugins.transformer.encoder import SelfAttention
+    from mltk.plugins.transformer.sizes import Sizes
 
     torch.manual_seed(0)
-    layer = SelfAttention(Stack(attention=name), length, causal=False).eval()
+    layer = SelfAttention(
+        Sizes(Stack(attention=name), 128, 1, "rotary", 0), length, causal=False
+    ).eval()
     example = {"x": torch.randn(2, 71, 128), "real": torch.ones(2, 71, dtype=torch.bool)}
     return to_onnx(layer, example, free=dict.fromkeys(example, (0, 1))).proto.SerializeToString()
 

@@ -37,6 +37,8 @@ def page() -> str:
     for name, entry in registry.entries(registry.FAMILIES).items():
         if entry.package == "mltk-onnx":
             sections[f"`{name}`"] = Family(entry).options["Network"]
+            if own := Family(entry).export_options:
+                sections[f"Exporting `{name}`"] = own
     return "\n".join([OPENING, *(line for item in sections.items() for line in section(*item))])
 
 

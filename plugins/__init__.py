@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mltk.core.heads import Classify, Embed, Generate, Head, Regress
     from mltk.core.hookspecs import hookimpl
     from mltk.core.kinds.image.shape import ImageShape
+    from mltk.core.kinds.sequences.adversary import adversarial_loss
     from mltk.core.kinds.sequences.layers import Pooling, SequenceEncoder, real_positions
     from mltk.core.kinds.sequences.shape import PairShape, SequenceShape, SeriesShape, TextShape
     from mltk.core.kinds.table.layers import TableEncoder
@@ -59,6 +60,7 @@ __all__ = [
     "Teacher",
     "TextShape",
     "Training",
+    "adversarial_loss",
     "assert_conforms",
     "fit",
     "hookimpl",
@@ -78,6 +80,7 @@ _HOMES = {
     "mltk.core.heads": ("Classify", "Embed", "Generate", "Head", "Regress"),
     "mltk.core.hookspecs": ("hookimpl",),
     "mltk.core.kinds.image.shape": ("ImageShape",),
+    "mltk.core.kinds.sequences.adversary": ("adversarial_loss",),
     "mltk.core.kinds.sequences.layers": ("Pooling", "SequenceEncoder", "real_positions"),
     "mltk.core.kinds.sequences.shape": ("PairShape", "SequenceShape", "SeriesShape", "TextShape"),
     "mltk.core.kinds.table.layers": ("TableEncoder",),

@@ -2,7 +2,8 @@
 
     P(target token j comes from source token i)  ~  t(y_j | x_i) exp(-tension |i/S - j/T|)
 
-t is learnt by expectation-maximisation.
+t is learnt by expectation-maximisation. A row is divided by how often its source token occurs,
+and need not sum to 1, so a token that yields nothing is not made to collect others' outputs.
 """
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from mltk.plugins import Dataset, MltkError, real_positions
 
-_TENSION, _ROUNDS = 6.0, 5
+_TENSION, _ROUNDS = 4.0, 5
 _LARGEST = 200_000_000  # Entries of t.
 
 
@@ -25,15 +26,17 @@ class Aligner:
 
     def learn(self, data: Dataset) -> None:
         for _ in range(_ROUNDS):
-            counts = None
+            counts: Tensor | None = None
+            seen: Tensor | int = 0
             for (source, lengths), target in data.batches(512):
                 shares = self.posterior(source, real_positions(lengths, source.shape[1]), target)
                 counts = shares.new_zeros(self._size) if counts is None else counts
                 counts.view(-1).index_add_(
                     0, self._cells(source, target).flatten(), shares.flatten()
                 )
+                seen = seen + source.flatten().bincount(minlength=self._size[0])
             assert counts is not None
-            self._table = counts.div_(counts.sum(1, keepdim=True).clamp(min=1e-9))
+            self._table = counts.div_(torch.as_tensor(seen)[:, None] + 1)
 
     def posterior(self, source: Tensor, real: Tensor, target: Tensor) -> Tensor:  # -> [B, T, S]
         given = target > 0

@@ -20,7 +20,7 @@ class CTC(Parallel):
     def __init__(self, options: Options, shape: TextShape, head: Generate) -> None:
         super().__init__(options, shape, head)
         self.factor, self.glance = min(16, max(2, int(head.stretch) + 1)), options.glance
-        self.shares = nn.Parameter(0.1 * torch.randn(self.factor, options.width))
+        self.shares = nn.Parameter(0.1 * torch.randn(self.factor, self.width))
 
     def answer(self, memory: Tensor, real: Tensor) -> Tensor:
         x, slots = self._spread(memory, real)

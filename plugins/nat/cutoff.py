@@ -13,7 +13,7 @@ class Cutoff(Parallel):
 
     def __init__(self, options: Options, shape: TextShape, head: Generate) -> None:
         super().__init__(options, shape, head)
-        self.slots = nn.Parameter(0.1 * torch.randn(head.lengths.longest + 1, options.width))
+        self.slots = nn.Parameter(0.1 * torch.randn(head.lengths.longest + 1, self.width))
 
     def answer(self, memory: Tensor, real: Tensor) -> Tensor:
         logits = self.decoder.logits(self._states(memory, real))

@@ -21,7 +21,7 @@ class Fertility(Parallel):
     def __init__(self, options: Options, shape: TextShape, head: Generate) -> None:
         super().__init__(options, shape, head)
         self.most = min(head.lengths.longest, max(8, 2 * math.ceil(head.stretch)))
-        self.fertility = nn.Linear(options.width, self.most + 1)
+        self.fertility = nn.Linear(self.width, self.most + 1)
         self.aligner = Aligner(2 + len(shape.tokens), head.outputs)
 
     def answer(self, memory: Tensor, real: Tensor) -> Tensor:

@@ -36,21 +36,22 @@ class Options:
 
 
 def training(options: Options, shape: plugins.SequenceShape, examples: int) -> plugins.Training:
-    """A small set gets more epochs, so that it still has a few thousand steps."""
+    """A small set gets more epochs, so that it still has a thousand steps and more."""
     batch = min(
         128,
         max(16, min(48, examples // 200), examples // 1000),
         max(4, 16_384 // shape.lengths.usual),
     )
+    tagging = isinstance(shape, plugins.TextShape) and shape.characters > 0
     return plugins.Training(
-        epochs=min(100, max(12, 2500 * batch // examples)),
+        epochs=min(100, max(12 if tagging else 7, 1500 * batch // examples)),
         batch_size=batch,
         learning_rate=4e-3,
         weight_decay=0.05,
         clip=1.0,
         label_smoothing=0.1,
         average=0.995,
-        patience=max(4, 600 * batch // examples),
+        patience=max(3, 600 * batch // examples),
     )
 
 
@@ -79,12 +80,7 @@ def mltk_train(job: plugins.Job) -> None:
 
 @plugins.hookimpl
 def mltk_loss(model: RNN, batch: plugins.Batch, head: plugins.Head, options: Options) -> Tensor:
-    from .model import adversarial_loss
-
-    whole_texts = head.task != "tag" and not batch.inputs[0].is_floating_point()
-    if model.training and whole_texts and options.adversarial:
-        return adversarial_loss(model, batch, head, options.adversarial)
-    return head.loss(model(*batch.inputs), batch.target)
+    return plugins.adversarial_loss(model.encoder, model.read, batch, head, options.adversarial)
 
 
 @plugins.hookimpl

@@ -4,13 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from mltk.plugins import (
-    Batch,
     Dropout,
     Head,
     Pooling,
     SequenceEncoder,
     SequenceShape,
-    real_positions,
 )
 
 from . import Options
@@ -94,20 +92,3 @@ class RNN(nn.Module):
             states = self.pooling(states, lengths)
         outputs: Tensor = self.output(self.dropout(states))
         return outputs
-
-
-def adversarial_loss(model: RNN, batch: Batch, head: Head, strength: float) -> Tensor:
-    """The loss once the input vectors are nudged the way that hurts most (Miyato et al., 2017).
-
-    A text's answer then cannot rest on a rare word that happened to go with it.
-    """
-    steps, lengths = batch.inputs
-    encoded = model.encoder(steps)
-    probe = encoded.detach().requires_grad_()
-    [slope] = torch.autograd.grad(head.loss(model.read(probe, lengths), batch.target), probe)
-    real = real_positions(lengths, steps.shape[1])[..., None]
-    size, steepness = (
-        v.flatten(1).norm(dim=1)[:, None, None] for v in (probe.detach() * real, slope)
-    )
-    nudge = strength * size * slope / steepness.clamp(min=1e-12)
-    return head.loss(model.read(encoded + nudge, lengths), batch.target)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
 from mltk import plugins
 from mltk.plugins import option
@@ -26,7 +26,12 @@ class Stack:
         "full, additive, local, strided, global, cluster, mixed, sinkhorn, synthesizer, "
         "linformer, linear, performer, or a plugin's.",
     )
-    width: int = option(128, "The size of a position's vector.", min=2, max=4096)
+    width: int | None = option(
+        None,
+        "The size of a position's vector. By default 128, or 64 for an answer to a whole text.",
+        min=2,
+        max=4096,
+    )
     layers: int | None = option(
         None, "Blocks in a stack. By default 2, or 3 to generate.", min=1, max=48
     )
@@ -47,16 +52,18 @@ class Stack:
     centroids: bool = option(False, "cluster: learn the centres, and do not hash.")
     mix: tuple[str, ...] = option((), "mixed: the heads' variants, as in local,full. Repeatable.")
 
-    def settled(self, **usual: Any) -> Self:
-        """With the task's usual values for the options that were left open."""
-        return replace(self, **{k: v for k, v in usual.items() if getattr(self, k) is None})
-
 
 @dataclass(frozen=True)
 class Options(Stack):
     causal: bool = option(False, "Look backwards only, so that no answer uses what comes after it.")
     pooling: Literal["last", "mean", "max", "attention"] = option(
         "mean", "How the states of a sequence become one."
+    )
+    adversarial: float = option(
+        0.05,
+        "Train on texts whose vectors are nudged by this share; 0 is twice as fast.",
+        min=0,
+        max=1,
     )
 
 
@@ -84,17 +91,19 @@ def training(options: Stack, shape: plugins.SequenceShape, examples: int) -> plu
             average=0.995,
             patience=10,
         )
-    batch = min(128, max(16, examples // 200), max(2, room))
+    batch = min(max(16, min(32, examples // 200), min(128, examples // 1000)), max(2, room))
+    # One answer for a whole text is quickly memorised, so it is learnt slowly and briefly.
+    whole = isinstance(shape, plugins.TextShape) and not shape.characters
     return plugins.Training(
-        epochs=min(100, max(8, 1500 * batch // examples)),
+        epochs=min(100, max(5 if whole else 10, 1000 * batch // examples)),
         batch_size=batch,
-        learning_rate=1.5e-3,
+        learning_rate=8e-4 if whole else 2e-3,
         weight_decay=0.05,
         warmup=0.05,
         clip=1.0,
         label_smoothing=0.1,
         average=0.995,
-        patience=max(3, 600 * batch // examples),
+        patience=max(2, 400 * batch // examples),
     )
 
 
@@ -131,11 +140,15 @@ def mltk_train(job: plugins.Job) -> None:
 
 
 @plugins.hookimpl
-def mltk_loss(model: Translator, batch: plugins.Batch, head: plugins.Head) -> Tensor:
-    steps, lengths = batch.inputs
-    if isinstance(head, plugins.Generate):
-        return model.loss(steps, lengths, batch.target, head.smoothing)
-    return head.loss(model(steps, lengths), batch.target)
+def mltk_loss(
+    model: Transformer | Translator, batch: plugins.Batch, head: plugins.Head, options: Options
+) -> Tensor:
+    from .model import Transformer
+
+    if isinstance(model, Transformer):
+        return plugins.adversarial_loss(model.embed, model.read, batch, head, options.adversarial)
+    assert isinstance(head, plugins.Generate)
+    return model.loss(batch.inputs[0], batch.inputs[1], batch.target, head.smoothing)
 
 
 @plugins.hookimpl

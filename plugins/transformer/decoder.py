@@ -2,12 +2,12 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding
+from torch.nn.functional import embedding, scaled_dot_product_attention
 
 from mltk.plugins import Dropout
 
-from . import Stack
 from .encoder import feed_forward
+from .sizes import Sizes
 
 MASKED = -1e9
 UNKNOWN = 1
@@ -17,20 +17,26 @@ def as_bias(allowed: Tensor) -> Tensor:
     return torch.where(allowed, 0.0, MASKED)
 
 
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
+    if torch.onnx.is_in_onnx_export():  # Where the plain form is the faster one.
+        return ((queries * queries.shape[3] ** -0.5) @ keys.mT + bias).softmax(3) @ values
+    return scaled_dot_product_attention(queries, keys, values, bias)
+
+
 class DecoderBlock(nn.Module):
     """Shapes: B batch, T target positions, S source positions, H heads of size d, D = H d."""
 
-    def __init__(self, options: Stack, dropout: float) -> None:
+    def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        width = options.width
-        self.heads, self.size = options.heads, width // options.heads
+        width = sizes.width
+        self.heads, self.size = sizes.heads, sizes.size
         self.own = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.after_own = nn.Linear(width, width)
         self.ask = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
         self.offer = nn.Linear(width, 2 * width)
         self.after_cross = nn.Linear(width, width)
-        self.feed = feed_forward(options)
-        self.dropout = Dropout(dropout)
+        self.feed = feed_forward(sizes)
+        self.dropout = Dropout(sizes.dropout)
 
     def offered(self, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The source's keys `[B, H, d, S]`, already scaled, and values `[B, H, S, d]`."""
@@ -40,10 +46,10 @@ class DecoderBlock(nn.Module):
     def forward(self, x: Tensor, bias: Tensor, memory: Tensor, memory_bias: Tensor) -> Tensor:
         """All positions at once: `[B, T, D]` to the same."""
         q, k, v = self._heads(self.own(x)).split(self.heads, 1)
-        own = ((q * self.size**-0.5) @ k.mT + bias).softmax(3) @ v
+        own = _attend(q, k, v, bias)
         x = x + self.dropout(self.after_own(own.transpose(1, 2).flatten(2)))
-        keys, values = self.offered(memory)
-        cross = (self._heads(self.ask(x)) @ keys + memory_bias).softmax(3) @ values
+        keys, values = self._heads(self.offer(memory)).split(self.heads, 1)
+        cross = _attend(self._heads(self.ask(x)), keys, values, memory_bias)
         x = x + self.dropout(self.after_cross(cross.transpose(1, 2).flatten(2)))
         result: Tensor = x + self.dropout(self.feed(x))
         return result
@@ -68,15 +74,15 @@ class DecoderBlock(nn.Module):
 class Decoder(nn.Module):
     """One table is both the tokens' vectors and the last layer (Press and Wolf, 2017)."""
 
-    def __init__(self, options: Stack, layers: int, tokens: int, dropout: float) -> None:
+    def __init__(self, sizes: Sizes, tokens: int) -> None:
         super().__init__()
-        self.table = nn.Parameter(torch.randn(tokens, options.width) * options.width**-0.5)
+        self.table = nn.Parameter(torch.randn(tokens, sizes.width) * sizes.width**-0.5)
         self.bias = nn.Parameter(torch.zeros(tokens))
         self.bias.data[UNKNOWN] = -20  # Never written: it would come out as nothing.
-        self.each = [DecoderBlock(options, dropout) for _ in range(layers)]
+        self.each = [DecoderBlock(sizes) for _ in range(sizes.layers)]
         self.blocks = nn.ModuleList(self.each)
-        self.norm = nn.LayerNorm(options.width)
-        self.dropout = Dropout(dropout)
+        self.norm = nn.LayerNorm(sizes.width)
+        self.dropout = Dropout(sizes.dropout)
 
     def embed(self, ids: Tensor) -> Tensor:
         vectors: Tensor = embedding(ids, self.table) * self.table.shape[1] ** 0.5

@@ -1,6 +1,5 @@
 """A stack of pre-norm blocks (Xiong et al., 2020), over sequences of any length."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -10,37 +9,23 @@ from torch.nn.functional import pad
 
 from mltk.plugins import (
     Attention,
-    AttentionSpec,
     Dropout,
-    MltkError,
     make_attention,
     real_positions,
 )
 
-from . import Stack
 from .positions import Rotation, sinusoids
+from .sizes import Sizes
 
 
 class SelfAttention(nn.Module):
-    def __init__(self, options: Stack, length: int, causal: bool) -> None:
+    def __init__(self, sizes: Sizes, length: int, causal: bool) -> None:
         super().__init__()
-        self.heads = options.heads
-        spec = AttentionSpec(
-            heads=options.heads,
-            size=options.width // options.heads,
-            length=length,
-            causal=causal,
-            window=options.window,
-            stride=options.stride,
-            slots=options.slots,
-            features=options.features,
-            centroids=options.centroids,
-            mix=tuple(re.findall(r"[^\s,]+", ",".join(options.mix))),
-        )
-        self.norm = nn.LayerNorm(options.width)
-        self.project = nn.Linear(options.width, 3 * options.width)
-        self.attention = make_attention(options.attention, spec)
-        self.output = nn.Linear(options.width, options.width)
+        self.heads = sizes.heads
+        self.norm = nn.LayerNorm(sizes.width)
+        self.project = nn.Linear(sizes.width, 3 * sizes.width)
+        self.attention = make_attention(sizes.options.attention, sizes.spec(length, causal))
+        self.output = nn.Linear(sizes.width, sizes.width)
 
     def forward(self, x: Tensor, real: Tensor, turn: Rotation | None = None) -> Tensor:  # [B, N, D]
         heads = self.project(self.norm(x)).unflatten(2, (3 * self.heads, -1)).transpose(1, 2)
@@ -51,22 +36,22 @@ class SelfAttention(nn.Module):
         return result
 
 
-def feed_forward(options: Stack) -> nn.Module:
-    wide = options.expansion * options.width
+def feed_forward(sizes: Sizes) -> nn.Module:
+    wide = sizes.options.expansion * sizes.width
     return nn.Sequential(
-        nn.LayerNorm(options.width),
-        nn.Linear(options.width, wide),
+        nn.LayerNorm(sizes.width),
+        nn.Linear(sizes.width, wide),
         nn.ReLU(inplace=True),
-        nn.Linear(wide, options.width),
+        nn.Linear(wide, sizes.width),
     )
 
 
 class Block(nn.Module):
-    def __init__(self, options: Stack, length: int, causal: bool, dropout: float) -> None:
+    def __init__(self, sizes: Sizes, length: int, causal: bool) -> None:
         super().__init__()
-        self.mix = SelfAttention(options, length, causal)
-        self.feed = feed_forward(options)
-        self.dropout = Dropout(dropout)
+        self.mix = SelfAttention(sizes, length, causal)
+        self.feed = feed_forward(sizes)
+        self.dropout = Dropout(sizes.dropout)
 
     def forward(self, x: Tensor, real: Tensor, turn: Rotation | None) -> Tensor:
         x = x + self.dropout(self.mix(x, real, turn))
@@ -82,22 +67,16 @@ class Encoder(nn.Module):
     """
 
     def __init__(
-        self, options: Stack, length: int, causal: bool = False, reach: int | None = None
+        self, sizes: Sizes, length: int, causal: bool = False, reach: int | None = None
     ) -> None:
         super().__init__()
-        dropout = options.dropout or 0.0
-        self.size, spare = divmod(options.width, options.heads)
-        if spare or (options.positions == "rotary" and self.size % 2):
-            raise MltkError(
-                f"--width {options.width} must be a multiple of --heads {options.heads}, "
-                "and for rotary positions of twice that."
-            )
-        self.positions, learnt = options.positions, options.positions == "learnt"
-        self.places = nn.Parameter(0.1 * torch.randn(length, options.width)) if learnt else None
-        self.dropout = Dropout(dropout)
-        blocks = [Block(options, length, causal, dropout) for _ in range(options.layers or 1)]
+        self.size = sizes.size
+        self.positions, learnt = sizes.positions, sizes.positions == "learnt"
+        self.places = nn.Parameter(0.1 * torch.randn(length, sizes.width)) if learnt else None
+        self.dropout = Dropout(sizes.dropout)
+        blocks = [Block(sizes, length, causal) for _ in range(sizes.layers)]
         self.blocks = nn.ModuleList(blocks)
-        self.norm = nn.LayerNorm(options.width)
+        self.norm = nn.LayerNorm(sizes.width)
         attention = blocks[0].mix.attention
         self.block = attention.block
         self.window = min(filter(None, (attention.longest, learnt * length, reach)), default=None)

@@ -17,26 +17,27 @@ from mltk.plugins import (
 
 from . import Options
 from .encoder import Encoder
+from .sizes import Sizes
 
 
 class Transformer(nn.Module):
     def __init__(self, options: Options, shape: SequenceShape, head: Head) -> None:
         super().__init__()
         tagging, lengths = head.task == "tag", shape.lengths
-        dropout = 0.3 if isinstance(shape, TextShape) and not tagging else 0.15
-        options = options.settled(layers=2, positions="rotary", dropout=dropout)
-        self.embed = SequenceEncoder(shape, options.width)
+        whole = isinstance(shape, TextShape) and not tagging
+        width, dropout = (64, 0.3) if whole else (128, 0.15)
+        sizes = Sizes.of(options, width=width, layers=2, positions="rotary", dropout=dropout)
+        self.embed = SequenceEncoder(shape, sizes.width)
         reach = lengths.limit if tagging else None  # Other sequences have been cut already.
-        self.encoder = Encoder(options, lengths.longest, options.causal, reach)
-        self.pooling = None if tagging else Pooling(options.pooling, options.width)
-        self.output = nn.Sequential(
-            Dropout(options.dropout or 0.0), nn.Linear(options.width, head.outputs)
-        )
+        self.encoder = Encoder(sizes, lengths.longest, options.causal, reach)
+        self.pooling = None if tagging else Pooling(options.pooling, sizes.width)
+        self.output = nn.Sequential(Dropout(sizes.dropout), nn.Linear(sizes.width, head.outputs))
 
-    def forward(
-        self, steps: Tensor, lengths: Tensor
-    ) -> Tensor:  # -> [B, outputs] or [B, L, outputs]
-        states = self.encoder(self.embed(steps), lengths)
+    def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
+        return self.read(self.embed(steps), lengths)
+
+    def read(self, encoded: Tensor, lengths: Tensor) -> Tensor:  # -> [B, (L,) outputs]
+        states = self.encoder(encoded, lengths)
         outputs: Tensor = self.output(self.pooling(states, lengths) if self.pooling else states)
         return outputs
 

@@ -66,7 +66,7 @@ def _labels(shape: object, steps: Tensor) -> list[str] | None:
 
 
 def _draw(ax: Axes, weights: Tensor, labels: list[str] | None, first: bool) -> None:
-    ax.imshow(weights.abs(), cmap="Blues", vmin=0, interpolation="nearest")
+    ax.imshow(weights.abs().numpy(), cmap="Blues", vmin=0, interpolation="nearest")
     ax.tick_params(labelsize=7, length=0, labelleft=first)
     if labels:
         ax.set_xticks(range(len(labels)), labels, rotation=90, parse_math=False)

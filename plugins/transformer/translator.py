@@ -12,6 +12,7 @@ from . import Stack
 from .decoder import Decoder
 from .encoder import Encoder
 from .positions import sinusoids
+from .sizes import Sizes
 
 _SPARE = 10  # Tokens that an answer may have beyond what its source's length suggests.
 
@@ -21,12 +22,12 @@ class EncoderDecoder(nn.Module):
 
     def __init__(self, options: Stack, shape: TextShape, head: Generate) -> None:
         super().__init__()
-        options = options.settled(layers=3, positions="sinusoidal", dropout=0.1)
-        assert options.layers and options.dropout is not None
-        self.width, self.stretch, self.limit = options.width, head.stretch, head.lengths.limit
-        self.embed = SequenceEncoder(shape, options.width, unknown=0, noise=0.5)
-        self.encoder = Encoder(options, shape.lengths.longest)
-        self.decoder = Decoder(options, options.layers, head.outputs, options.dropout)
+        dropout = 0.15 if head.outputs > 500 else 0.05  # Few tokens leave little to memorise.
+        sizes = Sizes.of(options, width=128, layers=3, positions="sinusoidal", dropout=dropout)
+        self.width, self.stretch, self.limit = sizes.width, head.stretch, head.lengths.limit
+        self.embed = SequenceEncoder(shape, sizes.width, unknown=0, noise=0.5)
+        self.encoder = Encoder(sizes, shape.lengths.longest)
+        self.decoder = Decoder(sizes, head.outputs)
 
     def encode(self, steps: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """The memory `[B, S, D]`, and its mask."""

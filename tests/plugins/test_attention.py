@@ -132,8 +132,14 @@ def test_performers_error_falls_as_features_grow():
     torch.manual_seed(1)
     inputs = (*(0.6 * torch.randn(3, 4, 4, 50, SIZE)), torch.ones(4, 50, dtype=torch.bool))
     exact = made("full")(*inputs)
-    errors = [(made("performer", features=m)(*inputs) - exact).norm() for m in (16, 256, 4096)]
-    assert errors[0] > 2 * errors[1] > 4 * errors[2] and errors[2] < 0.06 * exact.norm()
+
+    def error(features):
+        spec = AttentionSpec(heads=4, size=SIZE, length=50, features=features)
+        gaps = [(make_attention("performer", spec)(*inputs) - exact).norm() for _ in range(9)]
+        return torch.stack(gaps).median() / exact.norm()
+
+    few, more, many = map(error, (16, 256, 4096))
+    assert few > 2 * more > 6 * many  # With no bias, 16 times the features give about a quarter.
     frame = normalize(made("performer").directions[:, :SIZE], dim=0)
     torch.testing.assert_close(frame.T @ frame, torch.eye(SIZE))
 

@@ -1,4 +1,4 @@
-"""Decoding against exhaustive search, CTC against enumeration, and the files as a user meets them."""
+"""Decoding against exhaustive search, CTC against enumeration, and the exported files."""
 
 import itertools
 from dataclasses import replace

@@ -10,11 +10,12 @@ import mltk
 from mltk.plugins.transformer import Stack
 from mltk.plugins.transformer.encoder import Encoder
 from mltk.plugins.transformer.positions import Rotation, sinusoids
+from mltk.plugins.transformer.sizes import Sizes
 
 
 def test_a_block_is_torchs_pre_norm_layer():
     torch.manual_seed(0)
-    [block] = Encoder(Stack(width=16, heads=4, layers=1), 9).eval().blocks
+    [block] = Encoder(Sizes(Stack(), 16, 1, "rotary", 0), 9).eval().blocks
     peer = torch.nn.TransformerEncoderLayer(16, 4, 32, 0, batch_first=True, norm_first=True)
     peer.self_attn.in_proj_weight = block.mix.project.weight
     peer.self_attn.in_proj_bias = block.mix.project.bias
@@ -45,7 +46,9 @@ def test_rotary_scores_depend_on_distance_alone():
 
 @pytest.mark.parametrize("settings", [{"positions": "learnt"}, {"attention": "linformer"}])
 def test_a_bounded_encoder_reads_a_long_sequence_in_windows(settings):
-    encoder = Encoder(Stack(width=8, heads=2, **settings), 10).eval()
+    encoder = Encoder(
+        Sizes.of(Stack(heads=2, **settings), width=8, layers=2, positions="rotary", dropout=0), 10
+    ).eval()
     x = torch.randn(2, 25, 8)
     parts = [encoder(part, torch.tensor([part.shape[1]])) for part in x[1:, :13].split(10, 1)]
     torch.testing.assert_close(encoder(x, torch.tensor([25, 13]))[1:, :13], torch.cat(parts, 1))

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,22 @@ import numpy as np
 import pandas as pd
 
 from mltk.core import registry
-from mltk.core.errors import MltkError, listing
+from mltk.core.errors import MltkError, listing, quoted
 from mltk.core.kinds.schema import spaced, with_layout
 from mltk.core.kinds.text.conll import suffix
 from mltk.core.readers.dates import looks_like_date
+from mltk.core.readers.delimited import MAX_CELL
 from mltk.core.readers.source import Source
 from mltk.core.readers.table import Column, Table, cell_text, name_key, text_array
 from mltk.core.readers.tables import Data, path_of, read_blocks
 from mltk.core.settings import Reading
 
 TEXT = "text"  # The name of a column that has none.
+_TOP = 20  # A header is among this many lines.
+_DIVIDED, _QUOTED = re.compile(r"[\t,;|]"), re.compile(r'"[^"]*"')
 _ROWS, _CHARACTERS = 4096, 4_000_000  # In a block.
+
+Numbered = tuple[int, str]
 
 
 def text_column(table: Table, named: str | None, others: Collection[str | None]) -> str:
@@ -83,50 +89,63 @@ def text_blocks(
     if (path := path_of(data)) and (rows := _single(Source(path, reading), column, layout)):
         yield from _tables(Source(path, reading), column, rows)
         return
-    for table in read_blocks(data, reading, {*expected, *layout}):
+    for table in read_blocks(data, reading, {*expected, *layout, TEXT}):
         if len(table.cells) > 1:
             table = with_layout(table, layout, target)
-        if table.find(column) is None:
-            found = table.find(TEXT) or (len(table.cells) == 1 and next(iter(table.cells)))
-            if found:
-                if not reading.no_header and found != table.find(TEXT):
-                    table.source._notice(
-                        f"took the one column, headed {listing([found])}, as the text."
-                    )
-                table = Table(table.source, table.cells | {column: table.cells[found]}, table.rows)
+        only = next(iter(table.cells)) if len(table.cells) == 1 else None
+        if table.find(column) is None and (found := table.find(TEXT) or only):
+            table = Table(table.source, table.cells | {column: table.cells[found]}, table.rows)
         yield table
 
 
-def _single(
-    source: Source, column: str, layout: tuple[str, ...]
-) -> Iterator[tuple[int, str]] | None:
-    """The numbered texts of a file that holds nothing else, in which a comma divides nothing."""
-    plain = is_lines(source.path)
-    if source.reading.separator or not (plain or suffix(source.path) in (".csv", ".tsv")):
+def _single(source: Source, column: str, layout: tuple[str, ...]) -> Iterator[Numbered] | None:
+    """The texts of a file that holds nothing else, in which a comma divides nothing."""
+    plain, reading = is_lines(source.path), source.reading
+    if reading.separator or not (plain or suffix(source.path) in (".csv", ".tsv")):
         return None
-    first = next(filter(str.strip, source.lines()), "").strip()
-    if not source.reading.no_header and name_key(first.strip('"')) in (name_key(column), TEXT):
-        csv.field_size_limit(max(csv.field_size_limit(), _CHARACTERS))
-        cells = csv.reader(
-            source.lines(), delimiter="\0", quoting=csv.QUOTE_NONE if plain else csv.QUOTE_MINIMAL
-        )
-        # An empty line is no row, and a pair of quotes is an empty text.
-        rows = (
-            (number, row[0])
-            for number, row in enumerate(cells, 1)
-            if row and (not row[0] or row[0].strip())
-        )
-        return itertools.islice(rows, 1, None)
-    if source.reading.no_header:
-        tabular = len(layout) > 1 and "\t" in first
-    else:
-        names = ({name_key(cell.strip('"')) for cell in first.split(mark)} for mark in "\t,;|")
-        tabular = any(name_key(column) in found for found in names)
-    return None if tabular or not plain else enumerate(source.lines(), 1)
+    top = [line.strip() for line in itertools.islice(source.lines(), _TOP)]
+    first = next(filter(None, top), "")
+    if reading.no_header:
+        if plain:
+            return None if len(layout) > 1 and "\t" in first else enumerate(source.lines(), 1)
+        return None if _DIVIDED.search(_QUOTED.sub("", first)) else _cells(source, 0)
+
+    own, known = {name_key(column), TEXT}, set(map(name_key, layout))
+    for number, line in enumerate(top, 1):
+        cells = [name_key(cell.strip(' "')) for cell in _DIVIDED.split(line)]
+        if own.intersection(cells) and len(cells) > 1:
+            if not plain or "\t" in line or len(known.intersection(cells)) > 1:
+                return None
+        elif cells[0] in own and not plain:
+            return _cells(source, number)
+        elif cells[0] in own and line == first:
+            source._notice(f"took line {number}, {quoted(line)}, as a heading.")
+            return itertools.islice(enumerate(source.lines(), 1), number, None)
+    if plain:
+        return enumerate(source.lines(), 1)
+    if not first or _DIVIDED.search(_QUOTED.sub("", first)):
+        return None
+    source._notice(f"took {quoted(first)} as a heading. If it is a text, pass --no-header.")
+    return _cells(source, top.index(first) + 1)
 
 
-def _tables(source: Source, column: str, rows: Iterable[tuple[int, str]]) -> Iterator[Table]:
-    held: list[tuple[int, str]] = []
+def _cells(source: Source, above: int) -> Iterator[Numbered]:
+    """Of a CSV file with one column. An empty line is no row, and a pair of quotes is no text."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
+    lines = itertools.islice(source.lines(), above, None)
+    try:
+        for number, row in enumerate(csv.reader(lines, delimiter="\0", strict=True), above + 1):
+            if row and (not row[0] or row[0].strip()):
+                yield number, row[0]
+    except csv.Error as error:
+        raise MltkError(
+            f"{source} has a quote that breaks the rules of CSV ({error}). Mend it or, if each "
+            "line is a text, give the file a name that ends in .txt."
+        ) from None
+
+
+def _tables(source: Source, column: str, rows: Iterable[Numbered]) -> Iterator[Table]:
+    held: list[Numbered] = []
     size, empty = 0, True
     for row in itertools.chain(rows, [None]):
         if row is not None:

@@ -1,0 +1,53 @@
+"""The options of a stack, with none left open."""
+
+import re
+from dataclasses import dataclass
+
+from mltk.plugins import AttentionSpec, MltkError
+
+from . import Stack
+
+
+@dataclass(frozen=True)
+class Sizes:
+    options: Stack
+    width: int
+    layers: int
+    positions: str
+    dropout: float
+
+    @staticmethod
+    def of(options: Stack, *, width: int, layers: int, positions: str, dropout: float) -> "Sizes":
+        """The keywords are what the task uses where the user chose nothing."""
+        width, positions = options.width or width, options.positions or positions
+        if width % (options.heads * (2 if positions == "rotary" else 1)):
+            raise MltkError(
+                f"--width {width} must be a multiple of --heads {options.heads}, "
+                "and for rotary positions of twice that."
+            )
+        dropout = dropout if options.dropout is None else options.dropout
+        return Sizes(options, width, options.layers or layers, positions, dropout)
+
+    @property
+    def heads(self) -> int:
+        return self.options.heads
+
+    @property
+    def size(self) -> int:
+        """Of a head."""
+        return self.width // self.heads
+
+    def spec(self, length: int, causal: bool) -> AttentionSpec:
+        options = self.options
+        return AttentionSpec(
+            heads=self.heads,
+            size=self.size,
+            length=length,
+            causal=causal,
+            window=options.window,
+            stride=options.stride,
+            slots=options.slots,
+            features=options.features,
+            centroids=options.centroids,
+            mix=tuple(re.findall(r"[^\s,]+", ",".join(options.mix))),
+        )
