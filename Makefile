@@ -26,8 +26,8 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 # The wheel, a git URL of HEAD and two plugin packages, each installed and run outside the checkout.
-test-install: $(VENV)/.dev
-	PYTHON=$(abspath $(BIN)/python) bash .ci/install
+test-install:
+	PYTHON=$(PYTHON) bash .ci/install
 
 # Pins what is in .venv now. To move to newer releases: empty the file, delete .venv, run this.
 constraints: $(VENV)/.dev

@@ -48,7 +48,7 @@ def main() -> None:
     logging.getLogger("mltk").setLevel(logging.ERROR)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
-    parser.add_argument("--lengths", type=int, nargs="+", default=[64, 256, 1024])
+    parser.add_argument("--lengths", type=int, nargs="+", default=[64, 1024])
     parser.add_argument("--out", type=Path, default=Path("attention_reach.json"))
     given = parser.parse_args()
     small = {"width": 16, "heads": 2, "layers": 2, "dropout": 0, "positions": "sinusoidal"}

@@ -110,8 +110,11 @@ class Family:
     def _options(self) -> dict[str, list[Option]]:
         """All that `train` takes for this family, under the headings that `--help` shows."""
         kinds = {o.name: o for k in self.description.kinds for o in options_of(KINDS[k].options)}
+        problem = [
+            o for o in options_of(Problem) if o.name != "each" or "tag" in self.description.tasks
+        ]
         shared = {
-            "Data": [*options_of(Problem), *kinds.values()],
+            "Data": [*problem, *kinds.values()],
             "Training": options_of(Training),
             "Reading files": options_of(Reading),
         }

@@ -123,7 +123,7 @@ def _take_apart(field: dataclasses.Field[Any], hint: Any) -> Option:
             "a Literal, or tuple[one of these, ...]."
         )
     details = {key: field.metadata[key] for key in ("help", "min", "max") if key in field.metadata}
-    count = len(typing.get_args(hint)) if many and ... not in typing.get_args(hint) else None
+    count = 2 if hint == tuple[str, str] else None
     return Option(field.name, field.default, item, many, choices, count=count, **details)
 
 

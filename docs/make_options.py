@@ -22,7 +22,7 @@ files: `--valid`, `--test`, `--out`, `--config`, `--resume`, `--overwrite` and `
 def section(title: str, options: list[Option]) -> Iterator[str]:
     yield f"## {title}\n\n| flag | default | meaning |\n| --- | --- | --- |"
     for option in options:
-        default = ",".join(map(str, option.default)) if option.many else option.default
+        default = ",".join(map(str, option.default or ())) if option.many else option.default
         shown = "" if default is None or default is False or default == "" else f"`{default}`"
         choices = " or ".join(f"`{choice}`" for choice in option.choices)
         yield f"| `{option.flag}` | {shown} | {option.help} {choices}".rstrip() + " |"

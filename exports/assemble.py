@@ -22,6 +22,8 @@ from mltk.exports.compose import compose, tidied
 from mltk.exports.convert import Inputs
 from mltk.exports.verify import TRACED, Trial, call_torch, tensor_difference
 
+_POSITIONS = 8192  # In a batch that is made larger than the sample.
+
 
 @dataclass(frozen=True)
 class Assembly:
@@ -70,6 +72,14 @@ class Assembly:
         return self.trained.blueprint.schema
 
     @functools.cached_property
+    def _largest(self) -> int:
+        """Attention needs memory for the square of a length, and decoding for every candidate."""
+        if isinstance(self.trained.blueprint.head, Generate):
+            return self.count
+        longest = self.tensors(self.trained.sample).get("lengths", np.ones(1)).max()
+        return int(_POSITIONS // longest)
+
+    @functools.cached_property
     def _front_graph(self) -> onnx.ModelProto:
         return self._schema.front()
 
@@ -98,7 +108,16 @@ class Assembly:
             return _ties(graph, self.tensors(feeds))
 
         proto = compose(self._front_graph, graph.proto, head)
-        return Trial(proto, self.count, self.take, expect, difference, self._schema.unpadded, ties)
+        return Trial(
+            proto,
+            self.count,
+            self.take,
+            expect,
+            difference,
+            self._schema.unpadded,
+            ties if graph.ties else None,
+            self._largest,
+        )
 
     def network(self) -> Trial:
         """The network alone, on the front graph's tensors."""
@@ -117,7 +136,8 @@ class Assembly:
             expect,
             tensor_difference,
             rows,
-            functools.partial(_ties, graph),
+            functools.partial(_ties, graph) if graph.ties else None,
+            self._largest,
         )
 
     def others(self) -> dict[str, Trial]:
@@ -128,7 +148,8 @@ class Assembly:
 def _ties(graph: Graph, tensors: Feeds) -> Array:
     inputs = [torch.from_numpy(values) for values in tensors.values()]
     with torch.no_grad():
-        return graph.ties(*inputs).numpy() if graph.ties else np.zeros(len(inputs[0]), bool)
+        assert graph.ties
+        return graph.ties(*inputs).numpy()
 
 
 def _unpadded(head: Head, tensors: Feeds, outputs: Feeds) -> Feeds:

@@ -1,5 +1,6 @@
 """Tests a kind of attention against its contract."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -59,15 +60,15 @@ class _Variant:
 
     def builds(self) -> None:
         queries, keys, values, real = self.inputs(self.traced, 1)
-        values = values[..., :3].requires_grad_()
-        mixed = self.layer(queries, keys, values, real)
+        tensors = [tensor.requires_grad_() for tensor in (queries, keys, values[..., :3])]
+        mixed, values = copy.deepcopy(self.layer).train()(*tensors, real), tensors[2]
         if mixed.shape != values.shape:
             raise MltkError(
                 f"It gives {list(mixed.shape)} for values of {list(values.shape)}. Return their "
                 "shape; their size need not be that of the keys."
             )
         mixed.sum().backward()
-        if not all(t is not None and t.isfinite().all() for t in (mixed, values.grad)):
+        if not all(t is None or t.isfinite().all() for t in (mixed, *(t.grad for t in tensors))):
             raise MltkError("It gives NaN or infinity beside padding. Mask with -1e9, not -inf.")
 
     @torch.no_grad()
@@ -99,7 +100,10 @@ class _Variant:
     def lengths(self) -> list[int]:
         block, most = self.layer.block, self.layer.longest or 10_000
         return sorted(
-            {min(max(n, 1), most) for n in (1, block - 1, block, block + 1, 10 * self.traced)}
+            {
+                min(max(n, 1), most)
+                for n in (1, block - 1, block, block + 1, max(300, 10 * self.traced))
+            }
         )
 
     def exports(self) -> None:
@@ -120,8 +124,13 @@ class _Variant:
                 raise MltkError(
                     f"The graph fails at lengths {lengths} ({gist(error)}). {verify.FROZEN}"
                 ) from error
-            compared = inputs[3] & ~self.layer.ties(inputs[0], inputs[1], inputs[3])[:, None]
-            if not (gap := (gaps.amax((1, 3)) * compared).max()) <= verify.TOLERANCE:
+            worst = (gaps.amax(3) * inputs[3][:, None]).flatten(1)  # [sequences, heads × length]
+            # A near-tie may move the positions around it, but not most of a sequence.
+            tied = self.layer.ties(inputs[0], inputs[1], inputs[3])
+            if (
+                not (gap := worst.amax(1).where(~tied, worst.quantile(0.75, 1)).max())
+                <= verify.TOLERANCE
+            ):
                 raise MltkError(
                     f"At lengths {lengths}, onnxruntime differs from torch by {gap:.2g}. Look for "
                     "a Python `if` on the length, which is frozen in converting."

@@ -71,7 +71,7 @@ def check(family: Family, options: Mapping[str, Any]) -> Iterator[Finding]:
         {"kind": kind, "task": task}
         for kind in family.description.kinds
         for task in family.tasks(KINDS[kind])
-        if options.get("kind", kind) == kind and options.get("task", task) == task
+        if options.get("kind") in (None, kind) and options.get("task") in (None, task)
     ]
     if not cases:
         raise MltkError(f"The family '{family.name}' does not take that kind and task.")

@@ -93,6 +93,11 @@ def export(
         f"Verified on {counted(main.count, 'validation example')}: onnxruntime differs from torch "
         f"by at most {errors['model']:.1e} (tolerance {TOLERANCE:.0e})."
     )
+    if main.excused:
+        notice(
+            f"That leaves out {counted(len(main.excused), 'example')} whose answer hangs on a "
+            "near-tie."
+        )
     if word_vectors is not None:
         Model(path, "cpu")._vectors.write(Path(word_vectors).expanduser())
         inform(f"Wrote the word vectors to {word_vectors}.")

@@ -1,7 +1,7 @@
 """Holds an ONNX graph to the torch function that it came from. No plugin can skip this."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
@@ -49,6 +49,8 @@ class Trial:
     difference: Callable[[Feeds, Feeds], float]
     rows: Callable[[Feeds, Feeds], Feeds] = lambda feeds, outputs: outputs  # Drops padding.
     ties: Callable[[Feeds], Array] | None = None  # As in Graph.
+    largest: int = max(_SIZES)  # The batch that there is memory for, if that is above `count`.
+    excused: set[int] = field(default_factory=set)  # Examples that differed on a near-tie.
 
 
 def verify(trial: Trial) -> float:
@@ -96,7 +98,7 @@ def check_repeatable(trial: Trial) -> None:
 
 def check_sizes(trial: Trial, session: Session) -> float:
     worst = 0.0
-    for size in sorted({*_SIZES, trial.count}):
+    for size in sorted({trial.count, *(min(n, max(trial.count, trial.largest)) for n in _SIZES)}):
         feeds = trial.take(np.arange(size) % trial.count)
         answers = _run(session, feeds, size)
         try:
@@ -105,7 +107,7 @@ def check_sizes(trial: Trial, session: Session) -> float:
             if gap > TOLERANCE and trial.ties:
                 ones = ([_one(v, i) for v in (feeds, answers, expected)] for i in range(size))
                 gaps = [trial.difference(trial.rows(f, a), trial.rows(f, e)) for f, a, e in ones]
-                gap = _apart_from_ties(trial, np.array(gaps[: trial.count]), feeds)
+                gap = _apart_from_ties(trial, np.array(gaps), feeds)
         except (RuntimeError, ValueError, IndexError) as error:
             raise MltkError(
                 f"The torch model fails on {_batch(size)} ({gist(error)}). {FROZEN}"
@@ -138,9 +140,10 @@ def check_neighbours(trial: Trial, session: Session) -> float:
 def _apart_from_ties(trial: Trial, gaps: Array, feeds: Feeds) -> float:
     """The greatest gap among a batch's first examples, less a few that a near-tie explains."""
     off = gaps > TOLERANCE
-    few = 0 < off.sum() <= max(1, _MOST_TIES * trial.count)
-    if few and trial.ties and trial.ties(feeds)[: len(gaps)][off].all():
-        gaps = gaps[~off]
+    if trial.ties and off.any() and trial.ties(feeds)[: len(gaps)][off].all():
+        trial.excused.update((np.flatnonzero(off) % trial.count).tolist())
+        if len(trial.excused) <= max(1, _MOST_TIES * trial.count):
+            gaps = gaps[~off]
     return float(gaps.max(initial=0))
 
 
@@ -180,9 +183,10 @@ def call_torch(graph: Graph, tensors: Feeds) -> Feeds:
 
 
 def tensor_difference(answers: Feeds, expected: Feeds) -> float:
-    """The greatest gap between plain tensors, relative to their size where that is above one."""
+    """The greatest gap between tensors; for floats, relative to a size above one."""
     gaps = [
-        np.abs(answers[name].astype(float) - values).max(initial=0) / np.abs(values).max(initial=1)
+        np.abs(answers[name].astype(float) - values).max(initial=0)
+        / (np.abs(values).max(initial=1) if values.dtype.kind == "f" else 1)
         for name, values in expected.items()
     ]
     return float(np.max(gaps, initial=0))

@@ -121,8 +121,8 @@ class Schema(ABC):
         return {}
 
     @classmethod
-    def arrange(cls, examples: Examples, options: Any, problem: Problem) -> Examples:
-        """Once the target is known: what was read, with a row for each answer."""
+    def arrange(cls, examples: Examples, options: Any, problem: Problem, settled: bool) -> Examples:
+        """What was read, with a row for each answer. `settled` if the task cannot change."""
         return examples
 
     def own_head(self, examples: Examples, options: Any) -> Head | None:

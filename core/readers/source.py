@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import itertools
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -41,6 +42,19 @@ class Source:
             if len(line) > MAX_LINE:
                 raise MltkError(f"{self} has a line of over {MAX_LINE:,} characters.")
             yield line
+
+    def _records(self) -> Iterator[str]:
+        """Lines of plain text. In a file that has line feeds, a lone carriage return ends none."""
+        lines = self.lines()
+        top = list(itertools.islice(lines, 100))
+        fed, held = any(line.endswith("\n") for line in top), []
+        for line in itertools.chain(top, lines):
+            held.append(line)
+            if not (fed and line.endswith("\r")):
+                yield "".join(held)
+                held.clear()
+        if held:
+            yield "".join(held)
 
     def _pieces(self) -> Iterator[str]:
         """Lines, of which one that is too long comes in several parts."""

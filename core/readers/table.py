@@ -207,7 +207,7 @@ def cell_text(value: Any) -> str:
         return "" if np.isnan(value) else str(value).removesuffix(".0")
     if isinstance(value, datetime.date):
         return value.isoformat().removesuffix("T00:00:00")
-    return str(value)
+    return str(value.tolist() if isinstance(value, np.ndarray) else value)
 
 
 def _series_text(series: pd.Series[Any]) -> Any:

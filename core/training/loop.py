@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -37,7 +38,10 @@ def fit(
     model, training = job.model, job.training
     if training.batch_size == 1 and any(isinstance(m, _NORMS) for m in model.modules()):
         raise MltkError("Batch normalisation needs two examples or more. Raise --batch-size.")
-    optimiser = make_optimiser(model, training, rates or {})
+    # With its own update, a family gets the one optimiser that keeps no state until it steps.
+    optimiser = make_optimiser(
+        model, replace(training, optimizer="sgd") if update else training, rates or {}
+    )
     state = State(job, next(job._stages), optimiser, Average(model, training.average))
     if not state.restore():
         return
@@ -114,7 +118,7 @@ def mean_loss(job: Job, data: Dataset) -> float:
             (float(job.loss(batch)), job.head.count(batch.target))
             for batch in data.batches(4 * job.training.batch_size)
         ]
-    return sum(loss * count for loss, count in losses) / sum(count for _, count in losses)
+    return sum(loss * count for loss, count in losses) / max(1, sum(count for _, count in losses))
 
 
 def _stalled(history: list[dict[str, float]], patience: int) -> bool:

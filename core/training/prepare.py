@@ -53,7 +53,7 @@ def prepare(
     if family.description.head is None:
         target = find_target(examples.table, problem.target or examples.target)
         problem = replace(problem, target=target)
-        examples = reader.arrange(examples, options, problem)
+        examples = reader.arrange(examples, options, problem, settled=False)
         problem = with_task(family, examples, problem)
         examples = _labelled(examples, has_target(examples.table[target], problem))
     elif problem.target:
@@ -72,7 +72,7 @@ def prepare(
         if isinstance(head, Supervised):
             if other.target and other.table.find(head.target) is None:  # Folders, beside a table.
                 other.table.cells[head.target] = other.table.cells[other.target]
-            other = reader.arrange(other, options, problem)
+            other = reader.arrange(other, options, problem, settled=True)
             by_layout = name == "test" and name in found
             if by_layout and head.unknown(head.read(other.table[head.target])[0]).all():
                 notice(f"Passed over {found[name]}, which has none of the training classes.")

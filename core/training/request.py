@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,9 @@ def settle(family: Family, given: Mapping[str, Any], config: Path | None) -> Req
     merged = read_config(config) if config else {}
     if (meant := merged.pop("family", family.name)) != family.name:
         raise MltkError(f"{config} is for the family '{meant}', not '{family.name}'.")
+    for option in (option for group in family.options.values() for option in group):
+        if config and option.item is Path and isinstance(merged.get(option.name), str):
+            merged[option.name] = config.parent / Path(merged[option.name]).expanduser()
     merged |= {key: value for key, value in given.items() if value is not None}
     sources = {key: merged.pop(key) for key in SOURCES if key in merged}
     values = parse_options(family, merged)
@@ -129,6 +132,9 @@ def settle_resumed(
     for name, value in request.values.items():
         if name == "target" and name_key(value) == name_key(before[name]):
             continue
+        if name == "task" and value == before.get("each"):
+            continue
+        value = value.resolve() if isinstance(value, Path) else value
         if name not in _MAY_CHANGE and value != before.get(name):
             raise MltkError(
                 f"{folder} was started with --{name.replace('_', '-')} {before.get(name)}, not "
@@ -138,7 +144,7 @@ def settle_resumed(
     for key in now.keys() | then.keys():
         if now.get(key, {}).get("sha256") != then.get(key, {}).get("sha256"):
             raise MltkError(f"The {key} has changed since {folder} was started. Start a new run.")
-    return request
+    return replace(request, values=request.values | {"task": before["task"]})
 
 
 def _digest(data: Data) -> str:

@@ -30,7 +30,9 @@ def hold_out(examples: Examples, problem: Problem) -> Array:
     groups = _identities(table[problem.group]) if problem.group else examples.groups
     valid = np.zeros(count, bool)
     if problem.order:
-        valid = _latest(read_moments(table[problem.order], "--order"), groups, share)
+        valid = _latest(
+            read_moments(table[problem.order], "--order"), groups if problem.group else None, share
+        )
     elif groups is not None and not problem.group and len(np.unique(groups)) < MIN_EXAMPLES:
         valid = _endings(groups, share)
     elif groups is not None:

@@ -93,6 +93,8 @@ class WordVectors:
                 continue
             marks = [parse(cell, "," if "," in cell else ".") for cell in cells[2:]]
             rating = next((mark for mark in marks if mark is not None), None)
+            if rating is not None and len(questions) == 1:
+                questions.clear()  # It was a header.
             if len(cells) == 4 and not pairs and (questions or rating is None):
                 questions.append(list(map(self._row, cells)))
             elif rating is not None and not questions:

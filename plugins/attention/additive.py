@@ -19,6 +19,7 @@ class Additive(Attention):
 
     def __init__(self, spec: AttentionSpec) -> None:
         super().__init__(spec)
+        self.longest = min(1024, max(spec.length, 128))
         self.weights = nn.Parameter(torch.randn(spec.heads, spec.size, 1) * spec.size**-0.5)
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, real: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ class Options(transformer.Stack):
 @dataclass(frozen=True)
 class Export:
     candidates: int = option(
-        1, "nat by fertility: write this many answers, and let the teacher choose.", min=1, max=100
+        1, "nat by fertility: write this many answers, and let the teacher choose.", min=1, max=32
     )
     teacher: Path | None = option(None, "nat: the run that chooses. By default, that of training.")
 
@@ -97,6 +97,8 @@ def mltk_export(
     from .parallel import exported
 
     if export_options.candidates == 1:
+        if export_options.teacher:
+            raise plugins.MltkError("At export, --teacher goes with --candidates.")
         return exported(model, model, example)
     run = export_options.teacher or options.teacher
     chooser = with_teacher(model, run, export_options.candidates, shape, head)

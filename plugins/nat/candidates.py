@@ -39,7 +39,7 @@ class Candidates(Chooser):
         answers = self.model.write(memory, real, ends)
         merits = self.teacher.likelihood(judged, real, answers).reshape(-1, 1, self.count)
         best = self.choose(merits, torch.ones_like(merits[..., 0], dtype=torch.bool))[:, 0]
-        rows = best + self.count * torch.arange(steps.shape[0])
+        rows = best + self.count * torch.arange(steps.shape[0], device=steps.device)
         return answers.index_select(0, rows) * (steps[:, :1] > 0)
 
 
@@ -53,7 +53,7 @@ def with_teacher(
             "--candidates needs a teacher to choose among them. Name its run with --teacher."
         )
     teacher = Teacher(run)
-    if not (isinstance(teacher.model, Translator) and teacher.shares_ids(shape, head)):
+    if not (isinstance(teacher.model, Translator) and all(teacher.shares_ids(shape, head))):
         raise MltkError(
             f"{run} cannot score this run's answers. It must be a transformer that was trained on "
             "the same examples, with the same options for text."

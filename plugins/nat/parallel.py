@@ -48,14 +48,26 @@ class Parallel(EncoderDecoder, Chooser):
         return states
 
     def start_from(self, teacher: Teacher, shape: TextShape, head: Head) -> None:
+        """Take the teacher's encoder and its decoder, each if it means the same here."""
         own, given = self.state_dict(), teacher.model.state_dict()
-        parts = [name for name in own if name.startswith(("embed.", "encoder.", "decoder."))]
-        if teacher.shares_ids(shape, head) and all(
-            name in given and given[name].shape == own[name].shape for name in parts
+        alike = isinstance(teacher.model, EncoderDecoder) and teacher.model.design == self.design
+        sides = {"encoder": ("embed.", "encoder."), "decoder": ("decoder.",)}
+        for (side, prefixes), shared in zip(
+            sides.items(), teacher.shares_ids(shape, head), strict=True
         ):
-            self.load_state_dict({name: given[name] for name in parts}, strict=False)
-        else:
-            notice("Starting from random weights: the teacher has other sizes or other tokens.")
+            names = [name for name in own | given if name.startswith(prefixes)]
+            alike = (
+                alike
+                and shared
+                and all(n in own and n in given and given[n].shape == own[n].shape for n in names)
+            )
+            if not alike:
+                notice(
+                    f"The {side} starts from random weights: "
+                    "the teacher's has other sizes or tokens."
+                )
+                continue
+            self.load_state_dict({name: given[name] for name in names}, strict=False)
 
 
 def exported(network: Chooser, model: Parallel, example: dict[str, Tensor]) -> Graph:

@@ -76,8 +76,8 @@ class Export:
 
 def training(options: Stack, shape: plugins.SequenceShape, examples: int) -> plugins.Training:
     """A small set gets more epochs, so that it still has a few thousand steps."""
-    usual = shape.lengths.usual
-    room = 200_000 // usual**2 if options.attention == "additive" else 16_384 // usual
+    usual, longest = shape.lengths.usual, shape.lengths.longest
+    room = 1_000_000 // longest**2 if options.attention.lower() == "additive" else 16_384 // usual
     if isinstance(shape, plugins.PairShape):
         batch = min(max(16, examples // 100), max(2, min(room, 1200 // usual)))
         return plugins.Training(

@@ -25,6 +25,11 @@ class Sizes:
                 f"--width {width} must be a multiple of --heads {options.heads}, "
                 "and for rotary positions of twice that."
             )
+        attention = options.attention.lower()
+        if options.mix and attention != "mixed":
+            raise MltkError("--mix goes with --attention mixed.")
+        if options.centroids and "cluster" not in " ".join((attention, *options.mix)):
+            raise MltkError("--centroids goes with --attention cluster.")
         dropout = dropout if options.dropout is None else options.dropout
         return Sizes(options, width, options.layers or layers, positions, dropout)
 

@@ -25,6 +25,7 @@ class EncoderDecoder(nn.Module):
         dropout = 0.15 if head.outputs > 500 else 0.05  # Few tokens leave little to memorise.
         sizes = Sizes.of(options, width=128, layers=3, positions="sinusoidal", dropout=dropout)
         self.width, self.stretch, self.limit = sizes.width, head.stretch, head.lengths.limit
+        self.design = (sizes.heads, sizes.positions, options.attention)  # What shapes do not show.
         self.embed = SequenceEncoder(shape, sizes.width, unknown=0, noise=0.5)
         self.encoder = Encoder(sizes, shape.lengths.longest)
         self.decoder = Decoder(sizes, head.outputs)

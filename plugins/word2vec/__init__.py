@@ -37,7 +37,7 @@ def training(options: Options, shape: plugins.TextShape, examples: int) -> plugi
     return plugins.Training(
         epochs=min(50, max(5, 10_000 // examples)),
         batch_size=min(32, max(2, examples // 100)),
-        learning_rate=0.1,
+        learning_rate=0.2,
         optimizer="adagrad",
         weight_decay=0,
         warmup=0,

@@ -25,6 +25,7 @@ from .pairs import SPAN, Blocks, keep_chances, make_blocks
 
 _NOISE = 1 << 20  # Places in the table that noise words are drawn from.
 _SHARED = 22  # Noise words that a block shares.
+_AT_ONCE = 32  # Blocks that are scored against the whole vocabulary.
 _START = 0.01  # Of Adagrad's sums.
 _IDLE = ("optimizer", "weight_decay", "clip", "label_smoothing")
 
@@ -128,11 +129,17 @@ def _exact(
 ) -> tuple[Tensor, Tensor, Gradient]:
     vectors = model.contexts[FIRST:]
     places = (targets - FIRST).clamp(min=0)[:, None].expand_as(pairs)
-    logs = (queries @ vectors.T).log_softmax(2)  # [G, SPAN, words]
-    mean = -(logs.gather(2, places) * pairs).sum() / pairs.sum().clamp(min=1)
-    errors = logs.exp_().mul_(pairs.sum(2, keepdim=True)).scatter_add_(2, places, -pairs)
+    total, to_queries, to_vectors = queries.new_zeros(()), [], torch.zeros_like(vectors)
+    for some, place, counted in zip(
+        *(t.split(_AT_ONCE) for t in (queries, places, pairs)), strict=True
+    ):
+        logs = (some @ vectors.T).log_softmax(2)  # [blocks, SPAN, words]
+        total -= (logs.gather(2, place) * counted).sum()
+        errors = logs.exp_().mul_(counted.sum(2, keepdim=True)).scatter_add_(2, place, -counted)
+        to_queries.append(errors @ vectors)
+        to_vectors.addmm_(errors.flatten(0, 1).T, some.flatten(0, 1))
     rows = torch.arange(FIRST, len(model.contexts), device=pairs.device)
-    return mean, errors @ vectors, Gradient(rows, errors.flatten(0, 1).T @ queries.flatten(0, 1))
+    return total / pairs.sum().clamp(min=1), torch.cat(to_queries), Gradient(rows, to_vectors)
 
 
 def _descend(weights: Tensor, squares: Tensor, gradient: Gradient, rate: float) -> None:

@@ -94,3 +94,22 @@ def test_a_bad_row_is_named(change, message):
     frame.loc[3, list(change)] = list(change.values())
     with pytest.raises(MltkError, match=message):
         prepared(frame)
+
+
+def test_a_slip_in_the_validation_data_is_named():
+    valid = WAVES[WAVES["id"] == 0].assign(motion=lambda f: f["motion"].mask(f["step"] == 2, "odd"))
+    with pytest.raises(MltkError, match="differs from the rest of its sequence"):
+        prepared(WAVES, valid=valid)
+
+
+def test_a_column_is_guessed_to_be_the_time_only_if_it_can_be():
+    frame = WAVES.rename(columns={"step": "time"}).assign(time=WAVES["step"] // 2)
+    schema = prepared(frame).blueprint.schema
+    assert (schema.time, schema.shape.channels) == (None, ("time", "x", "y"))
+    assert prepared(WAVES, drop=("step",)).blueprint.schema.time is None
+
+
+def test_order_validates_on_the_latest_steps_of_every_sequence():
+    frame = WAVES[WAVES["step"] < 8].reset_index(drop=True)
+    held = prepared(frame, task="tag", order="step").held_out
+    assert held == frame.index[frame["step"] >= 6].tolist()

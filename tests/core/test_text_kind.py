@@ -96,6 +96,7 @@ def test_cut_texts_are_counted(caplog):
     [
         ("lines.txt", "\n".join(TEXTS)),
         ("lines.txt.gz", "\ufeff" + "\r\n".join(TEXTS) + "\r\n"),
+        ("title.csv", "My reviews\n\n" + pd.DataFrame({"review": TEXTS}).to_csv(index=False)),
         ("headed.txt", "\n".join(["Review", *TEXTS])),
         ("one.csv", pd.DataFrame({"review": TEXTS}).to_csv(index=False)),
         ("unquoted.csv", "\n".join(["REVIEW", TEXTS[0], "", *TEXTS[1:]])),
@@ -131,6 +132,15 @@ def test_an_empty_text_keeps_its_place(schema):
         ("spaces.txt", conll(" ", "\r\n")),
         ("headed.tsv", "word\ttag\n" + conll()),
         ("train", "-DOCSTART- -X- O\n\n" + conll(" ", middle="NP ").replace("\n\n", "\n \n\n")),
+        ("a.iob2", "word pos tag\n" + conll(" ", middle="NP ")),
+        ("numbered.conll", "1 Ada N\n2 sings V\n\n1 # X\n2 NA N\n3 ran V\n\n" * 5),
+        (
+            "a.jsonl",
+            "\n".join(
+                json.dumps(dict(zip(("words", "label"), zip(*s, strict=True), strict=True)))
+                for s in SENTENCES
+            ),
+        ),
         ("a.csv", "text,label\n" + "Ada sings,N V\n# NA  ran,X N V\n" * 5),
     ],
 )
@@ -144,6 +154,35 @@ def test_tagged_sentences(name, content):
     [block] = schema.stream(name, Reading(), ())
     assert block.columns["word"].tolist() == [w for sentence in SENTENCES for w, _ in sentence]
     assert block.columns["sentence"][:6].tolist() == [1, 1, 2, 2, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "content", ["Ada\tN\nsings\tV\n\nran\tV", "Ada\nsings\n\nran\n", "Ada sings\nran"]
+)
+def test_a_few_sentences_to_tag(content):
+    schema = prepared(saved("a.conll", conll())).blueprint.schema
+    for data in (saved("new.txt", content), [["Ada", "sings"], ["ran"]]):
+        [block] = schema.stream(data, Reading(), ())
+        assert [v.tolist() for v in block.feeds.values()] == [["Ada", "sings", "ran"], [2, 1]]
+
+
+def test_a_sentence_with_no_tags_is_left_out():
+    frame = pd.DataFrame({"text": ["a b", "c d e"] * 5, "label": ["N V", None] * 5})
+    assert prepared(frame, valid=frame).truths["train"].tolist() == [0, 1] * 5
+
+
+@pytest.mark.parametrize(("name", "mark"), [("a.tsv", "\t"), ("a.txt", ",")])
+def test_a_file_with_no_header_is_read_as_in_training(name, mark):
+    saved(name, "".join(f"film {n}{mark}{n % 2}\n" for n in range(30)))
+    schema = prepared(name, target="2", no_header=True).blueprint.schema
+    for reading in ({}, {"no_header": True}):
+        assert streamed(schema, name, **reading) == [f"film {n}" for n in range(30)]
+
+
+def test_no_row_is_lost_or_gained(schema):
+    assert streamed(schema, saved("a.csv", "comment\na\nText\nb\n")) == ["a", "Text", "b"]
+    assert streamed(schema, saved("a.txt", "a\rb\nc\n")) == ["a\rb", "c"]
+    assert streamed(schema, saved("mac.txt", "a\rb\r")) == ["a", "b"]
 
 
 def test_another_column_of_conllu():

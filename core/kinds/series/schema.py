@@ -57,8 +57,10 @@ class SeriesSchema(Schema):
         )
 
     @classmethod
-    def arrange(cls, examples: Examples, options: SeriesOptions, problem: Problem) -> Examples:
-        return steps.arrange(examples, options, problem)
+    def arrange(
+        cls, examples: Examples, options: SeriesOptions, problem: Problem, settled: bool
+    ) -> Examples:
+        return steps.arrange(examples, options, problem, settled)
 
     @classmethod
     def learn(
@@ -75,13 +77,13 @@ class SeriesSchema(Schema):
         sequences = context.rows.take(np.unique(context.rows.owners[items]) if each_step else items)
         training = context.rows.values[items] if each_step else sequences.values
         drop = (*options.drop, *filter(None, (context.id, context.time)))
-        fields = learn_fields(table, training, TableOptions(drop), problem)
+        fields = learn_fields(table, training, TableOptions(drop), problem, numbers_only=True)
         channels = tuple(field for field in fields if isinstance(field, NumberField))
         if not channels:
             raise MltkError(f"{table.source} has no column of numbers to make a series of.")
-        if others := [field.name for field in fields if not isinstance(field, NumberField)]:
-            notice(f"Left out {listing(others)}: a series holds numbers only.")
-        lengths = Lengths.of(sequences.lengths, options.max_length or LIMIT)
+        # A few long sequences are trained on in pieces, or an epoch would be a step or two.
+        usual = min(LIMIT, max(64, len(training) // 200)) if each_step else LIMIT
+        lengths = Lengths.of(sequences.lengths, options.max_length or usual)
         return cls(
             channels,
             context.id,
@@ -133,7 +135,9 @@ class SeriesSchema(Schema):
             yield Block(table, feeds | {"order": back}, shown, found.rows.owners[back])
             return
         self._say_cut(values)
-        table = table.take(steps.answering(found, self.target and table.find(self.target)))
+        table = table.take(
+            steps.answering(found, next(filter(None, map(table.find, expected)), None))
+        )
         yield Block(table, feeds, {id_: table[id_].texts()} if id_ else {})
 
     def answer(self, block: Block, run: Runner) -> Feeds:

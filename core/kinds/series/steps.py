@@ -15,7 +15,7 @@ from mltk.core.settings import Problem
 from mltk.core.tensors import Array
 
 _USUAL_IDS = ("id", "sequence", "series", "sequence_id", "series_id")
-_USUAL_TIMES = ("time", "step", "timestamp", "datetime", "date", "t")
+_USUAL_TIMES = ("time", "step", "timestamp", "datetime", "date")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def gather(table: Table, id_: str | None, time: str | None) -> Steps:
 def answering(steps: Steps, target: str | None) -> Array:
     """For each sequence, the first row that has its target, or else its first row."""
     rows = steps.rows
-    absent = ~steps.table[target].present()[rows.values] if target else np.zeros(len(rows.values))
+    absent = ~_given(steps.table[target])[rows.values] if target else np.zeros(len(rows.values))
     first: Array = rows.values[np.lexsort((absent, rows.owners))[rows.starts]]
     return first
 
@@ -66,25 +66,36 @@ def differing(steps: Steps, target: str) -> Array:
     column, rows = steps.table[target], steps.rows
     own = _meanings(column)
     usual = own[answering(steps, target)][rows.owners]
-    found: Array = rows.values[(own[rows.values] != usual) & column.present()[rows.values]]
+    found: Array = rows.values[(own[rows.values] != usual) & _given(column)[rows.values]]
     return found
 
 
-def arrange(examples: Examples, options: SeriesOptions, problem: Problem) -> Examples:
+def arrange(
+    examples: Examples, options: SeriesOptions, problem: Problem, settled: bool
+) -> Examples:
     """A row for each sequence or, if the target changes within them, for each step."""
     table, target = examples.table, problem.target
     assert target
-    id_ = _column(table, options.id, _USUAL_IDS, "--id", target)
+    for flag, named in (("--id", options.id), ("--time", options.time)):
+        if named and table[named].name == table[target].name:
+            raise MltkError(f"{flag} and --target both name {quoted(named)}.")
+    taken = {table[name].name for name in (target, options.id, options.time, *options.drop) if name}
+    id_, time = (
+        table[named].name
+        if named
+        else next((n for n in map(table.find, usual) if n and n not in taken), None)
+        for named, usual in ((options.id, _USUAL_IDS), (options.time, _USUAL_TIMES))
+    )
     if id_ and not options.id and len(table[id_].distinct[0]) == len(table):
         id_ = None  # It numbers the rows.
-    steps = gather(table, id_, _column(table, options.time, _USUAL_TIMES, "--time", target))
+    if time and not options.time:  # A guess must tell all the steps of a sequence apart.
+        keys = np.stack([table[name].distinct[1] for name in (id_, time) if name], axis=1)
+        time = time if len(np.unique(keys, axis=0)) == len(table) else None
+    steps = gather(table, id_, time)
     odd = differing(steps, target)
     changing = len(np.unique(steps.rows.owners[np.isin(steps.rows.values, odd)]))
-    if (
-        problem.task == "tag"
-        or changing > max(1, 0.05 * len(steps.rows))
-        or changing == len(steps.rows)
-    ):
+    changes = changing > max(1, 0.05 * len(steps.rows)) or changing == len(steps.rows)
+    if problem.task == "tag" or (changes and not settled):
         places = np.arange(len(table))
         each = table.take(steps.rows.values)
         return replace(examples, table=each, items=places, groups=steps.rows.owners, context=steps)
@@ -100,14 +111,9 @@ def arrange(examples: Examples, options: SeriesOptions, problem: Problem) -> Exa
     return replace(examples, table=first, items=np.arange(len(first)), context=steps)
 
 
-def _column(
-    table: Table, named: str | None, usual: tuple[str, ...], flag: str, target: str
-) -> str | None:
-    if named is not None:
-        if table[named].name == table[target].name:
-            raise MltkError(f"{flag} and --target both name {quoted(named)}.")
-        return table[named].name
-    return next((found for name in usual if (found := table.find(name)) and found != target), None)
+def _given(column: Column) -> Array:
+    """Among numbers, a dash is no value."""
+    return column.present(measured=not read_numbers(column).wrong.any())
 
 
 def _meanings(column: Column) -> Array:

@@ -22,14 +22,23 @@ _ID_NAME = re.compile(
 )
 _CODE = re.compile(r"0[0-9]{2,}")
 _CONSTANT, _IDENTIFIER, _PROSE = "empty or constant", "identifiers", "free text"
+_NOT_NUMBERS = "not numbers"
 _KEEP = {
+    _NOT_NUMBERS: "",
     _CONSTANT: "",
     _IDENTIFIER: " --numeric or --categorical keeps one.",
     _PROSE: " --categorical keeps one.",
 }
 
 
-def learn_fields(table: Table, rows: Array, options: TableOptions, problem: Problem) -> list[Field]:
+def learn_fields(
+    table: Table,
+    rows: Array,
+    options: TableOptions,
+    problem: Problem,
+    *,
+    numbers_only: bool = False,
+) -> list[Field]:
     """A field for each useful column, with statistics from the training `rows`."""
     told: dict[str, str] = {}
     for wish in ("drop", "numeric", "categorical", "date"):
@@ -45,7 +54,7 @@ def learn_fields(table: Table, rows: Array, options: TableOptions, problem: Prob
     fields: list[Field] = []
     dropped: dict[str, list[str]] = {}
     for name in names:
-        field = _learn(table[name], rows, told.get(name), alone=len(names) == 1)
+        field = _learn(table[name], rows, told.get(name), len(names) == 1, numbers_only)
         if isinstance(field, str):
             dropped.setdefault(field, []).append(name)
         else:
@@ -57,21 +66,25 @@ def learn_fields(table: Table, rows: Array, options: TableOptions, problem: Prob
     return fields
 
 
-def _learn(column: Column, rows: Array, told: str | None, alone: bool) -> Field | str:
+def _learn(
+    column: Column, rows: Array, told: str | None, alone: bool, numbers_only: bool
+) -> Field | str:
     """The column's field, or the reason to drop it."""
-    mend = f", or pass --categorical {quoted(column.name)}"
+    mend = f", or pass --{'drop' if numbers_only else 'categorical'} {quoted(column.name)}"
     numbers = None
     if told == "numeric" or (told is None and _mostly_numbers(column)):
         numbers = read_numbers(column)
-    if numbers and (told or _is_quantity(numbers)):
+    if numbers and (told or numbers_only or _is_quantity(numbers)):
         values = numbers.checked(mend)
-        if not told and not alone and _counts_rows(column.name, values):
+        if not (told or alone or numbers_only) and _counts_rows(column.name, values):
             return _IDENTIFIER
         values = values[rows].astype(np.float32).astype(float)  # As the front graph will see them.
         if not _varies(values):
             return _CONSTANT
         return NumberField(column.name, Spread.of(values), numbers.mark, has_percents(column))
 
+    if numbers_only:
+        return _NOT_NUMBERS
     if told == "date" or (told is None and _mostly_dates(column)):
         dates = read_dates(column)
         clocks = dates.wrong.any() and np.nan_to_num(dates.values).max() < 1  # Or 25:10, a lap.

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from mltk.core.errors import inform, notice
 from mltk.core.kinds.schema import Block, Runner, Schema
 from mltk.core.kinds.sequences.ragged import in_batches
 from mltk.core.kinds.sequences.shape import Lengths, TextShape
-from mltk.core.kinds.text.encoding import BUDGET, Encoding, sizes
+from mltk.core.kinds.text.encoding import Encoding, sizes
 from mltk.core.kinds.text.options import TextOptions
 from mltk.core.kinds.text.sources import text_blocks
 from mltk.core.kinds.text.vocabulary import Vocabulary
@@ -31,6 +31,8 @@ LIMIT = 512  # Tokens, by default.
 
 @dataclass(frozen=True)
 class TextBase(Schema):
+    BATCH: ClassVar[int] = 10_000  # Characters that are predicted at once, padding included.
+
     column: str
     layout: tuple[str, ...]  # Every column of the training file, to read files with no header by.
     target: str | None
@@ -86,7 +88,7 @@ class TextBase(Schema):
 
     def answer(self, block: Block, run: Runner) -> Feeds:
         texts = block.feeds["text"]
-        return in_batches(sizes(texts), lambda rows: run({"text": texts[rows]}), BUDGET // 4)
+        return in_batches(sizes(texts), lambda rows: run({"text": texts[rows]}), self.BATCH)
 
     def explain(self) -> dict[str, str]:
         return {"text": f"any text; the first {self.lengths.limit:,} {self.vocabulary.unit} count"}

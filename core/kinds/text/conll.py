@@ -19,7 +19,7 @@ _SUFFIXES = (".conllu", ".conll", ".conllx", ".iob", ".iob2", ".bio")
 _TABLES = (".csv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 _ID = re.compile(r"\d+([-.]\d+)?")
 _COMMENT = re.compile(r"#(\s*[\w.-]+( \w+)?\s*=|\s*new(doc|par)\b| \S+ \S+ \S+ \S+ \S)")
-_HEADER = re.compile(r"(word|token|form)s?\s+(tag|label|pos|upos|ner)s?", re.IGNORECASE)
+_HEADER = re.compile(r"(word|token|form)s?(\s+(tag|label|u?pos|ner|chunk|lemma)s?)+", re.IGNORECASE)
 _SAMPLE, _BLOCK = 500, 20_000  # Lines.
 
 Line = tuple[int, list[str]]
@@ -29,8 +29,11 @@ def suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def is_conll(source: Source) -> bool:
-    """By its name, or else by runs of lines with a word and a few tags between empty lines."""
+def is_conll(source: Source, *, likely: bool = False) -> bool:
+    """By its name, or else by runs of lines with a word and a few tags between empty lines.
+
+    Less will do where it is `likely`: a sentence or two with tabs, or words with no tags.
+    """
     if source.path.is_dir() or suffix(source.path) in _TABLES:
         return False
     if suffix(source.path) in _SUFFIXES:
@@ -40,10 +43,15 @@ def is_conll(source: Source) -> bool:
         rows = [cells for sentence in sentences for _, cells in sentence]
         if rows and all(map(_is_universal, rows)):
             return True
+        widths = {len(cells) for cells in rows}
+        if likely and len(widths) == 1 and not any(" " in "".join(cells) for cells in rows):
+            tabbed = "\t" in next(filter(str.strip, source.lines()))
+            if tabbed or (widths == {1} and 1 < len(sentences) < len(rows)):
+                return True
         return (
             len(sentences) > 2
             and 1.5 * len(sentences) < len(rows)
-            and len({len(cells) for cells in rows}) == 1
+            and len(widths) == 1
             and 2 <= len(rows[0]) <= 5
             and sum(" " in "".join(cells) for cells in rows) < 0.05 * len(rows)
             and len({cells[-1] for cells in rows}) < max(10, len(rows) / 3)
@@ -56,8 +64,15 @@ def read_conll(source: Source) -> Iterator[Examples]:
     names: tuple[str, ...] = ()
     held: list[Line] = []
     groups: list[int] = []
-    number = 0
+    number, numbered = 0, False
     for sentence in _sentences(source.lines()):
+        if not names:  # Some files number their words, as CoNLL-U does.
+            counts = [cells[0] for _, cells in sentence] == [
+                str(n + 1) for n in range(len(sentence))
+            ]
+            numbered = counts and len(sentence[0][1]) > 2 and not _is_universal(sentence[0][1])
+        if numbered:
+            sentence = [(line, cells[1:] or cells) for line, cells in sentence]
         names = names or _names(sentence)
         words = (
             _universal(source, sentence)

@@ -11,7 +11,7 @@ from mltk.core.kinds.text.vocabulary import LONGEST, Vocabulary
 from mltk.core.sessions import Session
 from mltk.core.tensors import Array
 
-BUDGET = 40_000  # Characters in a batch, padding included.
+_BUDGET = 40_000  # Characters in a batch, padding included.
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Encoding:
 
     def ids(self, texts: Array) -> Ragged:
         texts = self.clipped(texts)
-        batches = list(alike(sizes(texts), BUDGET))
+        batches = list(alike(sizes(texts), _BUDGET))
         parts = [
             Ragged.of_padded(*self._session.run({"text": texts[rows]}).values()) for rows in batches
         ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -33,6 +33,9 @@ _MOST_SYMBOLS = 300
 
 @dataclass(frozen=True)
 class PairsSchema(TextSchema):
+    SAMPLE: ClassVar[tuple[int, int]] = (30, 20)
+    BATCH: ClassVar[int] = 3000  # A beam or candidates multiply it.
+
     @classmethod
     def example(cls, task: str) -> Example:
         from mltk.core.kinds.text.examples import spelling

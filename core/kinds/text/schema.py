@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
@@ -27,11 +27,11 @@ from mltk.core.tensors import Array, Feeds
 if TYPE_CHECKING:
     from mltk.core.training.data import Dataset
 
-_SAMPLE = 62
-
 
 @dataclass(frozen=True)
 class TextSchema(TextBase):
+    SAMPLE: ClassVar[tuple[int, int]] = (62, 600)  # Texts, and what makes one long.
+
     @classmethod
     def example(cls, task: str) -> Example:
         from mltk.core.kinds.text.examples import reviews
@@ -47,10 +47,12 @@ class TextSchema(TextBase):
                 raise MltkError("--pair is for files. For a table, give --text and --target.")
             table = read_aligned(path, options.pair, reading)
             return Examples(table, target=options.pair[1], task="generate")
-        return sentences.read(data, reading, [*expected, *filter(None, [options.text])])
+        return sentences.read(data, reading, options.text, expected)
 
     @classmethod
-    def arrange(cls, examples: Examples, options: TextOptions, problem: Problem) -> Examples:
+    def arrange(
+        cls, examples: Examples, options: TextOptions, problem: Problem, settled: bool
+    ) -> Examples:
         return sentences.arrange(examples, options, problem)
 
     @classmethod
@@ -95,6 +97,7 @@ class TextSchema(TextBase):
 
     def sample(self, examples: Examples) -> Feeds:
         """With an empty text and a long one, as padding's faults show at the extremes."""
-        texts = examples.table.take(spaced(len(examples), _SAMPLE))[self.column].texts().tolist()
-        long = " ".join(texts)[: 8 * self.lengths.usual + 600]
+        count, extra = self.SAMPLE
+        texts = examples.table.take(spaced(len(examples), count))[self.column].texts().tolist()
+        long = " ".join(texts)[: 8 * self.lengths.usual + extra]
         return {"text": self.encoding.clipped(np.array([*texts[:8], "", long, *texts[8:]], object))}

@@ -4,6 +4,7 @@ import csv
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,9 @@ def text_blocks(
         source = Source(Path("the data"), reading)
         yield from _tables(source, column, enumerate(map(cell_text, strings)))
         return
-    if (path := path_of(data)) and (rows := _single(Source(path, reading), column, layout)):
+    if (path := path_of(data)) and layout[0] == "1" and not reading.no_header:
+        reading = _as_in_training(Source(path, reading), layout)
+    if path and (rows := _single(Source(path, reading), column, layout)):
         yield from _tables(Source(path, reading), column, rows)
         return
     for table in read_blocks(data, reading, {*expected, *layout, TEXT}):
@@ -98,6 +101,16 @@ def text_blocks(
         yield table
 
 
+def _as_in_training(source: Source, layout: tuple[str, ...]) -> Reading:
+    """The training file had no header, so this one has none unless its first line is one."""
+    if is_lines(source.path) or suffix(source.path) in (".csv", ".tsv"):
+        cells = [name_key(c.strip(' "')) for c in _DIVIDED.split(next(source.lines(), "").strip())]
+        if TEXT not in cells and tuple(cells) != layout:
+            source._notice("read with no header, as in training.")
+            return replace(source.reading, no_header=True)
+    return source.reading
+
+
 def _single(source: Source, column: str, layout: tuple[str, ...]) -> Iterator[Numbered] | None:
     """The texts of a file that holds nothing else, in which a comma divides nothing."""
     plain, reading = is_lines(source.path), source.reading
@@ -107,7 +120,10 @@ def _single(source: Source, column: str, layout: tuple[str, ...]) -> Iterator[Nu
     first = next(filter(None, top), "")
     if reading.no_header:
         if plain:
-            return None if len(layout) > 1 and "\t" in first else enumerate(source.lines(), 1)
+            filled = [_QUOTED.sub("", line) for line in top if line]
+            even = any({line.count(m) + 1 for line in filled} == {len(layout)} for m in ",;|")
+            tabular = len(layout) > 1 and ("\t" in first or (even and len(filled) > 4))
+            return None if tabular else enumerate(source._records(), 1)
         return None if _DIVIDED.search(_QUOTED.sub("", first)) else _cells(source, 0)
 
     own, known = {name_key(column), TEXT}, set(map(name_key, layout))
@@ -116,13 +132,15 @@ def _single(source: Source, column: str, layout: tuple[str, ...]) -> Iterator[Nu
         if own.intersection(cells) and len(cells) > 1:
             if not plain or "\t" in line or len(known.intersection(cells)) > 1:
                 return None
-        elif cells[0] in own and not plain:
+        elif cells[0] in own and not plain and (line == first or not top[number - 2]):
+            if line != first:
+                source._notice(f"passed over the lines above the header ({quoted(first)}).")
             return _cells(source, number)
         elif cells[0] in own and line == first:
             source._notice(f"took line {number}, {quoted(line)}, as a heading.")
-            return itertools.islice(enumerate(source.lines(), 1), number, None)
+            return itertools.islice(enumerate(source._records(), 1), number, None)
     if plain:
-        return enumerate(source.lines(), 1)
+        return enumerate(source._records(), 1)
     if not first or _DIVIDED.search(_QUOTED.sub("", first)):
         return None
     source._notice(f"took {quoted(first)} as a heading. If it is a text, pass --no-header.")

@@ -91,12 +91,8 @@ class WordsSchema(TextSchema):
         """Blocks with a row for each word, and the column that holds it."""
         assert self.target
         if isinstance(data, list) and data and all(isinstance(row, list | tuple) for row in data):
-            data = [" ".join("".join(str(word).split()) or "_" for word in row) for row in data]
-        elif (
-            not isinstance(data, list)
-            and (path := path_of(data))
-            and is_conll(Source(path, reading))
-        ):
+            data = pd.Series(list(map(list, data)))
+        if (path := path_of(data)) and is_conll(Source(path, reading), likely=True):
             for block in read_conll(Source(path, reading)):
                 if block.target and self.target.lower() not in map(str.lower, block.table.cells):
                     block.table.cells[self.target] = block.table.cells[block.target]
