@@ -1,6 +1,6 @@
 """Text to text: a Transformer, and non-autoregressive models with and without it as teacher.
 
-Every row trains for `--minutes`. A row that needs the teacher finds it in `--runs`.
+Every row trains for `--minutes`. The teacher is the row "greedy", unless `--teacher` names a run.
 """
 
 from functools import partial
@@ -51,10 +51,13 @@ def main() -> None:
     parser.add_argument("--set", choices=["cmudict", "multi30k"], default="cmudict")
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="where runs are kept")
+    parser.add_argument("--teacher", type=Path)
+    parser.add_argument("--no-warm-start", action="store_true")
     given = parser.parse_args()
     training, test, reading = data_set(given.set, given.data)
     training |= {"task": "generate", "max_time": 60 * given.minutes, "overwrite": True}
-    teacher = given.runs / f"{given.set}-greedy"
+    greedy = given.runs / f"{given.set}-greedy"
+    taught_by = {"teacher": given.teacher or greedy, "warm_start": not given.no_warm_start}
     for row in given.only:
         run, settings = given.runs / f"{given.set}-{row}", {}
         if row == "speed":
@@ -63,14 +66,12 @@ def main() -> None:
         if row == "greedy":
             mltk.export(mltk.train("transformer", out=run, **training))
         elif row == "beam":
-            run, settings = teacher, {"beam": 4}
+            run, settings = greedy, {"beam": 4}
         elif row == "candidates":
             run, settings = given.runs / f"{given.set}-fertility-taught", {"candidates": 10}
         else:
             method, _, taught = row.partition("-")
-            mltk.train(
-                "nat", method=method, teacher=teacher if taught else None, out=run, **training
-            )
+            mltk.train("nat", method=method, out=run, **training, **taught_by if taught else {})
         path = given.runs / f"{given.set}-{row}.onnx"
         if row == "greedy":
             path.write_bytes((run / "model.onnx").read_bytes())

@@ -19,7 +19,8 @@ def as_bias(allowed: Tensor) -> Tensor:
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
     if torch.onnx.is_in_onnx_export():  # Where the plain form is the faster one.
-        return ((queries * queries.shape[3] ** -0.5) @ keys.mT + bias).softmax(3) @ values
+        scores = (queries * queries.shape[3] ** -0.5) @ keys.mT + bias
+        return torch.softmax(scores, 3) @ values
     return scaled_dot_product_attention(queries, keys, values, bias)
 
 

@@ -116,7 +116,7 @@ def test_texts_in_memory(schema, data):
 
 
 def test_an_empty_text_keeps_its_place(schema):
-    assert streamed(schema, saved("a.txt", "a\n\nb\n")) == ["a", "", "b"]
+    assert streamed(schema, saved("a.txt", "a\n\nb\n\n \n")) == ["a", "", "b"]
     assert streamed(schema, saved("a.csv", 'review\na\n""\nb\n')) == ["a", "", "b"]
     assert streamed(schema, ["a", None, "b"]) == ["a", "", "b"]
     with pytest.raises(MltkError, match="has no text"):
@@ -132,6 +132,8 @@ def test_an_empty_text_keeps_its_place(schema):
         ("spaces.txt", conll(" ", "\r\n")),
         ("headed.tsv", "word\ttag\n" + conll()),
         ("train", "-DOCSTART- -X- O\n\n" + conll(" ", middle="NP ").replace("\n\n", "\n \n\n")),
+        ("sheet.csv", "Word;Tag\n" + conll(";").replace("\n\n", "\n;\n")),
+        ("titled.txt", "Tagged by the lab, 2024\n\n" + conll()),
         ("a.iob2", "word pos tag\n" + conll(" ", middle="NP ")),
         ("numbered.conll", "1 Ada N\n2 sings V\n\n1 # X\n2 NA N\n3 ran V\n\n" * 5),
         (
@@ -210,6 +212,14 @@ def test_sentences_are_split_whole_and_long_ones_lose_no_word():
 def test_bad_sentences(name, content, message):
     with pytest.raises(MltkError, match=message):
         prepared(saved(name, content))
+
+
+def test_a_table_of_single_words_is_not_taken_for_sentences():
+    frame = pd.DataFrame([pair for sentence in SENTENCES for pair in sentence], columns=["w", "y"])
+    with pytest.raises(MltkError, match="one word in each row"):
+        prepared(frame, task="tag")
+    gappy = saved("a.csv", "name,kind\n" + conll(","))
+    assert prepared(gappy, target="kind").blueprint.head.task == "classify"
 
 
 def test_spans():

@@ -1,9 +1,11 @@
 """CoNLL-U, and CoNLL with a word and its tags on each line, as tables with a row for each word."""
 
 import contextlib
+import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +13,17 @@ import numpy as np
 from mltk.core.errors import MltkError, counted
 from mltk.core.kinds.schema import Examples
 from mltk.core.readers.source import Source
-from mltk.core.readers.table import Table, text_array
+from mltk.core.readers.table import Table, name_key, text_array
 
 WORD = "word"
 _UNIVERSAL = (WORD, "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _SUFFIXES = (".conllu", ".conll", ".conllx", ".iob", ".iob2", ".bio")
-_TABLES = (".csv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+_TABLES = (".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 _ID = re.compile(r"\d+([-.]\d+)?")
 _COMMENT = re.compile(r"#(\s*[\w.-]+( \w+)?\s*=|\s*new(doc|par)\b| \S+ \S+ \S+ \S+ \S)")
 _HEADER = re.compile(r"(word|token|form)s?(\s+(tag|label|u?pos|ner|chunk|lemma)s?)+", re.IGNORECASE)
+_QUOTED = re.compile(r'"(.+)"')
+_MOST = 100_000  # Characters of a line that a spreadsheet saved.
 _SAMPLE, _BLOCK = 500, 20_000  # Lines.
 
 Line = tuple[int, list[str]]
@@ -29,7 +33,7 @@ def suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def is_conll(source: Source, *, likely: bool = False) -> bool:
+def is_conll(source: Source, expected: Collection[str] = (), *, likely: bool = False) -> bool:
     """By its name, or else by runs of lines with a word and a few tags between empty lines.
 
     Less will do where it is `likely`: a sentence or two with tabs, or words with no tags.
@@ -39,24 +43,48 @@ def is_conll(source: Source, *, likely: bool = False) -> bool:
     if suffix(source.path) in _SUFFIXES:
         return True
     with contextlib.suppress(MltkError):  # Not text; another reader's, or its error to report.
-        sentences = list(_sentences(itertools.islice(source.lines(), _SAMPLE)))
+        sentences = _sample(source)[0]
         rows = [cells for sentence in sentences for _, cells in sentence]
         if rows and all(map(_is_universal, rows)):
             return True
+        if rows and set(map(name_key, expected)) & set(map(name_key, rows[0])):
+            return False  # A table's header, above single words and some empty rows.
         widths = {len(cells) for cells in rows}
-        if likely and len(widths) == 1 and not any(" " in "".join(cells) for cells in rows):
-            tabbed = "\t" in next(filter(str.strip, source.lines()))
-            if tabbed or (widths == {1} and 1 < len(sentences) < len(rows)):
-                return True
+        if len(widths) != 1 or sum(" " in "".join(cells) for cells in rows) > 0.05 * len(rows):
+            return False
+        if widths == {1}:
+            return likely and 1 < len(sentences) < len(rows)
+        if likely and any("\t" in line for line in itertools.islice(source.lines(), _SAMPLE)):
+            return True
         return (
-            len(sentences) > 2
-            and 1.5 * len(sentences) < len(rows)
-            and len(widths) == 1
-            and 2 <= len(rows[0]) <= 5
-            and sum(" " in "".join(cells) for cells in rows) < 0.05 * len(rows)
-            and len({cells[-1] for cells in rows}) < max(10, len(rows) / 3)
+            len(sentences) > 3
+            and 1.5 * len(sentences) < len(rows) < 50 * len(sentences)
+            and len(rows[0]) <= 5
+            and len({cells[-1] for cells in rows}) < max(20, len(rows) / 3)
         )
     return False
+
+
+def _sample(source: Source) -> tuple[list[list[Line]], str | None]:
+    """The first sentences, below any title; and the separator, if a spreadsheet saved them."""
+    lines = list(itertools.islice(source.lines(), _SAMPLE))
+    filled = [line for line in lines if line.strip()]
+    marks = (
+        m
+        for m in ";,"
+        if sum(m in line and "\t" not in line for line in filled) > 0.9 * len(filled)
+    )
+    mark = next(marks, None)
+    sentences = list(_sentences(lines, mark))
+    widths = Counter(len(cells) for sentence in sentences for _, cells in sentence)
+    if len(sentences) > 2 and not any(_is_universal(cells) for _, cells in sentences[0]):
+        [(usual, _)] = widths.most_common(1)
+        first = sentences[0]
+        title = [
+            n for n, (_, cells) in enumerate(first[:4]) if len(cells) != usual or not cells[-1]
+        ]
+        sentences[0] = first[title[-1] + 1 :] if title else first
+    return [sentence for sentence in sentences if sentence], mark
 
 
 def read_conll(source: Source) -> Iterator[Examples]:
@@ -65,7 +93,13 @@ def read_conll(source: Source) -> Iterator[Examples]:
     held: list[Line] = []
     groups: list[int] = []
     number, numbered = 0, False
-    for sentence in _sentences(source.lines()):
+    sample, mark = _sample(source)
+    start = sample[0][0][0] if sample else 0
+    for whole in _sentences(source.lines(), mark):
+        if whole[0][0] < start:
+            source._notice(f"passed over the title above line {start}.")
+        if not (sentence := [line for line in whole if line[0] >= start]):
+            continue
         if not names:  # Some files number their words, as CoNLL-U does.
             counts = [cells[0] for _, cells in sentence] == [
                 str(n + 1) for n in range(len(sentence))
@@ -91,20 +125,25 @@ def read_conll(source: Source) -> Iterator[Examples]:
         raise MltkError(f"{source} has no sentences.")
 
 
-def _sentences(lines: Iterable[str]) -> Iterator[list[Line]]:
+def _sentences(lines: Iterable[str], mark: str | None) -> Iterator[list[Line]]:
     sentence: list[Line] = []
-    started = False
     for number, line in enumerate(lines, 1):
         text = line.strip(" \t\r\n\ufeff")
-        if not text:
+        cells = text.split("\t") if "\t" in text else re.split(" +", text)
+        if mark:
+            cells = [cell.strip() for cell in next(csv.reader([text[:_MOST]], delimiter=mark), [])]
+        cells = [
+            q[1].replace('""', '"') if (q := _QUOTED.fullmatch(c)) and not mark else c
+            for c in cells
+        ]
+        if not any(cells):
             if sentence:
                 yield sentence
             sentence = []
         elif not sentence and (_COMMENT.match(text) or text.startswith("-DOCSTART-")):
             continue
-        elif started or not _HEADER.fullmatch(text):
-            sentence.append((number, text.split("\t") if "\t" in text else re.split(" +", text)))
-            started = True
+        elif number > 5 or not _HEADER.fullmatch(" ".join(cells)):
+            sentence.append((number, cells))
     if sentence:
         yield sentence
 

@@ -32,7 +32,7 @@ class Sentences:
 
 
 def read(data: Data, reading: Reading, text: str | None, expected: Collection[str]) -> Examples:
-    if not ((path := path_of(data)) and is_conll(Source(path, reading))):
+    if not ((path := path_of(data)) and is_conll(Source(path, reading), expected)):
         return Examples(read_table(data, reading, [*expected, *filter(None, [text])]))
     blocks = list(read_conll(Source(path, reading)))
     groups = np.concatenate([block.groups for block in blocks if block.groups is not None])
@@ -53,14 +53,20 @@ def arrange(examples: Examples, options: TextOptions, problem: Problem) -> Examp
         return examples
     column = text_column(table, options.text, (target, problem.group, problem.order, *options.drop))
     if problem.task is None:
-        words, tags = (_counts(_spaced(table[name])) for name in (column, target))
+        counts, tags = (_counts(_spaced(table[name])) for name in (column, target))
         if (
             not tags.any()
-            or (words == tags)[tags > 0].mean() < 0.9
+            or (counts == tags)[tags > 0].mean() < 0.9
             or np.median(tags[tags > 0]) < 2
         ):
             return examples
-    return _with_context(by_word(table, column, target), column, column, tuple(table.cells))
+    words = by_word(table, column, target)
+    if len(words) <= len(table) > 20:
+        raise MltkError(
+            f"{table.source} has one word in each row. Put an empty row after each sentence, or "
+            "give a row for each sentence, with spaces between its words and between its tags."
+        )
+    return _with_context(words, column, column, tuple(table.cells))
 
 
 def by_word(table: Table, column: str, target: str | None) -> Examples:

@@ -123,7 +123,7 @@ def _single(source: Source, column: str, layout: tuple[str, ...]) -> Iterator[Nu
             filled = [_QUOTED.sub("", line) for line in top if line]
             even = any({line.count(m) + 1 for line in filled} == {len(layout)} for m in ",;|")
             tabular = len(layout) > 1 and ("\t" in first or (even and len(filled) > 4))
-            return None if tabular else enumerate(source._records(), 1)
+            return None if tabular else _lines(source)
         return None if _DIVIDED.search(_QUOTED.sub("", first)) else _cells(source, 0)
 
     own, known = {name_key(column), TEXT}, set(map(name_key, layout))
@@ -138,13 +138,23 @@ def _single(source: Source, column: str, layout: tuple[str, ...]) -> Iterator[Nu
             return _cells(source, number)
         elif cells[0] in own and line == first:
             source._notice(f"took line {number}, {quoted(line)}, as a heading.")
-            return itertools.islice(enumerate(source._records(), 1), number, None)
+            return itertools.islice(_lines(source), number, None)
     if plain:
-        return enumerate(source._records(), 1)
+        return _lines(source)
     if not first or _DIVIDED.search(_QUOTED.sub("", first)):
         return None
     source._notice(f"took {quoted(first)} as a heading. If it is a text, pass --no-header.")
     return _cells(source, top.index(first) + 1)
+
+
+def _lines(source: Source) -> Iterator[Numbered]:
+    """An empty line is an empty text, except at the end."""
+    last = 0
+    for number, line in enumerate(source._records(), 1):
+        if line.strip():
+            yield from zip(range(last + 1, number), itertools.repeat(""))
+            yield number, line
+            last = number
 
 
 def _cells(source: Source, above: int) -> Iterator[Numbered]:
