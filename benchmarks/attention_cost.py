@@ -18,8 +18,8 @@ NAMES = [
     *("full", "additive", "local", "strided", "global", "cluster", "mixed", "sinkhorn"),
     *("synthesizer", "linformer", "linear", "performer"),
 ]
-LENGTHS = (128, 410, 1024, 4096, 10_240, 40_960)
-_QUADRATIC = {"full": 10_240, "additive": 1024, "synthesizer": 1024}  # And where each is stopped.
+LENGTHS = (410, 1024, 4096, 10_240, 40_960)
+_QUADRATIC = {"full": 4096, "additive": 1024, "synthesizer": 1024}  # And where each is stopped.
 _BUILT_FOR_A_LENGTH = ("cluster", "synthesizer", "linformer")
 
 
@@ -37,6 +37,18 @@ def convert(name: str, length: int) -> bytes:
     ).eval()
     example = {"x": torch.randn(2, 71, 128), "real": torch.ones(2, 71, dtype=torch.bool)}
     return to_onnx(layer, example, free=dict.fromkeys(example, (0, 1))).proto.SerializeToString()
+
+
+def converted(names: list[str], folder: Path) -> dict[tuple[str, int], bytes]:
+    folder.mkdir(parents=True, exist_ok=True)
+    graphs = {}
+    for name in names:
+        for length in (n for n in LENGTHS if n <= _QUADRATIC.get(name, n)):
+            path = folder / f"{name}-{length * (name in _BUILT_FOR_A_LENGTH)}.onnx"
+            if not path.exists():
+                path.write_bytes(convert(name, length))
+            graphs[name, length] = path.read_bytes()
+    return graphs
 
 
 def peak() -> float:
@@ -62,13 +74,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--out", type=Path, default=Path("attention_cost.json"))
+    parser.add_argument("--graphs", type=Path, default=Path("runs/layers"), help="kept for reuse")
     given = parser.parse_args()
-    graphs = {}
-    for name in given.only:
-        lengths = [n for n in LENGTHS if n <= _QUADRATIC.get(name, n)]
-        for length in lengths:
-            fresh = name in _BUILT_FOR_A_LENGTH or length == lengths[0]
-            graphs[name, length] = convert(name, length) if fresh else graphs[name, lengths[0]]
+    graphs = converted(given.only, given.graphs)
     found: dict[str, dict[int, dict[str, float]]] = {name: {} for name in given.only}
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for (name, length), graph in graphs.items():

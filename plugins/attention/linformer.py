@@ -1,5 +1,6 @@
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import one_hot
 
 from mltk.plugins import Attention, AttentionSpec
 
@@ -11,13 +12,16 @@ class Linformer(Attention):
 
         softmax(Q (E K)^T / sqrt(d)) E V
 
-    E has a column for each position, of which a sequence uses the first that it reaches.
+    E has a column for each position, of which a sequence uses the first that it reaches. At the
+    start the slots take positions in turn, so a short sequence begins with nearly full attention.
     """
 
     def __init__(self, spec: AttentionSpec) -> None:
         super().__init__(spec)
         self.longest = spec.length
-        self.projection = nn.Parameter(torch.randn(spec.length, spec.slots) * spec.length**-0.5)
+        turns = one_hot(torch.arange(spec.length) % spec.slots, spec.slots)
+        noise = 0.02 * torch.randn(spec.length, spec.slots)
+        self.projection = nn.Parameter((turns + noise) * min(1, spec.slots / spec.length) ** 0.5)
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, real: Tensor) -> Tensor:
         places = torch.arange(real.shape[1], device=real.device)

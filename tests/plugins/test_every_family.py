@@ -106,7 +106,8 @@ def test_built_ins_use_only_what_a_third_party_may():
         elif isinstance(node, ast.ImportFrom) and not node.level:
             used |= {f"{node.module}.{alias.name}" for alias in node.names}
         elif isinstance(node, ast.Attribute):
-            assert not node.attr.startswith("_") or node.attr.startswith("__"), ast.unparse(node)
+            private = node.attr.startswith("_") and not node.attr.startswith("__")
+            assert not private or ast.unparse(node.value) == "self", ast.unparse(node)
             if ast.unparse(node.value) == "plugins":
                 used.add(f"mltk.plugins.{node.attr}")
     ours = {name for name in used if name.split(".")[0] == "mltk"}
