@@ -56,12 +56,12 @@ def settle(family: Family, given: Mapping[str, Any], config: Path | None) -> Req
     merged |= {key: value for key, value in given.items() if value is not None}
     sources = {key: merged.pop(key) for key in SOURCES if key in merged}
     values = parse_options(family, merged)
-    if family.description.data:
-        defaults = family.description.data(override(family.description.options(), values))
-        values = parse_options(family, defaults) | values
     kind = _kind(family, values)
     if len(family.description.kinds) > 1:
         values["kind"] = kind.name
+    if family.description.data:
+        defaults = family.description.data(override(family.description.options(), values))
+        values = parse_options(family, defaults) | values
     if "data" in sources:
         path = path_of(sources["data"], stem=True)
         name = Path(path.resolve().name.removesuffix(".gz")).stem if path else "data"
@@ -90,8 +90,8 @@ def _kind(family: Family, values: Mapping[str, Any]) -> Kind:
     given = values.keys() & set().union(*own.values())
     kind = (named or max(kinds, key=lambda kind: len(given & own[kind]))).lower()
     for name in sorted(given - own[kind]):
-        raise MltkError(f"--{name.replace('_', '-')} is not for {kind}. Leave it out.")
-    if named is None and len(kinds) > 1 and not given:
+        notice(f"Ignoring --{name.replace('_', '-')}, which is not for the kind '{kind}'.")
+    if named is None and len(kinds) > 1 and not any(given - options for options in own.values()):
         others = " or ".join(other for other in kinds if other != kind)
         notice(f"Reading the data as the kind '{kind}'; --kind picks {others}.")
     return KINDS[kind]

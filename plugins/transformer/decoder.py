@@ -91,10 +91,11 @@ class Decoder(nn.Module):
 
     def forward(self, x: Tensor, allowed: Tensor, memory: Tensor, real: Tensor) -> Tensor:
         """`allowed` broadcasts to `[B, H, T, T]`, and `real` `[B, S]` masks the memory."""
-        x, bias, memory_bias = self.dropout(x), as_bias(allowed), as_bias(real)[:, None, None]
+        bias, memory_bias = as_bias(allowed), as_bias(real)[:, None, None]
+        states: Tensor = self.dropout(x)
         for block in self.blocks:
-            x = block(x, bias, memory, memory_bias)
-        return x
+            states = block(states, bias, memory, memory_bias)
+        return states
 
     def logits(self, states: Tensor) -> Tensor:
         logits: Tensor = nn.functional.linear(self.norm(states), self.table, self.bias)

@@ -96,6 +96,7 @@ def test_a_tagger_from_training_to_answers(cli):
     exec(cli("inspect", "run").stdout.split("alone:")[1])
 
 
-def test_an_option_of_the_other_kind_is_refused(cli):
-    result = cli("train", "rnn", "--kind", "text", "--id", "x", fails=True)
-    assert "--id is not for text" in result.output
+def test_options_choose_the_kind(cli):
+    brief = ("--epochs", 1, "--width", 2, "--time", "step")
+    assert "Channels: 'x', 'y'" in cli("train", "rnn", *brief).stderr
+    assert "Ignoring --time" in cli("train", "rnn", *brief, "--kind", "text").stderr
