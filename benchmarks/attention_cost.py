@@ -1,7 +1,7 @@
 """Time and memory of one attention layer in onnxruntime, against the length. Needs no data.
 
 The layer has a width of 128 and four heads, and includes its norm and both projections. Each
-figure comes from a fresh process, since one's peak memory never falls.
+figure for memory comes from a fresh process, since one's peak never falls.
 """
 
 import argparse
@@ -10,16 +10,28 @@ import multiprocessing
 import re
 import statistics
 import time
+import timeit
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 
 NAMES = [
     *("full", "additive", "local", "strided", "global", "cluster", "mixed", "sinkhorn"),
     *("synthesizer", "linformer", "linear", "performer"),
 ]
 LENGTHS = (410, 1024, 4096, 10_240, 40_960)
-_QUADRATIC = {"full": 4096, "additive": 1024, "synthesizer": 1024}  # And where each is stopped.
+_ROUNDS = 7
+# Those whose cost grows with the square, and the length at which each is stopped.
+_QUADRATIC = {
+    "full": 4096,
+    "strided": 10_240,
+    "mixed": 10_240,
+    "additive": 1024,
+    "synthesizer": 1024,
+}
 _BUILT_FOR_A_LENGTH = ("cluster", "synthesizer", "linformer")
 
 
@@ -55,19 +67,28 @@ def peak() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
 
 
-def cost(graph: bytes, length: int) -> dict[str, float]:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(graph)
+def runner(graph: bytes, length: int) -> Callable[[], object]:
     x = np.random.default_rng(0).standard_normal((1, length, 128), np.float32)
-    feeds, before, times = {"x": x, "real": np.ones((1, length), bool)}, peak(), []
-    while len(times) < 5 or sum(times[2:]) < 0.4:
-        start = time.perf_counter()
-        session.run(None, feeds)
-        times.append(time.perf_counter() - start)
-        if len(times) == 1:
-            memory = peak() - before
-    return {"ms": 1000 * statistics.median(times[2:]), "mb": memory}
+    feeds = {"x": x, "real": np.ones((1, length), bool)}
+    return partial(onnxruntime.InferenceSession(graph).run, None, feeds)
+
+
+def memory(graph: bytes, length: int) -> float:
+    run = runner(graph, length)
+    before = peak()
+    run()
+    return peak() - before
+
+
+def milliseconds(graphs: dict[tuple[str, int], bytes]) -> dict[tuple[str, int], float]:
+    """All take turns, so that a busy moment of the machine falls on them alike."""
+    runs = {case: runner(graph, case[1]) for case, graph in graphs.items()}
+    times: dict[tuple[str, int], list[float]] = {case: [] for case in runs}
+    for _ in range(_ROUNDS + 1):
+        for case, run in runs.items():
+            time.sleep(0.04)  # The last session's idle threads spin for a while.
+            times[case].append(1000 * min(timeit.repeat(run, number=1, repeat=2)))
+    return {case: statistics.median(turns[1:]) for case, turns in times.items()}
 
 
 def main() -> None:
@@ -77,10 +98,12 @@ def main() -> None:
     parser.add_argument("--graphs", type=Path, default=Path("runs/layers"), help="kept for reuse")
     given = parser.parse_args()
     graphs = converted(given.only, given.graphs)
+    times = milliseconds(graphs)
     found: dict[str, dict[int, dict[str, float]]] = {name: {} for name in given.only}
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for (name, length), graph in graphs.items():
-            found[name][length] = row = pool.apply(cost, (graph, length))
+            row = {"ms": times[name, length], "mb": pool.apply(memory, (graph, length))}
+            found[name][length] = row
             print(f"{name} at {length:,}: {row['ms']:.2f} ms, {row['mb']:.1f} MB", flush=True)
     given.out.write_text(json.dumps(found))
 

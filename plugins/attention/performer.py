@@ -31,7 +31,8 @@ class Performer(Attention):
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, real: Tensor) -> Tensor:
         # A factor common to one query's features cancels, so a softmax can keep them in range.
         asked = (queries @ self.directions).softmax(3)
-        halves = (keys * keys).sum(3, keepdim=True) * (0.5 * self.spec.size**-0.5)
+        # As a product, |k|^2 / 2 comes out for every feature; broadcasting it is slower.
+        halves = (keys * keys) @ torch.full_like(self.directions, 0.5 * self.spec.size**-0.5)
         return by_kernel(
             asked, (keys @ self.directions - halves).exp(), values, real, self.spec.causal
         )

@@ -72,16 +72,19 @@ def in_window(
 
 def by_kernel(queries: Tensor, keys: Tensor, values: Tensor, real: Tensor, causal: bool) -> Tensor:
     """sum_j (q . k_j) v_j / sum_j (q . k_j) for positive features q and k, in linear time."""
-    # A column of ones among the values gives the denominator, and zeros there mask a key.
-    values = pad(values, (0, 1), value=1.0) * as_column(real)
-    if causal:  # Within a chunk, a masked product; from earlier chunks, a running sum of K^T V.
-        q, k, v = (in_blocks(x, _CHUNK) for x in (queries, keys, values))
-        earlier = pad((k.mT @ v).cumsum(2), (0, 0, 0, 0, 1, 0))[:, :, :-1]
-        within = (q @ k.mT * q.new_ones(_CHUNK, _CHUNK).tril()) @ v
-        sums = from_blocks(q @ earlier + within, queries.shape[2])
-        return sums[..., :-1] / (sums[..., -1:] + 1e-20)
-    summary = values.mT @ keys  # [B, H, d + 1, features]; this way round the keys are not copied.
-    return queries @ summary[:, :, :-1].mT / (queries @ summary[:, :, -1:].mT + 1e-20)
+    present = as_column(real)
+    if not causal:
+        summary, total = (values * present).mT @ keys, present.mT @ keys  # [B, H, d or 1, features]
+        return queries @ summary.mT / (queries @ total.mT + 1e-20)
+    # Within a chunk, a masked product; from earlier chunks, a running sum of K^T V. A column of
+    # ones among the values gives the denominator.
+    q, k, v = (
+        in_blocks(x, _CHUNK) for x in (queries, keys, pad(values, (0, 1), value=1.0) * present)
+    )
+    earlier = pad((k.mT @ v).cumsum(2), (0, 0, 0, 0, 1, 0))[:, :, :-1]
+    within = (q @ k.mT * q.new_ones(_CHUNK, _CHUNK).tril()) @ v
+    sums = from_blocks(q @ earlier + within, queries.shape[2])
+    return sums[..., :-1] / (sums[..., -1:] + 1e-20)
 
 
 def near_tie(scores: Tensor) -> Tensor:  # [..., choices] -> [...]

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import linear, pad
 
 from mltk.plugins import (
     Attention,
@@ -28,9 +28,14 @@ class SelfAttention(nn.Module):
         self.output = nn.Linear(sizes.width, sizes.width)
 
     def forward(self, x: Tensor, real: Tensor, turn: Rotation | None = None) -> Tensor:  # [B, N, D]
-        heads = self.project(self.norm(x)).unflatten(2, (3 * self.heads, -1)).transpose(1, 2)
-        both, values = heads.split([2 * self.heads, self.heads], 1)
-        queries, keys = (turn(both) if turn else both).split(self.heads, 1)
+        normal, project = self.norm(x), self.project
+        # Three products, since splitting one would copy every vector once more.
+        queries, keys, values = (
+            linear(normal, weight, bias).unflatten(2, (self.heads, -1)).transpose(1, 2)
+            for weight, bias in zip(project.weight.chunk(3), project.bias.chunk(3), strict=True)
+        )
+        if turn:
+            queries, keys = turn(queries), turn(keys)
         mixed = self.attention(queries, keys, values, real)
         result: Tensor = self.output(mixed.transpose(1, 2).flatten(2))
         return result
