@@ -30,14 +30,12 @@ def visible(real: Tensor, causal: bool) -> Tensor:  # [..., N] -> [..., 1 or N, 
     return keys & (places <= places[:, None]) if causal else keys
 
 
-def in_blocks(
-    x: Tensor, size: int, margin: int = 0
-) -> Tensor:  # [B, H, N, d] -> [B, H, n, size, d]
-    """Padded with zeros to whole blocks, and with `margin` more blocks at each end."""
+def in_blocks(x: Tensor, size: int) -> Tensor:  # [B, H, N, d] -> [B, H, n, size, d]
+    """Padded with zeros to whole blocks."""
     batch, heads, length, width = x.shape
     count = (length + size - 1) // size  # -(-length // size) converts wrongly.
-    padded = pad(x, (0, 0, margin * size, (count + margin) * size - length))
-    return padded.reshape(batch, heads, count + 2 * margin, size, width)
+    padded = pad(x, (0, 0, 0, count * size - length))
+    return padded.reshape(batch, heads, count, size, width)
 
 
 def from_blocks(x: Tensor, length: int) -> Tensor:
@@ -56,18 +54,18 @@ def in_window(
     `labels` is `[B, 1 or H, N, 1]`, and above 0 where a position is real. A block of queries
     meets its own block of keys and the one on each side.
     """
-
-    def around(x: Tensor) -> Tensor:  # -> [B, H, n, 2 or 3 size, d]
-        blocks = in_blocks(x, size, margin=1)
-        sides = [blocks[:, :, :-2], blocks[:, :, 1:-1]]
-        return torch.cat(sides if causal else [*sides, blocks[:, :, 2:]], 3)
-
+    length, own = queries.shape[2], in_blocks(queries, size)
     places = torch.arange(-size, size if causal else 2 * size, device=queries.device)
+    seen = size * torch.arange(own.shape[2], device=queries.device)[:, None] + places
+    rows = seen.clamp(0, length - 1)
+
+    def around(x: Tensor) -> Tensor:  # -> [B, H, n, 2 or 3 size, d], in one copy
+        return x.index_select(2, rows.flatten()).unflatten(2, rows.shape)
+
     ahead = places - places[size : 2 * size, None]
-    band = (ahead >= -size) & (ahead <= (0 if causal else size))
+    band = (ahead >= -size) & (ahead <= (0 if causal else size)) & (seen == rows)[:, None]
     allowed = (in_blocks(labels, size) == around(labels).mT) & band
-    mixed = attend(in_blocks(queries, size), around(keys), around(values), allowed)
-    return from_blocks(mixed, queries.shape[2])
+    return from_blocks(attend(own, around(keys), around(values), allowed), length)
 
 
 def by_kernel(queries: Tensor, keys: Tensor, values: Tensor, real: Tensor, causal: bool) -> Tensor:
