@@ -87,6 +87,21 @@ def in_batches(lengths: Array, run: Callable[[Array], Feeds], budget: int = _BUD
     return {name: values[back] for name, values in joined(list(map(run, batches))).items()}
 
 
+def through_front(lengths: Array, run: Callable[[Array], Feeds], budget: int = _BUDGET) -> Ragged:
+    """`run` gives a batch's `steps` and `lengths`; the sequences come back in the first order."""
+    batches = list(alike(lengths, budget))
+    parts = [Ragged.of_padded(*run(rows).values()) for rows in batches]
+    return Ragged.join(parts).take(np.argsort(np.concatenate(batches)))
+
+
+def with_extremes(some: Ragged, usual: int) -> Ragged:
+    """With a single position and a long sequence, as padding's faults show at the extremes."""
+    long = some.values[np.arange(usual + 150) % len(some.values)]
+    added = Ragged(np.concatenate([long[:1], long]), np.array([1, len(long)]))
+    order = np.insert(np.arange(len(some)), min(8, len(some)), [len(some), len(some) + 1])
+    return Ragged.join([some, added]).take(order)
+
+
 def by_position(sequences: Ragged, run: Callable[[Ragged], Feeds]) -> Feeds:
     """`run` gives `[batch, length, ...]` for a batch; there comes back a row for each position."""
     batches, results = list(alike(sequences.lengths)), []

@@ -11,7 +11,14 @@ import numpy as np
 from mltk.core.contract import Example
 from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
 from mltk.core.kinds.schema import Block, Examples, Runner, Schema, spaced, with_layout
-from mltk.core.kinds.sequences.ragged import Ragged, alike, by_position, in_batches, within
+from mltk.core.kinds.sequences.ragged import (
+    Ragged,
+    by_position,
+    in_batches,
+    through_front,
+    with_extremes,
+    within,
+)
 from mltk.core.kinds.sequences.shape import Lengths, SeriesShape
 from mltk.core.kinds.series import steps
 from mltk.core.kinds.series.options import SeriesOptions
@@ -156,20 +163,13 @@ class SeriesSchema(Schema):
             values.pieces(self.lengths.limit) if self.each_step else values.take(examples.items)
         )
         self._say_cut(values)
-        front, batches = (
-            Session(self.front().SerializeToString(), threads=1),
-            list(alike(values.lengths)),
-        )
-        parts = [
-            Ragged.of_padded(*front.run(_feeds(values.take(rows))).values()) for rows in batches
-        ]
-        scaled = Ragged.join(parts).take(np.argsort(np.concatenate(batches)))
+        front = Session(self.front().SerializeToString(), threads=1)
+        scaled = through_front(values.lengths, lambda rows: front.run(_feeds(values.take(rows))))
         if self.each_step:
             return SequenceDataset.tagged(scaled, examples.items, target)
         return SequenceDataset(scaled, target)
 
     def sample(self, examples: Examples) -> Feeds:
-        """With a single step and a longer sequence, as padding's faults show at the extremes."""
         values, rows = self._decode(examples.context), examples.items
         assert rows is not None
         if self.each_step:
@@ -177,12 +177,7 @@ class SeriesSchema(Schema):
             rows = np.unique(values.owners[rows])
         count = max(3, min(_SAMPLE, 4096 // self.lengths.usual))
         some = values.take(rows[spaced(len(rows), count)])
-        long = some.values[np.arange(self.lengths.usual + 150) % len(some.values)]
-        every = Ragged.join(
-            [some, Ragged(np.concatenate([long[:1], long]), np.array([1, len(long)]))]
-        )
-        order = np.insert(np.arange(len(some)), min(8, len(some)), [len(some), len(some) + 1])
-        return _feeds(every.take(order))
+        return _feeds(with_extremes(some, self.lengths.usual))
 
     def take(self, feeds: Feeds, positions: Array) -> Feeds:
         lengths = feeds["lengths"][positions]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mltk.core.errors import counted, notice
-from mltk.core.kinds.sequences.ragged import Ragged, alike
+from mltk.core.kinds.sequences.ragged import Ragged, through_front
 from mltk.core.kinds.text.vocabulary import LONGEST, Vocabulary
 from mltk.core.sessions import Session
 from mltk.core.tensors import Array
@@ -21,11 +21,9 @@ class Encoding:
 
     def ids(self, texts: Array) -> Ragged:
         texts = self.clipped(texts)
-        batches = list(alike(sizes(texts), _BUDGET))
-        parts = [
-            Ragged.of_padded(*self._session.run({"text": texts[rows]}).values()) for rows in batches
-        ]
-        ids = Ragged.join(parts).take(np.argsort(np.concatenate(batches)))
+        ids = through_front(
+            sizes(texts), lambda rows: self._session.run({"text": texts[rows]}), _BUDGET
+        )
         return Ragged(ids.values.astype(np.int32), ids.lengths)
 
     def clipped(self, texts: Array) -> Array:

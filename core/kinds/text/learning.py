@@ -7,9 +7,13 @@ from mltk.core.errors import MltkError, counted, inform
 from mltk.core.kinds.text.alphabet import composed, learn_alphabet, plain, words_in
 from mltk.core.kinds.text.options import TextOptions, Unit
 from mltk.core.kinds.text.vectors import read_vectors
-from mltk.core.kinds.text.vocabulary import LONGEST, Vocabulary, count_words, learn_vocabulary
-
-_MOST_WORDS = 100_000
+from mltk.core.kinds.text.vocabulary import (
+    LONGEST,
+    MOST_WORDS,
+    Vocabulary,
+    count_words,
+    learn_vocabulary,
+)
 
 
 def choose_unit(chunks: Mapping[str, int], texts: int) -> Unit:
@@ -20,7 +24,7 @@ def choose_unit(chunks: Mapping[str, int], texts: int) -> Unit:
     novel = sum(count == 1 for count in words.values()) / max(1, total)
     if sum(chunks.values()) < 2.5 * texts and total < 4 * texts and novel > 0.1:
         return "characters"  # Names, codes, single words.
-    return "subwords" if novel > 0.15 or len(words) > _MOST_WORDS else "words"
+    return "subwords" if novel > 0.15 or len(words) > MOST_WORDS else "words"
 
 
 def learn(
@@ -43,7 +47,7 @@ def learn(
         raise MltkError(f"{options.vectors} has none of the words in the training text.")
     single = (w for w in spelt if [w] == (words_in(w) if unit == "words" else w.split()))
     added = [word for word in single if word not in vocabulary.ids]
-    added = added[: max(0, (options.vocabulary or _MOST_WORDS) - seen)]
+    added = added[: max(0, (options.vocabulary or MOST_WORDS) - seen)]
     inform(
         f"{options.vectors} has {shared:,} of the {counted(seen, 'training word')}, "
         f"and adds {len(added):,}."

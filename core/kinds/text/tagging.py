@@ -13,7 +13,7 @@ import pandas as pd
 from mltk.core.contract import Example
 from mltk.core.errors import MltkError
 from mltk.core.kinds.schema import Block, Examples, Runner, spaced
-from mltk.core.kinds.sequences.ragged import Ragged, by_position
+from mltk.core.kinds.sequences.ragged import Ragged, by_position, with_extremes
 from mltk.core.kinds.sequences.shape import Lengths, TextShape
 from mltk.core.kinds.text import learning, sentences
 from mltk.core.kinds.text.alphabet import plain
@@ -123,16 +123,11 @@ class WordsSchema(TextSchema):
         return SequenceDataset.tagged(steps.pieces(self.lengths.limit), examples.items, target)
 
     def sample(self, examples: Examples) -> Feeds:
-        """With a sentence of one word and a long one, as padding's faults show at the extremes."""
         words = examples.context.words.pieces(self.lengths.limit)
         rows = np.unique(words.owners[examples.items])
         some = words.take(rows[spaced(len(rows), _SAMPLE)])
-        long = np.resize(some.values, self.lengths.usual + 150)
-        every = Ragged.join(
-            [some, Ragged(long[:1], np.ones(1, int)), Ragged(long, np.array([len(long)]))]
-        )
-        order = np.insert(np.arange(len(some)), min(8, len(some)), [len(some), len(some) + 1])
-        return {"words": Ragged(_clipped(every.values), every.lengths).take(order).padded("")}
+        every = with_extremes(Ragged(_clipped(some.values), some.lengths), self.lengths.usual)
+        return {"words": every.padded("")}
 
     def take(self, feeds: Feeds, positions: Array) -> Feeds:
         words = feeds["words"][positions]

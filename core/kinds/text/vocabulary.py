@@ -18,7 +18,7 @@ from mltk.core.kinds.text.options import Unit
 PADDING, UNKNOWN, FIRST = 0, 1, 2  # Ids. `tokens[i]` has the id FIRST + i.
 LONGEST = 32  # Words are told apart by this many characters, and no subword has more.
 
-_MOST_WORDS, _MOST_SUBWORDS = 100_000, 8000
+MOST_WORDS, _MOST_SUBWORDS = 100_000, 8000
 _SUBWORD = 16  # Composed characters.
 # A subword takes the space before it, and never joins letters to digits or punctuation.
 _SPANS = r" ?[\p{L}\p{M}]+| ?\p{N}+| ?[^ ]\p{M}*"
@@ -92,7 +92,7 @@ def learn_vocabulary(
     alphabet = learn_alphabet(chunks, fold)
     if unit in ("words", "symbols"):
         counts = count_words(chunks) if unit == "words" else chunks
-        tokens = commonest(counts, least)[: most or _MOST_WORDS]
+        tokens = commonest(counts, least)[: most or MOST_WORDS]
         return Vocabulary(unit, fold, alphabet, tuple(map(composed, tokens)))
     letters = Counter({" ": sum(chunks.values())})
     for chunk, count in chunks.items():
