@@ -60,7 +60,7 @@ def in_window(
     rows = seen.clamp(0, length - 1)
 
     def around(x: Tensor) -> Tensor:  # -> [B, H, n, 2 or 3 size, d], in one copy
-        return x.index_select(2, rows.flatten()).unflatten(2, rows.shape)
+        return torch.unflatten(x.index_select(2, rows.flatten()), 2, rows.shape)
 
     ahead = places - places[size : 2 * size, None]
     band = (ahead >= -size) & (ahead <= (0 if causal else size)) & (seen == rows)[:, None]
