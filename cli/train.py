@@ -40,7 +40,7 @@ def _for_family(family: Family) -> click.Command:
 
 
 def _train(family: Family, /, onnx: bool, json: bool, **values: Any) -> None:
-    from mltk.core.runs import EXAMPLE, read_record
+    from mltk.core.runs import example, read_record
 
     plugin = family.entry.file
     run = mltk.train(family.name, plugin=plugin, **flags.given(values))
@@ -54,7 +54,7 @@ def _train(family: Family, /, onnx: bool, json: bool, **values: Any) -> None:
         named = ["--plugin", str(plugin)] if plugin else []
         click.echo(f"Next: {shlex.join(['mltk', 'export', '--onnx', str(run), *named])}")
     else:
-        data = run.path / EXAMPLE if read_record(run.path)["example"] else values["data"] or "DATA"
+        data = example(run.path) if read_record(run.path)["example"] else values["data"] or "DATA"
         click.echo(f"Wrote {model}")
         command = ["mltk", "predict", str(model), str(data), *flags.reading_again(values)]
         click.echo(f"Next: {shlex.join(command)}")

@@ -23,7 +23,7 @@ class Example:
     """A small data set that `mltk train` uses when given none, and `mltk check` always."""
 
     name: str
-    data: pd.DataFrame
+    data: pd.DataFrame | Mapping[str, pd.DataFrame]  # For graphs, their tables by name.
     options: Mapping[str, Any]  # What a user would pass with it, such as the target.
 
 

@@ -8,11 +8,12 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from mltk.core.tensors import INNER, Port
+from mltk.core.tensors import INNER, REFUSAL, Port
 
 OPSET = 20  # The newest whose operators all ran on onnxruntime's CUDA provider.
 IR_VERSION = 10
 _DOMAINS = {"LabelEncoder": ("ai.onnx.ml", 2), "Tokenizer": ("com.microsoft", 1)}
+_Value = str | NDArray[Any] | np.generic
 
 
 class GraphBuilder:
@@ -27,15 +28,28 @@ class GraphBuilder:
         self._graph.input.append(value_info(port))
         return port.name
 
-    def op(self, kind: str, *inputs: str | NDArray[Any] | np.generic, **attributes: Any) -> str:
+    def op(self, kind: str, *inputs: _Value, **attributes: Any) -> str:
+        return self.ops(kind, 1, *inputs, **attributes)[0]
+
+    def ops(
+        self, kind: str, count: int, *inputs: _Value, refusal: str = "", **attributes: Any
+    ) -> list[str]:
+        """A node with `count` outputs. If it fails, onnxruntime's error holds the `refusal`."""
         domain, version = _DOMAINS.get(kind, ("", OPSET))
         self._opsets[domain] = version
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         name = f"{self._prefix}{kind}_{len(self._graph.node)}"
+        outputs = [name, *(f"{name}_{number}" for number in range(1, count))]
+        title = f"{name} {REFUSAL.format(refusal)}" if refusal else name
         self._graph.node.append(
-            helper.make_node(kind, names, [name], name=name, domain=domain, **attributes)
+            helper.make_node(kind, names, outputs, name=title, domain=domain, **attributes)
         )
-        return name
+        return outputs
+
+    def insisting(self, condition: str, value: str, refusal: str) -> str:
+        """The value, if the one bool `condition` holds. ONNX has no assertion, but has bounds."""
+        index = self.cast(self.op("Not", condition), "int64")
+        return self.op("Gather", self.op("Unsqueeze", value, ints(0)), index, refusal=refusal)
 
     def cast(self, value: str, dtype: str) -> str:
         return self.op("Cast", value, to=_element_type(dtype))

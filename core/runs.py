@@ -31,6 +31,7 @@ HISTORY = "history.jsonl"
 SAMPLE = "sample.npz"  # Some validation examples, as the exported file's inputs.
 VALIDATION = "validation.npz"  # The network's outputs and the truth, for all validation examples.
 EXAMPLE = "example.csv"
+EXAMPLES = "example"  # A folder in its place, for an example of several tables.
 MODEL = "model.onnx"
 TAUGHT = "taught"  # A folder of the answers that the run gave as a teacher.
 _OWN = (
@@ -149,6 +150,11 @@ def finished_record(folder: Path) -> dict[str, Any]:
             f"mltk train {record['family']} --resume --out {folder}"
         )
     return record
+
+
+def example(folder: Path) -> Path:
+    """Where a run on a built-in example keeps it."""
+    return folder / (EXAMPLES if (folder / EXAMPLES).is_dir() else EXAMPLE)
 
 
 def nearby() -> Iterator[tuple[Path, dict[str, Any]]]:

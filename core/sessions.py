@@ -1,11 +1,12 @@
 """Opens onnxruntime sessions, on the device that was asked for or not at all."""
 
+import re
 from typing import Any
 
 import onnxruntime as ort
 
 from mltk.core.errors import MltkError, gist, notice
-from mltk.core.tensors import Feeds
+from mltk.core.tensors import REFUSAL, Feeds
 
 _CUDA = "CUDAExecutionProvider"
 _CPU = "CPUExecutionProvider"
@@ -33,7 +34,12 @@ class Session:
         self._outputs = [output.name for output in self.native.get_outputs()]
 
     def run(self, feeds: Feeds) -> Feeds:
-        return dict(zip(self._outputs, self.native.run(self._outputs, feeds), strict=True))
+        try:
+            return dict(zip(self._outputs, self.native.run(self._outputs, feeds), strict=True))
+        except Exception as error:  # onnxruntime's exceptions have no common base.
+            if reason := re.search(REFUSAL.format("(.+?)"), str(error)):
+                raise MltkError(reason[1]) from error
+            raise
 
 
 def _on_cuda(model: bytes, options: Any) -> Any:

@@ -14,6 +14,7 @@ Feeds = dict[str, Array]  # Arrays by name, as onnxruntime takes them.
 INNER = "mltk/"
 PRESENT = f"{INNER}present"  # In tagging, the front graph's mask of what is not padding,
 SEQUENCE = f"{INNER}sequence"  # and among answers that are scored, the sequence of each.
+REFUSAL = "<<{}>>"  # In the name of a node that fails on purpose: why.
 
 
 @dataclass(frozen=True)

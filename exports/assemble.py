@@ -62,7 +62,11 @@ class Assembly:
 
     @property
     def count(self) -> int:
-        return len(next(iter(self.trained.sample.values())))
+        return len(self._spans)
+
+    @functools.cached_property
+    def _spans(self) -> Array:
+        return self._schema.answer_counts(self.trained.sample)
 
     def take(self, positions: Array) -> Feeds:
         return self._schema.take(self.trained.sample, positions)
@@ -76,7 +80,7 @@ class Assembly:
         """Attention needs memory for the square of a length, and decoding for every candidate."""
         if isinstance(self.trained.blueprint.head, Generate):
             return self.count
-        longest = self.tensors(self.trained.sample).get("lengths", np.ones(1)).max()
+        longest = self.tensors(self.take(np.arange(self.count))).get("lengths", np.ones(1)).max()
         return int(_POSITIONS // longest)
 
     @functools.cached_property
@@ -117,6 +121,7 @@ class Assembly:
             self._schema.unpadded,
             ties if graph.ties else None,
             self._largest,
+            self._spans,
         )
 
     def network(self) -> Trial:
@@ -129,8 +134,14 @@ class Assembly:
 
         expect = functools.partial(call_torch, graph)
         rows = functools.partial(_unpadded, self.trained.blueprint.head)
+        proto = tidied(graph.proto)
+        for value, source in zip(proto.graph.input, self._front_graph.graph.output, strict=False):
+            dims = (v.type.tensor_type.shape.dim for v in (value, source))
+            for own, named in zip(*dims, strict=False):  # Not every first axis is the batch.
+                if own.dim_param:
+                    own.CopyFrom(named)
         return Trial(
-            tidied(graph.proto),
+            proto,
             self.count,
             take,
             expect,
@@ -138,6 +149,7 @@ class Assembly:
             rows,
             functools.partial(_ties, graph) if graph.ties else None,
             self._largest,
+            self._spans,
         )
 
     def others(self) -> dict[str, Trial]:

@@ -50,6 +50,7 @@ class Trial:
     rows: Callable[[Feeds, Feeds], Feeds] = lambda feeds, outputs: outputs  # Drops padding.
     ties: Callable[[Feeds], Array] | None = None  # As in Graph.
     largest: int = max(_SIZES)  # The batch that there is memory for, if that is above `count`.
+    spans: Array | None = None  # Each example's rows of the outputs, if not always one.
     excused: set[int] = field(default_factory=set)  # Examples that differed on a near-tie.
 
 
@@ -125,9 +126,10 @@ def check_sizes(trial: Trial, session: Session) -> float:
 def check_neighbours(trial: Trial, session: Session) -> float:
     everyone = trial.take(np.arange(trial.count))
     together, gaps = _run(session, everyone, trial.count), []
-    for position in range(min(trial.count, _ALONE)):
+    stops = np.cumsum(np.ones(trial.count, int) if trial.spans is None else trial.spans)
+    for position, own in enumerate(map(slice, [0, *stops], stops[:_ALONE])):
         feeds = trial.take(np.array([position]))
-        among = trial.rows(_one(everyone, position), _one(together, position))
+        among = trial.rows(_one(everyone, position), {n: v[own] for n, v in together.items()})
         gaps.append(_gap(trial, trial.rows(feeds, _run(session, feeds, 1)), among, 1))
     if not (gap := _apart_from_ties(trial, np.array(gaps), everyone)) <= TOLERANCE:
         raise MltkError(

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from mltk.core.errors import MltkError, notice
     from mltk.core.heads import Classify, Embed, Generate, Head, Regress
     from mltk.core.hookspecs import hookimpl
+    from mltk.core.kinds.graph.shape import GraphShape
     from mltk.core.kinds.image.shape import ImageShape
     from mltk.core.kinds.sequences.adversary import adversarial_loss
     from mltk.core.kinds.sequences.layers import Pooling, SequenceEncoder, real_positions
@@ -44,6 +45,7 @@ __all__ = [
     "Example",
     "Generate",
     "Graph",
+    "GraphShape",
     "Head",
     "ImageShape",
     "Job",
@@ -79,6 +81,7 @@ _HOMES = {
     "mltk.core.errors": ("MltkError", "notice"),
     "mltk.core.heads": ("Classify", "Embed", "Generate", "Head", "Regress"),
     "mltk.core.hookspecs": ("hookimpl",),
+    "mltk.core.kinds.graph.shape": ("GraphShape",),
     "mltk.core.kinds.image.shape": ("ImageShape",),
     "mltk.core.kinds.sequences.adversary": ("adversarial_loss",),
     "mltk.core.kinds.sequences.layers": ("Pooling", "SequenceEncoder", "real_positions"),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from mltk.core.kinds.graph.options import GraphOptions
 from mltk.core.kinds.image.options import ImageOptions
 from mltk.core.kinds.series.options import SeriesOptions
 from mltk.core.kinds.table.options import TableOptions
@@ -49,5 +50,6 @@ KINDS = {
             },
         ),
         Kind("series", SeriesOptions, (1, 32, 128), ("classify", "regress", "tag")),
+        Kind("graph", GraphOptions, (1, 32, 128)),
     ]
 }

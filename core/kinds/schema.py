@@ -39,13 +39,15 @@ class Examples:
     task: str | None = None  # and the task: folders named 1 to 40 are classes.
     groups: Array | None = None  # With an answer for each position: the sequence of each.
     context: Any = None  # What `items` point into. It stays whole when some are taken.
+    split: Array | None = None  # Where the data says: "train", "valid", "test" or "" for each.
 
     def __len__(self) -> int:
         return len(self.table)
 
     def take(self, positions: Array) -> Examples:
-        items, groups = (None if v is None else v[positions] for v in (self.items, self.groups))
-        return replace(self, table=self.table.take(positions), items=items, groups=groups)
+        arrays = {name: getattr(self, name) for name in ("items", "groups", "split")}
+        taken = {name: values[positions] for name, values in arrays.items() if values is not None}
+        return replace(self, table=self.table.take(positions), **taken)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ class Block:
     table: Table
     feeds: Feeds  # Decoded, for `Schema.answer`. Empty if they cannot be read, and get no answer.
     columns: Feeds = field(default_factory=dict)  # What `predict` shows beside the answers.
-    groups: Array | None = None  # As in Examples.
+    groups: Array | None = None  # These two are as in Examples.
+    split: Array | None = None
 
 
 class Schema(ABC):
@@ -116,6 +119,11 @@ class Schema(ABC):
         """For each input, a line on what it holds."""
 
     @classmethod
+    def example_for(cls, task: str, options: Any) -> Example:
+        """The built-in data set that suits the kind's options."""
+        return cls.example(task)
+
+    @classmethod
     def parts(cls, data: Data) -> dict[str, Path]:
         """Where data is laid out as "data" to train on, "valid" and "test": those parts."""
         return {}
@@ -149,6 +157,10 @@ class Schema(ABC):
     def typical(self) -> dict[str, object]:
         """A likely value for those inputs that have one, for an example program."""
         return {}
+
+    def answer_counts(self, sample: Feeds) -> Array:
+        """For each example of a sample, how many rows of the file's outputs are its own."""
+        return np.ones(len(next(iter(sample.values()))), int)
 
     def take(self, feeds: Feeds, positions: Array) -> Feeds:
         """Some examples of a batch, as a batch of their own with no more padding than it needs."""

@@ -22,6 +22,10 @@ MAX_CELLS = 250_000_000  # Of a table that is held whole, as for training.
 _UNREAD = {"xls", "ods", "numbers", "pkl", "pickle", "zip", "pdf", "docx", "png", "jpg", "onnx"}
 
 
+class NoRowsError(MltkError):
+    """A table is empty, or has only its header."""
+
+
 def path_of(data: object, *, stem: bool = False) -> Path | None:
     """The existing file or folder that `data` names, or None if the data is in memory.
 
@@ -42,9 +46,11 @@ def path_of(data: object, *, stem: bool = False) -> Path | None:
     return path
 
 
-def read_table(data: Data, reading: Reading, expected: Collection[str] = ()) -> Table:
+def read_table(
+    data: Data, reading: Reading, expected: Collection[str] = (), name: str = "the data"
+) -> Table:
     held, cells = [], 0
-    for block in read_blocks(data, reading, expected):
+    for block in read_blocks(data, reading, expected, name):
         held.append(block)
         cells += len(block) * len(block.cells)
         if cells > MAX_CELLS:
@@ -55,17 +61,22 @@ def read_table(data: Data, reading: Reading, expected: Collection[str] = ()) -> 
     return table.trimmed() if reading.no_header else table
 
 
-def read_blocks(data: Data, reading: Reading, expected: Collection[str] = ()) -> Iterator[Table]:
-    """A table in blocks of bounded size. `expected` names columns, to help find the header."""
+def read_blocks(
+    data: Data, reading: Reading, expected: Collection[str] = (), name: str = "the data"
+) -> Iterator[Table]:
+    """A table in blocks of bounded size.
+
+    `expected` names columns, to help find the header. Messages call data in memory by `name`.
+    """
     path = path_of(data)
-    source = Source(path or Path("the data"), reading)
+    source = Source(path or Path(name), reading)
     blocks = _of_file(source, expected) if path else _of_frames(source, [as_frame(data)], first=0)
     empty = True
     for block in blocks:
         empty = False
         yield block
     if empty:
-        raise MltkError(f"{source} has no rows of data.")
+        raise NoRowsError(f"{source} has no rows of data.")
 
 
 def as_frame(data: Any) -> pd.DataFrame:

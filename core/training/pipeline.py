@@ -1,6 +1,7 @@
 """`mltk.train`: from data to a finished run folder."""
 
 import shlex
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -12,7 +13,7 @@ import torch
 
 from mltk.core import files, runs
 from mltk.core.config import config_text
-from mltk.core.contract import Event
+from mltk.core.contract import Event, Example
 from mltk.core.errors import MltkError, inform, notice
 from mltk.core.family import Family, load_family
 from mltk.core.heads import Classify, Generate
@@ -118,9 +119,7 @@ def run_request(
                 _begin(job, request, prepared, settings)
             _fit(job, settings)
             if request.example:
-                files.write(
-                    folder / runs.EXAMPLE, request.example.data.to_csv(index=False).encode()
-                )
+                _write_example(folder, request.example)
             _finish(job, prepared, sets)
     return runs.Run(folder)
 
@@ -136,6 +135,14 @@ def _fit(job: Job, settings: dict[str, Any]) -> None:
         command = ["mltk", "train", family.name, *plugin, "--resume", "--out", str(job.folder)]
         notice(f"Stopped. To go on: {shlex.join(command)}")
         raise
+
+
+def _write_example(folder: Path, example: Example) -> None:
+    tables: dict[str, Any] = {runs.EXAMPLE: example.data}
+    if isinstance(example.data, Mapping):
+        tables = {f"{runs.EXAMPLES}/{name}.csv": table for name, table in example.data.items()}
+    for name, table in tables.items():
+        files.write(folder / name, table.to_csv(index=False).encode())
 
 
 def _device(name: str) -> torch.device:

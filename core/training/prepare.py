@@ -17,7 +17,7 @@ from mltk.core.readers.tables import Data
 from mltk.core.settings import Problem, Reading
 from mltk.core.tensors import Array, Feeds
 from mltk.core.training.data import Dataset
-from mltk.core.training.split import hold_out
+from mltk.core.training.split import divide
 from mltk.core.training.target import find_target, has_target, with_task
 
 
@@ -59,14 +59,14 @@ def prepare(
     elif problem.target:
         raise MltkError(f"The family '{family.name}' learns with no target. Leave out --target.")
 
-    valid = np.zeros(len(examples), bool) if "valid" in sources else hold_out(examples, problem)
-    rows = np.flatnonzero(~valid)
+    places = divide(examples, problem, validate="valid" not in sources)
+    rows = places["train"]
     head = _head(family, examples, rows, problem, values)
     schema = kind.schema_for(problem.task).learn(examples, rows, options, problem)
     head = head or schema.own_head(examples.take(rows), options)
     assert head
 
-    parts = {"train": examples.take(rows), "valid": examples.take(np.flatnonzero(valid))}
+    parts = {name: examples.take(at) for name, at in places.items() if len(at) or name != "test"}
     for name in filter(sources.__contains__, ("valid", "test")):
         other = reader.read(sources[name], reading, options, columns)
         if isinstance(head, Supervised):
@@ -97,7 +97,7 @@ def prepare(
         truths,
         {name: part.groups for name, part in parts.items()},
         schema.sample(parts["valid"]),
-        examples.table.rows[valid].tolist(),
+        examples.table.rows[places["valid"]].tolist(),
     )
 
 
@@ -120,7 +120,7 @@ def _labelled(examples: Examples, present: Array) -> Examples:
     if present.all():
         return examples
     rows = counted(int((~present).sum()), "row")
-    if examples.groups is None:
+    if examples.groups is None and getattr(examples.context, "nodes", None) is not examples.table:
         notice(f"Skipped {rows} of {source} with no target.")
     else:
         notice(f"{source} has {rows} with no target, which the model sees and is not scored on.")

@@ -69,8 +69,12 @@ def settle(family: Family, given: Mapping[str, Any], config: Path | None) -> Req
 
     task = family.task(kind, values.get("task")) or family.tasks(kind)[0]
     own = family.description.example
-    example = own(kind.name, task) if own else kind.schema_for(task).example(task)
-    if "target" in values and values["target"] not in example.data:
+    example = (
+        own(kind.name, task)
+        if own
+        else kind.schema_for(task).example_for(task, override(kind.options(), values))
+    )
+    if "target" in values and not any(values["target"] in t for t in _tables(example.data)):
         raise MltkError(
             f"Give the data that has the column {values['target']!r}, after the family's name."
         )
@@ -147,9 +151,17 @@ def settle_resumed(
     return replace(request, values=request.values | {"task": before["task"]})
 
 
+def _tables(data: Any) -> list[pd.DataFrame]:
+    """Data in memory is one table, or a graph's several."""
+    if not (isinstance(data, Mapping) and {"nodes", "edges"} <= data.keys()):
+        return [as_frame(data)]
+    paths = {name: path_of(part) for name, part in data.items()}
+    return [as_frame([files.fingerprint(p)] if p else data[name]) for name, p in paths.items()]
+
+
 def _digest(data: Data) -> str:
     digest = hashlib.sha256()
-    for name, column in as_frame(data).items():
+    for name, column in (item for table in _tables(data) for item in table.items()):
         cells = column.map(str) if column.dtype == object else column  # A list has no hash.
         digest.update(
             str(name).encode() + pd.util.hash_pandas_object(cells, index=False).to_numpy().tobytes()

@@ -13,6 +13,18 @@ from mltk.core.tensors import Array
 MIN_EXAMPLES = 5
 
 
+def divide(examples: Examples, problem: Problem, *, validate: bool) -> dict[str, Array]:
+    """The positions of "train", "valid" and "test". Without `validate`, none is held out."""
+    split = np.full(len(examples), "train") if examples.split is None else examples.split
+    parts = {name: np.flatnonzero(split == name) for name in ("train", "valid", "test")}
+    if not len(rows := parts["train"]):
+        raise MltkError(f"No row of {examples.table.source} has a target and the split 'train'.")
+    if validate and not len(parts["valid"]):
+        valid = hold_out(examples if examples.split is None else examples.take(rows), problem)
+        parts |= {"train": rows[~valid], "valid": rows[valid]}
+    return parts
+
+
 def hold_out(examples: Examples, problem: Problem) -> Array:
     """Which rows to validate on, as a mask. `problem` has its target and its task."""
     table = examples.table

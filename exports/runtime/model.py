@@ -75,7 +75,7 @@ class Model:
             part = next(name for name in ("test", "valid", "data") if name in parts)
             data = parts[part]
             notice(f"Scoring {data}{', which is the training part' if part == 'data' else ''}.")
-        scored, skipped = [], 0
+        scored = []
         for block, answers in self._run(data, [target], reading):
             if not block.feeds:
                 continue
@@ -85,11 +85,16 @@ class Model:
                     "If it has another name, pass that to --target."
                 )
             truth, present = head.read(block.table[target])
-            skipped += int((~present).sum())
             places = {} if block.groups is None else {SEQUENCE: block.groups}
-            rows = answers | places | {"truth": truth}
-            scored.append({name: values[present] for name, values in rows.items()})
+            split = np.full(len(truth), "") if block.split is None else block.split
+            scored.append(answers | places | {"truth": truth, "present": present, "split": split})
         answers = joined(scored)
+        present, split = answers.pop("present"), answers.pop("split")
+        meant = np.ones(len(present), bool)
+        for part in [name for name in ("test", "valid") if present[split == name].any()][:1]:
+            notice(f"Scoring the rows whose split is '{part}'.")
+            meant = split == part
+        answers = {name: values[meant & present] for name, values in answers.items()}
         if not len(answers["truth"]):
             raise MltkError(
                 f"No row has a value in {quoted(target)}, so there is nothing to score."
@@ -99,7 +104,7 @@ class Model:
                 f"No example has one of the model's classes, {listing(self.metadata['classes'])}. "
                 "For images, name the folder that holds the class folders."
             )
-        if skipped:
+        if skipped := int((meant & ~present).sum()):
             notice(f"Skipped {counted(skipped, 'row')} with no target.")
         return head.scores(answers, answers["truth"])
 

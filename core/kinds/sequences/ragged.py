@@ -57,7 +57,7 @@ class Ragged:
         return Ragged(grid[within(lengths, grid.shape[1])], lengths)
 
     @staticmethod
-    def of_rows(rows: Array) -> "Ragged":
+    def of_rows(rows: Array | Sequence[Array]) -> "Ragged":
         return Ragged(np.concatenate(list(rows)), np.fromiter(map(len, rows), np.int64, len(rows)))
 
     @staticmethod

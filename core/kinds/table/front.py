@@ -23,23 +23,7 @@ def build(schema: TableSchema) -> onnx.ModelProto:
     graph = GraphBuilder("front")
     for port in schema.inputs:
         graph.input(port)
-    source = schema.input_names
-    floats: list[str] = []  # Matrices [batch, some columns], to be joined side by side.
-    ids: list[str] = []
-
-    if schema.categories:
-        ids.append(_stack(graph, [_encode(graph, source[f.name], f) for f in schema.categories]))
-    if schema.numbers:
-        raw = "numbers" if schema.wide else _stack(graph, [source[f.name] for f in schema.numbers])
-        scaled, gaps = _scale(graph, raw, [field.spread for field in schema.numbers], np.float32)
-        floats.append(scaled)
-        ids += gaps
-    for field in schema.dates:
-        days = _stack(graph, [source[field.name]])
-        scaled, gaps = _scale(graph, days, [field.spread], np.float64)
-        floats += [scaled, *_cycles(graph, days, field)]
-        ids += gaps + _weekday(graph, days, field)
-
+    floats, ids = encode(graph, schema)
     # A tensor with no columns still has the batch's size, which it takes from the other.
     nothing = graph.op("Slice", (floats + ids)[0], ints(0), ints(0), ints(1))
     shape = schema.shape
@@ -51,6 +35,30 @@ def build(schema: TableSchema) -> onnx.ModelProto:
         joined = parts[0] if len(parts) == 1 else graph.op("Concat", *parts, axis=1)
         graph.output(joined, Port(INNER + name, dtype, ("batch", width)))
     return graph.model()
+
+
+def encode(graph: GraphBuilder, schema: TableSchema) -> tuple[list[str], list[str]]:
+    """Matrices `[batch, some columns]` to be joined side by side: of numbers, and of ids."""
+    source = schema.input_names
+    floats: list[str] = []
+    ids: list[str] = []
+    if schema.categories:
+        ids.append(_stack(graph, [_encode(graph, source[f.name], f) for f in schema.categories]))
+    if schema.numbers:
+        raw = (
+            schema.matrix
+            if schema.wide
+            else _stack(graph, [source[f.name] for f in schema.numbers])
+        )
+        scaled, gaps = _scale(graph, raw, [field.spread for field in schema.numbers], np.float32)
+        floats.append(scaled)
+        ids += gaps
+    for field in schema.dates:
+        days = _stack(graph, [source[field.name]])
+        scaled, gaps = _scale(graph, days, [field.spread], np.float64)
+        floats += [scaled, *_cycles(graph, days, field)]
+        ids += gaps + _weekday(graph, days, field)
+    return floats, ids
 
 
 def _stack(graph: GraphBuilder, columns: list[str]) -> str:  # N of [B] -> [B, N]
@@ -77,8 +85,9 @@ def _scale(
     graph: GraphBuilder, raw: str, spreads: list[Spread], dtype: type[np.floating]
 ) -> tuple[str, list[str]]:
     """The scaled matrix and, for the columns that had gaps in training, ids that mark them."""
-    centred = graph.op("Sub", raw, np.array([spread.centre for spread in spreads], dtype))
-    scaled = graph.op("Div", centred, np.array([spread.scale for spread in spreads], dtype))
+    centres, scales = np.array([(spread.centre, spread.scale) for spread in spreads], dtype).T
+    centred = graph.op("Sub", raw, centres) if centres.any() else raw
+    scaled = graph.op("Div", centred, scales) if (scales != 1).any() else centred
     scaled = scaled if dtype is np.float32 else graph.cast(scaled, "float32")
     missing = graph.op("IsNaN", scaled)
     filled = graph.op("Where", missing, np.float32(0), scaled)

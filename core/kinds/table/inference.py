@@ -38,8 +38,13 @@ def learn_fields(
     problem: Problem,
     *,
     numbers_only: bool = False,
+    optional: bool = False,
 ) -> list[Field]:
-    """A field for each useful column, with statistics from the training `rows`."""
+    """A field for each useful column, with statistics from the training `rows`.
+
+    With `optional`, the columns are not all that a model has to go by. There may be none, and
+    constant numbers stay, so that a matrix of them keeps its width.
+    """
     told: dict[str, str] = {}
     for wish in ("drop", "numeric", "categorical", "date"):
         for name in getattr(options, wish):
@@ -55,13 +60,15 @@ def learn_fields(
     dropped: dict[str, list[str]] = {}
     for name in names:
         field = _learn(table[name], rows, told.get(name), len(names) == 1, numbers_only)
+        if optional and field == _CONSTANT and not read_numbers(table[name]).wrong.any():
+            field = NumberField(name, Spread(0, 1, (), False))
         if isinstance(field, str):
             dropped.setdefault(field, []).append(name)
         else:
             fields.append(field)
     for reason, columns in dropped.items():
         notice(f"Dropped as {reason}: {listing(columns)}.{_KEEP[reason]}")
-    if not fields:
+    if not (fields or optional):
         raise MltkError(f"{table.source} has no column left to predict {problem.target!r} from.")
     return fields
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import resources
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,10 @@ _WEEK = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Su
 
 @dataclass(frozen=True)
 class TableSchema(Schema):
+    matrix: ClassVar[str] = "numbers"  # The input for the numbers of a wide table.
+    reserved: ClassVar[tuple[str, ...]] = ()  # Other names that a column's input cannot have.
+    axis: ClassVar[str] = "batch"
+
     numbers: tuple[NumberField, ...]
     categories: tuple[CategoryField, ...]
     dates: tuple[DateField, ...]
@@ -63,12 +67,18 @@ class TableSchema(Schema):
         cls, examples: Examples, rows: Array, options: TableOptions, problem: Problem
     ) -> Self:
         fields = learn_fields(examples.table, rows, options, problem)
+        return cls.of_fields(fields, tuple(examples.table.cells), problem.target)
+
+    @classmethod
+    def of_fields(
+        cls, fields: Sequence[Field], layout: tuple[str, ...], target: str | None
+    ) -> Self:
         schema = cls(
             tuple(field for field in fields if isinstance(field, NumberField)),
             tuple(field for field in fields if isinstance(field, CategoryField)),
             tuple(field for field in fields if isinstance(field, DateField)),
-            tuple(examples.table.cells),
-            problem.target,
+            layout,
+            target,
         )
         for name, input_name in schema.input_names.items():
             if name != input_name:
@@ -111,7 +121,7 @@ class TableSchema(Schema):
     def input_names(self) -> dict[str, str]:
         """The input for each column that has one of its own, in the file's order."""
         own = {f.name for f in self.fields if not (self.wide and isinstance(f, NumberField))}
-        reserved = {"prediction", "probabilities", *(["numbers"] if self.wide else [])}
+        reserved = {"prediction", "probabilities", *self.reserved, *[self.matrix] * self.wide}
         names = {}
         for column in filter(own.__contains__, self.layout):
             name = column
@@ -125,9 +135,11 @@ class TableSchema(Schema):
     def inputs(self) -> list[Port]:
         types = {field.name: "string" for field in self.categories}
         types |= {field.name: "float64" for field in self.dates}
-        ports = [Port(n, types.get(c, "float32"), ("batch",)) for c, n in self.input_names.items()]
+        ports = [
+            Port(n, types.get(c, "float32"), (self.axis,)) for c, n in self.input_names.items()
+        ]
         if self.wide:
-            ports.insert(0, Port("numbers", "float32", ("batch", len(self.numbers))))
+            ports.insert(0, Port(self.matrix, "float32", (self.axis, len(self.numbers))))
         return ports
 
     @functools.cached_property
@@ -164,11 +176,7 @@ class TableSchema(Schema):
         for table in read_blocks(data, reading, {*expected, *self.layout}):
             table = with_layout(table, self.layout, self.target)
             yield Block(table, self._decode(table, unknown))
-        for name, counts in unknown.items():
-            notice(
-                f"{quoted(name)} has a category that was rare or unseen in training in "
-                f"{counted(counts.total(), 'row')}, such as {listing(list(counts)[:3])}."
-            )
+        say_unknown(unknown)
 
     def _columns(self, table: Table) -> dict[str, Column]:
         """Each field's column, which may also come under the name of the file's input."""
@@ -199,7 +207,8 @@ class TableSchema(Schema):
                     counts[text if len(counts) < 3 else next(iter(counts))] += 1
         feeds = {name: values[column] for column, name in self.input_names.items()}
         if self.wide:
-            feeds["numbers"] = np.stack([values[field.name] for field in self.numbers], axis=1)
+            rows = np.array([values[field.name] for field in self.numbers], np.float32)
+            feeds[self.matrix] = np.ascontiguousarray(rows.reshape(-1, len(table)).T)
         return feeds
 
     def dataset(self, examples: Examples, target: Array, options: TableOptions) -> Dataset:
@@ -222,7 +231,9 @@ class TableSchema(Schema):
         explained = {name: lines[column] for column, name in self.input_names.items()}
         if self.wide:
             columns = listing((field.name for field in self.numbers), 3)
-            explained["numbers"] = f"{columns}, in the metadata's order; NaN if missing"
+            explained[self.matrix] = (
+                f"{columns or 'no columns'}, in the metadata's order; NaN if missing"
+            )
         return explained
 
     def typical(self) -> dict[str, object]:
@@ -231,3 +242,11 @@ class TableSchema(Schema):
             for f in self.fields
         }
         return {name: values[column] for column, name in self.input_names.items()}
+
+
+def say_unknown(unknown: dict[str, Counter[str]]) -> None:
+    for name, counts in unknown.items():
+        notice(
+            f"{quoted(name)} has a category that was rare or unseen in training in "
+            f"{counted(counts.total(), 'row')}, such as {listing(list(counts)[:3])}."
+        )

@@ -1,0 +1,104 @@
+"""Graphs as they were read, and as batches."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mltk.core.kinds.sequences.ragged import Ragged
+from mltk.core.readers.table import Table
+from mltk.core.tensors import Array, Feeds
+
+WEIGHTS = "edge_weights"
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Node features from a format that has only numbers."""
+
+    names: tuple[str, ...]
+    values: Array  # float32 [nodes, len(names)]
+
+
+@dataclass(frozen=True, eq=False)
+class Graphs:
+    """All the nodes and edges of some data."""
+
+    nodes: Table | Matrix
+    edges: Array  # int64 [2, edges]: positions among the nodes.
+    weights: Array | None = None
+    graph: Array | None = None  # Where whole graphs are answered: each node's, from 0.
+    id: str | None = None  # The column that names what is answered,
+    smiles: str | None = None  # the one that the graphs were parsed from,
+    structural: tuple[str, ...] = ()  # and those of the nodes that are no features.
+    made: dict[str, Any] = field(default_factory=dict)  # Shared by training and validation.
+
+    @property
+    def count(self) -> int:
+        return len(self.nodes if isinstance(self.nodes, Table) else self.nodes.values)
+
+
+class Pieces:
+    """A graph that falls into numbered pieces, any of which can be put together as a batch.
+
+    `arrays` has `edges`, `graph`, perhaps the edges' weights, and arrays with a row for each node.
+    """
+
+    def __init__(self, arrays: Feeds) -> None:
+        self._arrays = arrays
+        graph = arrays["graph"]
+        self.nodes = _grouped(graph, int(graph.max()) + 1)
+        self.edges = _grouped(graph[arrays["edges"][1]], len(self.nodes))
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    @functools.cached_property
+    def _ranks(self) -> Array:
+        """Each node's position within its piece."""
+        ranks = np.empty_like(self.nodes.values)
+        ranks[self.nodes.values] = np.arange(len(ranks)) - self.nodes.starts[self.nodes.owners]
+        return ranks
+
+    def take(self, positions: Array) -> Feeds:
+        nodes, edges = self.nodes.take(positions), self.edges.take(positions)
+        ends = self._ranks[self._arrays["edges"][:, edges.values]] + nodes.starts[edges.owners]
+        made = {"edges": np.ascontiguousarray(ends), "graph": nodes.owners}
+        return {
+            name: made[name]
+            if name in made
+            else values[(edges if name == WEIGHTS else nodes).values]
+            for name, values in self._arrays.items()
+        }
+
+
+def _grouped(owners: Array, count: int) -> Ragged:
+    return Ragged(np.argsort(owners, kind="stable"), np.bincount(owners, minlength=count))
+
+
+def induced(feeds: Feeds, members: list[Array]) -> Feeds:
+    """One graph's subgraphs on these sets of nodes, as the pieces of a batch."""
+    chosen, kept, ends = Ragged.of_rows(members), [], []
+    for nodes, start in zip(members, chosen.starts, strict=True):
+        place = np.full(len(feeds["nodes"]), -1)
+        place[nodes] = start + np.arange(len(nodes))
+        moved = place[feeds["edges"]]
+        kept.append(np.flatnonzero(moved.min(axis=0) >= 0))
+        ends.append(moved[:, kept[-1]])
+    rows = {WEIGHTS: np.concatenate(kept)}
+    return {
+        name: np.hstack(ends) if name == "edges" else values[rows.get(name, chosen.values)]
+        for name, values in feeds.items()
+    } | {"graph": chosen.owners}
+
+
+def around(edges: Array, centre: int, most: int) -> Array:
+    """Up to `most` of the nodes within two steps of one."""
+    near = np.array([centre])
+    for _ in range(2):
+        reached = edges[::-1][np.isin(edges, near)]
+        near = np.concatenate([near, np.setdiff1d(reached, near)])[:most]
+    return near

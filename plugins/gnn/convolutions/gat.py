@@ -1,0 +1,40 @@
+"""`--conv gat`."""
+
+from torch import Tensor, nn
+
+from mltk.plugins import Dropout, GraphShape
+
+from .. import Options
+from ..adjacency import Adjacency
+from .base import Convolution, Nodes, glorot
+
+
+class GATConv(Convolution):
+    """Graph attention (Veličković et al., 2018). For each head, over N(i) and i itself:
+
+        e_ij = LeakyReLU(a . h_j W + b . h_i W)
+        h_i' = sum_j softmax_j(e_ij) h_j W
+
+    The heads stand side by side. A layer whose width they do not divide, as a last one, has one.
+    An edge's weight multiplies its term of the softmax.
+    """
+
+    def __init__(self, inputs: int, outputs: int, options: Options, shape: GraphShape) -> None:
+        super().__init__(inputs, outputs, options, shape)
+        self.heads = options.heads if outputs == options.width else 1
+        self.weight = glorot(inputs, outputs)
+        self.sending = glorot(self.heads, outputs // self.heads)  # a
+        self.receiving = glorot(self.heads, outputs // self.heads)  # b
+        self.dropout = Dropout(options.dropout or 0)
+
+    def forward(self, nodes: Nodes, graph: Adjacency) -> Tensor:
+        values = (nodes @ self.weight).view(-1, *self.sending.shape)  # [N, H, D]
+        sent = (values * self.sending).sum(2).index_select(0, graph.source)
+        received = (values * self.receiving).sum(2).index_select(0, graph.target)
+        scores = nn.functional.leaky_relu(sent + received, 0.2)  # [E, H]
+        # Less each node's own greatest score. With the graph's, some nodes' terms would all be 0.
+        greatest = graph.at_targets(scores.detach(), "amax").index_select(0, graph.target)
+        terms = (scores - greatest).exp() * graph.weights[:, None]
+        totals = graph.at_targets(terms, "sum").clamp(min=1e-20)
+        summed = graph.sum_neighbours(values, self.dropout(terms))
+        return (summed / totals[:, :, None]).flatten(1) + self.bias
