@@ -13,7 +13,7 @@ from mltk import plugins
 from mltk.core import registry
 from mltk.core.family import load_family
 from mltk.core.kinds import KINDS
-from mltk.core.runs import EXAMPLE
+from mltk.core.runs import example
 
 BUILT_IN = [
     e.name for e in registry.entries(registry.FAMILIES).values() if e.package == "mltk-onnx"
@@ -40,6 +40,7 @@ CASES = [
 VARIANTS = [
     ("mlp", {"bins": 0, "embedding": 0, "widths": (), "learning_rate": 0.02}),
     ("linear", {"degree": 3}),
+    ("gnn", {"conv": "cheb", "hops": 1, "directed": True}),
     ("rnn", {"layers": 2}),
     ("transformer", {"attention": "cluster", "centroids": True, "task": "tag"}),
     ("transformer", {"attention": "linformer", "task": "generate"}),
@@ -91,7 +92,7 @@ def test_on_a_gpu(name):
         assert scores[metric] > scores["baseline"][metric] + 0.2
     path = mltk.export(run)
     if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-        cpu, gpu = (mltk.load(path, device=d).predict(run.path / EXAMPLE) for d in ("cpu", "cuda"))
+        cpu, gpu = (mltk.load(path, device=d).predict(example(run.path)) for d in ("cpu", "cuda"))
         pd.testing.assert_frame_equal(gpu, cpu, atol=1e-4)
 
 

@@ -69,6 +69,12 @@ def _edge_table(data: Any, reading: Reading, nodes: Table, id_: str | None) -> T
     try:
         if path_of(data) and not reading.no_header:  # An edge list often has no header.
             top = next(read_blocks(data, replace(reading, no_header=True)))
+            if (
+                len(top.cells) == 1
+                and not reading.separator
+                and len(top["1"].texts()[-1].split()) > 1
+            ):
+                return _edge_table(data, replace(reading, separator=" "), nodes, id_)
             cells = [column[0].as_py() for column in top.cells.values()][:2]
             known = pc.is_in(pa.array(cells, ids.type), value_set=ids).to_pylist()
             bare = all(found or cell.isdigit() for cell, found in zip(cells, known, strict=True))
@@ -95,10 +101,17 @@ def _end_columns(edges: Table) -> tuple[Column, Column]:
 
 def _naming(nodes: Table, sources: Column) -> str | None:
     """The column that the edges refer to, if it has no usual name. With none, rows count from 0."""
+    values = read_numbers(sources).values
+    could_count = bool(((values % 1 == 0) & (values >= 0) & (values < len(nodes))).all())
     for name in list(nodes.cells)[:10]:
         cells = nodes.cells[name]
         among = pc.mean(pc.is_in(sources.cells, value_set=cells)).as_py()
-        if among > 0.9 and len(cells.unique()) == len(cells):
+        # In a handful of rows, a feature can pass for ids by chance.
+        if (
+            among > 0.9
+            and len(cells.unique()) == len(cells)
+            and (len(nodes) > 9 or not could_count)
+        ):
             nodes.source._notice(f"taking {quoted(name)} as --id.")
             return name
     if not nodes.source._typed:
