@@ -52,6 +52,7 @@ class _WithFamilies(click.Command):
 @click.option(
     "--word-vectors", type=flags.PATH, metavar="FILE", help="Also write word2vec's text format."
 )
+@click.option("--triton", type=flags.PATH, metavar="DIR", help="Also write a Triton repository.")
 @flags.plugin
 def command(run: Path | None, output: Path | None, **settings: Any) -> None:
     """Write a run as one ONNX file, checked against torch.

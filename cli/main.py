@@ -15,6 +15,7 @@ COMMANDS = (
     "export",
     "predict",
     "evaluate",
+    "serve",
     "inspect",
     "neighbours",
     "bench",

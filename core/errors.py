@@ -2,9 +2,12 @@
 
 import difflib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 _log = logging.getLogger("mltk")
+_hushed = ContextVar("hushed", default=False)
 
 
 class MltkError(Exception):
@@ -13,12 +16,24 @@ class MltkError(Exception):
 
 def notice(message: str) -> None:
     """Say what was decided for the user. Python shows this on standard error by default."""
-    _log.warning(message)
+    if not _hushed.get():
+        _log.warning(message)
 
 
 def inform(message: str) -> None:
     """Report progress. The command line shows this; Python does at the logging level INFO."""
-    _log.info(message)
+    if not _hushed.get():
+        _log.info(message)
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Within the block, this thread gives no notices and no progress."""
+    token = _hushed.set(True)
+    try:
+        yield
+    finally:
+        _hushed.reset(token)
 
 
 def quoted(text: str) -> str:

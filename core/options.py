@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from mltk.core.errors import MltkError
+from mltk.core.errors import MltkError, suggestion
 
 T = TypeVar("T")
 _NOUNS = {
@@ -125,6 +125,14 @@ def _take_apart(field: dataclasses.Field[Any], hint: Any) -> Option:
     details = {key: field.metadata[key] for key in ("help", "min", "max") if key in field.metadata}
     count = 2 if hint == tuple[str, str] else None
     return Option(field.name, field.default, item, many, choices, count=count, **details)
+
+
+def parsed_options(group: type[T], given: Mapping[str, Any]) -> T:
+    """A dataclass of options from a caller's keywords. None stands for one that was left out."""
+    known = {option.name: option for option in options_of(group)} if given else {}
+    for name in given.keys() - known.keys():
+        raise MltkError(f"There is no option '{name}'. {suggestion(name, known)}")
+    return group(**{name: known[name].parse(v) for name, v in given.items() if v is not None})
 
 
 def override(defaults: T, values: Mapping[str, Any]) -> T:

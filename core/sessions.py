@@ -1,5 +1,7 @@
 """Opens onnxruntime sessions, on the device that was asked for or not at all."""
 
+import functools
+import os
 import re
 from typing import Any
 
@@ -13,13 +15,13 @@ _CPU = "CPUExecutionProvider"
 
 
 class Session:
-    """A graph that is ready to run. `threads=0` leaves the count to onnxruntime."""
+    """A graph that is ready to run. `threads=0` is one for each usable core."""
 
     def __init__(self, model: bytes, device: str = "cpu", threads: int = 0) -> None:
         if device not in ("auto", "cpu", "cuda"):
             raise MltkError(f"--device takes auto, cpu or cuda, not {device!r}.")
         options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = threads or _own_threads()
         options.log_severity_level = 4  # Failures arrive as exceptions; do not print them twice.
         session = None
         if device == "cuda" or (device == "auto" and _CUDA in ort.get_available_providers()):
@@ -40,6 +42,20 @@ class Session:
             if reason := re.search(REFUSAL.format("(.+?)"), str(error)):
                 raise MltkError(reason[1]) from error
             raise
+
+
+@functools.cache
+def usable_cpus() -> int:
+    """Those that this process may run on, within its container's quota."""
+    import joblib
+
+    count: int = joblib.cpu_count()
+    return count
+
+
+def _own_threads() -> int:
+    """onnxruntime counts the machine's cores, and in a container they then wait on one another."""
+    return usable_cpus() if usable_cpus() < (os.cpu_count() or 1) else 0
 
 
 def _on_cuda(model: bytes, options: Any) -> Any:

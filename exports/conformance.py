@@ -1,11 +1,9 @@
 """Tests a family against the contract: `mltk check`, and `assert_conforms` for pytest."""
 
 import functools
-import logging
 import tempfile
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ import numpy as np
 import torch
 
 from mltk.core import hookspecs, registry, runs
-from mltk.core.errors import MltkError, gist
+from mltk.core.errors import MltkError, gist, hushed
 from mltk.core.family import Family, load_family
 from mltk.core.kinds import KINDS
 from mltk.core.options import override
@@ -99,7 +97,7 @@ def _findings(kind: str, task: str, steps: Iterable[Step], home: Path) -> Iterat
 def _attempt(step: Callable[[], object], home: Path) -> str | None:
     """`home` is the plugin's file. An exception is placed at its last line there."""
     try:
-        with _hushed():
+        with hushed():
             step()
     except MltkError as error:
         return str(error)
@@ -109,17 +107,6 @@ def _attempt(step: Callable[[], object], home: Path) -> str | None:
         own = [frame for frame in frames if Path(frame.filename).is_relative_to(home)] or frames
         return f"{gist(error)} (in {own[-1].name}, {own[-1].filename}, line {own[-1].lineno})"
     return None
-
-
-@contextmanager
-def _hushed() -> Iterator[None]:
-    log = logging.getLogger("mltk")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)
 
 
 class _Case:

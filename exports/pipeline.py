@@ -19,6 +19,7 @@ from mltk.exports.assemble import Assembly
 from mltk.exports.compose import graphs_in
 from mltk.exports.runtime.metadata import FORMAT, KEY
 from mltk.exports.runtime.model import Model
+from mltk.exports.triton import write_repository
 from mltk.exports.verify import TOLERANCE, Trial, verify
 
 _LIBRARIES = ("mltk-onnx", "torch", "onnx", "onnxscript")
@@ -33,6 +34,7 @@ def export(
     tensors: bool = False,
     plugin: PathLike | None = None,
     word_vectors: PathLike | None = None,
+    triton: PathLike | None = None,
     **options: Any,
 ) -> Path:
     """Write a run's model as one ONNX file, after checking it against torch, and return its path.
@@ -45,6 +47,7 @@ def export(
         tensors: Write the network alone, with standard operators only.
         plugin: The Python file that holds the family, if the run was trained with one.
         word_vectors: For a run that learnt them, a further file in word2vec's text format.
+        triton: A folder to put the file in as well, as a model repository for Triton.
         **options: Those of the run's family, such as `beam=4`.
     """
     trained = load_trained(run, plugin)
@@ -101,6 +104,10 @@ def export(
     if word_vectors is not None:
         Model(path, "cpu")._vectors.write(Path(word_vectors).expanduser())
         inform(f"Wrote the word vectors to {word_vectors}.")
+    if triton is not None:
+        name = trained.path.resolve().name if path.name == runs.MODEL else path.stem
+        home = write_repository(path, metadata, Path(triton).expanduser(), name)
+        inform(f"Wrote a Triton model to {home}.")
     trained.family.announce(Event("export", trained.path, {"path": path, "error": errors["model"]}))
     return path
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -76,6 +77,12 @@ def mass_run(penguins, tmp_path_factory):
     run = mltk.train("linear", penguins, target="body_mass_g", out=tmp_path_factory.mktemp("mass"))
     mltk.export(run)
     return run
+
+
+@pytest.fixture(scope="session")
+def stored():
+    """Runs of every kind, each with its exported file, as format 1 wrote them."""
+    return Path(__file__).parent / "stored" / "format-1"
 
 
 @pytest.fixture

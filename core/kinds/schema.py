@@ -141,10 +141,12 @@ class Schema(ABC):
         """Put into an untrained network whatever the data brought for it."""
         return
 
-    def answer(self, block: Block, run: Runner) -> Feeds:
-        """The file's outputs, with a row for each row of the block."""
-        rows = np.arange(len(block.table))
-        return joined([run(self.take(block.feeds, rows[i : i + _BATCH])) for i in rows[::_BATCH]])
+    def answer(self, feeds: Feeds, run: Runner) -> Feeds:
+        """The file's outputs for a block's `feeds`, with a row for each row of the block."""
+        if (count := len(next(iter(feeds.values())))) <= _BATCH:
+            return run(feeds)
+        rows = np.arange(count)
+        return joined([run(self.take(feeds, rows[i : i + _BATCH])) for i in rows[::_BATCH]])
 
     def unpadded(self, feeds: Feeds, outputs: Feeds) -> Feeds:
         """The outputs for a batch, with a row for each answer."""

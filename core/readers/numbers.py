@@ -14,7 +14,7 @@ from mltk.core.readers.table import Column, Table
 from mltk.core.tensors import Array
 
 _BLANK, _NULL = (pa.scalar(text, pa.large_string()) for text in ("", None))
-_LARGEST = float(np.finfo(np.float32).max)
+LARGEST = float(np.finfo(np.float32).max)
 _CURRENCY = r"(?:US\$|R\$|[$€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF)"
 _DRESSED = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+−–])? ?(?:{_CURRENCY}\s*)?(?P<inner>[-−(])?"
@@ -64,7 +64,7 @@ class Numbers:
         for position in np.flatnonzero(self.wrong)[:1]:
             mend = f"Correct it, or pass it to --missing{mend}."
             raise self.column.fault(position, f"is not a number. {mend}")
-        for position in np.flatnonzero(np.abs(self.values) > _LARGEST)[:1]:
+        for position in np.flatnonzero(np.abs(self.values) > LARGEST)[:1]:
             raise self.column.fault(position, "is not a finite 32-bit number. Correct or empty it.")
         if self.doubt is not None:
             raise self.column.fault(

@@ -6,17 +6,19 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from mltk.core import runs
 from mltk.core.blueprint import Blueprint
-from mltk.core.errors import MltkError, counted, gist, listing, notice, quoted, suggestion
+from mltk.core.errors import MltkError, counted, gist, listing, notice, quoted
 from mltk.core.heads import Supervised
 from mltk.core.kinds.schema import Block
-from mltk.core.options import options_of
+from mltk.core.kinds.table.records import Records
+from mltk.core.kinds.table.schema import TableSchema
+from mltk.core.options import parsed_options
 from mltk.core.readers.tables import Data
 from mltk.core.sessions import Session
 from mltk.core.settings import Reading
@@ -33,10 +35,10 @@ class Model:
         metadata: What the file says of itself, as docs/exported-file.md lays out.
     """
 
-    def __init__(self, path: Path, device: str = "auto") -> None:
+    def __init__(self, path: Path, device: str = "auto", threads: int = 0) -> None:
         self.path = path
         try:
-            self._session = Session(path.read_bytes(), device)
+            self._session = Session(path.read_bytes(), device, threads)
             entries = self._session.native.get_modelmeta().custom_metadata_map
             self.metadata = read_metadata(path, entries)
             self._blueprint = Blueprint.from_json(self.metadata)
@@ -57,7 +59,9 @@ class Model:
             keep: Columns of the data to add to the answers, as text.
             **reading: How a file was written: `encoding`, `no_header` and so on.
         """
-        frame = pd.DataFrame(joined(list(self._answer_blocks(data, keep, reading))))
+        plain = None if keep or reading else self._plain(data)
+        columns = plain or joined(list(self._answer_blocks(data, keep, reading)))
+        frame = pd.DataFrame(columns, copy=False)
         if isinstance(data, pd.DataFrame | pd.Series) and len(data) == len(frame):
             frame.index = data.index
         return frame
@@ -69,7 +73,7 @@ class Model:
         """
         head = self._blueprint.head
         if not isinstance(head, Supervised):
-            return self._vectors.evaluate(data, _reading(reading))
+            return self._vectors.evaluate(data, parsed_options(Reading, reading))
         target = target or head.target
         if parts := self._blueprint.schema.parts(data):
             part = next(name for name in ("test", "valid", "data") if name in parts)
@@ -118,6 +122,20 @@ class Model:
     def _vectors(self) -> WordVectors:
         return WordVectors(self)
 
+    @functools.cached_property
+    def _records(self) -> Records | None:
+        schema = self._blueprint.schema
+        usable = isinstance(schema, TableSchema) and self.metadata["contents"] == "model"
+        return Records(cast(TableSchema, schema), self._blueprint.missing) if usable else None
+
+    def _plain(self, data: Data) -> Feeds | None:
+        """The columns of `predict` by a short way, if the data is a table of plain values."""
+        feeds = self._records and self._records.decode(data)
+        if not feeds:
+            return None
+        answers = self._blueprint.schema.answer(feeds, self._session.run)
+        return None if _overflowed(answers).any() else self._blueprint.head.columns(answers)
+
     def _answer_blocks(
         self, data: Data, keep: Sequence[str], reading: dict[str, Any]
     ) -> Iterator[Feeds]:
@@ -139,7 +157,7 @@ class Model:
                 "input. Use the model.onnx of an export without --tensors."
             )
         schema, head, answered = self._blueprint.schema, self._blueprint.head, False
-        told = _reading(reading)
+        told = parsed_options(Reading, reading)
         told = replace(told, missing=told.missing + self._blueprint.missing)
         for block in schema.stream(data, told, expected):
             if not block.feeds:
@@ -147,7 +165,7 @@ class Model:
                 yield block, _blank(head.trivial(len(block.table)))
                 continue
             answered = True
-            answers = schema.answer(block, self._session.run)
+            answers = schema.answer(block.feeds, self._session.run)
             for row in block.table.rows[_overflowed(answers)][:1]:
                 raise MltkError(
                     f"{block.table.source}, row {row}: a number is so far outside the training "
@@ -163,6 +181,10 @@ def load(model: str | os.PathLike[str], *, device: str = "auto") -> Model:
 
     `device` is "auto", "cpu" or "cuda". "cuda" that cannot be had is an error.
     """
+    return Model(model_file(model), device)
+
+
+def model_file(model: str | os.PathLike[str]) -> Path:
     path = Path(model).expanduser()
     if path.is_dir():
         if not (path / runs.MODEL).exists():
@@ -173,14 +195,7 @@ def load(model: str | os.PathLike[str], *, device: str = "auto") -> Model:
         path /= runs.MODEL
     if not path.exists():
         raise MltkError(f"{path} does not exist. Name an .onnx file, or a run that was exported.")
-    return Model(path, device)
-
-
-def _reading(given: dict[str, Any]) -> Reading:
-    known = {option.name: option for option in options_of(Reading)} if given else {}
-    for name in given.keys() - known.keys():
-        raise MltkError(f"There is no option '{name}'. {suggestion(name, known)}")
-    return Reading(**{name: known[name].parse(v) for name, v in given.items() if v is not None})
+    return path
 
 
 def _overflowed(answers: Feeds) -> Array:

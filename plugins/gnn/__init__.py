@@ -71,8 +71,9 @@ def training(options: Options, shape: plugins.GraphShape, examples: int) -> plug
             patience=30,
         )
     if has_words(shape):
+        decay = 0.02 if options.conv in (None, "gcn", "gat") else 0.01
         return plugins.Training(
-            epochs=300, learning_rate=0.01, optimizer="adam", weight_decay=5e-3, patience=60
+            epochs=300, learning_rate=0.01, optimizer="adam", weight_decay=decay, patience=60
         )
     return plugins.Training(epochs=300, learning_rate=0.01, weight_decay=0.05, patience=40)
 

@@ -31,7 +31,7 @@ class Pattern:
         return Pattern(rows, self.rows[order], self.width, self.height), order
 
     def times(self, entries: Tensor, dense: Tensor) -> Tensor:  # [E], [width, D] -> [height, D]
-        product: Tensor = _Product.apply(self, entries, dense)
+        product: Tensor = _Product.apply(self, entries, dense)  # type: ignore[no-untyped-call]
         return product
 
 

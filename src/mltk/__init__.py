@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from mltk.core.training.pipeline import train
     from mltk.exports.pipeline import export
     from mltk.exports.runtime.model import Model, load
+    from mltk.exports.server.app import make_app
 
-__all__ = ["MltkError", "Model", "Run", "export", "load", "train"]
+__all__ = ["MltkError", "Model", "Run", "export", "load", "make_app", "train"]
 
 _HOMES = {
     "MltkError": "mltk.core.errors",
@@ -26,6 +27,7 @@ _HOMES = {
     "Run": "mltk.core.runs",
     "export": "mltk.exports.pipeline",
     "load": "mltk.exports.runtime.model",
+    "make_app": "mltk.exports.server.app",
     "train": "mltk.core.training.pipeline",
 }
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mltk.core.kinds.sequences.ragged import Ragged
 from mltk.core.readers.table import Table
-from mltk.core.tensors import Array, Feeds
+from mltk.core.tensors import Array, Feeds, joined
 
 WEIGHTS = "edge_weights"
 
@@ -77,6 +77,15 @@ class Pieces:
 
 def _grouped(owners: Array, count: int) -> Ragged:
     return Ragged(np.argsort(owners, kind="stable"), np.bincount(owners, minlength=count))
+
+
+def united(graphs: list[Feeds]) -> Feeds:
+    """Single graphs as one batch."""
+    sizes = np.array([len(feeds["nodes"]) for feeds in graphs])
+    starts = sizes.cumsum() - sizes
+    edges = np.hstack([feeds["edges"] + start for feeds, start in zip(graphs, starts, strict=True)])
+    rest = joined([{n: v for n, v in feeds.items() if n != "edges"} for feeds in graphs])
+    return rest | {"edges": edges, "graph": np.repeat(np.arange(len(graphs)), sizes)}
 
 
 def induced(feeds: Feeds, members: list[Array]) -> Feeds:

@@ -18,13 +18,14 @@ from mltk.core.readers.tables import NoRowsError, path_of, read_blocks, read_tab
 from mltk.core.settings import Reading
 from mltk.core.tensors import Array
 
-_IDS = ("id", "node_id", "node")
+IDS = ("id", "node_id", "node")
 _GRAPHS = ("graph", "graph_id")
 _WEIGHTS = ("weight", "weights", "edge_weight", "w")
 _ENDS = (
     *(("source", "target"), ("src", "dst"), ("from", "to"), ("source_id", "target_id")),
     *(("source", "destination"), ("src", "dest"), ("node1", "node2"), ("u", "v")),
 )
+EDGE_COLUMNS = (*(name for names in _ENDS for name in names), *_WEIGHTS)
 
 
 def read(
@@ -35,14 +36,17 @@ def read(
     whole: bool | None,
 ) -> Examples:
     """`parts` has a path or a table in memory for "nodes", "edges" and perhaps "graphs"."""
-    nodes = read_table(parts["nodes"], reading, [*expected, *_IDS], name="the nodes")
+    nodes = read_table(parts["nodes"], reading, [*expected, *IDS], name="the nodes")
     owner = _first(nodes, _GRAPHS)
-    id_ = nodes[id_].name if id_ else _first(nodes, _IDS)
+    told = id_ and (whole is None or nodes.find(id_))  # New data may do without training's ids.
+    id_ = nodes[str(id_)].name if told else _first(nodes, IDS)
     edges = _edge_table(parts.get("edges", []), reading, nodes, id_)
     ends, weights = np.zeros((2, 0), np.int64), None
     if edges is not None:
         columns = _end_columns(edges)
-        id_ = id_ or _naming(nodes, columns[0])
+        id_ = id_ or (
+            _naming(nodes, columns[0]) if whole is None or path_of(parts["nodes"]) else None
+        )
         ends = np.stack([_positions(column, nodes, id_, owner) for column in columns])
         weights = _weights(edges, columns)
     structural = tuple(filter(None, (id_, owner, nodes.find("split"))))

@@ -1,5 +1,6 @@
 """Molecules written as SMILES. A node is an atom other than hydrogen, and an edge is a bond."""
 
+import importlib.util
 from typing import Any
 
 import numpy as np
@@ -24,15 +25,19 @@ FEATURES = (
 )
 
 
+def require_rdkit() -> None:
+    if importlib.util.find_spec("rdkit") is None:
+        raise MltkError("SMILES needs RDKit. Install it: pip install rdkit")
+
+
 def read(table: Table, name: str) -> Examples:
     """`items` has each row's graph, or -1 where it holds no molecule."""
-    try:
-        from rdkit import Chem, rdBase
-    except ImportError as error:
-        raise MltkError("SMILES needs RDKit. Install it: pip install rdkit") from error
+    require_rdkit()
+    from rdkit import Chem, rdBase
 
     column = table[name]
-    items, atoms, bonds, count = np.full(len(table), -1), [], [], 0
+    items, bonds, count = np.full(len(table), -1), [], 0
+    atoms: list[Array] = []
     with rdBase.BlockLogs():
         for row, text in enumerate(column.texts()):
             usable = len(text) <= MAX_SMILES and text.isascii() and not column.is_missing(text)

@@ -39,7 +39,7 @@ class GraphSchema(Schema):
     whole: bool
     directed: bool
     weight: float | None  # The mean in training, if edges had weights.
-    id: str | None  # The nodes' column that edges refer to, if the user named it.
+    id: str | None  # The nodes' column that edges referred to.
     smiles: str | None
     layout: tuple[str, ...]  # Of a table of molecules, to read one with no header by.
     density: float  # These three are as in GraphShape.
@@ -95,7 +95,7 @@ class GraphSchema(Schema):
             whole,
             options.directed,
             weight,
-            options.id,
+            options.id if whole else graphs.id,
             graphs.smiles,
             tuple(examples.table.cells) if graphs.smiles else (),
             float(np.count_nonzero(numbers) / numbers.size) if numbers.size else 1.0,
@@ -145,7 +145,7 @@ class GraphSchema(Schema):
             found = read_graphs(data, reading, GraphOptions(id=self.id), expected, self.whole)
             name = found.context.id
             shown = {name: found.table[name].texts()} if name else {}
-            yield Block(found.table, self._decode(found.context), shown, split=found.split)
+            yield Block(found.table, self.decode(found.context), shown, split=found.split)
             return
         for table in read_blocks(data, reading, {*expected, *self.layout}):
             alone = len(table.cells) == 1 and reading.no_header
@@ -153,17 +153,17 @@ class GraphSchema(Schema):
             name = "1" if alone else table.find(self.smiles) or table.find("smiles") or self.smiles
             found = with_split(molecules.read(table, name))
             assert found.items is not None
-            pieces = Pieces(self._decode(found.context)) if found.context.count else None
+            pieces = Pieces(self.decode(found.context)) if found.context.count else None
             breaks = np.flatnonzero(np.diff(found.items < 0)) + 1
             for rows in np.split(np.arange(len(table)), breaks):
                 items, part = found.items[rows], found.take(rows)
                 feeds = pieces.take(items) if pieces and items[0] >= 0 else {}
                 yield Block(part.table, feeds, split=part.split)
 
-    def answer(self, block: Block, run: Runner) -> Feeds:
+    def answer(self, feeds: Feeds, run: Runner) -> Feeds:
         if not self.whole:
-            return run(block.feeds)
-        pieces = Pieces(block.feeds)
+            return run(feeds)
+        pieces = Pieces(feeds)
         batch = np.cumsum(pieces.nodes.lengths + pieces.edges.lengths) // _BUDGET
         batches = np.split(np.arange(len(pieces)), np.flatnonzero(np.diff(batch)) + 1)
         return joined([run(pieces.take(rows)) for rows in batches])
@@ -181,7 +181,7 @@ class GraphSchema(Schema):
                 f"{examples.table.source} needs an answer for each {each}, as DATA has."
             )
         if "tensors" not in graphs.made:
-            arrays = self._through_front(self._decode(graphs))
+            arrays = self._through_front(self.decode(graphs))
             graphs.made["tensors"] = (
                 Pieces(dict(zip(("nodes", "edges", WEIGHTS, "graph"), arrays, strict=False)))
                 if self.whole
@@ -192,14 +192,14 @@ class GraphSchema(Schema):
 
     def sample(self, examples: Examples) -> Feeds:
         """Always with `graph`. Of one large graph: neighbourhoods, a lone node and the hub."""
-        feeds, items = self._decode(examples.context), examples.items
+        feeds, items = self.decode(examples.context), examples.items
         assert items is not None
         chosen = items[spaced(len(items), _SAMPLE)]
         if self.whole:
             return Pieces(feeds).take(chosen)
         if self.checksum is not None:
             return feeds | {"graph": np.zeros(len(feeds["nodes"]), np.int64)}
-        hub = np.bincount(feeds["edges"].ravel(), minlength=1).argmax()
+        hub = int(np.bincount(feeds["edges"].ravel(), minlength=1).argmax())
         members = [around(feeds["edges"], centre, _NEAR) for centre in (*chosen[::2], hub)]
         return induced(feeds, [*members, chosen[:1]])
 
@@ -222,7 +222,7 @@ class GraphSchema(Schema):
     def typical(self) -> dict[str, object]:
         return self.features.typical()
 
-    def _decode(self, graphs: Graphs) -> Feeds:
+    def decode(self, graphs: Graphs) -> Feeds:
         if "feeds" not in graphs.made:
             graphs.made["feeds"] = self._with_edges(self.features.decode(graphs), graphs)
         feeds: Feeds = graphs.made["feeds"]

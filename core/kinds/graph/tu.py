@@ -83,7 +83,7 @@ def _whole(table: Table, name: str, most: float, noun: str) -> Array:
 
 
 def _one_hot(labels: Table) -> dict[str, Array]:
-    columns = {}
+    columns: dict[str, Array] = {}
     for name in labels.cells:
         values = read_numbers(labels[name]).checked()
         levels = np.unique(values[~np.isnan(values)])

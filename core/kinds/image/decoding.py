@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -25,7 +25,6 @@ SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".avif"),
     *(".heic", ".heif"),  # Not read, but to pass them over would hide a phone's photos.
 )
-_TOO_LARGE = f"it is over the limit of {MAX_PIXELS:,} pixels"
 
 # Pillow warns from a lower size than the limit here. catch_warnings is not safe in threads.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -35,7 +34,12 @@ class Unreadable(Exception):
     """Why one image cannot be used. The others can."""
 
 
-def decode(picture: Picture, channels: int) -> Array:
+class TooLarge(Unreadable):
+    def __init__(self, most: int) -> None:
+        super().__init__(f"it is over the limit of {most:,} pixels")
+
+
+def decode(picture: Picture | BinaryIO, channels: int, most: int = MAX_PIXELS) -> Array:
     """uint8 `[height, width, channels]`: upright, and with white behind what is transparent."""
     try:
         if isinstance(picture, Image.Image):
@@ -50,13 +54,13 @@ def decode(picture: Picture, channels: int) -> Array:
         with Image.open(
             picture, formats=[name for name in _FORMATS if name in Image.OPEN]
         ) as image:
-            return _shown(image, channels)
+            return _shown(image, channels, most)
     except Unreadable:
         raise
     except FileNotFoundError:
         raise Unreadable("it does not exist") from None
     except Image.DecompressionBombError:
-        raise Unreadable(_TOO_LARGE) from None
+        raise TooLarge(most) from None
     except UnidentifiedImageError:
         raise Unreadable(
             "it is damaged, or not in a format that is read, such as JPEG or PNG"
@@ -65,9 +69,9 @@ def decode(picture: Picture, channels: int) -> Array:
         raise Unreadable(f"it cannot be read ({gist(error)})") from error
 
 
-def _shown(image: Image.Image, channels: int) -> Array:
-    if image.width * image.height > MAX_PIXELS:  # Only the header has been read so far.
-        raise Unreadable(_TOO_LARGE)
+def _shown(image: Image.Image, channels: int, most: int = MAX_PIXELS) -> Array:
+    if image.width * image.height > most:  # Only the header has been read so far.
+        raise TooLarge(most)
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255.
         values = np.nan_to_num(np.asarray(image, np.float32))

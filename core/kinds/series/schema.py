@@ -147,12 +147,12 @@ class SeriesSchema(Schema):
         )
         yield Block(table, feeds, {id_: table[id_].texts()} if id_ else {})
 
-    def answer(self, block: Block, run: Runner) -> Feeds:
-        values = Ragged(block.feeds["values"], block.feeds["lengths"])
+    def answer(self, feeds: Feeds, run: Runner) -> Feeds:
+        values = Ragged(feeds["values"], feeds["lengths"])
         if not self.each_step:
             return in_batches(values.lengths, lambda rows: run(_feeds(values.take(rows))))
         answers = by_position(values, lambda batch: run(_feeds(batch)))
-        return {name: rows[block.feeds["order"]] for name, rows in answers.items()}
+        return {name: rows[feeds["order"]] for name, rows in answers.items()}
 
     def dataset(self, examples: Examples, target: Array, options: SeriesOptions) -> Dataset:
         from mltk.core.kinds.sequences.dataset import SequenceDataset

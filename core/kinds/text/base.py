@@ -86,8 +86,8 @@ class TextBase(Schema):
             yield Block(table, {"text": self.encoding.clipped(texts)})
         self.encoding.say_cut(cut)
 
-    def answer(self, block: Block, run: Runner) -> Feeds:
-        texts = block.feeds["text"]
+    def answer(self, feeds: Feeds, run: Runner) -> Feeds:
+        texts = feeds["text"]
         return in_batches(sizes(texts), lambda rows: run({"text": texts[rows]}), self.BATCH)
 
     def explain(self) -> dict[str, str]:

@@ -81,7 +81,7 @@ class WordsSchema(TextSchema):
             if len(examples):
                 assert examples.groups is not None
                 words = sentences.ragged_words(examples, column)
-                feeds = {"words": _clipped(words.values), "lengths": words.lengths}
+                feeds = {"words": clipped_words(words.values), "lengths": words.lengths}
                 shown = {"sentence": 1 + examples.groups, "word": examples.table[column].texts()}
                 yield Block(examples.table, feeds, shown, examples.groups)
 
@@ -106,8 +106,8 @@ class WordsSchema(TextSchema):
             yield replace(block, groups=before + block.groups), self.column
             before += len(table)
 
-    def answer(self, block: Block, run: Runner) -> Feeds:
-        words = Ragged(block.feeds["words"], block.feeds["lengths"])
+    def answer(self, feeds: Feeds, run: Runner) -> Feeds:
+        words = Ragged(feeds["words"], feeds["lengths"])
         return by_position(words, lambda batch: run({"words": batch.padded("")}))
 
     def dataset(self, examples: Examples, target: Array, options: TextOptions) -> Dataset:
@@ -116,7 +116,7 @@ class WordsSchema(TextSchema):
         assert examples.items is not None
         words = examples.context.words
         codes, distinct = pd.factorize(words.values)
-        chunks = np.array_split(_clipped(distinct), 1 + len(distinct) // _CHUNK)
+        chunks = np.array_split(clipped_words(distinct), 1 + len(distinct) // _CHUNK)
         front = Session(self.front().SerializeToString(), threads=1)
         table = [next(iter(front.run({"words": c[None]}).values()))[0] for c in chunks]
         steps = Ragged(np.concatenate(table).astype(np.int32)[codes], words.lengths)
@@ -126,7 +126,7 @@ class WordsSchema(TextSchema):
         words = examples.context.words.pieces(self.lengths.limit)
         rows = np.unique(words.owners[examples.items])
         some = words.take(rows[spaced(len(rows), _SAMPLE)])
-        every = with_extremes(Ragged(_clipped(some.values), some.lengths), self.lengths.usual)
+        every = with_extremes(Ragged(clipped_words(some.values), some.lengths), self.lengths.usual)
         return {"words": every.padded("")}
 
     def take(self, feeds: Feeds, positions: Array) -> Feeds:
@@ -143,5 +143,5 @@ class WordsSchema(TextSchema):
         return {"words": ["Any", "words", "."]}
 
 
-def _clipped(words: Array) -> Array:
+def clipped_words(words: Array) -> Array:
     return np.array([word[:_LONGEST_WORD] for word in words], object)

@@ -1,0 +1,48 @@
+"""`mltk serve`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mltk.cli import flags
+from mltk.core.options import options_of
+from mltk.exports.server.limits import Limits
+
+
+@click.command("serve")
+@click.argument("models", metavar="MODEL...", type=flags.PATH, nargs=-1, required=True)
+@click.option("--host", default="127.0.0.1", show_default=True, help="0.0.0.0 for every interface.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65_535),
+    default=8000,
+    metavar="N",
+    help="0 for any free one.  [default: 8000]",
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 256),
+    default=1,
+    metavar="N",
+    help="Processes.  [default: 1]",
+)
+@click.option(
+    "--threads",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    help="For each model.  [default: a worker's CPUs, less one]",
+)
+@flags.device
+def command(models: tuple[Path, ...], **settings: Any) -> None:
+    """Answer requests over HTTP: plain JSON, and the Open Inference Protocol.
+
+    Each MODEL is an .onnx file or an exported run. A page at / lets you try them. With
+    MLTK_API_KEY in the environment, requests need that key.
+    """
+    from mltk.exports.server.running import serve
+
+    serve(models, **flags.given(settings))
+
+
+command.params += [flags.flag(option, option.default) for option in options_of(Limits)]

@@ -1,0 +1,1 @@
+"""Serves exported files over HTTP. Nothing here imports torch or onnx."""

@@ -1,0 +1,75 @@
+"""Runs the app under uvicorn, in one process or several."""
+
+import errno
+import ipaddress
+import json
+import os
+import signal
+import socket
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from uvicorn.supervisors import Multiprocess
+
+from mltk.core.errors import MltkError, inform, listing, notice
+from mltk.core.sessions import usable_cpus
+from mltk.exports.server.app import KEY, make_app, named
+from mltk.exports.server.metrics import SHARED
+
+_SETTINGS = "MLTK_SERVE_SETTINGS"  # How a worker, which is a new process, learns what to serve.
+_GRACE = 30  # Seconds for what is in flight, after SIGTERM.
+
+
+def serve(models: Sequence[Path], host: str, port: int, workers: int, **settings: Any) -> None:
+    settings["threads"] = settings.get("threads") or max(1, usable_cpus() // workers - 1)
+    app: Starlette | str = make_app(*models, **settings)  # A bad file fails here, and only once.
+    with _bound(host, port) as listener, tempfile.TemporaryDirectory(prefix="mltk-") as counts:
+        address, port = listener.getsockname()[:2]
+        if not (ipaddress.ip_address(address).is_loopback or os.environ.get(KEY, "").strip()):
+            notice(f"Anyone who can reach this machine can use the models. {KEY} sets a key.")
+        shown = f"[{host}]" if ":" in host else host
+        inform(f"Serving {listing(named(*models), 20)} at http://{shown}:{port}")
+        if workers > 1:
+            os.environ[_SETTINGS] = json.dumps([list(map(str, models)), settings])
+            os.environ[SHARED], app = counts, f"{__name__}:_for_worker"
+        config = uvicorn.Config(
+            app,
+            factory=workers > 1,
+            workers=workers,
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            ws="none",
+            timeout_graceful_shutdown=_GRACE,
+        )
+        _run(config, listener)
+
+
+def _run(config: uvicorn.Config, listener: socket.socket) -> None:
+    if config.workers > 1:
+        Multiprocess(config, sockets=[listener]).run()
+        return
+    # uvicorn raises the signal again once it has finished, which would make a clean stop fail.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    uvicorn.Server(config).run([listener])
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        mend = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
+        raise MltkError(
+            f"Cannot listen on {host}:{port} ({error.strerror}). Choose another {mend}."
+        ) from None
+
+
+def _for_worker() -> Starlette:
+    models, settings = json.loads(os.environ[_SETTINGS])
+    return make_app(*models, **settings)

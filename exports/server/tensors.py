@@ -1,0 +1,96 @@
+"""Tensors of the Open Inference Protocol, as JSON and in its binary extension."""
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mltk.core.errors import quoted
+from mltk.core.tensors import Array, Port
+from mltk.exports.server.limits import Refusal, invalid
+
+_NUMERIC = ("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64", "bool")
+DATATYPES = {
+    **{name: name.upper() for name in _NUMERIC},
+    **{f"float{bits}": f"FP{bits}" for bits in (16, 32, 64)},
+    "string": "BYTES",
+}
+_TYPES = {datatype: name for name, datatype in DATATYPES.items()}
+_LENGTH = struct.Struct("<I")
+
+
+def described(port: Port) -> dict[str, Any]:
+    shape = [size if isinstance(size, int) else -1 for size in port.shape]
+    return {"name": port.name, "datatype": DATATYPES[port.type], "shape": shape}
+
+
+def decode(port: Port, datatype: str, shape: Sequence[int], data: list[Any] | bytes) -> Array:
+    """An input, as the type and shape that the file takes. Numbers convert if nothing is lost."""
+    name, wanted = f"The input {quoted(port.name)}", described(port)
+    if datatype not in _TYPES or (datatype == "BYTES") != (port.type == "string"):
+        raise invalid(f"{name} takes {wanted['datatype']}, not {quoted(datatype)}.")
+    if len(port.shape) == 1 and list(shape[1:]) == [1]:  # As a client written for Triton sends it.
+        shape = shape[:1]
+    fits = (
+        size == own or (own == -1 and (size > 0 or (size == 0 and axis == "edges")))
+        for size, own, axis in zip(shape, wanted["shape"], port.shape, strict=True)
+    )
+    if len(shape) != len(port.shape) or not all(fits):
+        raise invalid(f"{name} takes the shape {wanted['shape']}, not {list(shape[:8])}.")
+    count = math.prod(shape)
+    if isinstance(data, bytes):
+        values = _of_bytes(name, data, _TYPES[datatype], count)
+    else:
+        values = _of_json(name, data, port.type == "string")
+    if values.size != count:
+        raise invalid(f"{name} has {values.size:,} elements, and its shape needs {count:,}.")
+    if port.type == "string":
+        return values.reshape(shape)
+    with np.errstate(all="ignore"):
+        converted = values.astype(port.type)
+    if np.isinf(converted).any() if converted.dtype.kind == "f" else (converted != values).any():
+        raise invalid(f"{name} has a number that is not a finite {wanted['datatype']}.")
+    return converted.reshape(shape)
+
+
+def _of_json(name: str, data: list[Any], strings: bool) -> Array:
+    while data and all(type(row) is list for row in data):
+        data = [item for row in data for item in row]
+    allowed = {str, type(None)} if strings else {int, float, bool, type(None)}
+    if not allowed.issuperset(map(type, data)):
+        raise invalid(f"{name} takes {'strings' if strings else 'numbers'}, or null if missing.")
+    try:
+        return np.array([text or "" for text in data], object) if strings else np.array(data, float)
+    except OverflowError:
+        raise invalid(f"{name} has a number that is too large.") from None
+
+
+def _of_bytes(name: str, data: bytes, dtype: str, count: int) -> Array:
+    if dtype != "string":
+        element = np.dtype(dtype).newbyteorder("<")
+        if len(data) != count * element.itemsize:
+            raise Refusal(
+                400, f"{name} has {len(data):,} bytes, and needs {count * element.itemsize:,}."
+            )
+        return np.frombuffer(data, element)
+    texts: list[str] = []
+    end = 0
+    while end + _LENGTH.size <= len(data) and len(texts) < count:
+        start = end + _LENGTH.size
+        end = start + _LENGTH.unpack_from(data, end)[0]
+        try:
+            texts.append(data[start:end].decode())
+        except UnicodeDecodeError:
+            raise invalid(f"{name} has a string that is not UTF-8.") from None
+    if end != len(data):
+        raise Refusal(400, f"{name} has strings whose lengths do not add up to its bytes.")
+    return np.array(texts, object)
+
+
+def as_bytes(values: Array) -> bytes:
+    if values.dtype != object:
+        return values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
+    encoded = (text.encode() for text in values.ravel())
+    return b"".join(_LENGTH.pack(len(text)) + text for text in encoded)
