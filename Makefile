@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-all lint test-install constraints
+.PHONY: gpu demo test test-all lint test-install constraints
 
 demo: $(VENV)/.mltk
 	$(BIN)/mltk train mlp --out runs/demo --overwrite
@@ -28,6 +28,12 @@ lint: $(VENV)/.dev
 # The wheel, a git URL of HEAD and two plugin packages, each installed and run outside the checkout.
 test-install:
 	PYTHON=$(PYTHON) bash .ci/install
+
+# The two builds overwrite each other's files, and removing one breaks the other, so both go first.
+gpu: $(VENV)/.mltk
+	$(BIN)/python -m pip uninstall --quiet --yes onnxruntime onnxruntime-gpu
+	$(PIP) onnxruntime-gpu
+	$(BIN)/mltk doctor
 
 # Pins what is in .venv now. To move to newer releases: empty the file, delete .venv, run this.
 constraints: $(VENV)/.dev

@@ -24,6 +24,7 @@ from mltk.cli.printing import print_json, print_table
     metavar="N",
     help="For each library.  [default: torch's]",
 )
+@flags.device
 @flags.plugin
 @flags.as_json
 def command(
@@ -31,6 +32,7 @@ def command(
     sizes: tuple[int, ...],
     threads: int | None,
     plugin: Path | None,
+    device: str,
     as_json: bool,
 ) -> None:
     """Time torch against onnxruntime.
@@ -39,7 +41,7 @@ def command(
     """
     from mltk.exports.bench import bench
 
-    results = bench(run, sizes, threads, plugin)
+    results = bench(run, sizes, threads, plugin, device)
     if as_json:
         print_json(results)
         return

@@ -52,6 +52,18 @@ class _WithFamilies(click.Command):
 @click.option(
     "--word-vectors", type=flags.PATH, metavar="FILE", help="Also write word2vec's text format."
 )
+@click.option(
+    "--precision",
+    type=click.Choice(["fp32", "fp16", "int8"], case_sensitive=False),
+    help="Of the network.  [default: fp32]",
+)
+@click.option(
+    "--max-loss",
+    type=float,
+    metavar="POINTS",
+    help="What a lower precision may cost.  [default: 1]",
+)
+@flags.moved_data
 @click.option("--triton", type=flags.PATH, metavar="DIR", help="Also write a Triton repository.")
 @flags.plugin
 def command(run: Path | None, output: Path | None, **settings: Any) -> None:

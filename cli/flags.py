@@ -18,6 +18,9 @@ device = click.option(
 plugin = click.option(
     "--plugin", type=PATH, metavar="FILE.py", help="The file that the run was trained with, if any."
 )
+moved_data = click.option(
+    "--data", type=PATH, metavar="DATA", help="What the run was trained on, if that has moved."
+)
 
 
 def flag(option: Option, default: Any) -> click.Option:

@@ -19,6 +19,7 @@ COMMANDS = (
     "inspect",
     "neighbours",
     "bench",
+    "doctor",
     "plugins",
     "new",
     "check",

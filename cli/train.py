@@ -41,9 +41,12 @@ def _for_family(family: Family) -> click.Command:
 
 def _train(family: Family, /, onnx: bool, json: bool, **values: Any) -> None:
     from mltk.core.runs import example, read_record
+    from mltk.core.training.team import Team
 
     plugin = family.entry.file
     run = mltk.train(family.name, plugin=plugin, **flags.given(values))
+    if not Team.join().leads:
+        return
     if not json:
         print_scores(run.metrics)
         click.echo(f"Saved the run in {run}")

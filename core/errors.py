@@ -26,6 +26,10 @@ def inform(message: str) -> None:
         _log.info(message)
 
 
+def is_informing() -> bool:
+    return _log.isEnabledFor(logging.INFO) and not _hushed.get()
+
+
 @contextmanager
 def hushed() -> Iterator[None]:
     """Within the block, this thread gives no notices and no progress."""

@@ -20,7 +20,7 @@ _RESERVED = {
 }
 _FOR_EXPORT = {
     *("run", "output", "onnx", "threshold", "positive", "tensors", "plugin", "word_vectors"),
-    *("precision", "max_loss", "triton", "json", "help"),
+    *("precision", "max_loss", "data", "triton", "json", "help"),
 }
 
 

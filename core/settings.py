@@ -68,6 +68,7 @@ class Training:
     patience: int = option(
         20, "Stop after this many epochs with no better validation loss; 0 never stops.", min=0
     )
+    bf16: bool = option(False, "On a GPU that has it, work out the steps in bfloat16.")
     max_time: float | None = option(
         None, "Seconds to train for at most. The schedule is hurried to fit.", min=0
     )

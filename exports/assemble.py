@@ -2,7 +2,7 @@
 
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from mltk.core.kinds.sequences.ragged import Ragged
 from mltk.core.sessions import Session
 from mltk.core.tensors import INNER, Array, Feeds
 from mltk.core.trained import Trained
+from mltk.core.training.starting import MAX_BYTES
 from mltk.exports.compose import compose, tidied
 from mltk.exports.convert import Inputs
 from mltk.exports.verify import TRACED, Trial, call_torch, tensor_difference
@@ -58,7 +59,19 @@ class Assembly:
                 f"{trained.family.entry}: mltk_export must return to_onnx(model, example), or a "
                 "list of graphs with different plain names, one of them 'model'."
             )
+        for graph in graphs:
+            sizes = (len(tensor.raw_data) for tensor in graph.proto.graph.initializer)
+            if (size := sum(sizes)) > MAX_BYTES:
+                raise MltkError(f"The graph takes {size / 2**30:.1f} GB; ONNX holds under 2 GB.")
         return dict(zip(names, graphs, strict=True))
+
+    def with_network(self, proto: onnx.ModelProto) -> "Assembly":
+        """With another graph for the same network."""
+        changed = replace(self)
+        vars(changed)["graphs"] = self.graphs | {
+            "model": replace(self.graphs["model"], proto=proto)
+        }
+        return changed
 
     @property
     def count(self) -> int:

@@ -6,13 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
+import onnxruntime as ort
 import torch
 
 from mltk.core.errors import inform
 from mltk.core.kinds import KINDS
-from mltk.core.sessions import Session
+from mltk.core.sessions import Session, usable_cpus
+from mltk.core.tensors import INNER
 from mltk.core.trained import PathLike, load_trained
+from mltk.core.training.devices import torch_device
 from mltk.exports.assemble import Assembly
+from mltk.exports.runtime.accelerated import Accelerated
+from mltk.exports.runtime.devices import CUDA, require_cuda
 
 _ROUNDS = 15
 _SECONDS_A_TURN = 0.03
@@ -24,17 +29,39 @@ def bench(
     sizes: Sequence[int] = (),
     threads: int | None = None,
     plugin: PathLike | None = None,
+    device: str = "cpu",
 ) -> list[dict[str, float]]:
     """Median milliseconds a call: torch and the network on tensors, the file on raw input."""
     trained = load_trained(run, plugin)
-    assembly = Assembly(trained)
-    before = torch.get_num_threads()
-    threads = threads or before
+    assembly, before = Assembly(trained), torch.get_num_threads()
+    threads = threads or min(before, usable_cpus())
     network, whole = assembly.network(), assembly.whole(trained.blueprint.head)
-    sessions = [
-        Session(t.proto.SerializeToString(), threads=threads).native for t in (network, whole)
-    ]
-    inform(f"Timing {trained.path} on the CPU, with {threads} threads for each library.")
+    function = assembly.graphs["model"].function
+    if device == "auto":
+        device = (
+            "cuda" if torch.cuda.is_available() and CUDA in ort.get_available_providers() else "cpu"
+        )
+    place = torch_device(device)
+    if place.type == "cpu":
+        inform(f"Timing {trained.path} on the CPU, with {threads} threads for each library.")
+        on_tensors, on_raw = (
+            partial(Session(trial.proto.SerializeToString(), threads).native.run, None)
+            for trial in (network, whole)
+        )
+    else:
+        require_cuda()
+        inform(f"Timing {trained.path} on {torch.cuda.get_device_name(place)}, copies included.")
+        parts = Accelerated(whole.proto, trained.blueprint, "cuda", threads)
+        trained.model.to(place)
+        on_raw = partial(parts.run)
+        on_tensors = partial(lambda found: parts.network({INNER + n: v for n, v in found.items()}))
+
+    def in_torch(tensors: list[torch.Tensor]) -> object:
+        if place.type == "cpu":
+            return function(*tensors)
+        outputs = function(*(tensor.to(place) for tensor in tensors))
+        return [tensor.cpu() for tensor in (outputs if isinstance(outputs, tuple) else [outputs])]
+
     results: list[dict[str, float]] = []
     torch.set_num_threads(threads)
     try:
@@ -42,11 +69,9 @@ def bench(
             positions = np.arange(size) % assembly.count
             tensors = network.take(positions)
             calls = {
-                "torch_ms": partial(
-                    assembly.graphs["model"].function, *map(torch.from_numpy, tensors.values())
-                ),
-                "onnx_ms": partial(sessions[0].run, None, tensors),
-                "raw_ms": partial(sessions[1].run, None, whole.take(positions)),
+                "torch_ms": partial(in_torch, list(map(torch.from_numpy, tensors.values()))),
+                "onnx_ms": partial(on_tensors, tensors),
+                "raw_ms": partial(on_raw, whole.take(positions)),
             }
             with torch.inference_mode():
                 results.append({"batch": size, **race(calls)})
@@ -55,10 +80,10 @@ def bench(
     return results
 
 
-def race(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+def race(calls: Mapping[str, Callable[[], object]], rounds: int | None = None) -> dict[str, float]:
     """The calls take turns, so that a busy moment of the machine falls on all of them alike."""
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(_ROUNDS + 1):
+    for _ in range((rounds or _ROUNDS) + 1):
         for name, call in calls.items():
             time.sleep(_REST)
             times[name].append(_turn(call))

@@ -43,9 +43,8 @@ def compose(front: onnx.ModelProto, network: onnx.ModelProto, head: Head) -> onn
 
     parts = (front, network, back)
     outputs = [*back.graph.output, *network.graph.output[1:]]
-    nodes = _needed([node for part in parts for node in part.graph.node], outputs)
-    used = {name for node in nodes for name in _reads(node)}
-    weights = [tensor for part in parts for tensor in part.graph.initializer if tensor.name in used]
+    nodes = [node for part in parts for node in part.graph.node]
+    weights = [tensor for part in parts for tensor in part.graph.initializer]
     graph = helper.make_graph(nodes, "mltk", front.graph.input, outputs, weights)
     versions = {
         opset.domain: opset.version
@@ -53,13 +52,24 @@ def compose(front: onnx.ModelProto, network: onnx.ModelProto, head: Head) -> onn
         for opset in part.opset_import
     }
     opsets = [helper.make_opsetid(*opset) for opset in versions.items()]
-    return helper.make_model(
+    model = helper.make_model(
         graph,
         opset_imports=opsets,
         functions=network.functions,
         ir_version=IR_VERSION,
         producer_name="mltk",
     )
+    return pruned(model)
+
+
+def pruned(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The same model, less the nodes and the weights that no output depends on."""
+    graph = model.graph
+    nodes = _needed(list(graph.node), list(graph.output))
+    used = {name for node in nodes for name in reads(node)}
+    weights = [tensor for tensor in graph.initializer if tensor.name in used]
+    graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, weights))
+    return model
 
 
 def tidied(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -102,12 +112,12 @@ def rename(outermost: onnx.GraphProto, new: Callable[[str], str], prefix: str) -
             node.output[:] = map(new, list(node.output))
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
+def reads(node: onnx.NodeProto) -> Iterator[str]:
     yield from node.input
     for body in _bodies(node):
         yield from (output.name for output in body.output)
         for inner in body.node:
-            yield from _reads(inner)
+            yield from reads(inner)
 
 
 def _needed(
@@ -119,5 +129,5 @@ def _needed(
     for node in reversed(nodes):
         if wanted.intersection(node.output):
             kept.append(node)
-            wanted.update(_reads(node))
+            wanted.update(reads(node))
     return kept[::-1]

@@ -46,7 +46,7 @@ def to_onnx(
     free = free or (example.free if isinstance(example, Inputs) else {})
     sizes = [dict.fromkeys(free.get(name, [0]), torch.export.Dim.AUTO) for name in example]
     try:
-        with _quiet():
+        with quiet():
             program = torch.onnx.export(
                 model,
                 tuple(example.values()),
@@ -70,14 +70,16 @@ def _takes_any(model: nn.Module) -> bool:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """The exporter warns, logs and prints graphs; whatever matters arrives as an exception."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
+    logging.root.addHandler(idle := logging.NullHandler())  # Or logging.info() would install one.
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
             yield
     finally:
+        logging.root.removeHandler(idle)
         logging.disable(before)
 
 

@@ -10,13 +10,15 @@ import onnx
 
 from mltk.core import files, runs
 from mltk.core.contract import Event
-from mltk.core.errors import MltkError, counted, inform, notice, quoted
+from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
 from mltk.core.graphs import ports
 from mltk.core.heads import Classify, Head
+from mltk.core.readers.tables import Data
 from mltk.core.trained import PathLike, Trained, load_trained
 from mltk.core.training.scoring import rescore
 from mltk.exports.assemble import Assembly
 from mltk.exports.compose import graphs_in
+from mltk.exports.precision.judging import PRECISIONS, reduce
 from mltk.exports.runtime.metadata import FORMAT, KEY
 from mltk.exports.runtime.model import Model
 from mltk.exports.triton import write_repository
@@ -35,6 +37,9 @@ def export(
     plugin: PathLike | None = None,
     word_vectors: PathLike | None = None,
     triton: PathLike | None = None,
+    precision: str = "fp32",
+    max_loss: float = 1.0,
+    data: Data | None = None,
     **options: Any,
 ) -> Path:
     """Write a run's model as one ONNX file, after checking it against torch, and return its path.
@@ -48,8 +53,13 @@ def export(
         plugin: The Python file that holds the family, if the run was trained with one.
         word_vectors: For a run that learnt them, a further file in word2vec's text format.
         triton: A folder to put the file in as well, as a model repository for Triton.
+        precision: "fp32", "fp16" or "int8", for the network.
+        max_loss: The points of accuracy, R² or BLEU that a lower precision may lose.
+        data: What the run was trained on, to measure that loss, if it has moved or was in memory.
         **options: Those of the run's family, such as `beam=4`.
     """
+    if (precision := precision.lower()) not in PRECISIONS:
+        raise MltkError(f"--precision takes {listing(PRECISIONS)}, not {precision!r}.")
     trained = load_trained(run, plugin)
     if run is None:
         notice(f"Exporting the newest run, {trained.path}.")
@@ -75,6 +85,16 @@ def export(
         main = _standard(assembly.network()) if tensors else assembly.whole(head)
         trials = {"model": main, **assembly.others()}
         errors = {name: verify(trial) for name, trial in trials.items()}
+        inform(
+            f"Verified on {counted(main.count, 'validation example')}: onnxruntime differs from "
+            f"torch by at most {errors['model']:.1e} (tolerance {TOLERANCE:.0e})."
+        )
+        if precision != "fp32":
+            lower = reduce(assembly, precision, max_loss, data)
+            trials["model"] = (
+                _standard(lower.assembly.network()) if tensors else lower.assembly.whole(head)
+            )
+            errors["model"], about["precision"] = lower.error, lower.about
     except MltkError as error:
         raise MltkError(f"{error}\nNothing was written.") from error
 
@@ -92,10 +112,6 @@ def export(
         }
         beside = f"{name}.onnx" if path.name == runs.MODEL else f"{path.stem}.{name}.onnx"
         _write(path if name == "model" else path.with_name(beside), trial.proto, metadata)
-    inform(
-        f"Verified on {counted(main.count, 'validation example')}: onnxruntime differs from torch "
-        f"by at most {errors['model']:.1e} (tolerance {TOLERANCE:.0e})."
-    )
     if main.excused:
         notice(
             f"That leaves out {counted(len(main.excused), 'example')} whose answer hangs on a "

@@ -123,7 +123,8 @@ def check_sizes(trial: Trial, session: Session) -> float:
     return worst
 
 
-def check_neighbours(trial: Trial, session: Session) -> float:
+def neighbour_gaps(trial: Trial, session: Session) -> Array:
+    """By how much each of the first examples is answered differently alone."""
     everyone = trial.take(np.arange(trial.count))
     together, gaps = _run(session, everyone, trial.count), []
     stops = np.cumsum(np.ones(trial.count, int) if trial.spans is None else trial.spans)
@@ -131,7 +132,12 @@ def check_neighbours(trial: Trial, session: Session) -> float:
         feeds = trial.take(np.array([position]))
         among = trial.rows(_one(everyone, position), {n: v[own] for n, v in together.items()})
         gaps.append(_gap(trial, trial.rows(feeds, _run(session, feeds, 1)), among, 1))
-    if not (gap := _apart_from_ties(trial, np.array(gaps), everyone)) <= TOLERANCE:
+    return np.array(gaps)
+
+
+def check_neighbours(trial: Trial, session: Session) -> float:
+    gaps, everyone = neighbour_gaps(trial, session), trial.take(np.arange(trial.count))
+    if not (gap := _apart_from_ties(trial, gaps, everyone)) <= TOLERANCE:
         raise MltkError(
             f"An example's answer changes by {gap:.2g} when others join its batch. Look for a "
             "mean, a softmax or a norm over the batch's axis, or for padding that is not masked."

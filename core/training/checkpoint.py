@@ -25,6 +25,8 @@ class State:
     history: list[dict[str, float]] = field(default_factory=list)  # Of this stage alone.
 
     def save(self) -> None:
+        if self.job._scratch or not self.job._team.leads:
+            return
         moments = self.optimiser.state_dict()["state"]
         parts = {
             "model": self.job.model.state_dict(),

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import torch
@@ -20,6 +20,8 @@ class Batch(NamedTuple):
 
 class Dataset:
     """Examples that have been through the front graph."""
+
+    _share = slice(None)  # Of each training batch, where several processes train together.
 
     def __init__(self, inputs: Sequence[Array], target: Array) -> None:
         self._inputs = tuple(map(torch.from_numpy, inputs))
@@ -41,7 +43,15 @@ class Dataset:
         gradient, and break batch normalisation.
         """
         order = torch.randperm(len(self)) if shuffle else torch.arange(len(self))
-        return map(self.batch, order.tensor_split(self.steps(size)))
+        return self._of(order.to(self.target.device).tensor_split(self.steps(size)), shuffle)
+
+    def _of(self, groups: Iterable[Tensor], training: bool) -> Iterator[Batch]:
+        return (self.batch(rows[self._share] if training else rows) for rows in groups)
+
+    def _shared(self, rank: int, size: int) -> Self:
+        part = copy.copy(self)
+        part._share = slice(rank, None, size)
+        return part
 
     def in_order(self, size: int) -> Iterator[Batch]:
         """Every example once, in its own order even where `batches` groups them."""

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,7 @@ from mltk.core.family import Family
 from mltk.core.heads import Head
 from mltk.core.settings import Training
 from mltk.core.training.data import Batch, Dataset
+from mltk.core.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Job:
     seed: int
     folder: Path  # The run's. A family may leave files of its own there, such as pictures.
     _family: Family
+    _team: Team = field(default_factory=Team)
+    _scratch: bool = False  # An experiment, which no listener hears of and no one will resume.
     _history: list[dict[str, float]] = field(default_factory=list)
     _stages: Iterator[int] = field(default_factory=itertools.count)  # Numbers the calls of `fit`.
 
@@ -52,7 +55,11 @@ class Job:
         self._history.append({"epoch": len(self._history) + 1, **figures})
         with (self.folder / runs.HISTORY).open("ab") as history:
             history.write(json.dumps(self._history[-1]).encode() + b"\n")
-        self._family.announce(Event("epoch", self.folder, self._history[-1]))
+        self._announce("epoch", self._history[-1])
+
+    def _announce(self, name: Literal["start", "epoch", "end"], values: Mapping[str, Any]) -> None:
+        if self._team.leads and not self._scratch:
+            self._family.announce(Event(name, self.folder, values))
 
     def _rewind(self, history: list[dict[str, float]]) -> None:
         """Make the history that of a checkpoint, which a killed run's file may be ahead of."""

@@ -1,5 +1,6 @@
 """The shared training loop."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -15,6 +16,8 @@ from mltk.core.training.data import Batch, Dataset
 from mltk.core.training.job import Job
 from mltk.core.training.optimisers import make_optimiser, rate_at
 from mltk.core.training.progress import Progress
+from mltk.core.training.steps import gradient_for
+from mltk.core.training.team import Team
 from mltk.core.training.weights import Average, snapshot
 
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
@@ -35,7 +38,13 @@ def fit(
     `update(batch, learning_rate)` takes the place of autograd and the optimiser: it changes the
     weights itself, and returns the batch's loss.
     """
-    model, training = job.model, job.training
+    model, training, team = job.model, job.training, job._team
+    if update and team.size > 1:
+        raise MltkError(
+            f"'{job._family.name}' changes its weights in its own way, so it cannot be split "
+            "between processes. Train without torchrun."
+        )
+    train = job.train._shared(team.rank, team.size) if team.size > 1 else job.train
     if training.batch_size == 1 and any(isinstance(m, _NORMS) for m in model.modules()):
         raise MltkError("Batch normalisation needs two examples or more. Raise --batch-size.")
     # With its own update, a family gets the one optimiser that keeps no state until it steps.
@@ -55,16 +64,18 @@ def fit(
     budget = math.inf if training.max_time is None else max(training.max_time, 1e-9)
 
     def time_used() -> float:
-        return (time.monotonic() - began) / budget
+        """By the leader's clock, so that all take the same rate, and stop at the same step."""
+        used = (time.monotonic() - began) / budget
+        return team.sums(used * team.leads)[0] if budget < math.inf else 0
+
+    gradient, weights = gradient_for(job), list(model.parameters())
 
     def descend(batch: Batch, rate: float) -> Tensor:
         for group in optimiser.param_groups:
             group["lr"] = rate * group["factor"]
-        loss = job.loss(batch)
-        optimiser.zero_grad()
-        loss.backward()
+        loss = gradient(batch)
         if training.clip:
-            nn.utils.clip_grad_norm_(model.parameters(), training.clip, foreach=True)
+            nn.utils.clip_grad_norm_(weights, training.clip, foreach=True)
         optimiser.step()
         return loss
 
@@ -73,23 +84,28 @@ def fit(
             if history and time_used() >= 1:
                 break
             seeds = np.random.SeedSequence([job.seed, len(history), state.stage])
-            torch.manual_seed(int(seeds.generate_state(1)[0]))
+            shared, *own = seeds.generate_state(1 + team.size).tolist()
+            torch.manual_seed(shared)
             model.train()
             losses = []
-            batches = job.train.batches(training.batch_size, shuffle=True)
+            batches = train.batches(training.batch_size, shuffle=True)
             for step, batch in enumerate(batches, len(history) * steps):
+                if team.size > 1 and not losses:  # The order is drawn; dropout must now differ.
+                    torch.manual_seed(own[team.rank])
                 rate = rate_at(training, max(step / total, time_used()), 1 / total)
                 loss = (update or descend)(batch, rate)
                 state.average.update(step)
                 losses.append(loss.detach())
                 progress.step(step)
                 # Looking at the loss waits for a GPU, so it is done only now and then.
-                if time_used() >= 1 or (step % 64 == 0 and not loss.isfinite()):
+                if time_used() >= 1 or (
+                    step % 64 == 0 and not math.isfinite(*team.sums(float(loss)))
+                ):
                     break
 
-            train_loss = torch.stack(losses).mean().item()
+            train_loss = team.sums(torch.stack(losses).mean().item())[0] / team.size
             with state.average.applied():
-                valid_loss = mean_loss(job, job.valid)
+                valid_loss = mean_loss(job, job.valid, team)
                 _check_finite(job, train_loss + valid_loss)
                 if all(valid_loss < line["valid_loss"] for line in history):
                     state.best = snapshot(model)
@@ -111,14 +127,17 @@ def fit(
     )
 
 
-def mean_loss(job: Job, data: Dataset) -> float:
+def mean_loss(job: Job, data: Dataset, team: Team | None = None) -> float:
+    """With a `team`, each process takes some of the batches, and all get the same result."""
     job.model.eval()
+    team, batches = team or Team(), data.batches(4 * job.training.batch_size)
     with torch.no_grad():
         losses = [
             (float(job.loss(batch)), job.head.count(batch.target))
-            for batch in data.batches(4 * job.training.batch_size)
+            for batch in itertools.islice(batches, team.rank, None, team.size)
         ]
-    return sum(loss * count for loss, count in losses) / max(1, sum(count for _, count in losses))
+    total, count = team.sums(sum(loss * n for loss, n in losses), sum(n for _, n in losses))
+    return total / max(1, count)
 
 
 def _stalled(history: list[dict[str, float]], patience: int) -> bool:

@@ -1,6 +1,9 @@
 """`mltk.train`: from data to a finished run folder."""
 
+import json
+import os
 import shlex
+import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
@@ -12,20 +15,22 @@ import safetensors.torch
 import torch
 
 from mltk.core import files, runs
+from mltk.core.blueprint import Blueprint
 from mltk.core.config import config_text
-from mltk.core.contract import Event, Example
-from mltk.core.errors import MltkError, inform, notice
+from mltk.core.contract import Example
+from mltk.core.errors import MltkError, hushed, inform, notice
 from mltk.core.family import Family, load_family
-from mltk.core.heads import Classify, Generate
 from mltk.core.options import override
 from mltk.core.readers.tables import Data
-from mltk.core.settings import Reading, Training
-from mltk.core.trained import PathLike, build
-from mltk.core.training.data import Dataset
+from mltk.core.settings import Reading
+from mltk.core.trained import PathLike
+from mltk.core.training.devices import torch_device
 from mltk.core.training.job import Job
 from mltk.core.training.prepare import Prepared, prepare
 from mltk.core.training.request import Request, settle, settle_resumed, stopped_run
 from mltk.core.training.scoring import score
+from mltk.core.training.starting import new_job
+from mltk.core.training.team import Team
 from mltk.core.training.weights import snapshot
 
 
@@ -60,14 +65,22 @@ def train(
     given = {"data": data, "valid": valid, "test": test, **options}
     folder = None if out is None else Path(out).expanduser()
     file = None if config is None else Path(config).expanduser()
-    if resume:
-        folder = stopped_run(loaded, given, folder)
-        request = settle_resumed(loaded, given, file, folder)
-    else:
-        if folder is not None:
-            runs.check_free(folder, overwrite)
-        request = settle(loaded, given, file)
-    return run_request(loaded, request, folder, resume=resume, overwrite=overwrite)
+    team = Team.join()
+    with ExitStack() as stack:
+        if not team.leads:  # It works in a folder that no one will see.
+            stack.enter_context(hushed())
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mltk-")))
+        if resume:
+            folder = stopped_run(loaded, given, folder) if team.leads else folder
+            assert folder
+            _share_stopped_run(team, folder)
+            request = settle_resumed(loaded, given, file, folder)
+        else:
+            if folder is not None:
+                runs.check_free(folder, overwrite)
+            request = settle(loaded, given, file)
+        run = run_request(loaded, request, folder, resume=resume, overwrite=overwrite, team=team)
+    return runs.Run(Path(os.fsdecode(team.told(os.fsencode(run)))))
 
 
 def run_request(
@@ -77,57 +90,67 @@ def run_request(
     *,
     resume: bool = False,
     overwrite: bool = False,
+    team: Team | None = None,
 ) -> runs.Run:
-    device = _device(request.values.get("device", "auto"))
-    options = override(family.description.options(), request.values)
-    prepared = prepare(family, request.kind, request.sources, request.values)
-    blueprint, seed = prepared.blueprint, prepared.problem.seed
-    training = _training(family, options, prepared, request.values)
-    head = blueprint.head
-    if isinstance(head, Classify | Generate):
-        head = replace(head, smoothing=training.label_smoothing)
-
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        model = build(family, options, blueprint)
-        blueprint.schema.prime(model, override(request.kind.options(), request.values))
-        model.to(device)
-        size = sum(parameter.numel() for parameter in model.parameters())
+    team = team or Team()
+    if team.size > 1 and family.description.training is None:
+        raise MltkError(
+            f"'{family.name}' is fitted without the training loop, so it cannot be split between "
+            "processes. Train without torchrun."
+        )
+    device = torch_device(
+        request.values.get("device", "auto"), team.local if team.size > 1 else None
+    )
+    prepared = _prepare_together(family, request, team)
+    with new_job(family, request.values, request.kind, prepared, device) as job:
+        size = sum(parameter.numel() for parameter in job.model.parameters())
         where = "the CPU" if device.type == "cpu" else torch.cuda.get_device_name(device)
-        inform(f"Training {family.name} ({size:,} parameters) on {where}.")
+        many = f", in {team.size} processes" * (team.size > 1)
+        inform(f"Training {family.name} ({size:,} parameters) on {where}{many}.")
         # The folder is made last, so that a mistake in the data or the options leaves none.
         folder = folder or runs.claim(family.name, request.name)
-        sets = {name: dataset.to(device) for name, dataset in prepared.datasets.items()}
-        job = Job(
-            model,
-            options,
-            training,
-            blueprint.schema.shape,
-            head,
-            sets["train"],
-            sets["valid"],
-            device,
-            seed,
-            folder,
-            family,
-        )
+        job = replace(job, folder=folder, _team=team)
         settings = _settings(job, request, prepared)
         with runs.locked(folder), ExitStack() as stack:
-            if not resume:
+            if not resume and team.leads:
                 runs.check_free(folder, overwrite)
                 stack.enter_context(runs.starting(folder))
                 _begin(job, request, prepared, settings)
             _fit(job, settings)
-            if request.example:
+            if request.example and team.leads:
                 _write_example(folder, request.example)
-            _finish(job, prepared, sets)
+            if team.leads:
+                _finish(job, prepared)
     return runs.Run(folder)
+
+
+def _share_stopped_run(team: Team, folder: Path) -> None:
+    """The others get the leader's files, so the machines need no disk in common."""
+    for name in (runs.RECORD, runs.CONFIG, runs.CHECKPOINT) if team.size > 1 else ():
+        path = folder / name
+        content = team.told(path.read_bytes() if path.exists() else b"")
+        if content and not team.leads:
+            path.write_bytes(content)
+
+
+def _prepare_together(family: Family, request: Request, team: Team) -> Prepared:
+    """The leader learns the schema, and the others read their copies of the data by it."""
+    arguments = (family, request.kind, request.sources, request.values)
+    if team.size == 1:
+        return prepare(*arguments)
+    own = prepare(*arguments) if team.leads else None
+    shared = team.told(json.dumps(own and own.blueprint.to_json()).encode())
+    prepared = own or prepare(*arguments, Blueprint.from_json(json.loads(shared)))
+    sizes = [len(prepared.datasets[part]) for part in ("train", "valid")]
+    if json.loads(team.told(json.dumps(sizes).encode())) != sizes:
+        raise MltkError(f"Process {team.rank} has other data than process 0. Give all the same.")
+    return prepared
 
 
 def _fit(job: Job, settings: dict[str, Any]) -> None:
     family = job._family
     job._rewind([])
-    family.announce(Event("start", job.folder, settings))
+    job._announce("start", settings)
     try:
         family.call("train", job=job)
     except KeyboardInterrupt:
@@ -143,33 +166,6 @@ def _write_example(folder: Path, example: Example) -> None:
         tables = {f"{runs.EXAMPLES}/{name}.csv": table for name, table in example.data.items()}
     for name, table in tables.items():
         files.write(folder / name, table.to_csv(index=False).encode())
-
-
-def _device(name: str) -> torch.device:
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    if not torch.cuda.is_available():
-        cause = "finds no GPU that it can use" if torch.version.cuda else "was built without CUDA"
-        raise MltkError(f"--device cuda: torch {torch.__version__} {cause}. Pass --device cpu.")
-    return torch.device("cuda", torch.cuda.current_device())
-
-
-def _training(family: Family, options: Any, prepared: Prepared, values: dict[str, Any]) -> Training:
-    defaults = family.description.training
-    if defaults is None:
-        if idle := [o.flag for o in family.options["Training"] if o.name in values]:
-            notice(
-                f"'{family.name}' is fitted without the training loop; ignoring {', '.join(idle)}."
-            )
-        return Training()
-    if callable(defaults):
-        defaults = defaults(
-            options, prepared.blueprint.schema.shape, len(prepared.datasets["train"])
-        )
-    if values.get("optimizer", defaults.optimizer) != defaults.optimizer:
-        # AdamW's decay is apart from the gradient. As an L2 term, the same figure stops learning.
-        defaults = replace(defaults, weight_decay=0)
-    return override(defaults, values)
 
 
 def _settings(job: Job, request: Request, prepared: Prepared) -> dict[str, Any]:
@@ -200,12 +196,12 @@ def _begin(job: Job, request: Request, prepared: Prepared, settings: dict[str, A
     runs.write_arrays(folder / runs.SAMPLE, prepared.sample)
 
 
-def _finish(job: Job, prepared: Prepared, sets: dict[str, Dataset]) -> None:
-    metrics, validation = score(job, prepared, sets)
+def _finish(job: Job, prepared: Prepared) -> None:
+    metrics, validation = score(job, prepared)
     folder = job.folder
     files.write(folder / runs.WEIGHTS, safetensors.torch.save(snapshot(job.model.cpu())))
     runs.write_arrays(folder / runs.VALIDATION, validation)
     ending = {"finished": datetime.now(UTC).isoformat(), "metrics": metrics}
     runs.write_json(folder / runs.RECORD, runs.read_record(folder) | ending)
     (folder / runs.CHECKPOINT).unlink(missing_ok=True)
-    job._family.announce(Event("end", folder, metrics["valid"]))
+    job._announce("end", metrics["valid"])

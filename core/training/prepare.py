@@ -33,8 +33,13 @@ class Prepared:
 
 
 def prepare(
-    family: Family, kind: Kind, sources: Mapping[str, Data], values: Mapping[str, Any]
+    family: Family,
+    kind: Kind,
+    sources: Mapping[str, Data],
+    values: Mapping[str, Any],
+    known: Blueprint | None = None,
 ) -> Prepared:
+    """With `known`, nothing is learnt from the data."""
     problem, reading = override(Problem(), values), override(Reading(), values)
     options = override(kind.options(), values)
     problem = replace(problem, task=family.task(kind, problem.task))
@@ -61,8 +66,12 @@ def prepare(
 
     places = divide(examples, problem, validate="valid" not in sources)
     rows = places["train"]
-    head = _head(family, examples, rows, problem, values)
-    schema = kind.schema_for(problem.task).learn(examples, rows, options, problem)
+    head = known.head if known else _head(family, examples, rows, problem, values)
+    schema = (
+        known.schema
+        if known
+        else kind.schema_for(problem.task).learn(examples, rows, options, problem)
+    )
     head = head or schema.own_head(examples.take(rows), options)
     assert head
 

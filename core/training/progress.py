@@ -1,6 +1,5 @@
 """Shows how training goes: a bar on a terminal, and a line now and then anywhere else."""
 
-import logging
 import math
 import time
 from collections.abc import Mapping
@@ -9,7 +8,7 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
-from mltk.core.errors import inform
+from mltk.core.errors import inform, is_informing
 
 _SECONDS_A_LINE = 5
 
@@ -17,7 +16,7 @@ _SECONDS_A_LINE = 5
 class Progress:
     def __init__(self, steps: int, epochs: int) -> None:
         console = Console(stderr=True)
-        wanted = logging.getLogger("mltk").isEnabledFor(logging.INFO) and console.is_terminal
+        wanted = is_informing() and console.is_terminal
         columns = (
             progress.BarColumn(24),
             progress.TimeElapsedColumn(),

@@ -15,10 +15,13 @@ from mltk.core.training.loop import mean_loss
 from mltk.core.training.prepare import Prepared
 
 
-def score(job: Job, prepared: Prepared, sets: dict[str, Dataset]) -> tuple[dict[str, Any], Feeds]:
+def score(job: Job, prepared: Prepared) -> tuple[dict[str, Any], Feeds]:
     """The metrics of each part, and what those of the validation part were worked out from."""
     metrics, kept, head = {}, {}, job.head
-    for name in [name for name in sets if name != "train"]:
+    sets = {
+        name: data.to(job.device) for name, data in prepared.datasets.items() if name != "train"
+    }
+    for name in sets:
         outputs = outputs_of(job.model, head, sets[name], 4 * job.training.batch_size)
         if not np.isfinite(outputs).all():
             raise MltkError(

@@ -23,6 +23,7 @@ from mltk.core.readers.tables import Data
 from mltk.core.sessions import Session
 from mltk.core.settings import Reading
 from mltk.core.tensors import SEQUENCE, Array, Feeds, joined
+from mltk.exports.runtime.devices import on_gpu
 from mltk.exports.runtime.metadata import read_metadata
 from mltk.exports.runtime.vectors import WordVectors
 
@@ -38,10 +39,11 @@ class Model:
     def __init__(self, path: Path, device: str = "auto", threads: int = 0) -> None:
         self.path = path
         try:
-            self._session = Session(path.read_bytes(), device, threads)
-            entries = self._session.native.get_modelmeta().custom_metadata_map
+            session = Session(content := path.read_bytes(), threads)
+            entries = session.native.get_modelmeta().custom_metadata_map
             self.metadata = read_metadata(path, entries)
             self._blueprint = Blueprint.from_json(self.metadata)
+            self._call = on_gpu(content, self._blueprint, device, threads) or session.run
         except (MltkError, OSError):
             raise
         except Exception as error:  # onnxruntime's exceptions have no common base.
@@ -133,7 +135,7 @@ class Model:
         feeds = self._records and self._records.decode(data)
         if not feeds:
             return None
-        answers = self._blueprint.schema.answer(feeds, self._session.run)
+        answers = self._blueprint.schema.answer(feeds, self._call)
         return None if _overflowed(answers).any() else self._blueprint.head.columns(answers)
 
     def _answer_blocks(
@@ -165,7 +167,7 @@ class Model:
                 yield block, _blank(head.trivial(len(block.table)))
                 continue
             answered = True
-            answers = schema.answer(block.feeds, self._session.run)
+            answers = schema.answer(block.feeds, self._call)
             for row in block.table.rows[_overflowed(answers)][:1]:
                 raise MltkError(
                     f"{block.table.source}, row {row}: a number is so far outside the training "

@@ -69,7 +69,7 @@ class Served:
         self.batcher = Batcher(self.work, limits.max_queue)
 
     def run(self, feeds: Feeds) -> Feeds:
-        outputs = self.model._session.run(feeds)
+        outputs = self.model._call(feeds)
         if not all(np.isfinite(v).all() for v in outputs.values() if v.dtype.kind == "f"):
             raise invalid(
                 f"A number{self.adapter.most_extreme(feeds)} is so far outside the training data "

@@ -63,6 +63,7 @@ def from_scratch(options: Stages, shape: plugins.ImageShape, examples: int) -> p
         warmup=0.1,
         label_smoothing=0.1,
         patience=0,  # The best epochs come last, when the rate has fallen.
+        bf16=True,
     )
 
 
@@ -77,6 +78,7 @@ def training(options: Options, shape: plugins.ImageShape, examples: int) -> plug
         warmup=0.15,
         label_smoothing=0.1,
         patience=0,
+        bf16=True,
     )
 
 

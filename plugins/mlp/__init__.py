@@ -41,6 +41,7 @@ def training(options: Options, shape: plugins.TableShape, examples: int) -> plug
         warmup=0.005,
         average=0.995,
         patience=15,
+        bf16=True,
     )
 
 

@@ -90,6 +90,7 @@ def training(options: Stack, shape: plugins.SequenceShape, examples: int) -> plu
             label_smoothing=0.1,
             average=0.995,
             patience=10,
+            bf16=True,
         )
     batch = min(max(16, min(32, examples // 200), min(128, examples // 1000)), max(2, room))
     # One answer for a whole text is quickly memorised, so it is learnt slowly and briefly.
@@ -104,6 +105,7 @@ def training(options: Stack, shape: plugins.SequenceShape, examples: int) -> plu
         label_smoothing=0.1,
         average=0.995,
         patience=max(2, 400 * batch // examples),
+        bf16=True,
     )
 
 

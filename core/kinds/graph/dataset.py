@@ -1,10 +1,12 @@
 """Batches of graphs, and of one graph's nodes."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor
 
+from mltk.core.errors import MltkError
 from mltk.core.kinds.graph.graphs import Pieces
 from mltk.core.tensors import Array
 from mltk.core.training.data import Batch, Dataset
@@ -26,6 +28,12 @@ class NodesDataset(Dataset):
         if device not in self._graph:
             self._graph[device] = tuple(tensor.to(device) for tensor in self._graph["cpu"])
         return Batch((*self._graph[device], asked), target)
+
+    def _shared(self, rank: int, size: int) -> Self:
+        raise MltkError(
+            "Every step on nodes takes the whole graph, so it cannot be split between processes. "
+            "Train without torchrun."
+        )
 
     def steps(self, size: int) -> int:
         return 1

@@ -52,7 +52,7 @@ class SequenceDataset(Dataset):
             keys = keys * (1 + self._jitter * torch.rand(len(self)))
         groups = keys.argsort(stable=True).tensor_split(self.steps(size))
         order = torch.randperm(len(groups)).tolist() if shuffle else range(len(groups))
-        return (self.batch(groups[position]) for position in order)
+        return self._of((groups[position] for position in order), shuffle)
 
     def to(self, device: torch.device) -> Self:
         moved = copy.copy(self)
