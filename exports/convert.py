@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from mltk.core.contract import Graph
 from mltk.core.errors import MltkError, gist
 from mltk.core.graphs import OPSET
+from mltk.exports.fusing import flattened
 
 
 class Inputs(dict[str, Tensor]):
@@ -60,7 +61,7 @@ def to_onnx(
     except Exception as error:
         raise MltkError(_advice(error)) from error
     assert program is not None
-    return Graph(program.model_proto, model, example, name, metadata or {})
+    return Graph(flattened(program.model_proto), model, example, name, metadata or {})
 
 
 def _takes_any(model: nn.Module) -> bool:

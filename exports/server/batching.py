@@ -1,9 +1,12 @@
 """Runs whatever is queued at once, off the event loop. Nothing ever waits for a batch to fill."""
 
 import asyncio
+import contextlib
+import queue
+import threading
+import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from mltk.exports.server.limits import MAX_QUEUED_BYTES, Refusal
 
@@ -12,14 +15,17 @@ Result = TypeVar("Result")
 
 
 class Batcher(Generic[Job, Result]):
-    """`work` takes jobs and gives a result for each. What arrives meanwhile is the next batch."""
+    """`work` takes jobs and gives a result for each. What arrives meanwhile is the next batch.
+
+    It has a thread of its own: an executor's futures and locks cost as much as a small model.
+    """
 
     def __init__(self, work: Callable[[Sequence[Job]], Sequence[Result]], most: int) -> None:
         self._work, self._most = work, most
-        self._thread = ThreadPoolExecutor(1, "mltk")
         self._waiting: list[tuple[Job, asyncio.Future[Result]]] = []
         self._bytes = 0
-        self._draining: asyncio.Task[None] | None = None
+        self._busy: asyncio.AbstractEventLoop | None = None  # The loop that will hand over next.
+        self._inbox: queue.SimpleQueue[Callable[[], None] | None] | None = None
 
     def submit(self, job: Job, size: int) -> asyncio.Future[Result]:
         if len(self._waiting) >= self._most or self._bytes > MAX_QUEUED_BYTES:
@@ -28,21 +34,44 @@ class Batcher(Generic[Job, Result]):
         future: asyncio.Future[Result] = loop.create_future()
         self._waiting.append((job, future))
         self._bytes += size
-        if self._draining is None or self._draining.done():
-            self._draining = loop.create_task(self._drain())
+        if self._busy is not loop:  # After the other requests that this turn of the loop has read.
+            self._busy = loop
+            loop.call_soon(self._hand_over, loop)
         return future
 
-    async def _drain(self) -> None:
-        loop = asyncio.get_running_loop()
-        while self._waiting:
-            jobs, futures = zip(*self._waiting, strict=True)
-            self._waiting, self._bytes = [], 0
+    def _hand_over(self, loop: asyncio.AbstractEventLoop) -> None:
+        if not self._waiting:
+            self._busy = None
+            return
+        if self._inbox is None:  # Only now, since a server may fork after it has made the app.
+            self._inbox = queue.SimpleQueue()
+            threading.Thread(target=_serve, args=(self._inbox,), name="mltk", daemon=True).start()
+            weakref.finalize(self, self._inbox.put, None)
+        jobs, futures = zip(*self._waiting, strict=True)
+        self._waiting, self._bytes = [], 0
+
+        def run() -> None:
             try:
-                results = await loop.run_in_executor(self._thread, self._work, jobs)
-                for future, result in zip(futures, results, strict=True):
-                    if not future.cancelled():
-                        future.set_result(result)
+                results: Sequence[Result | Exception] = self._work(jobs)
             except Exception as error:  # A fault of ours. No request may hang because of it.
-                for future in futures:
-                    if not future.done():
-                        future.set_exception(error)
+                results = [error] * len(jobs)
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(self._finish, loop, futures, results)
+
+        self._inbox.put(run)
+
+    def _finish(
+        self, loop: asyncio.AbstractEventLoop, futures: Sequence[Any], results: Sequence[Any]
+    ) -> None:
+        for future, result in zip(futures, results, strict=True):
+            if not future.cancelled():
+                (future.set_exception if isinstance(result, Exception) else future.set_result)(
+                    result
+                )
+        self._hand_over(loop)
+
+
+def _serve(inbox: queue.SimpleQueue[Callable[[], None] | None]) -> None:
+    while task := inbox.get():
+        task()
+        del task  # Or it would keep its batch, and the batcher, alive while this waits.

@@ -1,6 +1,7 @@
 """Runs the app under uvicorn, in one process or several."""
 
 import errno
+import gc
 import ipaddress
 import json
 import os
@@ -54,6 +55,7 @@ def _run(config: uvicorn.Config, listener: socket.socket) -> None:
     if config.workers > 1:
         Multiprocess(config, sockets=[listener]).run()
         return
+    gc.freeze()  # A collection that walked all the imported modules would stall every request.
     # uvicorn raises the signal again once it has finished, which would make a clean stop fail.
     signal.signal(signal.SIGTERM, lambda *_: None)
     uvicorn.Server(config).run([listener])
@@ -72,4 +74,6 @@ def _bound(host: str, port: int) -> socket.socket:
 
 def _for_worker() -> Starlette:
     models, settings = json.loads(os.environ[_SETTINGS])
-    return make_app(*models, **settings)
+    app = make_app(*models, **settings)
+    gc.freeze()
+    return app

@@ -30,6 +30,7 @@ class CTC(Parallel):
         return torch.zeros_like(pad(ids, (1, 0))).scatter(1, kept.cumsum(1) * kept, ids)[:, 1:]
 
     def loss(self, steps: Tensor, lengths: Tensor, target: Tensor, smoothing: float) -> Tensor:
+        """There is no one right token for a slot, so there is nothing to smooth."""
         memory, real = self.encode(steps, lengths)
         x, slots = self._spread(memory, real)
         if self.training and self.glance:
