@@ -6,8 +6,8 @@ import click
 
 import mltk
 from mltk.cli import flags
-from mltk.cli.printing import print_json, print_scores, print_table, printable
-from mltk.core.errors import listing
+from mltk.cli.printing import print_json, print_scores, print_table
+from mltk.core.errors import listing, printable
 
 
 @click.command("inspect")

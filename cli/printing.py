@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from mltk.core.errors import figure, printable
+
 
 def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2, default=str))
@@ -33,34 +35,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def printable(text: str) -> str:
-    """Control characters in a column's name must not reach the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def figure(value: object) -> str:
-    if isinstance(value, float):
-        if abs(value) >= 1000:
-            return f"{value:,.0f}"
-        return f"{value:.4f}" if abs(value) >= 0.01 or not value else f"{value:.3g}"
-    if isinstance(value, int) and not isinstance(value, bool):
-        return f"{value:,}"
-    return "-" if value is None else str(value)
-
-
 def print_scores(parts: Mapping[str, Mapping[str, Any]]) -> None:
     """Each metric on each part of the data, beside the trivial baseline."""
+    from mltk.core.heads.head import score_table
+
+    print_table(*score_table(parts))
     first = next(iter(parts.values()))
-    header = ["", *(title for name in parts for title in (name, "baseline"))]
-    rows = [
-        [
-            metric,
-            *(v for scores in parts.values() for v in (scores[metric], scores["baseline"][metric])),
-        ]
-        for metric in first["baseline"]
-    ]
-    rows.append(["examples", *(v for scores in parts.values() for v in (scores["examples"], None))])
-    print_table(header, rows)
     if "positive" in first:
         click.echo(
             f"Precision and recall are for {first['positive']!r}, "

@@ -40,7 +40,7 @@ def _for_family(family: Family) -> click.Command:
 
 
 def _train(family: Family, /, onnx: bool, json: bool, **values: Any) -> None:
-    from mltk.core.runs import example, read_record
+    from mltk.core.runs import REPORT, example, read_record
     from mltk.core.training.team import Team
 
     plugin = family.entry.file
@@ -49,7 +49,7 @@ def _train(family: Family, /, onnx: bool, json: bool, **values: Any) -> None:
         return
     if not json:
         print_scores(run.metrics)
-        click.echo(f"Saved the run in {run}")
+        click.echo(f"Saved the run in {run}, with a {REPORT}")
     model = mltk.export(run, plugin=plugin) if onnx else None
     if json:
         print_json({"run": run.path, "model": model, "metrics": run.metrics})

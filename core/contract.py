@@ -34,7 +34,8 @@ class Description:
     Attributes:
         summary: One line for `mltk plugins` and `--help`.
         kinds: The kinds of data that the network takes.
-        tasks: Of "classify", "regress", "tag", "generate" and "embed"; those that a kind has.
+        tasks: Of "classify", "regress", "tag", "generate", "embed", "score" and "language"; those
+            that a kind has.
         options: A frozen dataclass, each of whose fields becomes a flag.
         export_options: The same for `mltk export`.
         data: A function from the options to defaults for the kind's options, such as `image_size`.
@@ -42,6 +43,9 @@ class Description:
             the number of training examples to them; or None if the family does not use the loop.
         example: A function from a kind and a task to an example. By default, the kind's own.
         head: For a family that learns with no target, a function from the options to its head.
+        smaller: For `mltk diagnose`, a function from the options and the shape to the options
+            that make a simpler network, whose answers this one could imitate.
+        larger: The same for a more flexible network.
     """
 
     summary: str = ""
@@ -55,6 +59,8 @@ class Description:
     )
     example: Callable[[str, str], Example] | None = None
     head: Callable[[Any], Head] | None = None
+    smaller: Callable[[Any, Any], Mapping[str, Any]] | None = None
+    larger: Callable[[Any, Any], Mapping[str, Any]] | None = None
 
 
 @dataclass(frozen=True)

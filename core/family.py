@@ -96,7 +96,7 @@ class Family:
             isinstance(description.training, Training | None) or callable(description.training)
         ):
             raise MltkError("`training` must be a Training, a function that returns one, or None.")
-        for name in ("data", "example", "head"):
+        for name in ("data", "example", "head", "smaller", "larger"):
             if not (getattr(description, name) is None or callable(getattr(description, name))):
                 raise MltkError(f"`{name}` must be a function.")
         for kind in description.kinds:

@@ -135,6 +135,24 @@ def parsed_options(group: type[T], given: Mapping[str, Any]) -> T:
     return group(**{name: known[name].parse(v) for name, v in given.items() if v is not None})
 
 
+def as_flags(values: Mapping[str, Any]) -> list[str]:
+    """Options as the words of a command."""
+    words = []
+    for name, value in values.items():
+        flag = "--" + name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(flag if value else flag.replace("--", "--no-").replace("no-no-", ""))
+        elif not isinstance(value, tuple | list):
+            words += [flag, str(value)]
+        elif name == "pair":
+            words += [flag, *value]
+        elif value and isinstance(value[0], str):
+            words += [word for item in value for word in (flag, item)]
+        else:
+            words += [flag, ",".join(map(str, value))]
+    return words
+
+
 def override(defaults: T, values: Mapping[str, Any]) -> T:
     """A dataclass of options, with those of the parsed `values` that are its own."""
     instance: Any = defaults

@@ -33,9 +33,13 @@ VALIDATION = "validation.npz"  # The network's outputs and the truth, for all va
 EXAMPLE = "example.csv"
 EXAMPLES = "example"  # A folder in its place, for an example of several tables.
 MODEL = "model.onnx"
+SAMPLER = "sampler.onnx"
+REPORT = "report.html"
 TAUGHT = "taught"  # A folder of the answers that the run gave as a teacher.
 _OWN = (
     MODEL,
+    SAMPLER,
+    REPORT,
     RECORD,
     CONFIG,
     SCHEMA,

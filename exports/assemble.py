@@ -21,6 +21,7 @@ from mltk.core.trained import Trained
 from mltk.core.training.starting import MAX_BYTES
 from mltk.exports.compose import compose, tidied
 from mltk.exports.convert import Inputs
+from mltk.exports.runtime.sampling import NAME
 from mltk.exports.verify import TRACED, Trial, call_torch, tensor_difference
 
 _POSITIONS = 8192  # In a batch that is made larger than the sample.
@@ -124,7 +125,7 @@ class Assembly:
         def ties(feeds: Feeds) -> Array:
             return _ties(graph, self.tensors(feeds))
 
-        proto = compose(self._front_graph, graph.proto, head)
+        proto = compose(self._front_graph, graph.proto, head.back)
         return Trial(
             proto,
             self.count,
@@ -195,4 +196,15 @@ def _on_its_example(graph: Graph) -> Trial:
 
     count = len(next(iter(example.values())))
     expect = functools.partial(call_torch, graph)
-    return Trial(tidied(graph.proto), count, take, expect, tensor_difference)
+
+    def rows(feeds: Feeds, outputs: Feeds) -> Feeds:  # Ids that a loop wrote end with its batch.
+        width = max((values.shape[1] for values in feeds.values() if values.ndim > 1), default=0)
+        return {
+            n: np.pad(v, ((0, 0), (0, width)))[:, :width]
+            if graph.name == NAME and v.dtype.kind == "i"
+            else v
+            for n, v in outputs.items()
+        }
+
+    ties = functools.partial(_ties, graph) if graph.ties else None
+    return Trial(tidied(graph.proto), count, take, expect, tensor_difference, rows, ties)

@@ -10,12 +10,13 @@ from onnx import helper
 
 from mltk.core.errors import MltkError
 from mltk.core.graphs import IR_VERSION, GraphBuilder
-from mltk.core.heads import Head
 from mltk.core.tensors import INNER
 
 
-def compose(front: onnx.ModelProto, network: onnx.ModelProto, head: Head) -> onnx.ModelProto:
-    """The network's first output goes to the head; its others are outputs of the whole."""
+def compose(
+    front: onnx.ModelProto, network: onnx.ModelProto, ending: Callable[[GraphBuilder, str], None]
+) -> onnx.ModelProto:
+    """The network's first output goes to the `ending`; its others are outputs of the whole."""
     network = tidied(network)
     given, taken = front.graph.output, network.graph.input
     if len(given) != len(taken):
@@ -38,7 +39,7 @@ def compose(front: onnx.ModelProto, network: onnx.ModelProto, head: Head) -> onn
 
     rename(network.graph, inner, f"{INNER}network/")
     builder = GraphBuilder("back")
-    head.back(builder, inner(first))
+    ending(builder, inner(first))
     back = builder.model()
 
     parts = (front, network, back)
@@ -66,7 +67,7 @@ def pruned(model: onnx.ModelProto) -> onnx.ModelProto:
     """The same model, less the nodes and the weights that no output depends on."""
     graph = model.graph
     nodes = _needed(list(graph.node), list(graph.output))
-    used = {name for node in nodes for name in reads(node)}
+    used = {name for node in nodes for name in reads(node)} | {value.name for value in graph.output}
     weights = [tensor for tensor in graph.initializer if tensor.name in used]
     graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, weights))
     return model

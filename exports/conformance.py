@@ -151,7 +151,7 @@ class _Case:
 
     @functools.cached_property
     def run(self) -> runs.Run:
-        return run_request(self.family, self.request, self.folder / "first")
+        return run_request(self.family, self.request, self.folder / "first", report=False)
 
     @functools.cached_property
     def trained(self) -> Trained:
@@ -191,7 +191,7 @@ class _Case:
 
     def loss_falls(self) -> None:
         before, after = self._loss(self.untrained), self._loss(self.trained.model)
-        if not after < 0.95 * before:
+        if not after < before - 0.05 * abs(before):
             raise MltkError(
                 f"The loss on the training examples went from {before:.4g} to {after:.4g}. "
                 "See that mltk_train changes job.model, that nothing is detached, "
@@ -199,7 +199,7 @@ class _Case:
             )
 
     def seed_repeats(self) -> None:
-        again = run_request(self.family, self.request, self.folder / "second")
+        again = run_request(self.family, self.request, self.folder / "second", report=False)
         if len({(run.path / runs.WEIGHTS).read_bytes() for run in (self.run, again)}) > 1:
             raise MltkError(
                 "Two runs with one seed gave different weights. Draw random numbers from torch's "

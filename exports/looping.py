@@ -5,7 +5,7 @@ but takes several times as long to convert, and its state cannot grow.
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import onnx
 import torch
@@ -35,6 +35,8 @@ def to_onnx_loop(
     *,
     free: Mapping[str, Sequence[int]],
     varying: Sequence[Sequence[int]],
+    finish: nn.Module | None = None,
+    name: str = "model",
 ) -> Graph:
     """Convert a loop. The graph's output is the first value after the last step.
 
@@ -45,6 +47,8 @@ def to_onnx_loop(
         example: Inputs by name, as for `to_onnx`.
         free: For each input, the axes whose size varies.
         varying: The same for each value, whether from call to call or from step to step.
+        finish: Takes that first value, and gives the output in its place.
+        name: As for `to_onnx`.
     """
     with torch.no_grad():
         values = start(*example.values())
@@ -87,4 +91,29 @@ def to_onnx_loop(
     proto: onnx.ModelProto = helper.make_model(
         graph, opset_imports=opsets.values(), ir_version=IR_VERSION
     )
-    return Graph(proto, functools.partial(run_loop, start, step), example)
+    looped = functools.partial(run_loop, start, step)
+    if finish is None:
+        return Graph(proto, looped, example, name)
+    last = tidied(
+        to_onnx(
+            finish, {"outputs": values[0]}, outputs=["finished"], free={"outputs": varying[0]}
+        ).proto
+    ).graph
+    rename(
+        last, lambda old: old if old in ("", "outputs", "finished") else f"finish/{old}", "finish/"
+    )
+    proto.graph.node.extend(last.node)
+    proto.graph.initializer.extend(last.initializer)
+    proto.graph.output[0].CopyFrom(last.output[0])
+
+    def whole(*inputs: Tensor) -> Tensor:
+        result: Tensor = finish(looped(*inputs))
+        return result
+
+    return Graph(proto, whole, example, name, ties=functools.partial(_unsteady, whole))
+
+
+def _unsteady(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    """The examples on a ridge, where a long chain makes much of a difference in the last digit."""
+    nudged = (tensor * (1 + 2e-6) if tensor.is_floating_point() else tensor for tensor in inputs)
+    return (function(*nudged) - function(*inputs)).abs().flatten(1).amax(1) > 5e-5

@@ -12,8 +12,9 @@ from mltk.core import files, runs
 from mltk.core.contract import Event
 from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
 from mltk.core.graphs import ports
-from mltk.core.heads import Classify, Head
+from mltk.core.heads import Classify, Head, Score
 from mltk.core.readers.tables import Data
+from mltk.core.report import page
 from mltk.core.trained import PathLike, Trained, load_trained
 from mltk.core.training.scoring import rescore
 from mltk.exports.assemble import Assembly
@@ -21,6 +22,8 @@ from mltk.exports.compose import graphs_in
 from mltk.exports.precision.judging import PRECISIONS, reduce
 from mltk.exports.runtime.metadata import FORMAT, KEY
 from mltk.exports.runtime.model import Model
+from mltk.exports.runtime.sampling import NAME, beside
+from mltk.exports.samplers import whole_sampler
 from mltk.exports.triton import write_repository
 from mltk.exports.verify import TOLERANCE, Trial, verify
 
@@ -89,6 +92,9 @@ def export(
             f"Verified on {counted(main.count, 'validation example')}: onnxruntime differs from "
             f"torch by at most {errors['model']:.1e} (tolerance {TOLERANCE:.0e})."
         )
+        if isinstance(head, Score) and NAME in trials and not tensors:
+            whole = whole_sampler(trained.blueprint.schema, assembly.graphs[NAME])
+            trials[NAME] = replace(trials[NAME], proto=whole)
         if precision != "fp32":
             lower = reduce(assembly, precision, max_loss, data)
             trials["model"] = (
@@ -110,8 +116,12 @@ def export(
             **about,
             "details": dict(assembly.graphs[name].metadata),
         }
-        beside = f"{name}.onnx" if path.name == runs.MODEL else f"{path.stem}.{name}.onnx"
-        _write(path if name == "model" else path.with_name(beside), trial.proto, metadata)
+        _write(path if name == "model" else beside(path, name), trial.proto, metadata)
+    for name in trials.keys() - {"model"}:
+        inform(
+            f"Also wrote {beside(path, name)}, "
+            f"which differs from torch by at most {errors[name]:.1e}."
+        )
     if main.excused:
         notice(
             f"That leaves out {counted(len(main.excused), 'example')} whose answer hangs on a "
@@ -124,6 +134,7 @@ def export(
         name = trained.path.resolve().name if path.name == runs.MODEL else path.stem
         home = write_repository(path, metadata, Path(triton).expanduser(), name)
         inform(f"Wrote a Triton model to {home}.")
+    page.add_export(trained.path, path, metadata, main.count)
     trained.family.announce(Event("export", trained.path, {"path": path, "error": errors["model"]}))
     return path
 

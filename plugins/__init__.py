@@ -17,7 +17,14 @@ if TYPE_CHECKING:
     from mltk.core.kinds.image.shape import ImageShape
     from mltk.core.kinds.sequences.adversary import adversarial_loss
     from mltk.core.kinds.sequences.layers import Pooling, SequenceEncoder, real_positions
-    from mltk.core.kinds.sequences.shape import PairShape, SequenceShape, SeriesShape, TextShape
+    from mltk.core.kinds.sequences.shape import (
+        LineShape,
+        PairShape,
+        SequenceShape,
+        SeriesShape,
+        TextShape,
+    )
+    from mltk.core.kinds.table.latent import Levels, RowSpace
     from mltk.core.kinds.table.layers import TableEncoder
     from mltk.core.kinds.table.shape import TableShape
     from mltk.core.layers import Dropout
@@ -49,10 +56,13 @@ __all__ = [
     "Head",
     "ImageShape",
     "Job",
+    "Levels",
+    "LineShape",
     "MltkError",
     "PairShape",
     "Pooling",
     "Regress",
+    "RowSpace",
     "SequenceEncoder",
     "SequenceShape",
     "SeriesShape",
@@ -85,7 +95,14 @@ _HOMES = {
     "mltk.core.kinds.image.shape": ("ImageShape",),
     "mltk.core.kinds.sequences.adversary": ("adversarial_loss",),
     "mltk.core.kinds.sequences.layers": ("Pooling", "SequenceEncoder", "real_positions"),
-    "mltk.core.kinds.sequences.shape": ("PairShape", "SequenceShape", "SeriesShape", "TextShape"),
+    "mltk.core.kinds.sequences.shape": (
+        "LineShape",
+        "PairShape",
+        "SequenceShape",
+        "SeriesShape",
+        "TextShape",
+    ),
+    "mltk.core.kinds.table.latent": ("Levels", "RowSpace"),
     "mltk.core.kinds.table.layers": ("TableEncoder",),
     "mltk.core.kinds.table.shape": ("TableShape",),
     "mltk.core.layers": ("Dropout",),

@@ -18,6 +18,7 @@ import mltk
 from mltk.cli.main import main
 from mltk.core import registry
 from mltk.core.kinds import KINDS
+from mltk.core.report import page
 
 settings.register_profile("mltk", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("mltk")
@@ -35,6 +36,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def write_report():
+    """Drawing takes a second a run, so only the tests that put this back get reports."""
+    real, page.write = page.write, lambda *arguments: None
+    return real
 
 
 @pytest.fixture(scope="session")

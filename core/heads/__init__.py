@@ -5,6 +5,7 @@ from mltk.core.heads.embed import Embed
 from mltk.core.heads.generate import Generate
 from mltk.core.heads.head import Head, Supervised
 from mltk.core.heads.regress import Regress
+from mltk.core.heads.score import Language, Score
 from mltk.core.heads.tag import TagClasses, TagNumbers
 
 # By the name under which each is stored.
@@ -15,6 +16,18 @@ HEADS: dict[str, type[Head]] = {
     "tag/regress": TagNumbers,
     "generate": Generate,
     "embed": Embed,
+    "score": Score,
+    "language": Language,
 }
 
-__all__ = ["HEADS", "Classify", "Embed", "Generate", "Head", "Regress", "Supervised"]
+__all__ = [
+    "HEADS",
+    "Classify",
+    "Embed",
+    "Generate",
+    "Head",
+    "Language",
+    "Regress",
+    "Score",
+    "Supervised",
+]

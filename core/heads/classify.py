@@ -50,6 +50,12 @@ class Classify(Supervised):
             *self.answered(outputs, target), weights, label_smoothing=self.smoothing
         )
 
+    def losses(self, outputs: Array, target: Array) -> Array:
+        """For each answer, with no weights and no smoothing."""
+        logits = outputs.astype(float)
+        each: Array = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(target)), target]
+        return each
+
     @classmethod
     def learn(cls, column: Column, rows: Array, problem: Problem) -> Self:
         classes = tuple(in_order(list(learn_categories(column))))

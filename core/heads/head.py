@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -48,6 +49,10 @@ class Head(ABC):
     def count(self, target: Tensor) -> int:
         """How many answers a batch's loss is the mean of."""
         return len(target)
+
+    def calibrated(self, outputs: Array) -> Self:
+        """With whatever it learns from the trained network's outputs for validation examples."""
+        return self
 
     @abstractmethod
     def back(self, graph: GraphBuilder, outputs: str) -> None:
@@ -106,3 +111,18 @@ class Supervised(Head):
         """The metrics, beside those of the trivial model."""
         baseline = self.metrics(answers | self.trivial(len(truth)), truth)
         return {"examples": len(truth), **self.metrics(answers, truth), "baseline": baseline}
+
+
+def score_table(parts: Mapping[str, Mapping[str, Any]]) -> tuple[list[str], list[list[object]]]:
+    """A header and rows: each metric on each part of the data, beside the trivial baseline."""
+    first = next(iter(parts.values()))
+    columns = []
+    for name, scores in parts.items():
+        columns.append((name, scores))
+        if any(value is not None for value in scores["baseline"].values()):
+            columns.append(("baseline", scores["baseline"]))
+    rows: list[list[object]] = [
+        [metric, *(scores.get(metric) for _, scores in columns)]
+        for metric in (*first["baseline"], "examples")
+    ]
+    return ["", *(title for title, _ in columns)], rows

@@ -39,6 +39,10 @@ class Regress(Supervised):
         outputs, target = self.answered(outputs, target)
         return mse_loss(outputs.reshape(target.shape), target)
 
+    def losses(self, outputs: Array, target: Array) -> Array:
+        """For each answer."""
+        return np.square(outputs[:, 0].astype(float) - target)
+
     @classmethod
     def learn(cls, column: Column, rows: Array, problem: Problem) -> Self:
         if problem.class_weights:

@@ -36,16 +36,17 @@ class Kind:
 KINDS = {
     kind.name: kind
     for kind in [
-        Kind("table", TableOptions, (1, 32, 1024)),
+        Kind("table", TableOptions, (1, 32, 1024), ("classify", "regress", "score")),
         Kind("image", ImageOptions, (1, 32, 128)),
         Kind(
             "text",
             TextOptions,
             (1, 32, 128),
-            ("classify", "regress", "tag", "generate", "embed"),
+            ("classify", "regress", "tag", "generate", "embed", "language"),
             {
                 "tag": "tagging:WordsSchema",
                 "generate": "pairs:PairsSchema",
+                "language": "lines:LinesSchema",
                 "embed": "corpus:CorpusSchema",
             },
         ),

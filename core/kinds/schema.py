@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from mltk.core.contract import Example
+    from mltk.core.graphs import GraphBuilder
     from mltk.core.heads import Head
     from mltk.core.training.data import Dataset
 
@@ -155,6 +156,14 @@ class Schema(ABC):
     def usable(self, examples: Examples) -> Examples:
         """The examples that can be read, in the form that `dataset` and `sample` take."""
         return examples
+
+    def drawn_back(self, graph: GraphBuilder, drawn: str) -> None:
+        """Where examples can be drawn: add the nodes that follow a sampler's network."""
+        raise NotImplementedError
+
+    def drawn_columns(self, drawn: Feeds) -> Feeds:
+        """The outputs of those nodes, as the columns of a table."""
+        raise NotImplementedError
 
     def typical(self) -> dict[str, object]:
         """A likely value for those inputs that have one, for an example program."""

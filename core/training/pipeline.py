@@ -22,6 +22,7 @@ from mltk.core.errors import MltkError, hushed, inform, notice
 from mltk.core.family import Family, load_family
 from mltk.core.options import override
 from mltk.core.readers.tables import Data
+from mltk.core.report import page
 from mltk.core.settings import Reading
 from mltk.core.trained import PathLike
 from mltk.core.training.devices import torch_device
@@ -91,6 +92,7 @@ def run_request(
     resume: bool = False,
     overwrite: bool = False,
     team: Team | None = None,
+    report: bool = True,
 ) -> runs.Run:
     team = team or Team()
     if team.size > 1 and family.description.training is None:
@@ -120,7 +122,7 @@ def run_request(
             if request.example and team.leads:
                 _write_example(folder, request.example)
             if team.leads:
-                _finish(job, prepared)
+                _finish(job, prepared, settings, report=report)
     return runs.Run(folder)
 
 
@@ -196,12 +198,19 @@ def _begin(job: Job, request: Request, prepared: Prepared, settings: dict[str, A
     runs.write_arrays(folder / runs.SAMPLE, prepared.sample)
 
 
-def _finish(job: Job, prepared: Prepared) -> None:
+def _finish(job: Job, prepared: Prepared, settings: dict[str, Any], *, report: bool) -> None:
     metrics, validation = score(job, prepared)
-    folder = job.folder
-    files.write(folder / runs.WEIGHTS, safetensors.torch.save(snapshot(job.model.cpu())))
+    folder, blueprint = job.folder, prepared.blueprint
+    if (head := blueprint.head.calibrated(validation["outputs"])) != blueprint.head:
+        runs.write_json(folder / runs.SCHEMA, replace(blueprint, head=head).to_json())
+    files.write(
+        folder / runs.WEIGHTS,
+        safetensors.torch.save({name: value.cpu() for name, value in snapshot(job.model).items()}),
+    )
     runs.write_arrays(folder / runs.VALIDATION, validation)
     ending = {"finished": datetime.now(UTC).isoformat(), "metrics": metrics}
     runs.write_json(folder / runs.RECORD, runs.read_record(folder) | ending)
     (folder / runs.CHECKPOINT).unlink(missing_ok=True)
+    if report:
+        page.write(job, prepared, validation, settings)
     job._announce("end", metrics["valid"])

@@ -9,7 +9,7 @@ import numpy as np
 from mltk.core.blueprint import Blueprint
 from mltk.core.errors import MltkError, counted, inform, listing, notice
 from mltk.core.family import Family
-from mltk.core.heads import HEADS, Classify, Head, Supervised
+from mltk.core.heads import HEADS, Classify, Head, Language, Score, Supervised
 from mltk.core.kinds import Kind
 from mltk.core.kinds.schema import Examples
 from mltk.core.options import override
@@ -17,8 +17,10 @@ from mltk.core.readers.tables import Data
 from mltk.core.settings import Problem, Reading
 from mltk.core.tensors import Array, Feeds
 from mltk.core.training.data import Dataset
-from mltk.core.training.split import divide
+from mltk.core.training.split import Fold, divide, with_fold
 from mltk.core.training.target import find_target, has_target, with_task
+
+_TARGETLESS = {head.task: head for head in (Score(), Language())}
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Prepared:
     datasets: dict[str, Dataset]  # "train", "valid" and perhaps "test".
     truths: dict[str, Array]  # Empty if there is no target.
     groups: dict[str, Array | None]  # In tagging, the sequence of each truth.
+    valid: Examples
     sample: Feeds
     held_out: list[int]  # The numbers of the rows of DATA that validate.
 
@@ -38,8 +41,9 @@ def prepare(
     sources: Mapping[str, Data],
     values: Mapping[str, Any],
     known: Blueprint | None = None,
+    fold: Fold | None = None,
 ) -> Prepared:
-    """With `known`, nothing is learnt from the data."""
+    """With `known`, nothing is learnt from the data. With `fold`, that is the test part."""
     problem, reading = override(Problem(), values), override(Reading(), values)
     options = override(kind.options(), values)
     problem = replace(problem, task=family.task(kind, problem.task))
@@ -55,16 +59,23 @@ def prepare(
     expected = [name for name in (problem.target, problem.group, problem.order) if name]
     examples = reader.read(sources["data"], reading, options, expected)
     columns = list(examples.table.cells)
-    if family.description.head is None:
+    if family.description.head is None and problem.task not in _TARGETLESS:
         target = find_target(examples.table, problem.target or examples.target)
         problem = replace(problem, target=target)
         examples = reader.arrange(examples, options, problem, settled=False)
         problem = with_task(family, examples, problem)
         examples = _labelled(examples, has_target(examples.table[target], problem))
     elif problem.target:
-        raise MltkError(f"The family '{family.name}' learns with no target. Leave out --target.")
+        raise MltkError(
+            f"The family '{family.name}' learns with no target. Leave out --target; "
+            "--drop leaves out a column."
+        )
 
-    places = divide(examples, problem, validate="valid" not in sources)
+    # A family that is fitted without the loop chooses nothing on validation, so a fold needs none.
+    closed = fold is not None and family.description.training is None
+    examples = with_fold(examples, problem, fold) if fold else examples
+    places = divide(examples, problem, validate="valid" not in sources and not closed)
+    places |= {"valid": places["train"]} if closed else {}
     rows = places["train"]
     head = known.head if known else _head(family, examples, rows, problem, values)
     schema = (
@@ -95,7 +106,8 @@ def prepare(
         truths = {name: head.read(part.table[head.target])[0] for name, part in parts.items()}
         targets = {name: head.encode(truth) for name, truth in truths.items()}
     datasets = {name: schema.dataset(part, targets[name], options) for name, part in parts.items()}
-    schema.review(datasets["train"])
+    if not (known or fold):
+        schema.review(datasets["train"])
     if isinstance(head, Classify):
         inform(f"Classes: {listing(head.classes, 12)}")
     inform("Examples: " + ", ".join(f"{len(data):,} {name}" for name, data in datasets.items()))
@@ -105,6 +117,7 @@ def prepare(
         datasets,
         truths,
         {name: part.groups for name, part in parts.items()},
+        parts["valid"],
         schema.sample(parts["valid"]),
         examples.table.rows[places["valid"]].tolist(),
     )
@@ -115,6 +128,8 @@ def _head(
 ) -> Head | None:
     if problem.task == "generate":
         return None
+    if problem.task in _TARGETLESS:
+        return _TARGETLESS[problem.task]
     if family.description.head is not None:
         return family.description.head(override(family.description.options(), values))
     head = HEADS[f"tag/{problem.each}" if problem.task == "tag" else str(problem.task)]

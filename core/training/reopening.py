@@ -20,9 +20,7 @@ def reopen(
     config, record = trained.path / runs.CONFIG, trained.record
     stored = read_config(config)
     for part in record["data"].keys() & {"data", "valid"}:
-        if (part == "data" and (data is not None or record["example"])) or _exists(
-            stored.get(part)
-        ):
+        if (part == "data" and (data is not None or record["example"])) or exists(stored.get(part)):
             continue
         place = f"was in {stored[part]}, which is gone" if part in stored else "was in memory"
         mend = "Name it with --data." if part == "data" else "Train with it in a file that stays."
@@ -41,7 +39,7 @@ def reopen(
     return request, prepared
 
 
-def _exists(data: object) -> bool:
+def exists(data: object) -> bool:
     try:
         return path_of(data, stem=True) is not None
     except MltkError:

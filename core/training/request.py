@@ -153,10 +153,18 @@ def settle_resumed(
 
 def _tables(data: Any) -> list[pd.DataFrame]:
     """Data in memory is one table, or a graph's several."""
-    if not (isinstance(data, Mapping) and {"nodes", "edges"} <= data.keys()):
+    if not (
+        isinstance(data, Mapping)
+        and "nodes" in data
+        and {"edges", "links", "edge_index"} & data.keys()
+    ):
         return [as_frame(data)]
     paths = {name: path_of(part) for name, part in data.items()}
-    return [as_frame([files.fingerprint(p)] if p else data[name]) for name, p in paths.items()]
+    return [
+        as_frame([files.fingerprint(p)] if p else data[name])
+        for name, p in paths.items()
+        if p or pd.api.types.is_list_like(data[name])
+    ]
 
 
 def _digest(data: Data) -> str:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from mltk.core.errors import MltkError
-from mltk.core.heads import Head, Supervised
+from mltk.core.heads import Head, Score, Supervised
 from mltk.core.tensors import SEQUENCE, Array, Feeds
 from mltk.core.training.data import Dataset
 from mltk.core.training.job import Job
@@ -33,6 +33,9 @@ def score(job: Job, prepared: Prepared) -> tuple[dict[str, Any], Feeds]:
             places = {} if groups is None else {SEQUENCE: groups}
             kept[name] |= {"truth": prepared.truths[name], **places}
             metrics[name] = rescore(head, kept[name])
+        elif isinstance(head, Score):
+            found = head.summary(head.answers(outputs))
+            metrics[name] = {"examples": len(outputs), **found, "baseline": dict.fromkeys(found)}
         else:
             loss = mean_loss(job, sets[name])
             metrics[name] = {"examples": len(sets[name]), "loss": loss, "baseline": {"loss": None}}

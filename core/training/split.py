@@ -1,7 +1,17 @@
-"""Chooses the validation examples."""
+"""Chooses the validation examples, and the folds of a cross-validation."""
+
+import warnings
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.model_selection import GroupShuffleSplit
+from sklearn.model_selection import (
+    GroupKFold,
+    GroupShuffleSplit,
+    KFold,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+)
 
 from mltk.core.errors import MltkError, counted, quoted
 from mltk.core.kinds.schema import Examples
@@ -11,6 +21,46 @@ from mltk.core.settings import Problem
 from mltk.core.tensors import Array
 
 MIN_EXAMPLES = 5
+
+
+class Fold(NamedTuple):
+    number: int
+    among: int
+
+
+def with_fold(examples: Examples, problem: Problem, fold: Fold) -> Examples:
+    """With one fold as the test rows. What the data itself keeps for testing is left out.
+
+    By `--order`, a fold is a stretch of time, and only what came before it is trained on.
+    """
+    split = np.full(len(examples), "train", object) if examples.split is None else examples.split
+    rows = np.flatnonzero(np.isin(split, ("train", "valid")))
+    table, folds = examples.table, np.zeros(len(rows), int)
+    groups = _identities(table[problem.group]) if problem.group else examples.groups
+    groups = None if groups is None else groups[rows]
+    units = np.arange(len(rows)) if groups is None else groups
+    if problem.order:
+        units = _beginnings(read_moments(table[problem.order], "--order")[rows], groups)
+    if len(np.unique(units)) < fold.among + bool(problem.order):
+        raise MltkError(f"{table.source} has too few rows, groups or times for {fold.among} folds.")
+    if problem.order:
+        folds = np.searchsorted(np.sort(units), units) * (fold.among + 1) // len(units) - 1
+    else:
+        strata = np.zeros(len(rows), int)
+        if problem.target and problem.task == "classify":
+            strata = _identities(table[problem.target])[rows]
+        layered = strata.any() and np.bincount(strata).max() >= fold.among
+        makers = (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)
+        splitter = makers[bool(layered)](fold.among, shuffle=True, random_state=problem.seed)
+        with warnings.catch_warnings(action="ignore"):  # About a class with fewer rows than folds.
+            for number, (_, held) in enumerate(splitter.split(rows, strata, groups)):
+                folds[held] = number
+    if not (folds == fold.number).any():
+        raise MltkError(f"The groups or times of {table.source} leave a fold empty. Lower --folds.")
+    split = np.full(len(examples), "", object)
+    split[rows[folds < fold.number if problem.order else folds != fold.number]] = "train"
+    split[rows[folds == fold.number]] = "test"
+    return replace(examples, split=split)
 
 
 def divide(examples: Examples, problem: Problem, *, validate: bool) -> dict[str, Array]:
@@ -98,12 +148,19 @@ def _identities(column: Column) -> Array:
     return np.array([numbers.setdefault(fold(text), len(numbers)) for text in texts])[codes]
 
 
+def _beginnings(moments: Array, groups: Array | None) -> Array:
+    """A group counts as being of its first moment."""
+    if groups is None:
+        return moments
+    first = np.full(groups.max() + 1, np.inf)
+    np.minimum.at(first, groups, moments)
+    found: Array = first[groups]
+    return found
+
+
 def _latest(moments: Array, groups: Array | None, share: float) -> Array:
-    """Rows of one moment stay together. A group counts as being of its first moment."""
-    if groups is not None:
-        first = np.full(groups.max() + 1, np.inf)
-        np.minimum.at(first, groups, moments)
-        moments = first[groups]
+    """Rows of one moment stay together."""
+    moments = _beginnings(moments, groups)
     cut = np.sort(moments)[-max(1, round(share * len(moments)))]
     latest: Array = moments >= cut if cut > moments.min() else moments > cut
     return latest

@@ -28,7 +28,7 @@ def new_job(
 ) -> Iterator[Job]:
     """Within the block, torch is seeded. The job is still to be given its folder."""
     options, blueprint = override(family.description.options(), values), prepared.blueprint
-    training, head = _training(family, options, prepared, values), blueprint.head
+    training, head = settled_training(family, options, prepared, values), blueprint.head
     if isinstance(head, Classify | Generate):
         head = replace(head, smoothing=training.label_smoothing)
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
@@ -76,7 +76,7 @@ def _within_limit() -> Iterator[None]:
             raise
 
 
-def _training(
+def settled_training(
     family: Family, options: Any, prepared: Prepared, values: Mapping[str, Any]
 ) -> Training:
     defaults = family.description.training

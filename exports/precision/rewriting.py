@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
 
@@ -70,7 +71,9 @@ def _quantised(
         onnx.save(model, before)
         names, types = [node.name for node in nodes], list({node.op_type for node in nodes})
         method(before, after, nodes_to_quantize=names, op_types_to_quantize=types, **_SAFE, **how)
-        return pruned(tidied(onnx.load(after)))
+        result = onnx_ir.load(after)
+        result.graph.sort()  # It leaves the body of a loop out of order.
+        return pruned(tidied(onnx_ir.to_proto(result)))
 
 
 def _weights(model: onnx.ModelProto) -> dict[str, Array]:

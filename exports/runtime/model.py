@@ -13,8 +13,8 @@ import pandas as pd
 
 from mltk.core import runs
 from mltk.core.blueprint import Blueprint
-from mltk.core.errors import MltkError, counted, gist, listing, notice, quoted
-from mltk.core.heads import Supervised
+from mltk.core.errors import MltkError, gist
+from mltk.core.heads import Score, Supervised
 from mltk.core.kinds.schema import Block
 from mltk.core.kinds.table.records import Records
 from mltk.core.kinds.table.schema import TableSchema
@@ -22,9 +22,11 @@ from mltk.core.options import parsed_options
 from mltk.core.readers.tables import Data
 from mltk.core.sessions import Session
 from mltk.core.settings import Reading
-from mltk.core.tensors import SEQUENCE, Array, Feeds, joined
+from mltk.core.tensors import Array, Feeds, joined
+from mltk.exports.runtime import evaluating
 from mltk.exports.runtime.devices import on_gpu
 from mltk.exports.runtime.metadata import read_metadata
+from mltk.exports.runtime.sampling import Sampler
 from mltk.exports.runtime.vectors import WordVectors
 
 
@@ -74,45 +76,32 @@ class Model:
         `target` names the column of true answers, if it is not named as in training.
         """
         head = self._blueprint.head
-        if not isinstance(head, Supervised):
-            return self._vectors.evaluate(data, parsed_options(Reading, reading))
-        target = target or head.target
-        if parts := self._blueprint.schema.parts(data):
-            part = next(name for name in ("test", "valid", "data") if name in parts)
-            data = parts[part]
-            notice(f"Scoring {data}{', which is the training part' if part == 'data' else ''}.")
-        scored = []
-        for block, answers in self._run(data, [target], reading):
-            if not block.feeds:
-                continue
-            if block.table.find(target) is None:
-                raise MltkError(
-                    f"{block.table.source} has no column {quoted(target)} of true answers. "
-                    "If it has another name, pass that to --target."
+        if isinstance(head, Score):
+            return evaluating.of_scores(self, head, data, target, reading)
+        if isinstance(head, Supervised):
+            return evaluating.of_answers(self, head, data, target or head.target, reading)
+        return self._vectors.evaluate(data, parsed_options(Reading, reading))
+
+    def sample(
+        self,
+        count: int,
+        *,
+        seed: int | None = None,
+        prompt: str | None = None,
+        temperature: float | None = None,
+    ) -> pd.DataFrame:
+        """Of a model with no target: new examples, with the columns of `mltk sample`."""
+        frame = pd.DataFrame(joined(list(self._sampler.blocks(count, seed, prompt, temperature))))
+        for number in getattr(self._blueprint.schema, "numbers", ()):
+            if number.decimals == 0:
+                frame[number.name] = frame[number.name].astype(
+                    "Int64" if number.spread.gaps else int
                 )
-            truth, present = head.read(block.table[target])
-            places = {} if block.groups is None else {SEQUENCE: block.groups}
-            split = np.full(len(truth), "") if block.split is None else block.split
-            scored.append(answers | places | {"truth": truth, "present": present, "split": split})
-        answers = joined(scored)
-        present, split = answers.pop("present"), answers.pop("split")
-        meant = np.ones(len(present), bool)
-        for part in [name for name in ("test", "valid") if present[split == name].any()][:1]:
-            notice(f"Scoring the rows whose split is '{part}'.")
-            meant = split == part
-        answers = {name: values[meant & present] for name, values in answers.items()}
-        if not len(answers["truth"]):
-            raise MltkError(
-                f"No row has a value in {quoted(target)}, so there is nothing to score."
-            )
-        if head.unknown(answers["truth"]).all():
-            raise MltkError(
-                f"No example has one of the model's classes, {listing(self.metadata['classes'])}. "
-                "For images, name the folder that holds the class folders."
-            )
-        if skipped := int((meant & ~present).sum()):
-            notice(f"Skipped {counted(skipped, 'row')} with no target.")
-        return head.scores(answers, answers["truth"])
+        return frame.replace("", None) if self.metadata["kind"] == "table" else frame
+
+    @functools.cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self)
 
     def neighbours(
         self, *words: str, minus: Sequence[str] = (), count: int = 10

@@ -2,10 +2,12 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable
 from typing import BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
 from mltk.core.errors import notice
@@ -43,6 +45,12 @@ def as_text(cell: str) -> str:
 def _cells(values: Array) -> list[str]:
     if values.dtype == object:
         return [as_text(value or "") for value in values]
+    if values.dtype.kind == "M":
+        return [text.replace("NaT", "") for text in values.astype(str).tolist()]
+    if values.dtype == np.float64:  # A sampler's. Arrow would write a large whole number as 1e+10.
+        return [
+            "" if math.isnan(value) else repr(value).removesuffix(".0") for value in values.tolist()
+        ]
     # Arrow writes the fewest digits that read back to the same float32.
     cells: list[str] = pa.array(values, from_pandas=True).cast(pa.string()).to_pylist()
     return cells

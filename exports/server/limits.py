@@ -7,6 +7,9 @@ from mltk.core.options import option
 MAX_NESTING = 32
 MAX_PIXELS = 64_000_000  # Of all the images of a request.
 MAX_POSITIONS = 4096  # Of a sequence with an answer at each; attention takes their square.
+MAX_CELLS = 20_000_000  # Of all the rows, steps or nodes of a request, given or left out.
+MAX_GRAPH = 1_000_000  # The nodes and edges of a request.
+MAX_SMILES = 500_000  # Characters.
 MAX_QUEUED_BYTES = 2**29
 
 

@@ -26,7 +26,9 @@ class PlainCall(Call):
             encoding = self.headers.get(b"content-encoding", b"").decode("latin-1")
             body = inflated(self.body, encoding, limits.max_body * 2**20)
             # `curl --data-binary @photo.jpg` calls an image a form, so the type cannot be trusted.
-            is_file = adapter.takes_files and body[:64].lstrip()[:1] not in b'[{"'
+            is_file = (
+                adapter.takes_files and body[:64].lstrip(b" \t\r\n\xef\xbb\xbf")[:1] not in b'[{"'
+            )
             value = body if is_file else parsed(body)
         self.single = type(value) is not list
         examples = [value] if self.single else value

@@ -1,5 +1,6 @@
 """One model behind the server: decodes each request alone, and answers them together."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -30,7 +31,9 @@ class Reply(NamedTuple):
         if not isinstance(error, Refusal):
             known = isinstance(error, MltkError)
             error = invalid(str(error) if known else f"The model cannot take this ({gist(error)}).")
-        text = str(error)[:1000].encode(errors="replace").decode()
+        # A message from reading a table may end in advice on flags, which a client does not have.
+        text = re.sub(r"(, or| If| Say)[^.]* --\w.*", ".", str(error)[:1000]).replace("..", ".")
+        text = text.encode(errors="replace").decode()
         return Reply(error.status, msgspec.json.encode({"error": text}))
 
 

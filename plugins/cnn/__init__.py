@@ -82,11 +82,29 @@ def training(options: Options, shape: plugins.ImageShape, examples: int) -> plug
     )
 
 
+def smaller(options: Stages, shape: plugins.ImageShape) -> dict[str, object]:
+    return {"blocks": min(1, max(0, options.blocks - 1))}
+
+
+def larger(options: Stages, shape: plugins.ImageShape) -> dict[str, object]:
+    from .model import default_widths
+
+    usual = tuple(default_widths(shape))
+    widths = tuple(min(512, 2 * width) for width in options.widths or usual)
+    return {"widths": max(widths, usual, key=sum), "blocks": max(1, options.blocks)}
+
+
 @plugins.hookimpl
 def mltk_describe() -> plugins.Description:
     summary = "Convolutional network, from scratch or fine-tuned from ResNet-18."
     return plugins.Description(
-        summary=summary, kinds=("image",), options=Options, data=data, training=training
+        summary=summary,
+        kinds=("image",),
+        options=Options,
+        data=data,
+        training=training,
+        smaller=smaller,
+        larger=larger,
     )
 
 

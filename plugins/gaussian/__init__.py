@@ -25,7 +25,17 @@ class Options:
 @plugins.hookimpl
 def mltk_describe() -> plugins.Description:
     summary = "Gaussian generative classifier: LDA, QDA or naive Bayes."
-    return plugins.Description(summary=summary, tasks=("classify",), options=Options, training=None)
+    return plugins.Description(
+        summary=summary,
+        tasks=("classify",),
+        options=Options,
+        training=None,
+        smaller=lambda options, _: {
+            "covariance": "shared",
+            "shrinkage": max(0.1, options.shrinkage),
+        },
+        larger=lambda options, _: {"covariance": "per-class"},
+    )
 
 
 @plugins.hookimpl

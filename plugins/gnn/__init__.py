@@ -86,6 +86,11 @@ def mltk_describe() -> plugins.Description:
         options=Options,
         data=lambda options: {"fixed_graph": options.conv == "spectral"},
         training=training,
+        smaller=lambda options, _: {"layers": 1},
+        larger=lambda options, shape: {
+            "width": min(1024, options.width * (2 if options.width > 16 else 8)),
+            "layers": max(settled(options, shape).layers or 0, 3 if shape.whole else 2),
+        },
     )
 
 

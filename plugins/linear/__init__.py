@@ -25,7 +25,19 @@ class Options:
 @plugins.hookimpl
 def mltk_describe() -> plugins.Description:
     summary = "Linear or logistic regression, with polynomial terms and an L2 penalty."
-    return plugins.Description(summary=summary, options=Options, training=None)
+    return plugins.Description(
+        summary=summary,
+        options=Options,
+        training=None,
+        smaller=lambda options, _: {
+            "degree": max(1, options.degree // 2),
+            "l2": max(1.0, 10 * options.l2),
+        },
+        larger=lambda options, _: {
+            "degree": min(12, options.degree + 1),
+            "l2": min(1.0, options.l2),
+        },
+    )
 
 
 @plugins.hookimpl

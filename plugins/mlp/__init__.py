@@ -45,10 +45,30 @@ def training(options: Options, shape: plugins.TableShape, examples: int) -> plug
     )
 
 
+def smaller(options: Options, shape: plugins.TableShape) -> dict[str, object]:
+    """Without the later layers, and with half the units."""
+    widths = tuple(max(min(width, 16), width // 2) for width in options.widths[:1])
+    return {"widths": widths} if options.widths else {}
+
+
+def larger(options: Options, shape: plugins.TableShape) -> dict[str, object]:
+    """Twice as wide, and at least what the defaults make."""
+    usual = Options()
+    widths = tuple(min(2048, 2 * width) for width in options.widths)
+    return {
+        "widths": max(widths, usual.widths, key=sum),
+        "dropout": min(options.dropout, usual.dropout),
+        "bins": max(options.bins, usual.bins),
+        "embedding": max(options.embedding, usual.embedding),
+    }
+
+
 @plugins.hookimpl
 def mltk_describe() -> plugins.Description:
     summary = "Multilayer perceptron, with piecewise-linear numbers and learnt categories."
-    return plugins.Description(summary=summary, options=Options, training=training)
+    return plugins.Description(
+        summary=summary, options=Options, training=training, smaller=smaller, larger=larger
+    )
 
 
 @plugins.hookimpl

@@ -48,6 +48,8 @@ def mltk_describe() -> plugins.Description:
         options=Options,
         export_options=Export,
         training=transformer.training,
+        smaller=transformer.smaller,
+        larger=transformer.larger,
     )
 
 

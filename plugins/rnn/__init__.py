@@ -63,6 +63,11 @@ def mltk_describe() -> plugins.Description:
         tasks=("classify", "regress", "tag"),
         options=Options,
         training=training,
+        smaller=lambda options, _: {"layers": 1, "width": max(1, options.width // 2)},
+        larger=lambda options, _: {
+            "width": max(128, min(1024, 2 * options.width)),
+            "embedding": max(128, options.embedding),
+        },
     )
 
 

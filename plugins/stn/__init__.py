@@ -45,6 +45,8 @@ def mltk_describe() -> plugins.Description:
         options=Options,
         training=cnn.from_scratch,
         example=example,
+        smaller=cnn.smaller,
+        larger=cnn.larger,
     )
 
 

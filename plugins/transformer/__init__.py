@@ -11,8 +11,11 @@ from mltk.plugins import option
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from .language import LanguageModel
     from .model import Transformer
     from .translator import Translator
+
+    Network = Transformer | Translator | LanguageModel
 
 MLTK_API = 1
 
@@ -78,6 +81,19 @@ def training(options: Stack, shape: plugins.SequenceShape, examples: int) -> plu
     """A small set gets more epochs, so that it still has a few thousand steps."""
     usual, longest = shape.lengths.usual, shape.lengths.longest
     room = 1_000_000 // longest**2 if options.attention.lower() == "additive" else 16_384 // usual
+    if isinstance(shape, plugins.LineShape):
+        batch = min(max(16, examples // 100), max(2, 1000 // usual))
+        epochs = min(40, max(1, 2_000_000 // (examples * usual)))
+        return plugins.Training(
+            epochs=epochs,
+            batch_size=batch,
+            learning_rate=4e-3,
+            weight_decay=0.1,
+            clip=1.0,
+            average=0.99,
+            patience=4,
+            bf16=True,
+        )
     if isinstance(shape, plugins.PairShape):
         batch = min(max(16, examples // 100), max(2, min(room, 1200 // usual)))
         return plugins.Training(
@@ -109,23 +125,38 @@ def training(options: Stack, shape: plugins.SequenceShape, examples: int) -> plu
     )
 
 
+def smaller(options: Stack, shape: plugins.SequenceShape) -> dict[str, object]:
+    return {"layers": 1}
+
+
+def larger(options: Stack, shape: plugins.SequenceShape) -> dict[str, object]:
+    step = 2 * options.heads
+    width = max(128, min(1024, 2 * (options.width or 96)))
+    return {"width": -(-width // step) * step, "layers": max(3, options.layers or 0)}
+
+
 @plugins.hookimpl
 def mltk_describe() -> plugins.Description:
     return plugins.Description(
-        summary="Transformer, with twelve kinds of attention; also text to text.",
+        summary="Transformer, with twelve kinds of attention; also text to text, and language.",
         kinds=("text", "series"),
-        tasks=("classify", "regress", "tag", "generate"),
+        tasks=("classify", "regress", "tag", "generate", "language"),
         options=Options,
         export_options=Export,
         training=training,
+        smaller=smaller,
+        larger=larger,
     )
 
 
 @plugins.hookimpl
 def mltk_build(options: Options, shape: plugins.SequenceShape, head: plugins.Head) -> nn.Module:
+    from .language import LanguageModel
     from .model import Transformer
     from .translator import Translator
 
+    if head.task == "language" and isinstance(shape, plugins.TextShape):
+        return LanguageModel(options, shape)
     if isinstance(head, plugins.Generate) and isinstance(shape, plugins.TextShape):
         if options.causal:
             raise plugins.MltkError("The decoder is always causal. Leave out --causal.")
@@ -138,15 +169,17 @@ def mltk_train(job: plugins.Job) -> None:
     from .picture import save_picture
 
     plugins.fit(job)
-    save_picture(job)
+    if job.head.task != "language":
+        save_picture(job)
 
 
 @plugins.hookimpl
-def mltk_loss(
-    model: Transformer | Translator, batch: plugins.Batch, head: plugins.Head, options: Options
-) -> Tensor:
+def mltk_loss(model: Network, batch: plugins.Batch, head: plugins.Head, options: Options) -> Tensor:
+    from .language import LanguageModel
     from .model import Transformer
 
+    if isinstance(model, LanguageModel):
+        return model.loss(*batch.inputs)
     if isinstance(model, Transformer):
         return plugins.adversarial_loss(model.embed, model.read, batch, head, options.adversarial)
     assert isinstance(head, plugins.Generate)
@@ -155,13 +188,18 @@ def mltk_loss(
 
 @plugins.hookimpl
 def mltk_export(
-    model: Transformer | Translator, example: dict[str, Tensor], export_options: Export
-) -> plugins.Graph:
-    from . import search
+    model: Network, example: dict[str, Tensor], export_options: Export
+) -> plugins.Graph | list[plugins.Graph]:
+    from . import language, search
     from .model import Transformer, exported
+    from .translator import Translator
 
-    if not isinstance(model, Transformer):
+    if isinstance(model, Translator):
         return search.exported(model, export_options.beam, example)
     if export_options.beam > 1:
         raise plugins.MltkError("--beam is for a run that generates text.")
-    return exported(model, example)
+    return (
+        exported(model, example)
+        if isinstance(model, Transformer)
+        else language.exported(model, example)
+    )

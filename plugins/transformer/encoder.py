@@ -63,6 +63,15 @@ class Block(nn.Module):
         result: Tensor = x + self.dropout(self.feed(x))
         return result
 
+    def step(self, x: Tensor, keys: Tensor, values: Tensor, turn: Rotation) -> tuple[Tensor, ...]:
+        """Causal full attention for one more position `[B, D]`, and the caches with it."""
+        mix, size = self.mix, keys.shape[3]
+        q, k, v = mix.project(mix.norm(x)).reshape(-1, 3 * mix.heads, 1, size).split(mix.heads, 1)
+        keys, values = torch.cat([keys, turn(k)], 2), torch.cat([values, v], 2)
+        mixed = (turn(q) @ keys.mT * size**-0.5).softmax(3) @ values
+        x = x + mix.output(mixed.reshape(-1, mix.heads * size))
+        return x + self.feed(x), keys, values
+
 
 class Encoder(nn.Module):
     """`length` is the longest in training.

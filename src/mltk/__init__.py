@@ -12,6 +12,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from mltk.core.diagnosis.comparing import compare
+    from mltk.core.diagnosis.pipeline import diagnose
     from mltk.core.errors import MltkError
     from mltk.core.runs import Run
     from mltk.core.training.pipeline import train
@@ -19,12 +21,24 @@ if TYPE_CHECKING:
     from mltk.exports.runtime.model import Model, load
     from mltk.exports.server.app import make_app
 
-__all__ = ["MltkError", "Model", "Run", "export", "load", "make_app", "train"]
+__all__ = [
+    "MltkError",
+    "Model",
+    "Run",
+    "compare",
+    "diagnose",
+    "export",
+    "load",
+    "make_app",
+    "train",
+]
 
 _HOMES = {
     "MltkError": "mltk.core.errors",
     "Model": "mltk.exports.runtime.model",
     "Run": "mltk.core.runs",
+    "compare": "mltk.core.diagnosis.comparing",
+    "diagnose": "mltk.core.diagnosis.pipeline",
     "export": "mltk.exports.pipeline",
     "load": "mltk.exports.runtime.model",
     "make_app": "mltk.exports.server.app",

@@ -95,6 +95,11 @@ def test_features_against_numpy():
         {"nodes": NODES, "edges": ",who,whom\n0,ann,Bob\n1,007,ann\n"},
         {"nodes": NODES, "edges.txt": "# Friends\nann Bob\n007 ann\n"},
         {"Nodes.TSV": NODES.replace(",", "\t").replace("id", "Person"), "EDGE.csv": EDGES},
+        {"nodes": NODES, "edges": "ANN,BOB,knows\n7.0e+00,ann,knows\n"},
+        {"nodes": NODES, "edges": "id,a,b\n1,ann,Bob\n2,007,ann\n"},
+        {"nodes": NODES, "edges": "Target Node,SourceNode\nBob,ann\nann,007\n"},
+        {"nodes": "x,name\n1,ann\n1,bo\n2,cy\n", "edges": "ann,bo\ncy,ann\n"},
+        {"nodes": "id\n1\n2\n3\n", "edges.txt": "1.0 2.0 {}\n3.0 1.0 {}\n"},
         {"nodes": "x,label\n1,a\n1,b\n3,\n", "edges": "0,1\n2,0\n"},
         {"nodes": "x,label\n0,a\n2,b\n1,\n", "edges": "src,dst\n0.0,1.0\n2,0\n"},
     ],
@@ -112,6 +117,7 @@ def test_no_edges(edges):
     ("tables", "message"),
     [
         ({"edges": EDGES + "ann,cy\n"}, "edges.csv, row 4, column 'target': 'cy' is not a node"),
+        ({"edges": "cy,Bob\n"}, "row 1, column '1': 'cy' is not a node"),
         ({"edges": EDGES + ",ann\n"}, "row 4, column 'source': '' is not a node"),
         ({"edges": "source,target,weight\nann,Bob,-1\n"}, "row 2, column 'weight'.*below 0"),
         ({"edges": "source\nann\n"}, "needs two columns"),
@@ -132,6 +138,27 @@ def test_ids_may_repeat_between_graphs():
     nodes, edges = "graph,id\nb,1\na,1\nb,2\na,2\n", "graph,source,target\na,1,2\nb,2,1\n"
     found = read(folder(nodes=nodes, edges=edges, graphs="graph,y\na,0\nb,1\n")).context
     assert found.edges.tolist() == [[1, 2], [3, 0]] and found.graph.tolist() == [1, 0, 1, 0]
+
+
+def test_edges_count_within_their_graph_and_a_split_is_its_nodes():
+    nodes, edges = "graph,split\nb,test\na,train\nb,test\na,train\n", "graph,u,v\na,0,1\nb,1,0\n"
+    found = read(folder(nodes=nodes, edges=edges, graphs="graph,y\na,0\nb,1\n"))
+    assert found.context.edges.tolist() == [[1, 2], [3, 0]]
+    assert found.split.tolist() == ["train", "test"]
+
+
+def test_edges_in_memory():
+    nodes, rows = {"x": [5, 5, 6, 7]}, [[0, 1, 2], [1, 2, 3]]
+    pairs = list(zip(*rows, strict=True))
+    for edges in ({"edge_index": rows}, {"edges": np.array(rows)}, {"Links": pairs}):
+        assert read({"nodes": nodes, **edges}).context.edges.tolist() == rows
+    assert read({"nodes": nodes, "edges": [[0, 1, 0.5], [2, 3, 4]]}).context.weights.tolist() == [
+        0.5,
+        4,
+    ]
+    for edges, message in (({"edges": rows}, "could be two with weights"), ({}, "lacks 'edges'")):
+        with pytest.raises(mltk.MltkError, match=message):
+            read({"nodes": nodes, **edges})
 
 
 def test_the_tu_format():

@@ -57,7 +57,9 @@ def build(schema: GraphSchema, *, checksum: bool = False) -> onnx.ModelProto:
         return graph.model()
     fits = graph.op("Equal", graph.op("Size", "graph"), count)
     owners = graph.insisting(fits, "graph", "The input graph needs one number for each node.")
-    owners = _among(graph, everyone, owners, count, "Graphs are numbered from 0, with no gaps.")
+    owners = _among(
+        graph, everyone, owners, count, "Graphs are numbered from 0, and have a node each."
+    )
     graphs = graph.op("Add", graph.op("ReduceMax", owners, keepdims=1), _ONE)
     zeros, ones = graph.op("Expand", _ZERO, graphs), graph.op("Expand", _ONE, size)
     give("graph", owners, "int64", "nodes")

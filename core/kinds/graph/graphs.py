@@ -50,8 +50,8 @@ class Pieces:
     def __init__(self, arrays: Feeds) -> None:
         self._arrays = arrays
         graph = arrays["graph"]
-        self.nodes = _grouped(graph, int(graph.max()) + 1)
-        self.edges = _grouped(graph[arrays["edges"][1]], len(self.nodes))
+        self.nodes = grouped(graph)
+        self.edges = grouped(graph[arrays["edges"][1]], len(self.nodes))
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -75,7 +75,7 @@ class Pieces:
         }
 
 
-def _grouped(owners: Array, count: int) -> Ragged:
+def grouped(owners: Array, count: int = 0) -> Ragged:
     return Ragged(np.argsort(owners, kind="stable"), np.bincount(owners, minlength=count))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.errors import MltkError, counted, notice
+from mltk.core.errors import MltkError, counted, notice, quoted
 from mltk.core.kinds.graph.graphs import Graphs, Matrix
 from mltk.core.kinds.schema import Examples
 from mltk.core.readers.table import Table
@@ -43,6 +43,11 @@ def read(table: Table, name: str) -> Examples:
             usable = len(text) <= MAX_SMILES and text.isascii() and not column.is_missing(text)
             molecule = Chem.MolFromSmiles(text) if usable else None
             if molecule is not None and molecule.GetNumAtoms():
+                if molecule.HasProp("_Name"):
+                    table.source._notice(
+                        f"in {quoted(column.name)}, what follows a space is taken for a name, "
+                        "and not read."
+                    )
                 items[row] = len(atoms)
                 atoms.append(np.array([_features(a) for a in molecule.GetAtoms()], np.float32))
                 bonds.append(count + _bonds(molecule))

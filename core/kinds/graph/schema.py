@@ -230,7 +230,8 @@ class GraphSchema(Schema):
 
     def _with_edges(self, features: Feeds, graphs: Graphs) -> Feeds:
         feeds, count = features | {"edges": graphs.edges}, graphs.edges.shape[1]
-        if count and (graphs.weights is None) != (self.weight is None):
+        weighted = graphs.weights is not None and (self.weight or (graphs.weights > 0).any())
+        if count and bool(weighted) != bool(self.weight):
             had, now = ("", "the usual one") if self.weight else ("no ", "the same")
             notice(f"In training the edges had {had}weights, so each of these is given {now}.")
         if self.weight:

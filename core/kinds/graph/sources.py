@@ -91,6 +91,8 @@ def with_split(examples: Examples, dropped: Collection[str] = ()) -> Examples:
     """With the part that each example belongs to, if a column `split` says."""
     table: Table = examples.table
     name = table.find("split")
+    if name is None and table.find("train_mask"):
+        notice(f"{table.source}: masks split nothing. Give one column 'split', and --drop them.")
     if name is None or name in map(table.find, dropped):
         return examples
     column = table[name]

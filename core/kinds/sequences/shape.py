@@ -56,6 +56,11 @@ class PairShape(TextShape):
 
 
 @dataclass(frozen=True)
+class LineShape(TextShape):
+    """A text that is itself what is modelled."""
+
+
+@dataclass(frozen=True)
 class SeriesShape:
     """The network is called as `model(steps, lengths)`.
 

@@ -53,6 +53,14 @@ class NumberField:
     spread: Spread
     mark: str | None = None  # The decimal mark in training, if commas were seen.
     percents: bool = False  # Whether training's cells were written as 48%, which is 0.48.
+    decimals: int | None = (
+        None  # That its values have, if a sampler needs to know and they are few.
+    )
+
+    def with_decimals(self, column: Column) -> NumberField:
+        values = np.nan_to_num(read_numbers(column, self.mark).values)
+        fitting = (n for n in range(7) if np.allclose(values.round(n), values, 1e-12, 0))
+        return replace(self, decimals=next(fitting, None))
 
     def decode(self, column: Column) -> Array:
         numbers = read_numbers(column, self.mark)

@@ -69,7 +69,8 @@ def learn_fields(
     for reason, columns in dropped.items():
         notice(f"Dropped as {reason}: {listing(columns)}.{_KEEP[reason]}")
     if not (fields or optional):
-        raise MltkError(f"{table.source} has no column left to predict {problem.target!r} from.")
+        aim = f"predict {problem.target!r} from" if problem.target else "learn from"
+        raise MltkError(f"{table.source} has no column left to {aim}.")
     return fields
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -16,7 +17,8 @@ import pandas as pd
 from mltk.core.contract import Example
 from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
 from mltk.core.kinds.schema import Block, Examples, Schema, spaced, with_layout
-from mltk.core.kinds.table.fields import YEAR, CategoryField, DateField, Field, NumberField, Spread
+from mltk.core.kinds.table import drawing
+from mltk.core.kinds.table.fields import YEAR, CategoryField, DateField, Field, NumberField
 from mltk.core.kinds.table.inference import learn_fields
 from mltk.core.kinds.table.options import TableOptions
 from mltk.core.kinds.table.shape import Category, Number, TableShape
@@ -29,10 +31,12 @@ from mltk.core.tensors import INNER, Array, Feeds, Port
 if TYPE_CHECKING:
     import onnx
 
+    from mltk.core.graphs import GraphBuilder
     from mltk.core.training.data import Dataset
 
 WIDE = 100  # More number columns than this travel as one matrix.
 _SAMPLE = 256
+_WAVE = tuple(np.linspace(-1, 1, 17).tolist())
 _WEEK = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
@@ -54,7 +58,7 @@ class TableSchema(Schema):
         with (resources.files(__package__) / "penguins.csv").open("rb") as file:
             frame = pd.read_csv(file)
         target = "body_mass_g" if task == "regress" else "species"
-        return Example("penguins", frame, {"target": target})
+        return Example("penguins", frame, {} if task == "score" else {"target": target})
 
     @classmethod
     def read(
@@ -67,6 +71,11 @@ class TableSchema(Schema):
         cls, examples: Examples, rows: Array, options: TableOptions, problem: Problem
     ) -> Self:
         fields = learn_fields(examples.table, rows, options, problem)
+        if problem.task == "score":  # Samples are to be written as the data was.
+            fields = [
+                f.with_decimals(examples.table[f.name]) if isinstance(f, NumberField) else f
+                for f in fields
+            ]
         return cls.of_fields(fields, tuple(examples.table.cells), problem.target)
 
     @classmethod
@@ -98,6 +107,8 @@ class TableSchema(Schema):
         for title, fields in types.items():
             if fields:
                 inform(f"{title}: {listing((field.name for field in fields), 20)}")
+        if self.target is None:
+            return
         names = [feature.name for feature in self.shape.numbers + self.shape.categories]
         batch = train.batch(spaced(len(train), 10_000).tolist())
         columns = np.hstack([tensor.numpy() for tensor in batch.inputs])
@@ -121,7 +132,13 @@ class TableSchema(Schema):
     def input_names(self) -> dict[str, str]:
         """The input for each column that has one of its own, in the file's order."""
         own = {f.name for f in self.fields if not (self.wide and isinstance(f, NumberField))}
-        reserved = {"prediction", "probabilities", *self.reserved, *[self.matrix] * self.wide}
+        reserved = {
+            "prediction",
+            "probabilities",
+            *["percentile"] * (self.target is None),
+            *self.reserved,
+            *[self.matrix] * self.wide,
+        }
         names = {}
         for column in filter(own.__contains__, self.layout):
             name = column
@@ -144,26 +161,18 @@ class TableSchema(Schema):
 
     @functools.cached_property
     def shape(self) -> TableShape:
-        def number(name: str, spread: Spread) -> Number:
-            return Number(name, spread.centre, spread.scale, spread.edges)
-
-        def gaps(name: str, spread: Spread) -> list[Category]:
-            return [Category(f"{name} is missing", ("no", "yes"))] if spread.gaps else []
-
-        numbers = [number(field.name, field.spread) for field in self.numbers]
-        categories = [Category(field.name, field.levels) for field in self.categories]
-        categories += [gap for field in self.numbers for gap in gaps(field.name, field.spread)]
-        for date in self.dates:
-            numbers.append(number(date.name, date.spread))
-            for period in date.periods:
-                for wave in ("sine", "cosine"):
-                    name = (
-                        f"{date.name}: {wave} of the time of {'year' if period == YEAR else 'day'}"
-                    )
-                    numbers.append(Number(name, 0.0, 1.0, tuple(np.linspace(-1, 1, 17).tolist())))
-            categories += gaps(date.name, date.spread)
-            if date.weekdays:
-                categories.append(Category(f"{date.name}: weekday", _WEEK))
+        categories = [Category(field.name, field.levels, field.name) for field in self.categories]
+        numbers = []
+        for field in (*self.numbers, *self.dates):
+            name, spread = field.name, field.spread
+            flag = len(categories) if spread.gaps else None
+            numbers.append(Number(name, spread.centre, spread.scale, spread.edges, name, flag))
+            categories += [Category(f"{name} is missing", ("no", "yes"), name)] * spread.gaps
+            if isinstance(field, DateField):
+                for period, wave in itertools.product(field.periods, ("sine", "cosine")):
+                    title = f"{name}: {wave} of the time of {'year' if period == YEAR else 'day'}"
+                    numbers.append(Number(title, 0.0, 1.0, _WAVE, name, flag))
+                categories += [Category(f"{name}: weekday", _WEEK, name)] * field.weekdays
         return TableShape(tuple(numbers), tuple(categories))
 
     def front(self) -> onnx.ModelProto:
@@ -235,6 +244,12 @@ class TableSchema(Schema):
                 f"{columns or 'no columns'}, in the metadata's order; NaN if missing"
             )
         return explained
+
+    def drawn_back(self, graph: GraphBuilder, drawn: str) -> None:
+        drawing.back(self, graph, drawn)
+
+    def drawn_columns(self, drawn: Feeds) -> Feeds:
+        return drawing.columns(self, drawn)
 
     def typical(self) -> dict[str, object]:
         values = {

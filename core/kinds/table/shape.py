@@ -15,6 +15,8 @@ class Number:
     centre: float
     scale: float
     edges: tuple[float, ...]
+    source: str = ""  # The column of the user's table that it comes from.
+    flag: int | None = None  # Which of the categories is 2 where it is missing, if any was.
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Category:
 
     name: str
     levels: tuple[str, ...]
+    source: str = ""
 
 
 @dataclass(frozen=True)

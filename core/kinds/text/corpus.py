@@ -63,7 +63,7 @@ class CorpusSchema(TextBase):
     def read(
         cls, data: Data, reading: Reading, options: TextOptions, expected: Collection[str]
     ) -> Examples:
-        source, column, texts = _texts(data, reading, options)
+        source, column, texts = running_text(data, reading, options)
         numbers: defaultdict[str, int] = defaultdict()
         numbers.default_factory = numbers.__len__
         ids, lengths = array.array("i"), array.array("q")
@@ -140,7 +140,9 @@ class CorpusSchema(TextBase):
         return {"text": self.vocabulary.tokens[len(self.vocabulary.tokens) // 100]}
 
 
-def _texts(data: Data, reading: Reading, options: TextOptions) -> tuple[Source, str, Iterator[str]]:
+def running_text(
+    data: Data, reading: Reading, options: TextOptions
+) -> tuple[Source, str, Iterator[str]]:
     if (strings := as_strings(data)) is not None:
         return Source(Path("the data"), reading), TEXT, map(cell_text, strings)
     path = path_of(data)

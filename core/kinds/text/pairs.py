@@ -49,7 +49,7 @@ class PairsSchema(TextSchema):
             text != text.upper() for text in texts
         )
         keep_case = cased if options.keep_case is None else options.keep_case
-        unit, size = _unit_and_size(count_chunks(texts, not keep_case), len(texts), options.unit)
+        unit, size = unit_and_size(count_chunks(texts, not keep_case), len(texts), options.unit)
         return replace(
             options, keep_case=keep_case, unit=unit, vocabulary=options.vocabulary or size
         )
@@ -58,7 +58,7 @@ class PairsSchema(TextSchema):
         assert self.target
         texts = examples.table[self.target].texts()
         chunks = count_chunks(texts, fold=False)
-        unit, size = _unit_and_size(chunks, len(texts), options.target_unit)
+        unit, size = unit_and_size(chunks, len(texts), options.target_unit)
         vocabulary = learn_vocabulary(chunks, unit, False, options.vocabulary or size)
         encoding = Encoding(vocabulary, self.lengths.limit)
         counts = encoding.ids(texts).lengths
@@ -93,7 +93,7 @@ class PairsSchema(TextSchema):
         return PairsDataset(self.encoded(texts), Ragged.of_rows(target), texts)
 
 
-def _unit_and_size(chunks: Counter[str], texts: int, named: Unit | None) -> tuple[Unit, int | None]:
+def unit_and_size(chunks: Counter[str], texts: int, named: Unit | None) -> tuple[Unit, int | None]:
     """A subword must be seen often enough to be learnt, so a small set gets a small vocabulary."""
     total = chunks.total()
     lone = sum(count == 1 for count in chunks.values())

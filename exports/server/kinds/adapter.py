@@ -1,7 +1,7 @@
 """What the server needs to know of a kind of data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -104,22 +104,34 @@ def member(example: Any, names: Sequence[str]) -> Any:
     raise invalid(f"An example lacks the field {quoted(names[0])}.")
 
 
-def cells(records: Iterable[Any], names: Collection[str], what: str) -> list[Json]:
-    """Objects with just the fields that may be among `names`, each of which holds one value."""
-    wanted, found = set(map(name_key, names)), []
-    kept: dict[str, bool] = {}
+def cells(records: Sequence[Any], names: Sequence[str], what: str) -> list[Json]:
+    """Objects with just the fields that are among `names`, spelt as those, each with one value."""
+    exact, alike, found = set(names), {name_key(name): name for name in reversed(names)}, []
+    meant: dict[str, str | None] = {}
     for number, record in enumerate(records):
         if type(record) is not dict:
             raise invalid(
-                f"{what} {number} is not an object with fields such as {quoted(next(iter(names)))}."
+                f"{what} {number} is not an object with fields such as {quoted(names[0])}."
             )
-        for key in record.keys() - kept.keys():
-            kept[key] = name_key(key[:1000]) in wanted
-        found.append({key: value for key, value in record.items() if kept[key]})
-        for key, value in found[-1].items():
-            if type(value) in (list, dict):
-                raise invalid(f"The field {quoted(key)} takes one value, not a list or an object.")
+        row: Json = {}
+        for key, value in record.items():
+            if key not in meant:
+                meant[key] = key if key in exact else alike.get(name_key(key[:1000]))
+            if (name := meant[key]) is not None and (name == key or name not in record):
+                if type(value) in (list, dict):
+                    raise invalid(
+                        f"The field {quoted(key)} takes one value, not a list or an object."
+                    )
+                row[name] = value
+        found.append(row)
     return found
+
+
+def only_one(records: Sequence[Any], names: Sequence[str], what: str) -> None:
+    """Refuse the rows of several graphs or sequences, which would be answered as one."""
+    for name in names:
+        if len({str(row[name]) for row in cells(records, [name], what) if name in row}) > 1:
+            raise invalid(f"{quoted(name)} varies within one example. Send a list of examples.")
 
 
 def obj(properties: Json, required: Iterable[str] | None = None) -> Json:

@@ -8,16 +8,24 @@ import pandas as pd
 from mltk.core.blueprint import Blueprint
 from mltk.core.errors import quoted
 from mltk.core.kinds.graph import molecules
+from mltk.core.kinds.graph.edges import COLUMNS, GRAPHS, listed_in
 from mltk.core.kinds.graph.graphs import WEIGHTS, Pieces, united
-from mltk.core.kinds.graph.listed import EDGE_COLUMNS, IDS
+from mltk.core.kinds.graph.listed import IDS
 from mltk.core.kinds.schema import Runner
 from mltk.core.readers.tables import read_table
 from mltk.core.tensors import Feeds, joined
-from mltk.exports.server.kinds.adapter import CELL, Adapter, Json, array, cells, member, obj
+from mltk.exports.server.kinds.adapter import (
+    CELL,
+    Adapter,
+    Json,
+    array,
+    cells,
+    member,
+    obj,
+    only_one,
+)
 from mltk.exports.server.kinds.table import typical
-from mltk.exports.server.limits import check_most, invalid
-
-_MOST_EDGES = 1_000_000
+from mltk.exports.server.limits import MAX_CELLS, MAX_GRAPH, MAX_SMILES, check_most, invalid
 
 
 class _Graphs(Adapter):
@@ -33,9 +41,14 @@ class _Graphs(Adapter):
         return outputs
 
     def check(self, feeds: Feeds) -> None:
-        check_most(len(feeds["nodes"]) + feeds["edges"].shape[1], _MOST_EDGES, "nodes and edges")
+        check_most(len(feeds["nodes"]) + feeds["edges"].shape[1], MAX_GRAPH, "nodes and edges")
         if WEIGHTS in feeds and (feeds[WEIGHTS] < 0).any():
             raise invalid(f"The input {quoted(WEIGHTS)} has a weight below 0.")
+        if (graph := feeds.get("graph")) is not None:
+            if not np.array_equal(numbers := np.unique(graph), np.arange(len(numbers))):
+                raise invalid("The input 'graph' numbers the graphs from 0, with no gaps.")
+            if np.not_equal(*graph.take(feeds["edges"], mode="clip")).any():
+                raise invalid("One of the 'edges' joins two graphs.")
 
     def answer_tensors(self, feeds: Feeds, run: Runner) -> Feeds:
         return run(feeds)
@@ -50,14 +63,24 @@ class GraphAdapter(_Graphs):
         self._names = [*filter(None, [self.schema.id]), *IDS, *(f.name for f in features.fields)]
 
     def items(self, examples: list[Any]) -> list[tuple[Feeds, Json]]:
-        found = []
+        found, size, cell_count = [], 0, 0
         for example in examples:
-            if type(example) is not dict or type(nodes := example.get("nodes")) is not list:
+            if type(example) is not dict or type(nodes := member(example, ["nodes"])) is not list:
                 raise invalid("A graph needs the field 'nodes': a list, with an object for each.")
-            edges = self._edges(example.get("edges", []), example.get(WEIGHTS))
-            check_most(len(nodes) + len(edges), _MOST_EDGES, "nodes and edges")
+            edges = self._edges(listed_in(example), example.get(WEIGHTS))
+            size += len(nodes) + len(edges)
+            check_most(size, MAX_GRAPH, "nodes and edges")
+            cell_count += len(nodes) * len(self._names)
+            check_most(cell_count, MAX_CELLS, "cells")
+            nodes = list(map(self._node, nodes))
+            only_one(nodes, GRAPHS * self.schema.whole, "Node")
+            nodes = cells(nodes, self._names, "Node")
+            if self.schema.features.fields and not all(nodes):
+                raise invalid(
+                    f"Node {nodes.index({})} lacks fields such as {quoted(self._names[-1])}."
+                )
             # The empty column keeps the rows of a graph whose nodes have no features.
-            table = pd.DataFrame(cells(map(self._node, nodes), self._names, "Node"), dtype=object)
+            table = pd.DataFrame(nodes, dtype=object)
             data = {"nodes": table if table.shape[1] else table.assign(blank=""), "edges": edges}
             [block] = self.schema.stream(data, self.reading, ())
             found.append((block.feeds, {name: ids.tolist() for name, ids in block.columns.items()}))
@@ -73,18 +96,13 @@ class GraphAdapter(_Graphs):
     def _edges(self, edges: Any, weights: Any) -> list[Json]:
         if type(edges) is not list:
             raise invalid("The field 'edges' takes a list of pairs.")
-        widths = (2, 3) if self.schema.weight and weights is None else (2,)
-        if [type(row) for row in edges] == [list, list] and len(edges[0]) == len(
-            edges[1]
-        ) not in widths:
-            edges = list(map(list, zip(*edges, strict=True)))  # As the exported file takes them.
         if any(type(edge) is list and len(edge) not in (2, 3) for edge in edges):
             raise invalid("Each of the 'edges' is [source, target] or [source, target, weight].")
         keys = ("source", "target", "weight")
         named = (
             dict(zip(keys, edge, strict=False)) if type(edge) is list else edge for edge in edges
         )
-        rows = cells(named, EDGE_COLUMNS, "Edge")
+        rows = cells(list(named), COLUMNS, "Edge")
         if weights is None:
             return rows
         if type(weights) is not list or len(weights) != len(rows):
@@ -102,7 +120,7 @@ class GraphAdapter(_Graphs):
         node = obj({field.name: CELL for field in self.schema.features.fields})
         pair = array(CELL) | {"minItems": 2, "maxItems": 3}
         parts = {"nodes": array({"anyOf": [node, array(CELL)]}), "edges": array(pair)}
-        return obj(parts, ["nodes"])
+        return obj(parts)
 
 
 class MoleculeAdapter(_Graphs):
@@ -112,7 +130,8 @@ class MoleculeAdapter(_Graphs):
 
     def items(self, examples: list[Any]) -> list[tuple[Feeds, Json]]:
         names = ("smiles", self.schema.smiles)
-        rows = cells(({"smiles": member(example, names)} for example in examples), names, "Example")
+        rows = cells([{"smiles": member(example, names)} for example in examples], names, "Example")
+        check_most(sum(len(str(row["smiles"])) for row in rows), MAX_SMILES, "characters of SMILES")
         found = molecules.read(read_table(rows, self.reading), "smiles")
         assert found.items is not None
         for row in np.flatnonzero(found.items < 0)[:1]:

@@ -9,8 +9,17 @@ from mltk.core.errors import listing, quoted
 from mltk.core.kinds.schema import Runner
 from mltk.core.readers.table import name_key
 from mltk.core.tensors import Feeds, joined
-from mltk.exports.server.kinds.adapter import CELL, Adapter, Json, array, cells, in_parts, obj
-from mltk.exports.server.limits import MAX_POSITIONS, check_most, invalid
+from mltk.exports.server.kinds.adapter import (
+    CELL,
+    Adapter,
+    Json,
+    array,
+    cells,
+    in_parts,
+    obj,
+    only_one,
+)
+from mltk.exports.server.limits import MAX_CELLS, MAX_POSITIONS, check_most, invalid
 
 
 class SeriesAdapter(Adapter):
@@ -21,9 +30,11 @@ class SeriesAdapter(Adapter):
         self._names = [*self._channels, *filter(None, [self.schema.time])]
 
     def items(self, examples: list[Any]) -> list[Feeds]:
-        found = []
-        for example in examples:
-            steps = cells(self._steps(example), self._names, "Step")
+        found, listed = [], list(map(self._steps, examples))
+        check_most(sum(map(len, listed)) * len(self._names), MAX_CELLS, "cells")
+        for rows in listed:
+            only_one(rows, list(filter(None, [self.schema.id])), "Step")
+            steps = cells(rows, self._names, "Step")
             if not any(steps):
                 raise invalid(f"A sequence needs a step or more, with {listing(self._channels)}.")
             if self.many:

@@ -11,7 +11,7 @@ from mltk.core.kinds.table.fields import CategoryField, Field, NumberField
 from mltk.core.kinds.table.records import Records, Row
 from mltk.core.tensors import Feeds
 from mltk.exports.server.kinds.adapter import CELL, Adapter, Json, cells, obj
-from mltk.exports.server.limits import invalid
+from mltk.exports.server.limits import MAX_CELLS, check_most, invalid
 
 _FORM = 100  # With more columns, a form is no help.
 
@@ -26,8 +26,9 @@ class TableAdapter(Adapter):
         if (rows := self._records.rows(examples)) is not None:
             return rows
         found = cells(examples, [*self._names, *self.schema.input_names.values()], "Example")
-        if not any(found):
-            raise invalid(f"The request lacks the fields {listing(self._names)}.")
+        check_most(len(found) * len(self._names), MAX_CELLS, "cells")
+        if not all(found):
+            raise invalid(f"Example {found.index({})} lacks the fields {listing(self._names)}.")
         blocks = self.schema.stream(found, self.reading, ())
         return [row for block in blocks for row in self._records.rows_of(block.feeds)]
 

@@ -1,0 +1,1 @@
+"""`report.html`: one file about a run, to send to a colleague."""

@@ -1,0 +1,53 @@
+"""Maximum likelihood in the exponential family, alone or as a mixture."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mltk import plugins
+from mltk.plugins import option
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from .model import Mixture
+
+MLTK_API = 1
+
+
+@dataclass(frozen=True)
+class Options:
+    components: int = option(1, "How many distributions are mixed.", min=1, max=256)
+
+
+@plugins.hookimpl
+def mltk_describe() -> plugins.Description:
+    summary = "A Gaussian for the numbers and shares for the categories, or a mixture of those."
+    return plugins.Description(summary=summary, tasks=("score",), options=Options, training=None)
+
+
+@plugins.hookimpl
+def mltk_build(options: Options, shape: plugins.TableShape) -> Mixture:
+    from .model import Mixture
+
+    return Mixture(options, shape)
+
+
+@plugins.hookimpl
+def mltk_train(job: plugins.Job) -> None:
+    from .estimate import estimate
+
+    estimate(job)
+
+
+@plugins.hookimpl
+def mltk_loss(model: Mixture, batch: plugins.Batch) -> Tensor:
+    return model.surprise(*batch.inputs).mean()
+
+
+@plugins.hookimpl
+def mltk_export(model: Mixture, example: dict[str, Tensor]) -> list[plugins.Graph]:
+    from .sampler import exported
+
+    return [plugins.to_onnx(model, example), exported(model)]
