@@ -68,6 +68,8 @@ def export(
         notice(f"Exporting the newest run, {trained.path}.")
     path = trained.path / runs.MODEL if output is None else Path(output).expanduser()
     path = path / runs.MODEL if path.is_dir() else path
+    if tensors and output is None and path.exists():
+        notice(f"Replacing {path} with the network alone, which predict cannot use. -o keeps both.")
     if path.exists() and path.is_file() and path.suffix.lower() != ".onnx":
         raise MltkError(f"{path} exists and is not an .onnx file. Choose another name.")
     head, metrics = trained.blueprint.head, trained.record["metrics"]

@@ -41,6 +41,7 @@ class Examples:
     groups: Array | None = None  # With an answer for each position: the sequence of each.
     context: Any = None  # What `items` point into. It stays whole when some are taken.
     split: Array | None = None  # Where the data says: "train", "valid", "test" or "" for each.
+    linked: bool = False  # Whether the model sees the others too, as a graph's other nodes.
 
     def __len__(self) -> int:
         return len(self.table)

@@ -144,7 +144,7 @@ def _labelled(examples: Examples, present: Array) -> Examples:
     if present.all():
         return examples
     rows = counted(int((~present).sum()), "row")
-    if examples.groups is None and getattr(examples.context, "nodes", None) is not examples.table:
+    if examples.groups is None and not examples.linked:
         notice(f"Skipped {rows} of {source} with no target.")
     else:
         notice(f"{source} has {rows} with no target, which the model sees and is not scored on.")

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, embedding, linear, pad
 from mltk.plugins import Graph, MltkError, TextShape, run_loop, to_onnx, to_onnx_loop
 
 from . import Stack
-from .decoder import UNKNOWN
+from .decoder import MASKED, UNKNOWN
 from .encoder import Block, Encoder
 from .positions import Rotation
 from .sizes import Sizes
@@ -90,7 +90,7 @@ class Step(nn.Module):
             x, *cache = block.step(x, keys, held, turn)
             caches += cache
         known = torch.arange(len(model.bias)) != UNKNOWN
-        logits = torch.where(known, model.logits(model.encoder.norm(x)) * sharpness, -1e9)
+        logits = torch.where(known, model.logits(model.encoder.norm(x)) * sharpness, MASKED)
         totals = logits.softmax(1).double().cumsum(1)
         chance = chances.index_select(1, place).clamp(1e-6, 1 - 1e-6).double()
         past = totals - chance * totals[:, -1:]

@@ -12,7 +12,7 @@ from mltk.core.sessions import Session, settings
 from mltk.exports.runtime import accelerated, devices, probe
 from mltk.exports.runtime.splitting import split
 
-KINDS = "table image text words pairs vectors series steps nodes graphs molecules"
+KINDS = "table image text words pairs vectors series steps nodes graphs molecules scores language"
 has_cuda = devices.CUDA in ort.get_available_providers()
 
 

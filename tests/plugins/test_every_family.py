@@ -30,6 +30,7 @@ QUICK = {
     ("transformer", "text", "tag"),
     ("transformer", "series", "regress"),
     ("nat", "text", "generate"),
+    ("transformer", "text", "language"),
 }
 CASES = [
     (name, kind, task)

@@ -26,6 +26,8 @@ CASES = {
     "steps": ("rnn", {**SEQUENCE, "kind": "series", "task": "tag", "epochs": 4}),
     "nodes": ("gnn", {"width": 8, "epochs": 30}),
     "graphs": ("gnn", {"width": 8, "task": "regress", "epochs": 10}),
+    "scores": ("vae", {"width": 8, "latent": 2, "epochs": 10}),
+    "language": ("transformer", {"task": "language", "width": 16, "layers": 1, "epochs": 12}),
     "molecules": ("gnn", {"width": 8, "target": "atoms", "task": "regress", "epochs": 30}),
 }
 CHAINS = pd.DataFrame(
@@ -38,7 +40,8 @@ def make(name, folder):
     run = mltk.train(family, CHAINS if name == "molecules" else None, out=folder, **options)
     model = mltk.load(mltk.export(run))
     shutil.rmtree(folder / "tensorboard", ignore_errors=True)
-    (folder / ".lock").unlink(missing_ok=True)
+    for name in (".lock", runs.REPORT, "attention.png"):
+        (folder / name).unlink(missing_ok=True)
     data = runs.example(folder)
     if data.is_file() or name == "molecules":
         (pd.read_csv(data) if data.exists() else CHAINS).head(24).to_csv(data, index=False)

@@ -54,7 +54,7 @@ def read(
     structural = tuple(filter(None, (id_, owner, nodes.find("split"))))
     if not ("graphs" in parts if whole is None else whole):
         graphs = Graphs(nodes, ends, weights, id=id_, structural=structural)
-        return Examples(nodes, np.arange(len(nodes)), context=graphs)
+        return Examples(nodes, np.arange(len(nodes)), context=graphs, linked=True)
 
     table, name, graph = _graph_table(parts.get("graphs"), reading, expected, nodes, owner)
     if "graphs" in parts and (split := nodes.find("split")) and not table.find("split"):

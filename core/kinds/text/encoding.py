@@ -7,7 +7,7 @@ import numpy as np
 
 from mltk.core.errors import counted, notice
 from mltk.core.kinds.sequences.ragged import Ragged, through_front
-from mltk.core.kinds.text.vocabulary import LONGEST, Vocabulary
+from mltk.core.kinds.text.vocabulary import Vocabulary, characters_read
 from mltk.core.sessions import Session
 from mltk.core.tensors import Array
 
@@ -28,11 +28,11 @@ class Encoding:
 
     def clipped(self, texts: Array) -> Array:
         """Without what the graph would split into characters only to pass over."""
-        return np.array([text[: LONGEST * self.limit] for text in texts], object)
+        return np.array([text[: characters_read(self.limit)] for text in texts], object)
 
     def too_long(self, texts: Array) -> int:
         return sum(
-            len(text) > LONGEST * self.limit or len(self.vocabulary.split(text)) > self.limit
+            len(text) > characters_read(self.limit) or len(self.vocabulary.split(text)) > self.limit
             for text in texts
             if len(text) >= self.limit
         )

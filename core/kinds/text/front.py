@@ -6,7 +6,7 @@ import onnx
 from mltk.core.graphs import GraphBuilder, ints
 from mltk.core.kinds.text import alphabet
 from mltk.core.kinds.text.letters import BLANK, FACTORS, Letters, packed, zeros
-from mltk.core.kinds.text.vocabulary import LONGEST, UNKNOWN, Vocabulary
+from mltk.core.kinds.text.vocabulary import LONGEST, UNKNOWN, Vocabulary, characters_read
 from mltk.core.tensors import INNER, PRESENT, Port
 
 TEXT = Port("text", "string", ("batch",))
@@ -14,11 +14,6 @@ WORDS = Port("words", "string", ("batch", "length"))
 SPELT = 16  # Characters of a word that a tagger sees. Of a longer word, the first and last 8.
 
 _ONE, _ZERO, _END = np.int64(1), np.int64(0), np.iinfo(np.int64).max
-
-
-def characters_read(limit: int) -> int:
-    """Of a text that is cut to `limit` tokens, no more characters are looked at."""
-    return LONGEST * limit
 
 
 def for_text(vocabulary: Vocabulary, limit: int) -> onnx.ModelProto:

@@ -65,6 +65,11 @@ class Vocabulary:
         return max(map(len, self.ids), default=1)
 
 
+def characters_read(limit: int) -> int:
+    """Of a text that is cut to `limit` tokens, no more characters are looked at."""
+    return LONGEST * limit
+
+
 def count_chunks(texts: Iterable[str], fold: bool) -> Counter[str]:
     """How often each plain stretch between spaces occurs. No token reaches across a space."""
     raw: Counter[str] = Counter()

@@ -9,7 +9,7 @@ from starlette.testclient import TestClient
 
 import mltk
 
-KINDS = "table image text words pairs vectors series steps nodes graphs molecules"
+KINDS = "table image text words pairs vectors series steps nodes graphs molecules scores language"
 
 
 @contextlib.contextmanager
