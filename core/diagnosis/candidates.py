@@ -83,7 +83,7 @@ def _problem(data: Data, families: list[Family], given: Mapping[str, Any]) -> di
     kinds = (
         [str(given["kind"]).lower()] if "kind" in given else [k for k in order if told <= own[k]]
     )
-    errors = []
+    errors: list[MltkError] = []
     for kind in kinds:
         able = [
             f

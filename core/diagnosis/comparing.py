@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from mltk.core.config import read_config
 from mltk.core.diagnosis.candidates import Candidate, candidates
@@ -139,7 +140,7 @@ class _Contest:
             self.metric, value = next(iter(head.metrics(answers, prepared.truths[part]).items()))
             return float(value or 0)
 
-        weights = list(job.model.parameters()) or [
+        weights: Sequence[Tensor] = list(job.model.parameters()) or [
             b for b in job.model.buffers() if b.is_floating_point()
         ]
         figures = {

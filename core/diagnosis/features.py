@@ -43,7 +43,7 @@ class Features:
 def _described(shape: Any, batch: Batch) -> tuple[list[str], torch.Tensor]:
     first, *rest = batch.inputs
     if isinstance(shape, TableShape):
-        return [c.name for c in (*shape.numbers, *shape.categories)], torch.cat([first, *rest], 1)
+        return [c.name for c in shape.numbers + shape.categories], torch.cat([first, *rest], 1)
     if isinstance(shape, ImageShape):
         grid = torch.nn.functional.adaptive_avg_pool2d(first, 4).flatten(1)
         overall = [
@@ -75,7 +75,8 @@ def _described(shape: Any, batch: Batch) -> tuple[list[str], torch.Tensor]:
 
 def shift(known: Features, new: Features) -> dict[str, Any]:
     """How well a classifier tells the two apart, and the columns that differ most."""
-    sizes, moved = (len(known.values), len(new.values)), {}
+    sizes = len(known.values), len(new.values)
+    moved: dict[str, float] = {}
     if min(sizes) < 6:
         return {"auc": None, "apart": False, "columns": []}
     gaps = np.array([_distance(known, new, column) for column in range(len(known.names))])

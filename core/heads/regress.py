@@ -41,7 +41,8 @@ class Regress(Supervised):
 
     def losses(self, outputs: Array, target: Array) -> Array:
         """For each answer."""
-        return np.square(outputs[:, 0].astype(float) - target)
+        each: Array = np.square(outputs[:, 0].astype(float) - target)
+        return each
 
     @classmethod
     def learn(cls, column: Column, rows: Array, problem: Problem) -> Self:

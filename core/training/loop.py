@@ -87,7 +87,7 @@ def fit(
             shared, *own = seeds.generate_state(1 + team.size).tolist()
             torch.manual_seed(shared)
             model.train()
-            losses = []
+            losses: list[Tensor] = []
             batches = train.batches(training.batch_size, shuffle=True)
             for step, batch in enumerate(batches, len(history) * steps):
                 if team.size > 1 and not losses:  # The order is drawn; dropout must now differ.

@@ -26,7 +26,7 @@ def estimate(job: Job) -> None:
     rows = max(2, _NUMBERS // (count * (size + len(model.gaps) ** 2 + 1) + model.levels.width))
     model.double()
 
-    def blocks() -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    def blocks() -> Iterator[tuple[Tensor, ...]]:
         for numbers, categories in (batch.inputs for batch in job.train.batches(rows)):
             yield numbers.double(), *model.levels(numbers.double(), categories)
 

@@ -71,7 +71,8 @@ class Energy(nn.Module):
             shares = torch.rand(len(clean), 1, generator=random, device=clean.device)
             level = LOWEST * (shares * math.log(HIGHEST / LOWEST)).exp()
         # Denoising score matching (Vincent, 2011): the slope should point along the noise.
-        return (level * self.slope(clean + level * noise, level) - noise).square().mean()
+        errors: Tensor = level * self.slope(clean + level * noise, level) - noise
+        return errors.square().mean()
 
     def _contrast(self, real: Tensor, level: Tensor) -> Tensor:
         """Lowers the data's energy and raises that of chains which persist (Tieleman, 2008)."""

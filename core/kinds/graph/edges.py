@@ -47,7 +47,7 @@ def listed_in(graph: Mapping[str, Any]) -> Any:
             "The 'edges' could be two with weights, or the sources and the targets of three. "
             "Write the weights with a decimal point, or call the two rows 'edge_index'."
         )
-    return edges.T if is_array else list(map(list, zip(*edges, strict=True)))
+    return np.transpose(edges) if is_array else list(map(list, zip(*edges, strict=True)))
 
 
 def _has_weights(rows: Any) -> bool:

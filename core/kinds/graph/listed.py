@@ -95,12 +95,8 @@ def _naming(nodes: Table, sources: Column) -> str | None:
 def _positions(ends: Column, nodes: Table, id_: str | None, owner: str | None) -> Array:
     """The node that each cell names."""
     if id_ is None:
-        values, starts, sizes, order = (
-            read_numbers(ends).values,
-            0,
-            len(nodes),
-            np.arange(len(nodes)),
-        )
+        values, order = read_numbers(ends).values, np.arange(len(nodes))
+        starts, sizes = np.array(0), np.array(len(nodes))
         if owner and (within := first_of(ends.table, GRAPHS)):  # They count within each graph.
             rows, graphs = (
                 grouped(nodes[owner].distinct[1]),

@@ -163,7 +163,8 @@ class TableSchema(Schema):
     def shape(self) -> TableShape:
         categories = [Category(field.name, field.levels, field.name) for field in self.categories]
         numbers = []
-        for field in (*self.numbers, *self.dates):
+        measured: list[NumberField | DateField] = [*self.numbers, *self.dates]
+        for field in measured:
             name, spread = field.name, field.spread
             flag = len(categories) if spread.gaps else None
             numbers.append(Number(name, spread.centre, spread.scale, spread.edges, name, flag))
