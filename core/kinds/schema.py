@@ -166,6 +166,10 @@ class Schema(ABC):
         """The outputs of those nodes, as the columns of a table."""
         raise NotImplementedError
 
+    def shown(self, examples: Examples) -> list[str | None]:
+        """The columns that a report shows of an example. None that the user left out."""
+        return []
+
     def typical(self) -> dict[str, object]:
         """A likely value for those inputs that have one, for an example program."""
         return {}

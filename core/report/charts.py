@@ -64,7 +64,7 @@ def rate_curve(axes: Axes, history: History) -> None:
     axes.plot(
         [line["epoch"] for line in history], rates, "-" if len(rates) > 20 else ".-", color=_BLUE
     )
-    axes.set(xlabel="epoch", ylim=(0, None))
+    axes.set(xlabel="epoch", ylim=(0, 1.1 * max(rates) or 1))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from mltk.core.heads import Classify, Generate, Regress, Score
-from mltk.core.kinds.schema import Examples, spaced
+from mltk.core.kinds.schema import Examples, Schema, spaced
 from mltk.core.kinds.table.schema import TableSchema
 from mltk.core.kinds.text.sentences import Sentences
 from mltk.core.report import charts
@@ -19,7 +19,7 @@ from mltk.core.tensors import Array, Feeds
 from mltk.core.training.job import Job
 from mltk.core.training.prepare import Prepared
 
-_MISTAKES, _COLUMNS, _CHARACTERS = 10, 8, 240
+_MISTAKES, _COLUMNS, _CHARACTERS = 10, 12, 240
 _SECONDS, _ROWS, _REPEATS = 5, 1000, 3  # For the importance of columns.
 
 
@@ -109,22 +109,21 @@ def mistakes(job: Job, prepared: Prepared, validation: Feeds) -> tuple[str, Safe
     if not len(worst):
         return None
     shown = [(name, values[worst].tolist()) for name, values in columns.items()]
-    shown += _inputs(prepared.valid, worst, prepared.problem.target)
+    shown += _inputs(prepared.blueprint.schema, prepared.valid, worst)
     return title, table(
         [name for name, _ in shown], zip(*(cells for _, cells in shown), strict=True)
     )
 
 
-def _inputs(examples: Examples, rows: Array, target: str | None) -> list[tuple[str, list[object]]]:
+def _inputs(schema: Schema, examples: Examples, rows: Array) -> list[tuple[str, list[object]]]:
     some = examples.take(rows)
     found: list[tuple[str, list[object]]] = [("row", some.table.rows.tolist())]
-    names = [name for name in some.table.cells if name != target]
+    names = [name for name in schema.shown(examples) if name and name in some.table.cells]
     if some.items is not None and some.items.ndim == 4:
         found.append(("image", list(map(_thumbnail, some.items))))
-        names = names if len(names) <= _COLUMNS else []
     for name in names[:_COLUMNS]:
         texts = some.table[name].texts()
-        if name == "file":  # Without the folders above its class, which are no one else's business.
+        if some.items is not None and some.items.ndim == 4:  # Not the folders above its class.
             texts = np.array(["/".join(Path(text).parts[-2:]) for text in texts], object)
         found.append((name, [t if len(t) <= _CHARACTERS else f"{t[:_CHARACTERS]}…" for t in texts]))
     if isinstance(examples.context, Sentences) and some.items is not None:

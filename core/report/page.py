@@ -68,13 +68,8 @@ def _sections(
         "" if trivial is None else f", against {figure(trivial)} for a model that ignores its input"
     )
     where = f" on the {'test' if part == 'test' else 'validation'} examples{against}."
-    yield tag(
-        "p",
-        f"{name.capitalize() if len(name) > 4 else name.upper() if name != 'loss' else 'Loss'} ",
-        tag("b", scores[name]),
-        where,
-        style="lead",
-    )
+    title = name.upper() if name in ("rmse", "bleu") else name.capitalize().replace("_", " ")
+    yield tag("p", f"{title} ", tag("b", scores[name]), where, style="lead")
     yield table(*score_table(metrics))
     yield _slot(
         "diagnosis", _hint("Diagnosis", "mltk diagnose", "says what holds this model back.")

@@ -219,6 +219,9 @@ class GraphSchema(Schema):
             "graph": "each node's graph, from 0",
         }
 
+    def shown(self, examples: Examples) -> list[str | None]:
+        return [examples.context.id, examples.context.smiles]
+
     def typical(self) -> dict[str, object]:
         return self.features.typical()
 

@@ -205,6 +205,9 @@ class ImageSchema(Schema):
         if held:
             yield block(start, len(held), {"image": np.stack(held)})
 
+    def shown(self, examples: Examples) -> list[str | None]:
+        return [self.column or sources.FILE]
+
     def explain(self) -> dict[str, str]:
         colour = "grey" if self.image.channels == 1 else "RGB"
         size = f"{self.image.height}x{self.image.width}"

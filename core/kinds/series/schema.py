@@ -191,6 +191,9 @@ class SeriesSchema(Schema):
         names = listing(channel.name for channel in self.channels)
         return {"values": f"{names}; NaN if missing", "lengths": "the steps before the padding"}
 
+    def shown(self, examples: Examples) -> list[str | None]:
+        return [self.id, self.time if self.each_step else None]
+
     def typical(self) -> dict[str, object]:
         step = [float(f"{channel.spread.centre:.4g}") for channel in self.channels]
         return {"values": [step, step], "lengths": 2}

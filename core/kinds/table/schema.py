@@ -252,6 +252,10 @@ class TableSchema(Schema):
     def drawn_columns(self, drawn: Feeds) -> Feeds:
         return drawing.columns(self, drawn)
 
+    def shown(self, examples: Examples) -> list[str | None]:
+        used = {field.name for field in self.fields}
+        return [name for name in self.layout if name in used]
+
     def typical(self) -> dict[str, object]:
         values = {
             f.name: f.levels[0] if isinstance(f, CategoryField) else float(f"{f.spread.centre:.7g}")

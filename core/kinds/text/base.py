@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from mltk.core.errors import inform, notice
-from mltk.core.kinds.schema import Block, Runner, Schema
+from mltk.core.kinds.schema import Block, Examples, Runner, Schema
 from mltk.core.kinds.sequences.ragged import in_batches
 from mltk.core.kinds.sequences.shape import Lengths, TextShape
+from mltk.core.kinds.text.conll import WORD
 from mltk.core.kinds.text.encoding import Encoding, sizes
 from mltk.core.kinds.text.options import TextOptions
 from mltk.core.kinds.text.sources import text_blocks
@@ -92,6 +93,9 @@ class TextBase(Schema):
 
     def explain(self) -> dict[str, str]:
         return {"text": f"any text; the first {self.lengths.limit:,} {self.vocabulary.unit} count"}
+
+    def shown(self, examples: Examples) -> list[str | None]:
+        return [self.column, WORD]
 
     def typical(self) -> dict[str, object]:
         return {"text": "Any text."}
