@@ -12,7 +12,7 @@ command = ["mltk", "serve", *sys.argv[1:], "--port", "0"]
 with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
     try:
         assert server.stderr
-        url = server.stderr.readline().split()[-1]
+        url = next(line for line in server.stderr if line.startswith("Serving")).split()[-1]
         for model in json.load(fetch(f"{url}/models")):
             body = json.dumps(model["example"]).encode()
             answer = json.load(fetch(f"{url}/models/{model['name']}/predict", body))

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
-import onnxruntime as ort
 import torch
 
 from mltk.core.errors import inform
@@ -17,7 +16,7 @@ from mltk.core.trained import PathLike, load_trained
 from mltk.core.training.devices import torch_device
 from mltk.exports.assemble import Assembly
 from mltk.exports.runtime.accelerated import Accelerated
-from mltk.exports.runtime.devices import CUDA, require_cuda
+from mltk.exports.runtime.devices import uses_gpu
 
 _ROUNDS = 15
 _SECONDS_A_TURN = 0.03
@@ -37,11 +36,9 @@ def bench(
     threads = threads or min(before, usable_cpus())
     network, whole = assembly.network(), assembly.whole(trained.blueprint.head)
     function = assembly.graphs["model"].function
-    if device == "auto":
-        device = (
-            "cuda" if torch.cuda.is_available() and CUDA in ort.get_available_providers() else "cpu"
-        )
     place = torch_device(device)
+    if place.type == "cuda" and not uses_gpu(device):
+        place = torch.device("cpu")
     if place.type == "cpu":
         inform(f"Timing {trained.path} on the CPU, with {threads} threads for each library.")
         on_tensors, on_raw = (
@@ -49,7 +46,6 @@ def bench(
             for trial in (network, whole)
         )
     else:
-        require_cuda()
         inform(f"Timing {trained.path} on {torch.cuda.get_device_name(place)}, copies included.")
         parts = Accelerated(whole.proto, trained.blueprint, "cuda", threads)
         trained.model.to(place)

@@ -74,19 +74,22 @@ def diagnose(
     moved = None
     if "test" in parts:
         moved = shift(*(Features.of(job.shape, prepared.datasets[n]) for n in ("valid", "test")))
-    found = Evidence(parts["train"], parts["valid"], parts.get("test"), scale, history, moved)
+    found = Evidence(
+        parts["train"], parts["valid"], parts.get("test"), scale, history, moved, prepared.strange
+    )
     looped = trained.family.description.training is not None
     stopped = where_it_stopped(job, scale, 0.25 * allowed) if looped else None
     flow = gradient_flow(job) if looped else []
+    looping = history[-1].get("seconds", 0) if history else 0
     tried: list[trials.Trial] = []
 
     def try_others() -> list[trials.Trial]:
-        tried.extend(trials.trials(job, request, prepared, began + allowed))
+        tried.extend(trials.trials(job, request, prepared, looping, began + allowed))
         return tried
 
     verdict = walk(found, try_others)
     evidence = verdict.evidence
-    if verdict.name == "good" and is_worse_on_test(found):
+    if verdict.name == "good" and is_worse_on_test(found) and moved and not moved["apart"]:
         evidence += " The test loss is higher, though its inputs look the same: check its targets."
     validation = runs.read_arrays(trained.path / runs.VALIDATION)
     result = {
@@ -125,12 +128,16 @@ def _next(verdict: Verdict, trained: Trained, job: Job, request: Request) -> str
     config, change = ["--config", str(trained.path / runs.CONFIG)], dict(verdict.change)
     if verdict.name == "model_bias" and not change:
         return shlex.join(["mltk", "compare", data, *config])
-    if verdict.name == "mismatch":  # Choose the epoch, and judge, by data like that of real use.
+    if verdict.needs_data:
+        data = "MORE-DATA"
+    elif verdict.name == "mismatch":  # Choose the epoch, and judge, by data like that of real use.
         change = {"valid": paths.get("test", "TEST")}
     if verdict.name == "overfitting":
         smaller = family.description.smaller
-        change = dict(smaller(job.options, job.shape)) if smaller else {}
+        wanted = smaller(job.options, job.shape) if smaller else {}
+        change = {name: v for name, v in wanted.items() if v != getattr(job.options, name)}
         if family.description.training is not None:
             least = 0.1 if job.training.optimizer == "adamw" else 1e-3
             change["weight_decay"] = float(f"{max(least, 4 * job.training.weight_decay):.3g}")
+        data = data if change else "MORE-DATA"
     return shlex.join(["mltk", "train", family.name, data, *plugin, *config, *as_flags(change)])

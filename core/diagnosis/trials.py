@@ -34,7 +34,8 @@ class Trial:
     valid: Array
 
 
-def changes(job: Job, prepared: Prepared) -> list[tuple[Role, dict[str, Any]]]:
+def changes(job: Job, prepared: Prepared, spent: float) -> list[tuple[Role, dict[str, Any]]]:
+    """`spent` is the seconds that the run's loop took."""
     description, usual = job._family.description, {}
     found: list[tuple[Role, dict[str, Any]]] = []
     if description.training is not None:
@@ -43,8 +44,10 @@ def changes(job: Job, prepared: Prepared) -> list[tuple[Role, dict[str, Any]]]:
             asdict(settled_training(job._family, job.options, prepared, {})),
         )
         usual = {name: v for name, v in given.items() if v != own[name] and name != "max_time"}
-        rate = job.training.learning_rate
-        rates = [{"learning_rate": float(f"{rate * factor:.3g}")} for factor in (5, 0.2)]
+        cut = job.training.max_time is not None and spent >= job.training.max_time
+        longer = {"max_time": round(max(60, 10 * spent))} if cut else {}
+        usual, rate = usual | longer, job.training.learning_rate
+        rates = [{"learning_rate": float(f"{rate * factor:.3g}"), **longer} for factor in (5, 0.2)]
         found += [("retrained", change) for change in (usual, *rates) if change]
     sizes: dict[Role, Any] = {"simpler": description.smaller, "more flexible": description.larger}
     for role, resize in sizes.items():
@@ -54,11 +57,13 @@ def changes(job: Job, prepared: Prepared) -> list[tuple[Role, dict[str, Any]]]:
     return found
 
 
-def trials(job: Job, request: Request, prepared: Prepared, deadline: float) -> Iterator[Trial]:
+def trials(
+    job: Job, request: Request, prepared: Prepared, spent: float, deadline: float
+) -> Iterator[Trial]:
     """Each gets an equal part of the time that is left."""
     if isinstance(job.shape, TableShape) and isinstance(job.head, Classify | Regress):
         yield _boosted(job, job.head)
-    wanted, overhead = changes(job, prepared), 0.0
+    wanted, overhead = changes(job, prepared, spent), 0.0
     for number, (role, change) in enumerate(wanted):
         began = time.monotonic()
         if (seconds := (deadline - began) / (len(wanted) - number) - overhead) <= 0:

@@ -13,6 +13,7 @@ from mltk.core.tensors import Array
 _LOW = 0.03  # A training loss that leaves nothing to gain.
 _GAP = 0.2  # Between training and validation, that is overfitting.
 _DROP = 0.1  # Between validation and test, that needs a cause.
+_NEW = 0.02  # Of the test examples, in classes that training lacked.
 _GAIN = 0.05  # By which another model is clearly better.
 _TREES = 0.12  # The same for trees, which are of another family and often a little ahead.
 _ORDER = {"retrained": 0, "simpler": 0, "more flexible": 1, "boosted trees": 2}
@@ -23,6 +24,7 @@ class Verdict:
     name: str
     evidence: str
     change: Mapping[str, Any] = field(default_factory=dict)  # The options to try next.
+    needs_data: bool = False  # No option mends it.
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Evidence:
     scale: float  # The trivial model's loss.
     history: Sequence[Mapping[str, float]]
     shift: Mapping[str, Any] | None
+    strange: float  # The share of test examples that were left out, for a class that is new.
 
 
 def walk(found: Evidence, trials: Callable[[], Iterable[Trial]]) -> Verdict:
@@ -45,8 +48,14 @@ def walk(found: Evidence, trials: Callable[[], Iterable[Trial]]) -> Verdict:
             "good", f"The loss is low in training ({train:.3g}) and in validation ({valid:.3g})."
         )
     tried = list(trials())
+    if not tried:
+        return Verdict(
+            "good",
+            f"Validation ({valid:.3g}) is close to training ({train:.3g}). "
+            "No other model could be tried in the time.",
+        )
     better = sorted((t for t in tried if _is_better(t, found)), key=lambda t: t.valid.mean())
-    for trial in sorted(better, key=lambda trial: _ORDER[trial.role]):
+    for trial in sorted(better, key=lambda t: (_ORDER[t.role], list(t.change) != ["max_time"])):
         # A little from retraining does not explain a lot from a more flexible model.
         if valid - trial.valid.mean() > (valid - better[0].valid.mean()) / 3:
             name = "model_bias" if _ORDER[trial.role] else "optimisation"
@@ -87,7 +96,16 @@ def is_worse_on_test(found: Evidence) -> bool:
 
 
 def _mismatch(found: Evidence) -> Verdict | None:
-    learnt = found.valid.mean() < 0.9 * found.scale
+    if found.strange > _NEW:
+        return Verdict(
+            "mismatch",
+            f"{found.strange:.0%} of the test examples have a class that training never saw. "
+            "Add such examples to the training data.",
+            needs_data=True,
+        )
+    # A model that has learnt nothing has another fault first, unless the test is far worse still.
+    far = found.test is not None and found.test.mean() > found.valid.mean() + found.scale
+    learnt = far or found.valid.mean() < 0.9 * found.scale
     if found.test is None or not (
         learnt and is_worse_on_test(found) and found.shift and found.shift["apart"]
     ):

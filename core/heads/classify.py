@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from mltk.core.settings import Problem
 from mltk.core.tensors import Array, Feeds, Port
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
     from mltk.core.graphs import GraphBuilder
@@ -45,7 +47,7 @@ class Classify(Supervised):
     def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         from torch.nn.functional import cross_entropy
 
-        weights = None if self.weights is None else outputs.new_tensor(self.weights)
+        weights = None if self.weights is None else _as_tensor(self.weights, outputs.device)
         return cross_entropy(
             *self.answered(outputs, target), weights, label_smoothing=self.smoothing
         )
@@ -167,6 +169,14 @@ class Classify(Supervised):
     def columns(self, answers: Feeds) -> Feeds:
         chances = zip(self.classes, answers["probabilities"].T, strict=True)
         return super().columns(answers) | {f"probability_{name}": p for name, p in chances}
+
+
+@functools.lru_cache(8)
+def _as_tensor(weights: tuple[float, ...], device: torch.device) -> Tensor:
+    """Kept, since a copy to a GPU in every step would make the step wait."""
+    import torch
+
+    return torch.tensor(weights, dtype=torch.float32, device=device)
 
 
 def _position(name: str, classes: tuple[str, ...]) -> int:

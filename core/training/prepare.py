@@ -33,6 +33,7 @@ class Prepared:
     valid: Examples
     sample: Feeds
     held_out: list[int]  # The numbers of the rows of DATA that validate.
+    strange: float  # The share of the test examples that were left out, as their class is new.
 
 
 def prepare(
@@ -87,6 +88,7 @@ def prepare(
     assert head
 
     parts = {name: examples.take(at) for name, at in places.items() if len(at) or name != "test"}
+    strange = 0.0
     for name in filter(sources.__contains__, ("valid", "test")):
         other = reader.read(sources[name], reading, options, columns)
         if isinstance(head, Supervised):
@@ -97,7 +99,8 @@ def prepare(
             if by_layout and head.unknown(head.read(other.table[head.target])[0]).all():
                 notice(f"Passed over {found[name]}, which has none of the training classes.")
                 continue
-            other = _known(other, head)
+            other, share = _known(other, head)
+            strange = share if name == "test" else strange
         parts[name] = other
     parts = {name: schema.usable(part) for name, part in parts.items()}
 
@@ -120,6 +123,7 @@ def prepare(
         parts["valid"],
         schema.sample(parts["valid"]),
         examples.table.rows[places["valid"]].tolist(),
+        strange,
     )
 
 
@@ -151,8 +155,8 @@ def _labelled(examples: Examples, present: Array) -> Examples:
     return examples.take(np.flatnonzero(present))
 
 
-def _known(examples: Examples, head: Supervised) -> Examples:
-    """Of validation or test examples, those with a target that the head can score."""
+def _known(examples: Examples, head: Supervised) -> tuple[Examples, float]:
+    """Those with a target that the head can score, and the share whose class is new."""
     examples = _labelled(examples, head.read(examples.table[head.target])[1])
     column = examples.table[head.target]
     strange = head.unknown(head.read(column)[0])
@@ -163,4 +167,4 @@ def _known(examples: Examples, head: Supervised) -> Examples:
             f"Skipped {counted(int(strange.sum()), 'row')} of {examples.table.source} whose class "
             f"is not in the training data: {listing(dict.fromkeys(column.texts()[strange]), 3)}."
         )
-    return examples.take(np.flatnonzero(~strange))
+    return examples.take(np.flatnonzero(~strange)), float(strange.mean())

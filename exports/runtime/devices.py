@@ -34,22 +34,28 @@ def on_gpu(
     model: bytes, blueprint: Blueprint, device: str, threads: int = 0
 ) -> Callable[[Feeds], Feeds] | None:
     """The file as a function that uses the GPU, or None if it is to run on the CPU."""
-    if device not in ("auto", "cpu", "cuda"):
-        raise MltkError(f"--device takes auto, cpu or cuda, not {device!r}.")
-    if device == "cpu" or (device == "auto" and CUDA not in ort.get_available_providers()):
-        return None
-    try:
-        require_cuda()
-    except MltkError as error:
-        if device == "cuda":
-            raise
-        notice(f"{error} Running on the CPU.")
+    if not uses_gpu(device):
         return None
     import onnx
 
     from mltk.exports.runtime.accelerated import Accelerated
 
     return Accelerated(onnx.load_from_string(model), blueprint, "cuda", threads).run
+
+
+def uses_gpu(device: str) -> bool:
+    if device not in ("auto", "cpu", "cuda"):
+        raise MltkError(f"--device takes auto, cpu or cuda, not {device!r}.")
+    if device == "cpu" or (device == "auto" and CUDA not in ort.get_available_providers()):
+        return False
+    try:
+        require_cuda()
+    except MltkError as error:
+        if device == "cuda":
+            raise
+        notice(f"{error} Running on the CPU.")
+        return False
+    return True
 
 
 def require_cuda() -> None:
@@ -66,6 +72,7 @@ def require_cuda() -> None:
 @functools.cache
 def missing_libraries() -> list[str]:
     """Loads CUDA's libraries. Its failures are printed, where they would spoil the answers."""
+    ort.set_default_logger_severity(4)  # It would also log a failure that is told in a line.
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         ort.preload_dlls()
     return re.findall(r"Failed to load (\S+):", printed.getvalue())

@@ -74,6 +74,10 @@ def of_scores(
         from sklearn.metrics import roc_auc_score
 
         column = Table.join(labels)[target]
+        if not column.present().any():
+            raise MltkError(
+                f"No row has a value in {quoted(target)}, so there is nothing to score."
+            )
         classes = Classify.learn(column, np.flatnonzero(column.present()), Problem())
         if classes.positive is None:
             raise MltkError(

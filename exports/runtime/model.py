@@ -93,7 +93,7 @@ class Model:
         """Of a model with no target: new examples, with the columns of `mltk sample`."""
         frame = pd.DataFrame(joined(list(self._sampler.blocks(count, seed, prompt, temperature))))
         for number in getattr(self._blueprint.schema, "numbers", ()):
-            if number.decimals == 0:
+            if number.decimals == 0 and not (frame[number.name].abs() >= 2**63).any():
                 frame[number.name] = frame[number.name].astype(
                     "Int64" if number.spread.gaps else int
                 )

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 
 from mltk.core import runs
-from mltk.core.errors import MltkError
+from mltk.core.errors import MltkError, listing, notice
 from mltk.core.heads import Score
+from mltk.core.kinds.text.alphabet import plain
+from mltk.core.kinds.text.base import TextBase
 from mltk.core.tensors import Feeds
 from mltk.exports.runtime.writing import write_csv
 
@@ -64,6 +66,10 @@ class Sampler:
             for s in self._shapes["noise"][1:]
         ]
         size = max(1, min(_TEXTS if writes else _ROWS, _NOISE // math.prod(shape)))
+        if prompt and (unknown := self._unknown(prompt)):
+            notice(
+                f"The model does not know {listing(unknown)} of the prompt, and leaves that out."
+            )
         random = np.random.default_rng(seed)
 
         def block(rows: int) -> Feeds:
@@ -76,6 +82,15 @@ class Sampler:
             return self._schema.drawn_columns(self._model._call(feeds))
 
         return (block(min(size, count - start)) for start in range(0, count, size))
+
+    def _unknown(self, prompt: str) -> list[str]:
+        assert isinstance(self._schema, TextBase)
+        vocabulary = self._schema.vocabulary
+        parts = (
+            vocabulary.split(prompt) if vocabulary.whole else list(plain(prompt, vocabulary.fold))
+        )
+        known = vocabulary.ids if vocabulary.whole else f" {vocabulary.alphabet}"
+        return [part for part in dict.fromkeys(parts) if part not in known]
 
     def write(self, blocks: Iterable[Feeds], stream: BinaryIO) -> None:
         if "prompt" not in self._shapes:

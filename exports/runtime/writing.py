@@ -49,7 +49,8 @@ def _cells(values: Array) -> list[str]:
         return [text.replace("NaT", "") for text in values.astype(str).tolist()]
     if values.dtype == np.float64:  # A sampler's. Arrow would write a large whole number as 1e+10.
         return [
-            "" if math.isnan(value) else repr(value).removesuffix(".0") for value in values.tolist()
+            "" if math.isnan(value) else f"{value:.0f}" if value.is_integer() else repr(value)
+            for value in values.tolist()
         ]
     # Arrow writes the fewest digits that read back to the same float32.
     cells: list[str] = pa.array(values, from_pandas=True).cast(pa.string()).to_pylist()

@@ -39,7 +39,12 @@ def training(options: Options, shape: plugins.TableShape, examples: int) -> plug
 def mltk_describe() -> plugins.Description:
     summary = "Denoising diffusion: scores strange rows, and draws new ones."
     return plugins.Description(
-        summary=summary, tasks=("score",), options=Options, training=training
+        summary=summary,
+        tasks=("score",),
+        options=Options,
+        training=training,
+        smaller=lambda options, _: {"layers": 1, "width": max(1, options.width // 2)},
+        larger=lambda options, _: {"width": max(128, min(1024, 2 * options.width))},
     )
 
 

@@ -24,7 +24,14 @@ class Options:
 @plugins.hookimpl
 def mltk_describe() -> plugins.Description:
     summary = "A Gaussian for the numbers and shares for the categories, or a mixture of those."
-    return plugins.Description(summary=summary, tasks=("score",), options=Options, training=None)
+    return plugins.Description(
+        summary=summary,
+        tasks=("score",),
+        options=Options,
+        training=None,
+        smaller=lambda options, _: {"components": max(1, options.components // 2)},
+        larger=lambda options, _: {"components": min(256, 4 * options.components)},
+    )
 
 
 @plugins.hookimpl

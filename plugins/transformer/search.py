@@ -72,7 +72,7 @@ class Step(nn.Module):
         count = 2 * len(self.decoder.each)
         old, (room, memory_bias, *offered) = rest[:count], rest[count:]
         written = tokens.shape[1]
-        x, caches = self.decoder.embed(last) + self.places[written], []
+        x, caches = self.decoder.embed(last) + self.places[written].to(last.device), []
         for depth, block in enumerate(self.decoder.each):
             own = slice(2 * depth, 2 * depth + 2)
             x, *cache = block.step(x, tuple(old[own]), tuple(offered[own]), memory_bias)

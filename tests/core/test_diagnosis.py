@@ -159,3 +159,21 @@ def test_certainty_against_the_binomial():
 def test_data_that_is_gone(shop_run):
     with pytest.raises(mltk.MltkError, match=r"was in memory\. Name it with --data"):
         mltk.diagnose(shop_run)
+
+
+def test_a_run_that_was_cut_short_is_told_to_take_longer():
+    found = diagnosed("mlp", made(300, cross), widths=[32], max_time=0.001)
+    assert found["verdict"] == "optimisation" and found["next"].endswith("--max-time 60")
+
+
+def test_new_classes_and_a_shift_with_no_target():
+    frame = made(400, line)
+    found = diagnosed(
+        "linear", frame, frame.assign(y=frame["y"].where(frame.index % 2 == 0, "new"))
+    )
+    assert found["verdict"] == "mismatch" and found["evidence"].startswith("50% of the test")
+    rows = frame.drop(columns="y")
+    assert (
+        mltk.diagnose(mltk.train("distribution", rows), data=rows, test=rows + 6)["verdict"]
+        == "mismatch"
+    )

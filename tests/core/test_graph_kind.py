@@ -90,6 +90,7 @@ def test_features_against_numpy():
     "tables",
     [
         {"nodes": NODES, "edges": EDGES},
+        {"nodes": NODES, "edges": f"```csv\n{EDGES}```\n"},
         {"nodes": NODES, "edges": "ann,Bob\n007,ann\n"},
         {"nodes": NODES, "edges": "Friends\n\nTo;From\nBOB;Ann\n\nann;7\n"},
         {"nodes": NODES, "edges": ",who,whom\n0,ann,Bob\n1,007,ann\n"},

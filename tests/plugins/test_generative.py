@@ -147,6 +147,12 @@ def test_what_cannot_sample(cli, orders, shop_run):
     )
 
 
+def test_a_constant_column_counts():
+    frame = normal(100).assign(alarm=0)
+    run = fitted(frame)
+    assert (scores(run, frame.assign(alarm=1)) > scores(run, frame) + 5).all()
+
+
 def test_normal_scores_go_there_and_back():
     random = np.random.default_rng(0)
     frame = pd.DataFrame(
@@ -208,6 +214,7 @@ def test_text_from_the_command_line(cli, stored):
     lines = cli("sample", run, *words, "--seed", 0).stdout.splitlines()
     assert len(set(lines)) > 1 and all(line.startswith("The soup") for line in lines)
     assert len(set(cli("sample", run, *words, "--temperature", 0).stdout.splitlines())) == 1
+    assert "does not know 'Z'" in cli("sample", run, "--prompt", "The Z").stderr
     Path("two.txt").write_text("The soup was awful.\nawful was soup The.\n")
     usual, strange = cli("predict", run, "two.txt").table()["prediction"]
     assert usual < strange

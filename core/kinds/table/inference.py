@@ -62,6 +62,8 @@ def learn_fields(
         field = _learn(table[name], rows, told.get(name), len(names) == 1, numbers_only)
         if optional and field == _CONSTANT and not read_numbers(table[name]).wrong.any():
             field = NumberField(name, Spread(0, 1, (), False))
+        if problem.task == "score" and field == _CONSTANT and table[name].present().any():
+            field = CategoryField.learn(table[name], exact=False)  # Any other value is strange.
         if isinstance(field, str):
             dropped.setdefault(field, []).append(name)
         else:

@@ -74,7 +74,7 @@ class NormalScores(nn.Module):
     def learn(self, data: Dataset) -> None:
         numbers, categories = data.batch(spaced(len(data), _ROWS).tolist()).inputs
         normal = torch.linspace(-1, 1, _KNOTS, device=numbers.device) * math.sqrt(
-            2 * math.log(len(numbers)) - 2
+            max(1, 2 * math.log(len(numbers)) - 2)
         )
         for column, flag in enumerate(self._flags):
             seen = numbers[:, column] if flag is None else numbers[categories[:, flag] != 2, column]

@@ -82,4 +82,4 @@ class LinesSchema(TextSchema):
         Generate("", self.vocabulary, self.lengths, 1).back(graph, drawn)
 
     def drawn_columns(self, drawn: Feeds) -> Feeds:
-        return {self.column: drawn["prediction"]}
+        return {self.column: np.array([text.strip() for text in drawn["prediction"]], object)}

@@ -19,7 +19,7 @@ def _serving(*arguments, **environment):
         command, stderr=subprocess.PIPE, text=True, env=os.environ | environment
     ) as process:
         try:
-            line = process.stderr.readline()
+            line = next(line for line in process.stderr if line.startswith("Serving"))
             process.url = re.search(r"http://\S+", line)[0]
             yield process
         finally:
