@@ -7,7 +7,7 @@ from mltk.plugins import RowSpace, TableShape
 
 from . import Options
 
-_SCORED = (0.1, 0.2, 0.4, 0.8)  # The noise levels of a score.
+_SCORED = (0.2, 0.4, 0.8, 1.6)  # The noise levels of a score.
 _WAVES = 8
 
 
@@ -16,7 +16,9 @@ class Diffusion(nn.Module):
 
         D(x, s) = x / (1 + s^2) + F(x / sqrt(1 + s^2), log s) s / sqrt(1 + s^2)
 
-    With F = 0 that is the best denoiser for a standard normal, so F learns only the rest.
+    With F = 0 that is the best denoiser for a standard normal, so F learns only the rest. For a
+    category, F gives logits, to which the noisy one-hot's own likelihood is added; the estimate is
+    their softmax, and the error their cross-entropy (Dieleman et al., 2022).
     """
 
     draws: Tensor
@@ -32,9 +34,7 @@ class Diffusion(nn.Module):
             for _ in range(options.layers)
         )
         self.last = nn.Linear(width, self.space.width)
-        # A linear way past the hidden layers, whose gain for each column follows the noise level.
-        self.gains = nn.Linear(2 * _WAVES, self.space.width)
-        for weight in (*self.last.parameters(), *self.gains.parameters()):
+        for weight in self.last.parameters():
             nn.init.zeros_(weight)
         half = torch.randn(len(_SCORED), 1, self.space.width)  # Kept, so that a score repeats.
         self.register_buffer("draws", torch.cat([half, -half]))
@@ -48,22 +48,35 @@ class Diffusion(nn.Module):
         clean = self.space(numbers, categories)
         random = None if self.training else torch.Generator(clean.device).manual_seed(0)
         noise = torch.randn(len(clean), 1 + clean.shape[1], generator=random, device=clean.device)
-        return self._error(clean, (1.2 * noise[:, :1] - 0.6).exp(), noise[:, 1:]).mean()
+        return self._error(clean, (1.2 * noise[:, :1] - 0.3).exp(), noise[:, 1:]).mean()
 
     def denoised(self, noisy: Tensor, level: Tensor) -> Tensor:
+        numbers, logs = self._estimate(noisy, level)
+        parts = [numbers] * bool(self.space.count) + [RowSpace.HOT * logs.exp()] * bool(
+            logs.shape[-1]
+        )
+        return torch.cat(parts, -1)
+
+    def _estimate(self, noisy: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
+        """The numbers, and the levels' log-probabilities."""
         shrink, angles = (1 + level.square()).rsqrt(), level.log() * self.waves
         scaled, when = noisy * shrink, torch.cat([angles.sin(), angles.cos()], -1)
         states = self.first(torch.cat([scaled, when.expand(*scaled.shape[:-1], -1)], -1))
         for block in self.blocks:
             states = states + block(states)
-        rest: Tensor = self.last(states) + self.gains(when) * scaled * shrink / level.clamp(
-            min=0.05
-        )
-        return shrink * (scaled + level * rest)
+        rest, count = self.last(states), self.space.count
+        numbers = shrink * (scaled[..., :count] + level * rest[..., :count])
+        logits = rest[..., count:] + RowSpace.HOT * noisy[..., count:] / level.square()
+        return numbers, self.space.levels.log_softmax(logits)
 
     def _error(self, clean: Tensor, level: Tensor, noise: Tensor) -> Tensor:
-        """Weighed so that it is about 1 at every level before training."""
-        errors = (
-            (self.denoised(clean + level * noise, level) - clean).square().mean(-1, keepdim=True)
-        )
-        return errors * (1 + level.square()) / level.square()
+        """For each column on average. A number's is weighed to be about 1 before training."""
+        (numbers, logs), count = self._estimate(clean + level * noise, level), self.space.count
+        errors = []
+        if count:
+            errors.append(
+                (numbers - clean[..., :count]).square() * (1 + level.square()) / level.square()
+            )
+        if self.space.levels.width:
+            errors.append(-logs * clean[..., count:])
+        return torch.cat(errors, -1).sum(-1, keepdim=True) / (count + len(self.space.levels.sizes))

@@ -102,6 +102,8 @@ class NormalScores(nn.Module):
 class RowSpace(nn.Module):
     """A row as one point `[B, width]`, in which noise can be added: normal scores, then one-hot."""
 
+    HOT = 2.0  # What stands in the place of a 1, so that levels are as far apart as numbers spread.
+
     def __init__(self, shape: TableShape) -> None:
         super().__init__()
         self.numbers, self.levels = NormalScores(shape), Levels(shape)
@@ -113,7 +115,7 @@ class RowSpace(nn.Module):
 
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
         hot, there = self.levels(numbers, categories)
-        parts = [self.numbers(numbers) * there] * bool(self.count) + [2 * hot] * bool(
+        parts = [self.numbers(numbers) * there] * bool(self.count) + [self.HOT * hot] * bool(
             self.levels.width
         )
         return torch.cat(parts, 1)
