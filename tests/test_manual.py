@@ -41,7 +41,9 @@ def _stand_ins(shop, stored, monkeypatch):
 
     monkeypatch.setattr(running, "_run", lambda config, listener: None)
     monkeypatch.setattr(running, "_bound", lambda host, port, real=running._bound: real(host, 0))
-    for name in ("churn.csv", "today.csv", "sensors.csv"):
+    write("penguins.csv", example("table", "classify"))
+    write("today.csv", shop.join(example("table", "classify"), how="inner"))
+    for name in ("churn.csv", "customers.csv", "sensors.csv"):
         write(name, shop.assign(Notes=""))
     write("houses.csv", shop.rename(columns={"Monthly Fee": "price"}))
     write("wine.csv", load_wine(as_frame=True).frame.rename(columns={"target": "grape"}))

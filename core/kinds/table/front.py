@@ -89,12 +89,12 @@ def _scale(
     centred = graph.op("Sub", raw, centres) if centres.any() else raw
     scaled = graph.op("Div", centred, scales) if (scales != 1).any() else centred
     scaled = scaled if dtype is np.float32 else graph.cast(scaled, "float32")
-    missing = graph.op("IsNaN", scaled)
-    filled = graph.op("Where", missing, np.float32(0), scaled)
+    # x if x > alpha, else 0. NaN is above nothing, and IsNaN and Where are far slower.
+    filled = graph.op("ThresholdedRelu", scaled, alpha=float(np.finfo(np.float32).min))
     gaps = [position for position, spread in enumerate(spreads) if spread.gaps]
     if not gaps:
         return filled, []
-    flags = graph.cast(graph.op("Gather", missing, ints(*gaps), axis=1), "int64")
+    flags = graph.cast(graph.op("IsNaN", graph.op("Gather", scaled, ints(*gaps), axis=1)), "int64")
     return filled, [graph.op("Add", flags, np.int64(1))]
 
 
