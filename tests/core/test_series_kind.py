@@ -76,7 +76,7 @@ def test_answers_for_steps_come_in_the_order_of_the_file():
     schema = prepared(WAVES, task="tag").blueprint.schema
     shuffled = WAVES.sample(frac=1, random_state=1)
     [block] = schema.stream(shuffled, Reading(), ())
-    echoed = schema.answer(block, lambda feeds: {"x": feeds["values"][..., 0]})
+    echoed = schema.answer(block.feeds, lambda feeds: {"x": feeds["values"][..., 0]})
     np.testing.assert_allclose(echoed["x"], shuffled["x"], atol=1e-6)
     assert block.columns["step"].tolist() == shuffled["step"].astype(str).tolist()
 

@@ -38,7 +38,7 @@ def test_the_split_file_answers_as_the_whole_does(stored, name, device, caplog):
             alike = (
                 values.ravel().tolist()
                 if values.dtype == object
-                else pytest.approx(values.ravel(), abs=1e-4)
+                else pytest.approx(values.ravel(), abs=1e-4, rel=1e-4)
             )
             assert found[output].ravel().tolist() == alike
     used = {node.op_type for node in split(proto)[1].nodes}

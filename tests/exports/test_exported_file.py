@@ -110,7 +110,7 @@ def test_a_loop_that_reads_outer_weights_survives_joining():
     front = GraphBuilder("front")
     column = front.op("Unsqueeze", front.input(Port("w", "float32", ("batch",))), np.array([1]))
     front.output(column, Port("mltk/numbers", "float32", ("batch", 1)))
-    whole = compose(front.model(), network, Regress("y", mean=100, scale=10))
+    whole = compose(front.model(), network, Regress("y", mean=100, scale=10).back)
     answers = Session(whole.SerializeToString()).run({"w": np.array([1, 2], np.float32)})
     assert answers["prediction"].tolist() == [180, 260]
 

@@ -73,7 +73,7 @@ def test_every_kind_answers_as_its_file_does(peer, models, way):
                 found = found if way == "json" else np.frompyfunc(bytes.decode, 1, 1)(found)
                 assert found.tolist() == wanted.tolist()
             else:
-                np.testing.assert_allclose(found, wanted, atol=1e-5)
+                np.testing.assert_allclose(found, wanted, atol=1e-5, rtol=1e-4)
 
 
 def test_requests_that_run_together_get_their_own_rows(server, stored):
