@@ -96,7 +96,7 @@ def measure(name: str, run: Path, peers: list[str], profiling: bool) -> None:
         }
         if size <= largest:
             calls |= {"plain export": partial(plain, feeds)} if plain else {}
-            calls |= {"compiled": partial(compiled, *tensors)} if compiled else {}
+            calls |= {"compiled": partial(compiled, *tensors)} if compiled is not None else {}
         with torch.inference_mode():
             times = race(calls, 9 if size == 1 else 5 if size == largest else 1)
         figures = (f"{label} {ms:.3f} ({ms / times['network']:.2f})" for label, ms in times.items())
