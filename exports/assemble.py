@@ -201,7 +201,7 @@ def _on_its_example(graph: Graph) -> Trial:
         width = max((values.shape[1] for values in feeds.values() if values.ndim > 1), default=0)
         return {
             n: np.pad(v, ((0, 0), (0, width)))[:, :width]
-            if graph.name == NAME and v.dtype.kind == "i"
+            if graph.name == NAME and v.dtype.kind == "i" and v.ndim == 2
             else v
             for n, v in outputs.items()
         }
