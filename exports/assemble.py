@@ -178,10 +178,13 @@ def _ties(graph: Graph, tensors: Feeds) -> Array:
         return graph.ties(*inputs).numpy()
 
 
+def _at_width(ids: Array, width: int) -> Array:
+    return np.pad(ids, ((0, 0), (0, width)))[:, :width]
+
+
 def _unpadded(head: Head, tensors: Feeds, outputs: Feeds) -> Feeds:
     if isinstance(head, Generate):  # The ids' width follows the batch.
-        limit = head.lengths.limit
-        return {name: np.pad(ids, ((0, 0), (0, limit)))[:, :limit] for name, ids in outputs.items()}
+        return {name: _at_width(ids, head.lengths.limit) for name, ids in outputs.items()}
     if head.task != "tag":
         return outputs
     *_, lengths = tensors.values()
@@ -200,7 +203,7 @@ def _on_its_example(graph: Graph) -> Trial:
     def rows(feeds: Feeds, outputs: Feeds) -> Feeds:  # Ids that a loop wrote end with its batch.
         width = max((values.shape[1] for values in feeds.values() if values.ndim > 1), default=0)
         return {
-            n: np.pad(v, ((0, 0), (0, width)))[:, :width]
+            n: _at_width(v, width)
             if graph.name == NAME and v.dtype.kind == "i" and v.ndim == 2
             else v
             for n, v in outputs.items()
