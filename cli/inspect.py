@@ -48,6 +48,8 @@ def command(model: Path, as_json: bool) -> None:
         print_table((side, "type", "shape", ""), rows)
         click.echo()
     print_scores(about["metrics"])
+    if split := about.get("split", {}).get("summary"):
+        click.echo(printable(f"It was validated on {split}."))
     for title, value in about["details"].items():
         if isinstance(value, list) and value and all(isinstance(row, dict) for row in value):
             click.echo(f"\n{printable(title).capitalize()}:")

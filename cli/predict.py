@@ -22,6 +22,12 @@ from mltk.core.errors import MltkError, counted, inform
 @click.option("--keep-all", is_flag=True, help="Copy every column to the answers.")
 @click.option("--spans", is_flag=True, help="For BIO tags, give a row for each entity.")
 @click.option("--explain", is_flag=True, help="For a table, add the effect of each column.")
+@click.option(
+    "--reasons",
+    type=click.IntRange(1),
+    metavar="N",
+    help="For a table, add the N columns that count most, each with its value and effect.",
+)
 @click.option("-o", "--output", type=flags.PATH, metavar="FILE", help="[default: standard output]")
 @flags.device
 def command(
@@ -31,6 +37,7 @@ def command(
     keep_all: bool,
     spans: bool,
     explain: bool,
+    reasons: int | None,
     output: Path | None,
     device: str,
     **reading: Any,
@@ -46,10 +53,14 @@ def command(
     from mltk.exports.runtime.writing import write_csv
 
     loaded = mltk.load(model, device=device)
-    if spans and explain:
-        raise MltkError("--spans is for tags, and --explain for tables. Choose one.")
+    if spans and (explain or reasons):
+        raise MltkError("--spans is for tags, and --explain and --reasons for tables. Choose one.")
     asked = data, ALL if keep_all else keep, flags.given(reading)
-    blocks = entity_blocks(loaded, *asked) if spans else loaded._answer_blocks(*asked, explain)
+    blocks = (
+        entity_blocks(loaded, *asked)
+        if spans
+        else loaded._answer_blocks(*asked, explain, reasons or 0)
+    )
     if output is None or str(output) == "-":
         write_csv(blocks, sys.stdout.buffer)
         sys.stdout.buffer.flush()

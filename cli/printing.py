@@ -48,7 +48,7 @@ def print_table(
 
 
 def _is_numeric(cell: object) -> bool:
-    return not isinstance(cell, str) or bool(re.fullmatch(r"[\d.]+[%x]", cell))
+    return not isinstance(cell, str) or bool(re.fullmatch(r"[\d.]+[%x]|[-\d.,]+ to [-\d.,]+", cell))
 
 
 def _aligned(cells: Sequence[object]) -> list[str]:

@@ -100,6 +100,10 @@ def is_informing() -> bool:
     return _log.isEnabledFor(logging.INFO) and not _silenced.get()
 
 
+def is_silenced() -> bool:
+    return _silenced.get()
+
+
 @contextmanager
 def silenced() -> Iterator[None]:
     """Give no notices and no progress from this thread, within the block."""

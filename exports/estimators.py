@@ -28,6 +28,7 @@ from mltk.core.onnx.ports import Array
 from mltk.core.runs.loading import PathLike, Plugin
 from mltk.core.training.config import resolve_config
 from mltk.core.training.pipeline import run_training
+from mltk.core.training.split import MIN_EXAMPLES
 from mltk.exports.onnx.pipeline import export
 from mltk.exports.unexported import UnexportedModel
 
@@ -118,13 +119,16 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         frame[_TARGET], options["target"] = target, _TARGET
         if sample_weight is not None:
             frame[_WEIGHT], options["weight"] = column_or_1d(sample_weight), _WEIGHT
-        if family.description.training is None and not family.description.cross_validate:
-            options.setdefault("valid", frame)  # It chooses nothing, so it can have every row.
+        # A family that chooses nothing on validation can have every row, once it has been scored.
+        closed = family.description.training is None and not family.description.cross_validate
+        if unscored := closed and len(frame) < MIN_EXAMPLES and "valid" not in options:
+            options["valid"] = frame
         try:
             with tempfile.TemporaryDirectory(prefix="mltk-") as folder:
                 config = resolve_config(family, {"data": frame, **options}, None)
-                run = run_training(config, Path(folder, "run"))
-                self._run, self.metrics_ = _StoredRun(run.path, plugin), run.metrics["valid"]
+                run = run_training(config, Path(folder, "run"), always_refit=closed)
+                self._run = _StoredRun(run.path, plugin)
+                self.metrics_ = {} if unscored else run.metrics["valid"]
         except MltkError as error:
             raise DataError(str(error)) from error
         return self

@@ -1,6 +1,5 @@
 """Other families as parts of one model: how an ensemble builds, fits and exports them."""
 
-import math
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -55,6 +54,7 @@ class Member:
                 family = load_family(name)
                 described = family.description
                 plain = not (described.delegate or described.head or name == job._family.name)
+                plain = plain and (family.can_refit or not job._will_refit)
                 if plain and _kind_for(family, job.shape) and job.head.task in family.heads:
                     names.append(name)
             except MltkError as error:
@@ -134,6 +134,7 @@ class FittedMember:
         scale_weights: That of its `LogScale`, if it has one.
         outputs: For the job's validation rows, each from a network that did not train on it.
         milliseconds: What its exported networks take for one row, on one thread.
+        choices: What validation chose for it, as in a `Job`.
     """
 
     member: Member
@@ -143,6 +144,7 @@ class FittedMember:
     seconds: float = 0
     milliseconds: float = 0
     error: str | None = None
+    choices: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Problem(NamedTuple):
@@ -155,12 +157,13 @@ class Problem(NamedTuple):
     device: torch.device
     seed: int
     held_out: tuple[Tensor, ...]
+    choices: Mapping[str, Mapping[str, Any]] | None  # In a refit: each member's, by its name.
 
     @staticmethod
     def of(job: Job) -> "Problem":
-        return Problem(
-            job.shape, job.head, job.train, job.valid, job.device, job.seed, job._held_out
-        )
+        data = job.shape, job.head, job.train, job.valid
+        choices = job.choices if job.refitting else None
+        return Problem(*data, job.device, job.seed, job._held_out, choices)
 
 
 def fit_member(member: Member, problem: Problem, deadline: float) -> FittedMember:
@@ -180,8 +183,8 @@ def _fit(member: Member, problem: Problem, deadline: float, folder: Path) -> Fit
     if (own_shape := _shape_for(family, problem.shape)) is not problem.shape:
         train, valid = problem.train._table(), problem.valid._table()
         problem = problem._replace(shape=own_shape, train=train, valid=valid)
-    shape, head, train, valid, device, seed, held_out = problem
-    if scale := LogScale.fit(head, train) if member.log_scale else None:
+    shape, head, train, valid, device, seed, held_out, choices = problem
+    if scale := LogScale.fit(head, train, skewed=bool(choices)) if member.log_scale else None:
         train, valid = scale.encode(train), scale.encode(valid)
     usual = family.description.training or Training()
     training = override(usual(options, shape, len(train)) if callable(usual) else usual, values)
@@ -190,6 +193,8 @@ def _fit(member: Member, problem: Problem, deadline: float, folder: Path) -> Fit
         *(device, seed, folder, family),
         _scratch=True,
         _held_out=held_out,
+        choices=dict(choices[str(member)]) if choices else {},
+        refitting=bool(choices),
     )
     jobs = [whole]
     if not family.description.cross_validate:
@@ -197,7 +202,7 @@ def _fit(member: Member, problem: Problem, deadline: float, folder: Path) -> Fit
 
     models, outputs = [], []
     for number, job in enumerate(jobs):
-        job = _hurried(job, (deadline - time.monotonic()) / (len(jobs) - number))
+        job = job._hurried((deadline - time.monotonic()) / (len(jobs) - number))
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             torch.manual_seed(seed + number)
             job = job._fresh(member.build(shape, head).to(device), seed + number)
@@ -220,16 +225,8 @@ def _fit(member: Member, problem: Problem, deadline: float, folder: Path) -> Fit
         snapshot(scale) if scale else {},
         joined,
         milliseconds=len(models) * _milliseconds(member, models[0], problem),
+        choices=whole.choices,
     )
-
-
-def _hurried(job: Job, seconds: float) -> Job:
-    """Return the job with this time limit, if its family takes one."""
-    if seconds == math.inf:
-        return job
-    if hasattr(job.options, "max_time"):
-        return replace(job, options=replace(job.options, max_time=max(seconds, 0)))
-    return replace(job, training=replace(job.training, max_time=max(seconds, 0)))
 
 
 def _milliseconds(member: Member, model: nn.Module, problem: Problem) -> float:

@@ -12,6 +12,7 @@ from torch import Tensor
 from mltk.core.contract.settings import Training
 from mltk.core.data.dataset import Dataset
 from mltk.core.data.kinds.base import evenly_spaced
+from mltk.core.data.kinds.sequences.ragged import Ragged
 from mltk.core.errors import silenced
 from mltk.core.heads.base import Head
 from mltk.core.onnx.ports import Array
@@ -58,8 +59,12 @@ def losses(job: Job, data: Dataset, *, baseline: bool = False) -> Array:
         parts = rows.tensor_split(min(data.steps(4 * job.training.batch_size), -(-len(rows) // 64)))
         pairs = [head.flatten(job.model(*b.inputs), b.target) for b in map(data.batch, parts)]
     outputs, target = (torch.cat(side).cpu() for side in zip(*pairs, strict=True))
-    if data is job.valid and job._held_out and job._valid_outputs:  # The model trained on these.
-        outputs = torch.from_numpy(job._valid_outputs[0])[rows]
+    if data is job.valid and job._valid_outputs:  # The model may have trained on these.
+        [given] = job._valid_outputs
+        if len(given) != len(data):  # There is an answer for each position.
+            counts = [int(head.count(data.batch([row]).target)) for row in range(len(data))]
+            rows = torch.from_numpy(Ragged(given, np.array(counts)).places(rows.numpy()))
+        outputs = torch.from_numpy(given)[rows]
     if baseline and head._constant_baseline:
         outputs = _best_constant(head, target).expand_as(outputs)
     return head.losses(outputs, target).double().numpy()

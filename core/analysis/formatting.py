@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mltk.core.errors import counted, listing
-from mltk.core.heads.bootstrap import FEWEST_UNITS
+from mltk.core.heads.uncertainty import FEWEST_UNITS
 
 Table = tuple[list[str], list[list[object]]]
 
@@ -40,8 +40,18 @@ def paragraphs(diagnosis: Mapping[str, Any]) -> dict[str, str]:
         faulty = {f: listing(x["layer"] for x in flow if f in x["faults"]) for f in faults}
         named = " ".join(f"{fault.capitalize()}: {names}." for fault, names in faulty.items())
         texts["Gradient flow"] = named or "It reaches every layer, and no layer is mostly dead."
+    if (rises := diagnosis.get("importance")) is not None:
+        texts["Columns that matter"] = columns_that_matter(rises)
     texts["How sure the score is"] = _confidence(diagnosis["certainty"])
     return texts
+
+
+def columns_that_matter(rises: Mapping[str, float]) -> str:
+    names = sorted((name for name in rises if rises[name]), key=lambda name: -rises[name])
+    if not names:
+        return "None: shuffling a column raises the validation loss by no more than chance would."
+    rest = len(rises) - len(names)
+    return f"{listing(names)}." + (f" Within chance: {counted(rest, 'other')}." if rest else "")
 
 
 def outliers(few: Mapping[str, Any]) -> str:

@@ -94,7 +94,7 @@ class Option:
         try:
             if self.item is Path:
                 return Path(os.fspath(value)).expanduser()
-            if self.item is str and isinstance(value, int):  # A column or a class named 2.
+            if self.item is str and isinstance(value, int | float):  # A column or a class named 2.
                 value = str(value)
             if isinstance(value, str) and self.item in (int, float):
                 value = self.item(value)

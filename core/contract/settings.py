@@ -21,10 +21,16 @@ class TaskOptions:
     valid_fraction: float | None = option(
         None, "The share of DATA held out to validate on. By default 10 to 20%.", min=0.001, max=0.9
     )
+    split: Literal["auto", "random"] = option(
+        "auto", "With random, no twins, repeated things or times are looked for."
+    )
     group: str | None = option(
         None, "Keep rows with one value of this column, or with one scaffold, on one side."
     )
     order: str | None = option(None, "Validate on the latest rows by this column.")
+    gap: str | None = option(
+        None, "With --order: leave this long before the validation rows, as in 90d or 6mo."
+    )
     weight: str | None = option(None, "The column that says how much each row counts.")
     seed: int = option(0, "The same seed gives the same run.", min=0, max=2**32 - 1)
     device: Device = option("auto", "Where to train.")

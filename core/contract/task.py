@@ -25,6 +25,8 @@ class Task(TaskOptions):
     level: Level | None = None
     target_type: TargetType | None = None
     pretrained: str | None = None  # The published encoder that the family asks for.
+    gap_size: float = 0  # `gap`, in days or in the units of the column `order`.
+    order_found: bool = False  # Whether nobody named `order`, so that some of it may be missing.
     load_run: RunLoader | None = None  # For an option that names another run.
 
     @property

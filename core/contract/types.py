@@ -63,6 +63,9 @@ class Description:
         search: For `mltk tune`, a `Range` or a tuple of choices for each option to vary.
         cross_validate: Whether its train hook fits a table on `job.folds()`, and then calls
             `job.valid_outputs`. No rows are then held out from training, where that can be done.
+        refit: Whether its train hook can fit once more on all the rows, after validation on the
+            latest. It then chooses nothing on `job.valid`, and follows `job.choices`, as `fit`
+            does. By default, a family with no train hook of its own can.
         delegate: For a table family that hands other data on: a function from the options, the
             kind, the level of the answers, and whether the data could also be read as a table, to
             another family's name and options; or to None, to keep it.
@@ -86,6 +89,7 @@ class Description:
     unused: Callable[[Any, Any, Any], Mapping[str, str]] | None = None
     search: Mapping[str, Range | Sequence[Any]] | None = None
     cross_validate: bool = False
+    refit: bool | None = None
     delegate: Callable[[Any, str, str, bool], tuple[str, Mapping[str, Any]] | None] | None = None
 
 

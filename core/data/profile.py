@@ -39,6 +39,7 @@ class Histogram:
     shares: tuple[float, ...]
     cuts: tuple[float, ...] = ()
     levels: tuple[str, ...] = ()
+    other_shares: tuple[float, ...] = ()  # Any shares between these and `shares` are as usual.
 
     @classmethod
     def of(cls, values: Array, known: Sequence[str] = ()) -> Self:
@@ -54,6 +55,21 @@ class Histogram:
         shares = (blank.tally(values) / len(values)).round(5)
         return cls(len(values), tuple(shares.tolist()), blank.cuts, blank.levels)
 
+    @classmethod
+    def of_answers(cls, new: Array, familiar: Array | None, known: Sequence[str]) -> Self:
+        """Describe the answers to `new` examples and, if they are known, to `familiar` ones.
+
+        The first may come from the models of folds, and the second from memory. What the file gives
+        for data that has not moved lies between them.
+        """
+        both = [new] if familiar is None else [new, familiar]
+        blank = cls.of(whole := np.concatenate(both), known)
+        if blank.cuts:  # An answer that many rows share must not be at a cut, since it is rounded.
+            cuts = np.array(blank.cuts)
+            blank = cls(0, (), tuple((cuts + 1e-3 * whole.std() + 1e-6 * np.abs(cuts)).tolist()))
+        shares = [tuple((blank.tally(own) / len(own)).round(5).tolist()) for own in both]
+        return cls(min(map(len, both)), shares[0], blank.cuts, blank.levels, *shares[1:])
+
     def tally(self, values: Array) -> Array:
         size = len(self.cuts or self.levels) + 2
         if self.cuts:
@@ -65,5 +81,7 @@ class Histogram:
 
     def distance(self, tally: Array) -> float:
         """Return the greatest change in a share: of a level, of gaps, or of values up to a cut."""
-        change = tally / tally.sum() - self.shares
-        return float(np.abs([*(change[:-1].cumsum() if self.cuts else change), change[-1]]).max())
+        changes = tally / tally.sum() - [self.shares, self.other_shares or self.shares]
+        if self.cuts:
+            changes[:, :-1] = changes[:, :-1].cumsum(1)
+        return float(np.where(changes.prod(0) > 0, np.abs(changes).min(0), 0).max())

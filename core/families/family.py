@@ -93,6 +93,11 @@ class Family:
             )
         return heads[named.lower()]
 
+    @property
+    def can_refit(self) -> bool:
+        declared = self.description.refit
+        return "train" not in self.own_hooks if declared is None else declared
+
     def announce(self, event: Event) -> None:
         """Tell the family and the listeners. One that fails is reported and not told again."""
         for entry, manager in list(self._audience.items()):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 Metrics = dict[str, float | None]  # None where a metric is undefined, as AUC is with one class.
 Charts = dict[str, Callable[["Axes"], None]]  # A function that draws each, by its title.
+_ERROR = re.compile(r"loss|mean_loss|log_loss|r?mse|mae|mase|s?mape|mean_width|(token_)?error")
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,6 @@ class MeanMetric(NamedTuple):
     name: str
     values: Array
     finish: Callable[[Array], Array] = np.asarray
-    lower_is_better: bool = False
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,10 @@ class Head(ABC):
         """Add the file's outputs to arrays that hold the network's `outputs`."""
         return kept | self.predict(kept["outputs"])
 
+    def before_calibration(self, validation: Feeds) -> Self:
+        """Return the head fitted to the validation examples, where `calibrate` is given others."""
+        return self
+
     def calibrate(self, validation: Feeds) -> Self:
         """Return the head fitted to the trained network's `outputs` on validation examples."""
         return self
@@ -182,10 +187,14 @@ class Head(ABC):
         """Return further figures for `evaluate` and the report. A dict of dicts is a table."""
         return {}
 
-    def mean_metric(self, answers: Feeds, truth: Array) -> MeanMetric:
-        """Return the figure that a diagnosis gives a confidence interval for."""
+    def advice(self, answers: Feeds) -> str | None:
+        """Return what to tell the user after training, in view of the validation answers."""
+        return None
+
+    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
+        """Return the metrics that are means over the answers. Those are quick to resample."""
         prediction = answers["prediction"]
-        return MeanMetric("mean", prediction.reshape(len(prediction), -1).mean(1))
+        return [MeanMetric("mean", prediction.reshape(len(prediction), -1).mean(1))]
 
     def charts(self, answers: Feeds, truth: Array) -> Charts:
         """Return the report's charts of the validation examples."""
@@ -202,6 +211,7 @@ class Supervised(Head):
 
     has_loss: ClassVar[bool] = True
     lower_is_better: ClassVar[bool] = False  # Of the first of its metrics.
+    judged_by: ClassVar[str | None] = None  # The metric that compares models, if not the first.
     target: str
     weight: str | None = field(default=None, kw_only=True)  # The column of `--weight`.
 
@@ -232,9 +242,30 @@ class Supervised(Head):
         """Return which true answers are ones that the model can never give."""
         return np.zeros(len(truth), bool)
 
+    def baseline_answers(self, answers: Feeds, truth: Array) -> Feeds:
+        """Return the answers with the baseline's in the place of the model's."""
+        return answers | self.baseline(len(truth))
+
     def evaluate(self, answers: Feeds, truth: Array) -> dict[str, Any]:
-        baseline = self.metrics(answers | self.baseline(len(truth)), truth)
+        baseline = self.metrics(self.baseline_answers(answers, truth), truth)
         return {"examples": len(truth), **self.metrics(answers, truth), "baseline": baseline}
+
+    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
+        return []
+
+    def judge(self, answers: Feeds) -> str:
+        """Return the metric by which two models are compared unless the user names another."""
+        return self.judged_by or next(iter(self.metrics(answers, answers["truth"])))
+
+    def is_error(self, metric: str, answers: Feeds) -> bool:
+        """Say whether a lower value of a metric is the better."""
+        if metric == next(iter(self.metrics(answers, answers["truth"]))):
+            return self.lower_is_better
+        return bool(_ERROR.match(metric))
+
+    def with_none_label(self, name: str) -> Self:
+        """Return the head for which giving no answer is right where the truth is `name`."""
+        raise MltkError(f"--none-label is for a model of classes, not for the task '{self.task}'.")
 
 
 @functools.lru_cache(64)
@@ -251,6 +282,8 @@ def score_table(parts: Mapping[str, Mapping[str, Any]]) -> tuple[list[str], list
     columns: list[tuple[str, Mapping[str, Any]]] = []
     for name, scores in parts.items():
         columns.append((name, scores))
+        if ends := scores.get("intervals"):
+            columns.append(("95% interval", {n: span(*pair) for n, pair in ends.items()}))
         if any(value is not None for value in scores["baseline"].values()):
             baseline = ("baseline", scores["baseline"])  # Models on the same rows share one.
             columns = [*(column for column in columns if column != baseline), baseline]
@@ -259,6 +292,12 @@ def score_table(parts: Mapping[str, Mapping[str, Any]]) -> tuple[list[str], list
         for metric in (*first["baseline"], "examples")
     ]
     return ["", *(title for title, _ in columns)], rows
+
+
+def span(low: float, high: float) -> str:
+    """Write an interval with the digits that tell its ends apart."""
+    decimals = int(np.clip(1 - np.floor(np.log10(high - low or 1e-3)), 0, 8))
+    return f"{low:z,.{decimals}f} to {high:z,.{decimals}f}"
 
 
 def detail_tables(

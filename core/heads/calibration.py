@@ -1,8 +1,16 @@
-"""Temperature scaling (Guo et al., 2017), held back where the validation set says little."""
+"""What heads calibrate with: a temperature (Guo et al., 2017), or a broken line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mltk.core.onnx.ports import Array
+
+if TYPE_CHECKING:
+    from mltk.core.onnx.builder import GraphBuilder
 
 _PRIOR = 0.7  # The standard deviation of log T before any data is seen.
 _EVIDENCE = 2.0  # The log-likelihood that a temperature must gain: about a 5% test.
@@ -43,3 +51,14 @@ def expected_calibration_error(confidence: Array, right: Array, weights: Array |
     weights = np.ones(len(right)) if weights is None else weights
     bins = np.minimum(confidence * 15, 14).astype(int)
     return float(np.abs(np.bincount(bins, weights * (confidence - right))).sum() / weights.sum())
+
+
+def broken_line(
+    graph: GraphBuilder, x: str, knots: Sequence[float], values: Sequence[float]
+) -> str:
+    """Add the nodes of `np.interp(x, knots, values)`, for float32 `[batch]`."""
+    places, rises = np.array(knots, np.float32), np.diff(values).astype(np.float32)
+    column = graph.op("Unsqueeze", x, np.array([1], np.int64))
+    past = graph.op("Div", graph.op("Sub", column, places[:-1]), np.diff(places))
+    rise = graph.op("MatMul", graph.op("Clip", past, np.float32(0), np.float32(1)), rises)
+    return graph.op("Add", rise, np.float32(values[0]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -20,6 +20,8 @@ from mltk.core.heads.class_options import (
     parse_class_weights,
     position_of,
 )
+from mltk.core.heads.thresholds import ABSTAINED, Goal, Ranking, operating_points
+from mltk.core.heads.uncertainty import share_in_words, units_of
 from mltk.core.onnx.ports import WEIGHT, Array, Feeds, Output, Port
 
 if TYPE_CHECKING:
@@ -29,6 +31,9 @@ if TYPE_CHECKING:
     from mltk.core.onnx.builder import GraphBuilder
 
 MAX_CLASSES = 10_000
+_RARE = 0.2  # Of the training examples.
+_THRESHOLD_GOALS = ("f1", "precision", "recall", "cost")
+_OUT_OF_FOLD = ", out of fold"
 _YES = re.compile(r"\+?1(\.0)?|true|yes|y|t|pos(itive)?", re.IGNORECASE)
 _NO = re.compile(r"-1|0(\.0)?|false|no|n|f|neg(ative)?", re.IGNORECASE)
 
@@ -41,6 +46,7 @@ class Classify(Supervised):
     target_type: ClassVar[TargetType] = "categorical"
     options: ClassVar[type] = ClassOptions
     export_options: ClassVar[type] = DecisionOptions
+    judged_by: ClassVar[str] = "log_loss"  # No threshold moves it, and a rare class counts.
     classes: tuple[str, ...]
     shares: tuple[float, ...]  # Of the training examples.
     weights: tuple[float, ...] | None = None  # In the loss.
@@ -49,6 +55,10 @@ class Classify(Supervised):
     threshold: float | None = None  # and the probability from which it is predicted.
     temperature: float | None = None  # Divides the logits. None leaves them, class weights and all.
     abstain: float | None = None  # Under this probability, no class is predicted.
+    _: KW_ONLY  # So that a subclass's own fields keep their places.
+    threshold_goal: Goal | None = None  # What those two were chosen for, on validation.
+    abstain_goal: Goal | None = None
+    none_label: str | None = None  # In scoring: the true class for which abstaining is right.
 
     @property
     def outputs(self) -> int:
@@ -144,43 +154,127 @@ class Classify(Supervised):
         return replace(self, temperature=temperature)
 
     def for_export(self, options: DecisionOptions, validation: Feeds) -> Self:
-        head, truth = self, validation["truth"]
+        head = self
         if options.threshold is not None or options.positive is not None:
-            head = self._with_threshold(options.threshold, options.positive)
-            scores = head.evaluate(head.answers(validation), truth)
+            head = self._with_threshold(options.threshold, options.positive, validation)
+            answers = head.answers(validation)
+            hits, flagged = (
+                answers["truth"] == head._positive,
+                answers["prediction"] == head.positive,
+            )
             notice(
-                f"Predicting {quoted(scores['positive'])} from a probability of "
-                f"{scores['threshold']:g}: on validation, precision {scores['precision']:.3f} and "
-                f"recall {scores['recall']:.3f}."
+                f"Predicting {quoted(str(head.positive))} from a probability of "
+                f"{head._threshold:g}: on validation{_OUT_OF_FOLD if head.threshold_goal else ''}, "
+                f"precision {share_in_words(hits, flagged, answers)} and "
+                f"recall {share_in_words(flagged, hits, answers)}."
             )
         if options.abstain is not None:
-            head = replace(head, abstain=options.abstain)
-            metrics = head.metrics(head.answers(validation), truth)
+            head = head._with_abstention(options.abstain, validation)
+            answers = head.answers(validation)
+            right, answered = (
+                head.positions(answers) == answers["truth"],
+                answers["prediction"] != "",
+            )
             notice(
-                f"Abstaining under a probability of {options.abstain:g}: on validation, "
-                f"{metrics['answered']:.1%} are answered, with an accuracy of "
-                f"{metrics['accuracy_answered'] or 0:.1%} on those."
+                f"Abstaining under a probability of {head.abstain:g}: on validation"
+                f"{_OUT_OF_FOLD if head.abstain_goal else ''}, "
+                f"{np.average(answered, weights=answers.get(WEIGHT)):.1%} are answered, with an "
+                f"accuracy of {share_in_words(right, answered, answers)} on those."
             )
         return head
 
-    def _with_threshold(self, threshold: float | None, named: str | None) -> Self:
+    def _with_threshold(self, given: str | None, named: str | None, validation: Feeds) -> Self:
         if (count := len(self.classes)) != 2:
             raise MltkError(f"A threshold needs two classes, and this model has {count}.")
-        if threshold is not None and not 0 < threshold < 1:
-            raise MltkError(f"--threshold takes a probability between 0 and 1, not {threshold}.")
         positive = (
             self.positive if named is None else self.classes[position_of(named, self.classes)]
         )
-        return replace(self, positive=positive, threshold=threshold)
+        head = replace(self, positive=positive)
+        goal = None if given is None else Goal.parse(given, "--threshold", _THRESHOLD_GOALS)
+        if not isinstance(goal, Goal):
+            if goal is not None and not 0 < goal < 1:
+                raise MltkError(f"--threshold takes a probability between 0 and 1, not {goal}.")
+            return replace(head, threshold=goal)
+        threshold = goal.reach(head._flagging(head.answers(validation)), f"--threshold {given}")
+        return replace(head, threshold=threshold, threshold_goal=goal)
+
+    def _with_abstention(self, given: str, validation: Feeds) -> Self:
+        if not isinstance(goal := Goal.parse(given, "--abstain", ["accuracy"]), Goal):
+            if not 0 <= goal <= 1:
+                raise MltkError(f"--abstain takes a probability from 0 to 1, not {goal}.")
+            return replace(self, abstain=goal)
+        least = goal.reach(self._answering(self.answers(validation)), f"--abstain {given}")
+        return replace(self, abstain=least, abstain_goal=goal)
+
+    def _flagging(self, answers: Feeds) -> Ranking:
+        chances, hits = answers["probabilities"], answers["truth"] == self._positive
+        return Ranking(chances[:, self._positive], hits, answers.get(WEIGHT, np.ones(len(hits))))
+
+    def _answering(self, answers: Feeds) -> Ranking:
+        chances, right = answers["probabilities"], self.positions(answers) == answers["truth"]
+        return Ranking(chances.max(1), right, answers.get(WEIGHT, np.ones(len(right))))
+
+    def answers(self, kept: Feeds) -> Feeds:
+        """The examples that chose a threshold are each judged by one chosen without them."""
+        if "truth" not in kept or not (self.threshold_goal or self.abstain_goal):
+            return super().answers(kept)
+        answers = kept | replace(self, abstain=None).predict(kept["outputs"])
+        units, least = units_of(kept), np.array(self.abstain or 0)
+        if self.threshold_goal:
+            ranking, yes = self._flagging(answers), self._positive
+            flagged = ranking.scores >= self.threshold_goal.out_of_fold(ranking, units)
+            answers["prediction"] = np.array(self.classes, object)[np.where(flagged, yes, 1 - yes)]
+        if self.abstain_goal:
+            least = self.abstain_goal.out_of_fold(self._answering(answers), units)
+        answers["prediction"][answers["probabilities"].max(1) < least] = ""
+        return answers
+
+    def advice(self, answers: Feeds) -> str | None:
+        """With a rare class, show what other thresholds would give."""
+        points = self._operating_points(answers, answers["truth"])
+        if not points or self.shares[self._positive] > _RARE:
+            return None
+        lines = [
+            "{:>9} {:8.1%} {:10.3f} {:7.3f} {:5.1f}".format(name, *point.values())
+            for name, point in points.items()
+        ]
+        return "\n".join(
+            [
+                f"{quoted(str(self.positive))} is rare, and is predicted from a probability of "
+                f"{self._threshold:g}. On validation:",
+                "threshold  flagged  precision  recall  lift",
+                *lines,
+                "Choose one at export with --threshold: a number, f1, precision=0.9, recall=0.8 or "
+                "cost=1:5.",
+            ]
+        )
+
+    def _operating_points(self, answers: Feeds, truth: Array) -> dict[str, dict[str, float]]:
+        if self.positive is None or not (truth == self._positive).any():
+            return {}
+        return operating_points(self._flagging(answers | {"truth": truth}), self._threshold)
+
+    def with_none_label(self, name: str) -> Self:
+        return replace(self, none_label=name.strip())
 
     def read(self, column: Column) -> tuple[Array, Array]:
         from mltk.core.data.readers.categories import MISSING, Matcher
 
         positions = Matcher(self.classes).positions(column)
+        if self.none_label is not None and self._no_answer == ABSTAINED:
+            positions[Matcher([self.none_label]).positions(column) == 0] = ABSTAINED
         return positions, positions != MISSING
 
+    @property
+    def _no_answer(self) -> int:
+        """The position that abstaining counts as: that of `none_label`, if it is a class."""
+        from mltk.core.data.readers.categories import Matcher
+
+        position = -1 if self.none_label is None else Matcher(self.classes).find(self.none_label)
+        return ABSTAINED if position < 0 else position
+
     def unknown(self, truth: Array) -> Array:
-        return truth < 0
+        return np.asarray((truth < 0) & (truth != ABSTAINED))
 
     def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
         logits = outputs
@@ -242,9 +336,7 @@ class Classify(Supervised):
 
     def positions(self, answers: Feeds) -> Array:
         """Return the position of each predicted class."""
-        from mltk.core.heads.metrics import ABSTAINED
-
-        position = {"": ABSTAINED} | {name: place for place, name in enumerate(self.classes)}
+        position = {"": self._no_answer} | {name: place for place, name in enumerate(self.classes)}
         return np.array([position[name] for name in answers["prediction"]])
 
     def metrics(self, answers: Feeds, truth: Array) -> Metrics:
@@ -255,8 +347,9 @@ class Classify(Supervised):
         scores = metrics.of_classes(truth, chosen, answers["probabilities"], positive, weights)
         if self.abstain is None:
             return scores
-        answered = float(np.average(answers["prediction"] != "", weights=weights))
-        accuracy = (scores["accuracy"] or 0) / answered if answered else None
+        given = answers["prediction"] != ""
+        answered, right = np.average([given, given & (chosen == truth)], 1, weights).tolist()
+        accuracy = right / answered if answered else None
         return scores | {"answered": answered, "accuracy_answered": accuracy}
 
     def details(self, answers: Feeds, truth: Array) -> dict[str, Any]:
@@ -265,7 +358,9 @@ class Classify(Supervised):
         chances, weights = answers["probabilities"], answers.get(WEIGHT)
         error = expected_calibration_error(chances.max(1), chances.argmax(1) == truth, weights)
         rows = by_name(self.classes, truth, self.positions(answers), weights)
-        return {"calibration_error": error, "per_class": rows}
+        points = self._operating_points(answers, truth)
+        thresholds = {"per_threshold": points} if points else {}
+        return {"calibration_error": error, "per_class": rows, **thresholds}
 
     def evaluate(self, answers: Feeds, truth: Array) -> dict[str, Any]:
         if self.unknown(truth).all():
@@ -300,8 +395,20 @@ class Classify(Supervised):
             replace(chances, thresholds=thresholds, abstain=self.abstain),
         ]
 
-    def mean_metric(self, answers: Feeds, truth: Array) -> MeanMetric:
-        return MeanMetric("accuracy", self.positions(answers) == truth)
+    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
+        from mltk.core.heads.metrics import auc_terms
+
+        chances = answers["probabilities"][np.arange(len(truth)), truth.clip(0)].astype(float)
+        # A class that a model lacks has the least probability, and rows of no class have no loss.
+        chances = np.where(truth == ABSTAINED, 1, np.where(truth < 0, 0, chances))
+        means = [
+            MeanMetric("accuracy", self.positions(answers) == truth),
+            MeanMetric("log_loss", -np.log(chances.clip(1e-15, 1))),
+        ]
+        if self.positive and 0 < (truth == self._positive).sum() < len(truth):
+            terms = auc_terms(*self._flagging(answers | {"truth": truth}))
+            means.append(MeanMetric("auc", terms, lambda means: np.clip(means, 0, 1)))
+        return means
 
     def charts(self, answers: Feeds, truth: Array) -> Charts:
         chosen, chances = self.positions(answers), answers["probabilities"]
@@ -314,6 +421,7 @@ class Classify(Supervised):
             charts["Precision and recall"] = lambda axes: plots.precision_recall(
                 axes, *curve, self.metrics(answers, truth) | point
             )
+            charts["Lift"] = lambda axes: plots.lift(axes, *curve)
         return charts | {"Calibration": lambda a: plots.calibration(a, confidence, judged == truth)}
 
     def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:

@@ -54,6 +54,7 @@ class Forecast(Supervised):
     lower_is_better: ClassVar[bool] = True
     baseline_name: ClassVar[str] = "the seasonal naive forecast"
     _constant_baseline: ClassVar[bool] = False  # Each series has a size of its own.
+    judged_by: ClassVar[str] = "mase"
     names: tuple[str, ...]  # Of the targets.
     horizon: int
     squared: bool
@@ -213,7 +214,7 @@ class Forecast(Supervised):
         return head
 
     def baseline(self, count: int) -> Feeds:
-        return {}  # It depends on each window's history, so `evaluate` makes it.
+        return {}  # It depends on each window's history, so `baseline_answers` makes it.
 
     def _naive(self, truth: Truth) -> list[Array]:
         if not self.naive_reach:
@@ -231,9 +232,8 @@ class Forecast(Supervised):
         )
         return {"rmse": scores["rmse"]} | scores if self.squared else scores
 
-    def evaluate(self, answers: Feeds, truth: Array) -> dict[str, Any]:
-        baseline = self._scores(self._naive(known := self._truth(truth)), known)
-        return {"examples": len(truth), **self.metrics(answers, truth), "baseline": baseline}
+    def baseline_answers(self, answers: Feeds, truth: Array) -> Feeds:
+        return answers | self._by_name(self._naive(self._truth(truth)))
 
     def details(self, answers: Feeds, truth: Array) -> dict[str, Any]:
         ends, known = self._stacked(answers), self._truth(truth)
@@ -251,11 +251,11 @@ class Forecast(Supervised):
             tables["per_target"] = {name: row(np.s_[:, n]) for n, name in enumerate(self.names)}
         return tables
 
-    def mean_metric(self, answers: Feeds, truth: Array) -> MeanMetric:
+    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
         """Weigh each window by its scored values, so that the mean is that of `metrics`."""
         errors = forecast_scores.scaled_errors(self._stacked(answers)[0], self._truth(truth))
         mean_count = max(1, (~np.isnan(errors)).sum()) / len(errors)
-        return MeanMetric("mase", np.nansum(errors, (1, 2)) / mean_count, lower_is_better=True)
+        return [MeanMetric("mase", np.nansum(errors, (1, 2)) / mean_count)]
 
     def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:
         """Rank only the worst origin of each segment, since its neighbours repeat its errors."""

@@ -40,6 +40,7 @@ class Generate(Supervised):
     level: ClassVar[Level] = "sequence"
     target_type: ClassVar[TargetType] = "text"
     has_loss: ClassVar[bool] = False
+    judged_by: ClassVar[str] = "chrf"  # BLEU and exact matches are 0 for all weak models.
     vocabulary: Vocabulary
     lengths: Lengths
     stretch: float
@@ -105,8 +106,8 @@ class Generate(Supervised):
     def baseline(self, count: int) -> Feeds:
         return {"prediction": np.full(count, "", object)}
 
-    def mean_metric(self, answers: Feeds, truth: Array) -> MeanMetric:
-        return MeanMetric("exact_match", answers["prediction"] == truth)
+    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
+        return [MeanMetric("exact_match", answers["prediction"] == truth)]
 
     def charts(self, answers: Feeds, truth: Array) -> Charts:
         edits, label = self.rank(answers, truth)[0], "share of characters to change"

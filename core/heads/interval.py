@@ -12,6 +12,7 @@ from mltk.core.contract.options import option
 from mltk.core.errors import MltkError, counted, inform
 from mltk.core.heads import plots
 from mltk.core.heads.base import Charts, Metrics, Target
+from mltk.core.heads.calibration import as_counts, broken_line
 from mltk.core.heads.regress import Regress
 from mltk.core.onnx.ports import WEIGHT, Array, Feeds, Output, Port
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 _NAMES = ("prediction", "lower", "upper")
 _SMOOTH = 0.05  # The width of the pinball loss's rounded corner, which gives solvers a curvature.
 _LEAST = 1e-3  # Of a reach, in standard deviations of the target.
+_KNOTS = (0.02, 0.25, 0.5, 0.8, 0.98)  # Quantiles of the prediction. Skew crowds the top.
+_FEWEST = 100  # Validation examples, for the reaches to be corrected by the prediction.
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Interval(Regress):
 
     A reach is a softplus, so the ends never cross. Each is fitted to its quantile by the pinball
     loss, and both are then multiplied by `stretch` (Romano et al., 2019; Sesia and Candès, 2020).
+    That holds the share on average. A network's reaches grow too little with a skewed target, so
+    they are first corrected by a broken line in the prediction, through `knots` and `factors`.
     """
 
     task: ClassVar[str] = "interval"
@@ -46,13 +51,17 @@ class Interval(Regress):
     coverage: float = field(default=0.9, kw_only=True)
     stretch: float = field(default=1.0, kw_only=True)
     plain: tuple[float, float] = field(default=(0, 0), kw_only=True)  # The baseline's range.
+    knots: tuple[float, ...] = field(default=(), kw_only=True)  # Scaled, as the network gives them.
+    factors: tuple[float, ...] = field(default=(), kw_only=True)
+    floor: float | None = field(default=None, kw_only=True)  # 0, if no target was negative.
 
     @classmethod
     def fit(cls, target: Target, options: IntervalOptions) -> Self:
         head, coverage = super().fit(target, options), options.interval or 0.9
         values = head.read(target.column)[0][target.rows]
         low, high = np.quantile(values, [(1 - coverage) / 2, (1 + coverage) / 2]).tolist()
-        return replace(head, coverage=coverage, plain=(low, high))
+        floor = 0.0 if np.nanmin(head.read(target.column)[0]) >= 0 else None
+        return replace(head, coverage=coverage, plain=(low, high), floor=floor)
 
     @property
     def outputs(self) -> int:
@@ -70,15 +79,50 @@ class Interval(Regress):
         pinball: Tensor = softplus(beyond, 1 / _SMOOTH) - tail * beyond
         return residual.square() + pinball.sum(1)
 
+    def before_calibration(self, validation: Feeds) -> Self:
+        """Fit the broken line by quantile regression of the logarithms of the misses."""
+        from scipy.optimize import minimize
+        from scipy.special import expit
+
+        head, centres = replace(self, knots=(), factors=()), validation["outputs"][:, 0]
+        knots = np.unique(np.quantile(centres, _KNOTS).round(2)) if len(centres) else centres
+        if len(centres) < _FEWEST or len(knots) < 2:
+            return head
+        misses = np.log(head._misses(validation).clip(0.05))
+        basis = np.stack([np.interp(centres, knots, unit) for unit in np.eye(len(knots))], 1)
+        counts, steps = as_counts(validation.get(WEIGHT), len(misses)), np.diff(np.eye(len(knots)))
+
+        def cost(logs: Array) -> tuple[float, Array]:
+            beyond, bends = misses - basis @ logs, logs @ steps
+            pinball = _SMOOTH * np.logaddexp(0, beyond / _SMOOTH) - (1 - self.coverage) * beyond
+            slopes = counts * (1 - self.coverage - expit(beyond / _SMOOTH))
+            return counts @ pinball + bends @ bends, slopes @ basis + 2 * steps @ bends
+
+        start = np.full(len(knots), np.quantile(misses, self.coverage))
+        logs = minimize(cost, start, jac=True).x
+        factors = np.exp(logs - logs.mean()).round(4)
+        return replace(head, knots=tuple(knots.tolist()), factors=tuple(factors.tolist()))
+
+    def _misses(self, kept: Feeds) -> Array:
+        """Return the multiple of its reach that each example needs."""
+        residual = self.encode(kept["truth"]) - kept["outputs"][:, 0].astype(float)
+        below, above = self._reaches(kept["outputs"]).T
+        return np.asarray(np.maximum(-residual / below, residual / above))
+
+    def _reaches(self, outputs: Array) -> Array:
+        reaches: Array = np.logaddexp(0, outputs[:, 1:].astype(float)) + _LEAST
+        if not self.knots:
+            return reaches
+        return reaches * np.interp(outputs[:, :1], self.knots, self.factors)
+
     def calibrate(self, validation: Feeds) -> Self:
-        outputs, truth = validation["outputs"].astype(float), validation["truth"]
+        truth = validation["truth"]
         if len(truth) < (needed := math.ceil(self.coverage / (1 - self.coverage) - 1e-9)):
             raise MltkError(
                 f"--interval {self.coverage:g} needs {needed:,} examples to calibrate on, and the "
                 f"data can spare {len(truth):,}. Ask for a lower share, or give more data."
             )
-        residual, reaches = self.encode(truth) - outputs[:, 0], _reaches(outputs)
-        scores = np.maximum(-residual / reaches[:, 0], residual / reaches[:, 1])
+        scores = self._misses(validation)
         # The rank counts one more example, for the one that is still to come.
         rank = min(1.0, self.coverage * (1 + 1 / len(scores)))
         order = scores.argsort()  # np.quantile takes weights only from numpy 2 on.
@@ -89,23 +133,32 @@ class Interval(Regress):
 
     def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
         centre, *raw = (graph.op("Gather", outputs, np.int64(i), axis=1) for i in range(3))
-        values = [centre]
-        for reach, sign in zip(raw, (-1, 1), strict=True):
+        values, stretch = [centre], graph.op("Identity", np.float32(self.stretch))
+        if self.knots:
+            line = broken_line(graph, centre, self.knots, self.factors)
+            stretch = graph.op("Mul", stretch, line)
+        for reach, operator in zip(raw, ("Sub", "Add"), strict=True):
             reach = graph.op("Add", graph.op("Softplus", reach), np.float32(_LEAST))
-            reach = graph.op("Mul", reach, np.float32(sign * self.stretch))
-            values.append(graph.op("Add", centre, reach))
-        for name, value in zip(_NAMES, values, strict=True):
-            port = Port(name, self.dtype, ("batch",))
-            self.add_output(graph, self.unscale_in_onnx(graph, value), port)
+            values.append(graph.op(operator, centre, graph.op("Mul", reach, stretch)))
+        for name, scaled in zip(_NAMES, values, strict=True):
+            value = self.unscale_in_onnx(graph, scaled)
+            if self.floor is not None:
+                value = graph.op("Max", value, np.array(self.floor, self.dtype))
+            self.add_output(graph, value, Port(name, self.dtype, ("batch",)))
 
     def predict(self, outputs: Array) -> Feeds:
-        centre, (below, above) = outputs[:, 0].astype(float), self.stretch * _reaches(outputs).T
-        values = map(self.unscale, (centre, centre - below, centre + above))
-        return dict(zip(_NAMES, values, strict=True))
+        centre = outputs[:, 0].astype(float)
+        below, above = self.stretch * self._reaches(outputs).T
+        values = self.unscale(np.array([centre, centre - below, centre + above]))
+        return dict(
+            zip(_NAMES, values if self.floor is None else values.clip(self.floor), strict=True)
+        )
 
     def difference(self, answers: Feeds, expected: Feeds) -> float:
         pairs = (({"prediction": answers[n]}, {"prediction": expected[n]}) for n in _NAMES)
-        return max(Regress.difference(self, *pair) for pair in pairs) / max(1, self.stretch)
+        return max(Regress.difference(self, *pair) for pair in pairs) / max(
+            1, self.stretch * max(self.factors, default=1)
+        )
 
     def describe(self) -> list[Output]:
         meaning = f"the range holds the truth {100 * self.coverage:.4g}% of the time"
@@ -129,8 +182,3 @@ class Interval(Regress):
     def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:
         badness, columns = super().rank(answers, truth)
         return badness, columns | {"lower": answers["lower"], "upper": answers["upper"]}
-
-
-def _reaches(outputs: Array) -> Array:
-    reaches: Array = np.logaddexp(0, outputs[:, 1:].astype(float)) + _LEAST
-    return reaches

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn import metrics
 
+from mltk.core.heads.thresholds import ABSTAINED
 from mltk.core.onnx.ports import Array
-
-ABSTAINED = -9  # In the place of a predicted class.
 
 
 def of_classes(
@@ -38,6 +37,18 @@ def of_classes(
     counts = np.ones(len(known)) if weights is None else weights[known]
     log_loss = float(0.0 - counts @ np.log(chances) / counts.sum()) if counts.sum() else None
     return {**scores, "log_loss": log_loss}
+
+
+def auc_terms(scores: Array, hits: Array, weights: Array) -> Array:
+    """Return a value for each example whose mean is the AUC, and varies as it does (DeLong)."""
+    places = np.unique(scores, return_inverse=True)[1]
+    yes, no = (np.bincount(places, weights * own) for own in (hits, ~hits))
+    below, above = (no.cumsum() - no / 2) / no.sum(), 1 - (yes.cumsum() - yes / 2) / yes.sum()
+    auc, share = below @ yes / yes.sum(), yes.sum() / weights.sum()
+    terms: Array = np.where(
+        hits, auc + (below[places] - auc) / share, auc + (above[places] - auc) / (1 - share)
+    )
+    return terms
 
 
 def of_labels(

@@ -45,6 +45,7 @@ class Multilabel(Supervised):
     task: ClassVar[str] = "multilabel"
     target_type: ClassVar[TargetType] = "multilabel"
     options: ClassVar[type] = MultilabelOptions
+    judged_by: ClassVar[str] = "log_loss"
     labels: tuple[str, ...]
     separator: str
     shares: tuple[float, ...]
@@ -188,7 +189,8 @@ class Multilabel(Supervised):
         from mltk.core.heads.metrics import of_labels
 
         chosen, weights = self._chosen(answers), answers.get(WEIGHT)
-        return of_labels(truth[:, :-1], chosen, answers["probabilities"], weights)
+        scores = of_labels(truth[:, :-1], chosen, answers["probabilities"], weights)
+        return scores | {"log_loss": float(np.average(_log_losses(answers, truth), 0, weights))}
 
     def details(self, answers: Feeds, truth: Array) -> dict[str, Any]:
         from mltk.core.heads.metrics import by_name
@@ -203,8 +205,12 @@ class Multilabel(Supervised):
     def baseline(self, count: int) -> Feeds:
         return self._decide(np.broadcast_to(self.shares, (count, self.outputs)))
 
-    def mean_metric(self, answers: Feeds, truth: Array) -> MeanMetric:
-        return MeanMetric("exact_match", (self._chosen(answers) == truth[:, :-1]).all(1))
+    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
+        exact = (self._chosen(answers) == truth[:, :-1]).all(1)
+        return [
+            MeanMetric("exact_match", exact),
+            MeanMetric("log_loss", _log_losses(answers, truth)),
+        ]
 
     def charts(self, answers: Feeds, truth: Array) -> Charts:
         scores = {n: row["f1"] for n, row in self.details(answers, truth)["per_label"].items()}
@@ -214,3 +220,9 @@ class Multilabel(Supervised):
         has = truth[:, :-1] > 0
         errors = np.abs(answers["probabilities"] - has) * (self._chosen(answers) != has)
         return errors.sum(1), {"true": self._join(has), "predicted": answers["prediction"]}
+
+
+def _log_losses(answers: Feeds, truth: Array) -> Array:
+    """Return each example's cross-entropy, summed over the labels."""
+    chances = answers["probabilities"].astype(float)
+    return np.asarray(-np.log(np.where(truth[:, :-1], chances, 1 - chances).clip(1e-7)).sum(1))

@@ -36,6 +36,7 @@ class Multitarget(Supervised):
 
     task: ClassVar[str] = "multitarget"
     target_type: ClassVar[TargetType] = "multitarget"
+    judged_by: ClassVar[str] = "mean_loss"
     parts: tuple[tuple[str, dict[str, Any]], ...]  # Each head's task and fields.
 
     @classmethod
@@ -108,14 +109,19 @@ class Multitarget(Supervised):
             total = total + head.losses(outputs[:, columns], own) * counts
         return total / len(self.heads)
 
+    def before_calibration(self, validation: Feeds) -> Self:
+        return self._with(tuple(h.before_calibration(own) for h, own in self._each(validation)))
+
     def calibrate(self, validation: Feeds) -> Self:
-        heads, truths = [], self._truths(validation["truth"])
+        return self._with(tuple(head.calibrate(own) for head, own in self._each(validation)))
+
+    def _each(self, validation: Feeds) -> Iterator[tuple[Supervised, Feeds]]:
+        """Yield each head, with its own outputs and truth in the rows that it can be fitted on."""
+        truths = self._truths(validation["truth"])
         for (head, rows, truth), columns in zip(truths, self._slices, strict=True):
             known = ~head.unknown(truth)
             kept = {name: values[rows[known]] for name, values in validation.items()}
-            kept |= {"outputs": kept["outputs"][:, columns], "truth": truth[known]}
-            heads.append(head.calibrate(kept))
-        return self._with(tuple(heads))
+            yield head, kept | {"outputs": kept["outputs"][:, columns], "truth": truth[known]}
 
     def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
         for head, columns in zip(self.heads, self._slices, strict=True):
@@ -164,14 +170,16 @@ class Multitarget(Supervised):
             for head, rows, own in self._truths(truth)
         )
 
-    def mean_metric(self, answers: Feeds, truth: Array) -> MeanMetric:
-        """Average each target's error: 1 for a wrong class, or a square over the variance."""
-        errors = np.full(truth.shape, np.nan)
+    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
+        """Average each target's log loss, or its squared error over its variance."""
+        losses = np.full(truth.shape, np.nan)
         for place, (head, rows, own) in enumerate(self._truths(truth)):
-            if len(rows):
-                values = head.mean_metric(self._own(head, answers, rows), own).values
-                errors[rows, place] = 1 - values if head.discrete else values / (own.var() or 1)
-        return MeanMetric("mean_error", np.nanmean(errors, axis=1), lower_is_better=True)
+            means = head.mean_metrics(self._own(head, answers, rows), own) if len(rows) else []
+            values = next((mean.values for mean in means if mean.name == head.judged_by), 0)
+            losses[rows, place] = (
+                values if head.discrete or not means else values / (own.var() or 1)
+            )
+        return [MeanMetric("mean_loss", np.nanmean(losses, axis=1))]
 
     def charts(self, answers: Feeds, truth: Array) -> Charts:
         charts: Charts = {}
@@ -189,4 +197,4 @@ class Multitarget(Supervised):
             for name in filter(shown.__contains__, ("true", "predicted")):
                 columns[f"{head.target}, {name}"] = cells = np.full(len(truth), None, object)
                 cells[rows[known]] = shown[name]
-        return self.mean_metric(answers, truth).values, columns
+        return self.mean_metrics(answers, truth)[0].values, columns

@@ -70,6 +70,20 @@ def precision_recall(
     axes.legend(loc="lower left")
 
 
+def lift(axes: Axes, is_positive: Array, chances: Array, weights: Array | None) -> None:
+    """Draw how many times more positives there are among the likeliest than among all."""
+    order = np.argsort(-chances, kind="stable")
+    counts = np.ones(len(order)) if weights is None else weights[order]
+    flagged, found = counts.cumsum(), (counts * is_positive[order]).cumsum()
+    some = slice(min(max(10, len(order) // 100), len(order) // 2), None, 1 + len(order) // _POINTS)
+    lifts = found / flagged / (found[-1] / flagged[-1])
+    axes.plot(100 * flagged[some] / flagged[-1], lifts[some], color=BLUE, label="the model")
+    axes.axhline(1, color=GREY, linestyle=":", label="guessing")
+    axes.set(xlabel="% flagged, likeliest first", ylabel="precision over the share of positives")
+    axes.set(xlim=(0, 100), ylim=(0, None))
+    axes.legend()
+
+
 def calibration(axes: Axes, confidence: Array, right: Array) -> None:
     parts = np.array_split(np.argsort(confidence), int(np.clip(len(right) // 20, 2, 10)))
     stated, actual = (

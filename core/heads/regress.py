@@ -27,6 +27,7 @@ class Regress(Supervised):
     task: ClassVar[str] = "regress"
     target_type: ClassVar[TargetType] = "continuous"
     lower_is_better: ClassVar[bool] = True
+    judged_by: ClassVar[str] = "rmse"
     mean: float
     scale: float
     mark: str | None = None  # The decimal mark in training, if commas were seen.
@@ -111,8 +112,9 @@ class Regress(Supervised):
     def baseline(self, count: int) -> Feeds:
         return {"prediction": np.full(count, self.mean)}
 
-    def mean_metric(self, answers: Feeds, truth: Array) -> MeanMetric:
-        return MeanMetric("rmse", np.square(answers["prediction"] - truth), np.sqrt, True)
+    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
+        errors = answers["prediction"].astype(float) - truth
+        return [MeanMetric("rmse", np.square(errors), np.sqrt), MeanMetric("mae", np.abs(errors))]
 
     def charts(self, answers: Feeds, truth: Array) -> Charts:
         return {

@@ -11,6 +11,7 @@ from mltk.core.contract.task import Level
 from mltk.core.errors import MltkError, notice, quoted
 from mltk.core.heads import plots
 from mltk.core.heads.base import Charts, Head, Metrics
+from mltk.core.heads.calibration import broken_line
 from mltk.core.heads.classify import Classify
 from mltk.core.onnx.ports import Array, Feeds, Output, Port
 
@@ -53,13 +54,9 @@ class Score(Head):
         )
 
     def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
-        from mltk.core.onnx.builder import ints
-
-        knots, rises = np.array(self.knots, np.float32), np.diff(self.ranks).astype(np.float32)
-        score = graph.op("Slice", outputs, ints(0), ints(1), ints(1))
-        past = graph.op("Div", graph.op("Sub", score, knots[:-1]), np.diff(knots))
-        rank = graph.op("MatMul", graph.op("Clip", past, np.float32(0), np.float32(1)), rises)
-        graph.output(graph.op("Squeeze", score, ints(1)), Port("prediction", "float32", ("batch",)))
+        score = graph.op("Gather", outputs, np.int64(0), axis=1)
+        rank = broken_line(graph, score, self.knots, self.ranks)
+        graph.output(score, Port("prediction", "float32", ("batch",)))
         graph.output(
             graph.op("Min", rank, np.float32(100)), Port("percentile", "float32", ("batch",))
         )

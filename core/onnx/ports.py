@@ -14,7 +14,9 @@ Feeds = dict[str, Array]  # Arrays by name, as onnxruntime takes them.
 PREFIX = "mltk/"
 MASK = f"{PREFIX}present"  # In tagging, the preprocessing's mask of what is not padding,
 SEQUENCE = f"{PREFIX}sequence"  # and among answers that are scored, the sequence of each,
-WEIGHT = f"{PREFIX}weight"  # and its weight.
+WEIGHT = f"{PREFIX}weight"  # its weight,
+UNIT = f"{PREFIX}unit"  # its group or set of twins,
+PERIOD = f"{PREFIX}period"  # and its stretch of time.
 REFUSAL = "<<{}>>"  # In the name of a node that fails on purpose: why.
 
 

@@ -33,6 +33,7 @@ CHECKPOINT = "checkpoint.safetensors"
 HISTORY = "history.jsonl"
 SAMPLE = "sample.npz"  # Some validation examples, as the exported file's inputs.
 VALIDATION = "validation.npz"  # The network's outputs and the truth, for all validation examples.
+TRAINED = "trained.npz"  # Fingerprints of the training examples, and the outputs for some of them.
 EXAMPLE = "example.csv"
 EXAMPLES = "example"  # A folder in its place, for an example of several tables.
 MODEL = "model.onnx"
@@ -56,6 +57,7 @@ _OWN = (
     HISTORY,
     SAMPLE,
     VALIDATION,
+    TRAINED,
     TAUGHT,
     "tensorboard",
 )

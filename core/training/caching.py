@@ -11,16 +11,17 @@ import numpy as np
 from mltk.core.contract.task import Task
 from mltk.core.data.cache import CachedDataset, write_cache
 from mltk.core.data.dataset import Dataset
-from mltk.core.data.kinds.base import Examples
+from mltk.core.data.kinds.base import Examples, Sketch
+from mltk.core.data.kinds.fingerprints import NO_TWINS
 from mltk.core.data.readers.large import LargeTable
 from mltk.core.data.readers.table import Table, fold
-from mltk.core.data.readers.timestamps import read_timestamps
 from mltk.core.errors import counted, inform, notice, silenced
 from mltk.core.heads.base import Supervised
 from mltk.core.heads.weighted import pack, read_weights
 from mltk.core.onnx.ports import Array
 from mltk.core.runs.spec import ModelSpec
 from mltk.core.training.distributed import World
+from mltk.core.training.split import times_of
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,11 @@ class Remainder:
     """The rows that were not sampled, and all that is needed to make tensors of them."""
 
     table: LargeTable
-    held_out: Table  # The rows of the sample that are not trained on.
+    held_out: Examples  # The rows of the sample that judge the model.
     task: Task
     spec: ModelSpec
     options: Any  # The kind's.
+    sketch: Sketch | None  # If the sample had twins.
 
     def cached(self, sample: Dataset, world: World) -> Dataset:
         """Return all the training examples. Each process decodes and keeps only its own share."""
@@ -62,13 +64,18 @@ class Remainder:
             )
 
     def _apart_from_held_out(self, table: Table) -> Array:
-        """Mask the rows that share no group with those held out, and that come before them."""
+        """Mask the rows that come before those held out, and share no group or twin with them."""
         kept = np.ones(len(table), bool)
+        if not len(self.held_out):
+            return kept
         if self._held_out_groups:
             texts, codes = table[str(self.task.group)].distinct
             kept &= np.array([fold(text) not in self._held_out_groups for text in texts])[codes]
-        if self.task.order and len(self.held_out):
-            kept &= read_timestamps(table[self.task.order], "--order") < self._held_out_start
+        if self.task.order:
+            times, start = times_of(table, self.task), self._held_out_start
+            kept &= (times < start) & (times + self.task.gap_size <= start)
+        if self.sketch:
+            kept &= ~np.isin(self.sketch.fingerprints(Examples(table)), self._held_out_twins)
         return kept
 
     def _targets(self, table: Table) -> tuple[Array, Array]:
@@ -87,8 +94,13 @@ class Remainder:
     @functools.cached_property
     def _held_out_groups(self) -> set[str]:
         group = self.task.group
-        return set(map(fold, self.held_out[group].distinct[0])) if group else set()
+        return set(map(fold, self.held_out.table[group].distinct[0])) if group else set()
 
     @functools.cached_property
     def _held_out_start(self) -> float:
-        return float(read_timestamps(self.held_out[str(self.task.order)], "--order").min())
+        return float(times_of(self.held_out.table, self.task).min())
+
+    @functools.cached_property
+    def _held_out_twins(self) -> Array:
+        assert self.sketch
+        return np.setdiff1d(self.sketch.fingerprints(self.held_out), np.uint64(NO_TWINS))

@@ -41,7 +41,8 @@ class State:
             if value is not None
         }
         notes = {"stage": self.stage, "history": self.history, "log": self.job._history}
-        content = safetensors.torch.save(tensors, {"mltk": json.dumps(notes)})
+        text = json.dumps(notes | {"choices": self.job.choices})
+        content = safetensors.torch.save(tensors, {"mltk": text})
         files.write(self.job.folder / store.CHECKPOINT, content)
 
     def restore(self) -> bool:
@@ -52,6 +53,7 @@ class State:
         parts: dict[str, Weights] = {"model": {}, "average": {}, "best": {}, "optimiser": {}}
         with store.reading(path), safetensors.safe_open(path, "pt") as stored:
             notes = json.loads(stored.metadata()["mltk"])
+            self.job.choices.update(notes.get("choices", {}))
             if notes["stage"] != self.stage:
                 return bool(notes["stage"] < self.stage)
             self.history = notes["history"]

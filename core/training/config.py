@@ -21,8 +21,10 @@ from mltk.core.data.readers.tables import Data, as_frame, path_of
 from mltk.core.errors import MltkError, notice
 from mltk.core.families.family import Family
 from mltk.core.heads.registry import load_head
+from mltk.core.onnx.ports import Array
 from mltk.core.runs import lifecycle, store
 from mltk.core.runs.config import SOURCES, START, parse_options, read_config
+from mltk.core.training.validation.plan import SplitPlan
 from mltk.core.training.warm_start import inherited_options
 
 T = TypeVar("T")
@@ -40,6 +42,8 @@ class TrainConfig:
     example: Example | None = None
     explicit: frozenset[str] = frozenset()  # The options that came as flags or keywords.
     start: Path | None = None  # The run of `--from`.
+    plan: SplitPlan | None = None  # If the split has been chosen already,
+    inherited: Array | None = None  # and then what `start` had learnt, as that may be gone.
 
     def resolve(self, defaults: T) -> T:
         """Return one of mltk's dataclasses of options, with the values that were given."""
@@ -231,6 +235,7 @@ def resolve_resumed(
     for key in now.keys() | then.keys():
         if now.get(key, {}).get("sha256") != then.get(key, {}).get("sha256"):
             raise MltkError(f"The {key} has changed since {folder} was started. Start a new run.")
+    resumed = replace(resumed, plan=SplitPlan.of_record(record))
     return resumed.updated({"task": before["task"]} if "task" in before else {})
 
 

@@ -45,7 +45,8 @@ def fit_forecaster(job: Job) -> None:
     inform(f"Validation keeps {share:.0%} of the network's correction to exponential smoothing.")
     if job._may_refit:
         size = 4 * job.training.batch_size
-        job.valid_outputs(torch.from_numpy(network_outputs(model, job.head, valid, size)))
+        outputs = network_outputs(model, job.head, valid, size)
+        job.valid_outputs(torch.from_numpy(outputs), refitted=True)
         inform("Training on the validation steps too. Their scores are from before that.")
         whole = train.with_validation()
         if share < 0.5:  # A correction that counts for more needs the rest to stay as it is.

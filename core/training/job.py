@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from mltk.core import files
 from mltk.core.contract.settings import Training
 from mltk.core.contract.types import Event
 from mltk.core.data.dataset import Batch, Dataset
-from mltk.core.errors import MltkError
+from mltk.core.errors import MltkError, notice
 from mltk.core.families.family import Family
 from mltk.core.heads.base import Head
 from mltk.core.onnx.ports import Array
@@ -43,6 +44,7 @@ class Job:
     _history: list[dict[str, float]] = field(default_factory=list)
     _stages: Iterator[int] = field(default_factory=itertools.count)  # Numbers the calls of `fit`.
     _may_refit: bool = False  # Whether `valid` was drawn from the data unasked, and at random.
+    _will_refit: bool = False  # Whether a second job will follow, which is `refitting`.
     _record: dict[str, Any] = field(default_factory=dict)  # To add to the run's, at the end.
     _valid_outputs: list[Array] = field(default_factory=list)  # The one that was given, if any.
     _held_out: tuple[Tensor, ...] = ()  # If it cross-validates: the rows of `train` in each fold.
@@ -50,6 +52,10 @@ class Job:
     _time_preprocessing: Callable[[], float] = float
     started: float = field(default_factory=time.monotonic, kw_only=True)  # As reading began.
     warm_start: bool = field(default=False, kw_only=True)  # Whether it has the weights of `--from`.
+    # What validation chose, such as when to stop. A second fit, on all the rows, is `refitting`:
+    # it is given the first one's choices, and must make none, since it trains on `valid` too.
+    choices: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    refitting: bool = field(default=False, kw_only=True)
 
     def folds(self) -> list[tuple[Dataset, Dataset]]:
         """Return pairs of training and validation examples. The latter, end to end, are `valid`.
@@ -85,18 +91,35 @@ class Job:
         if self._observer:
             self._observer(self._history[-1])
 
+    def out_of_time(self, message: str) -> None:
+        """Tell the user that `--max-time` cut the training short, and keep that for a diagnosis."""
+        notice(message)
+        self._record["out_of_time"] = True
+
     def _fresh(self, model: nn.Module, seed: int) -> "Job":
         """Return the same job for another model, with nothing logged."""
         return replace(
             self, model=model, seed=seed, _history=[], _stages=itertools.count(), _valid_outputs=[]
         )
 
+    @property
+    def _max_time(self) -> float:
+        limit = getattr(self.options, "max_time", self.training.max_time)
+        return math.inf if limit is None else limit
+
+    def _hurried(self, seconds: float) -> "Job":
+        """Return the job with this time limit, which is its family's own option if it has one."""
+        if not math.isfinite(seconds):
+            return self
+        if hasattr(self.options, "max_time"):
+            return replace(self, options=replace(self.options, max_time=max(seconds, 0)))
+        return replace(self, training=replace(self.training, max_time=max(seconds, 0)))
+
     def valid_outputs(self, outputs: Tensor, *, refitted: bool = False) -> None:
         """Give the outputs that the validation metrics and the calibration are to come from.
 
-        A family that goes on to fit on `valid` must give ones from a network that had not seen it.
-        They have a row for each answer, in the order of `valid.in_order`. With `refitted`, commands
-        that later measure the network on `valid` say that it has seen those examples.
+        A family that goes on to fit on `valid` must give ones from a network that had not seen it,
+        and say `refitted`. They have a row for each answer, in the order of `valid.in_order`.
         """
         self._valid_outputs[:] = [outputs.float().numpy(force=True)]
         self._record.update({"refitted": True} if refitted else {})

@@ -35,12 +35,15 @@ class LogScale(nn.Module):
             self.register_buffer(name, torch.ones(()))
 
     @classmethod
-    def fit(cls, head: Head, train: Dataset) -> Self | None:
-        """Return the scale for these examples, or None unless their target is a skewed amount."""
+    def fit(cls, head: Head, train: Dataset, *, skewed: bool = False) -> Self | None:
+        """Return the scale for these examples, or None unless their target is a skewed amount.
+
+        With `skewed`, any amount is taken to be so.
+        """
         target, zero = train._typical_target, head.encoded_zero
         if zero is None or target.ndim > 1 or target.min() < zero - 1e-4 or zero > -1e-4:
             return None
-        if ((target - target.mean()) / target.std()).pow(3).mean() < _LEAST_SKEW:
+        if not skewed and ((target - target.mean()) / target.std()).pow(3).mean() < _LEAST_SKEW:
             return None
         scale = cls().to(target.device)
         scale.shift.fill_(-zero * (1 + _OFFSET))

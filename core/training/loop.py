@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mltk.core.data.dataset import Batch, Dataset
-from mltk.core.errors import MltkError, inform, notice
+from mltk.core.errors import MltkError, inform
 from mltk.core.training.checkpoint import State
 from mltk.core.training.distributed import World
 from mltk.core.training.gradients import gradient_for
@@ -39,7 +39,8 @@ def fit(
     `update(batch, learning_rate)` takes the place of autograd and the optimiser: it changes the
     weights itself, and returns the batch's loss. With `trim`, an epoch is judged by the head's
     loss without so many of the worst validation examples, so that no single one decides.
-    `validate()` takes the place of that validation loss altogether.
+    `validate()` takes the place of that validation loss altogether. If the job is `refitting`,
+    nothing is validated, and training stops at the epoch that the first fit kept.
     """
     model, training, world = job.model, job.training, job._world
     if update and world.size > 1:
@@ -77,8 +78,13 @@ def fit(
         optimizer.step(rate)
         return loss
 
+    choice = f"epochs of stage {state.stage}"
+    last, patience = training.epochs, training.patience
+    if job.refitting:
+        last, patience = job.choices[choice], 0
+
     with Progress(total, training.epochs) as progress:
-        while len(history) < training.epochs and not _stalled(history, training.patience):
+        while len(history) < last and not _stalled(history, patience):
             if history and time_used() >= 1:
                 break
             seeds = np.random.SeedSequence([job.seed, len(history), state.stage])
@@ -103,14 +109,16 @@ def fit(
 
             train_loss = world.all_reduce(torch.stack(losses).mean().item())[0] / world.size
             with state.average.applied():
-                if validate:
+                if job.refitting:
+                    valid_loss = train_loss
+                elif validate:
                     valid_loss = world.all_reduce(validate())[0] / world.size
                 elif trim:
                     valid_loss = _trimmed_loss(job, trim)
                 else:
                     valid_loss = mean_loss(job, job.valid, world)
                 _check_finite(job, train_loss + valid_loss)
-                if all(valid_loss < line["valid_loss"] for line in history):
+                if job.refitting or all(valid_loss < line["valid_loss"] for line in history):
                     state.best = snapshot(model)
             figures = {"train_loss": train_loss, "valid_loss": valid_loss, "learning_rate": rate}
             history.append(
@@ -121,9 +129,12 @@ def fit(
             progress.epoch(history[-1])
 
     model.load_state_dict(state.best)
+    if job.refitting:
+        return
     if time_used() >= 1:
-        notice(f"Stopped at --max-time, in epoch {len(history)} of {training.epochs}.")
+        job.out_of_time(f"Stopped at --max-time, in epoch {len(history)} of {training.epochs}.")
     best = min(history, key=lambda line: line["valid_loss"])
+    job.choices[choice] = best["epoch"]
     inform(
         f"Kept epoch {best['epoch']} of {len(history)}, "
         f"with validation loss {best['valid_loss']:.4f}."

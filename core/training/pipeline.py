@@ -27,13 +27,18 @@ from mltk.core.training.devices import torch_device
 from mltk.core.training.distributed import World
 from mltk.core.training.job import Job
 from mltk.core.training.prepare import PreparedData, prepare, prepare_held
-from mltk.core.training.scoring import score
+from mltk.core.training.refitting import FIRST_SHARE, can_refit, refit
+from mltk.core.training.scoring import familiar_outputs, score
 from mltk.core.training.setup import new_job, run_job
 from mltk.core.training.unused import check_options_are_used
+from mltk.core.training.validation.plan import SplitPlan
 from mltk.core.training.weights import snapshot
 
 _SMALL_SET = 20_000  # Examples.
-Report = Callable[[Job, PreparedData, Feeds, Mapping[str, Any], Mapping[str, Any]], None]
+# Is given the fit that was validated, and returns what it found that the record is to keep.
+Report = Callable[
+    [Job, PreparedData, Feeds, Mapping[str, Any], Mapping[str, Any]], Mapping[str, Any] | None
+]
 
 
 def run_training(
@@ -46,8 +51,12 @@ def run_training(
     world: World | None = None,
     report: Report | None = None,
     prefix: str | None = None,
+    always_refit: bool = False,
 ) -> store.Run:
-    """Train into `folder`, or else into a new one named for `prefix` or the family."""
+    """Train into `folder`, or else into a new one named for `prefix` or the family.
+
+    A family that can is fitted again on all the rows if the latest validated, or `always_refit`.
+    """
     family, world = config.family, world or World()
     if world.size > 1 and family.description.training is None:
         raise MltkError(
@@ -68,16 +77,18 @@ def run_training(
         if config.start:
             notice(
                 f"Going on from {config.start}, with its inputs, scaling and vocabulary. "
-                "Categories and words that it never saw count as unknown. If it trained on some of "
-                "these rows, the validation scores will flatter; --valid avoids that."
+                "Categories and words that it never saw count as unknown."
             )
         elif (start := prepared.spec.preprocessor.origin) and not _chose_encoder(config, prepared):
             inform(f"Starting from {start}.")
         # The folder is made last, so that a mistake in the data or the options leaves none.
         folder = folder or lifecycle.claim(prefix or family.name, config.name)
-        may_refit = world.size == 1 and _split_unasked(config, prepared)
+        may_refit = world.size == 1 and not always_refit and _split_unasked(prepared)
         job = replace(job, started=started, _may_refit=may_refit)
         settings = _settings(job, config, prepared)
+        again = bool(always_refit or prepared.task.order) and not may_refit
+        if again := again and world.size == 1 and can_refit(config, prepared):
+            job = replace(job._hurried(FIRST_SHARE * job._max_time), _will_refit=True)
         with lifecycle.locked(folder), ExitStack() as stack:
             if resume:
                 lifecycle.check_stopped(folder)  # Again, now that no other training can finish it.
@@ -91,7 +102,8 @@ def run_training(
             if config.example and world.is_main:
                 _write_example(job.folder, config.example)
             if world.is_main:
-                metrics = _finish(job, prepared, settings, report)
+                final = refit(config, job, prepared) if again else (job, prepared)
+                metrics = _finish((job, prepared), final, settings, report)
                 store.recover(folder)
                 replace(job, folder=folder)._announce("end", metrics["valid"])
     _suggest_pretrained(config, prepared)
@@ -103,10 +115,11 @@ def _chose_encoder(config: TrainConfig, prepared: PreparedData) -> bool:
     return DEFAULT in (prepared.task.pretrained, config.values.get("pretrained"))
 
 
-def _split_unasked(config: TrainConfig, prepared: PreparedData) -> bool:
-    """Say whether the validation rows were drawn from the data at random, and by default."""
+def _split_unasked(prepared: PreparedData) -> bool:
+    """Say whether the validation rows were drawn from the data by default, and not by time."""
     task, valid = prepared.task, prepared.valid
-    asked = task.valid_fraction or task.group or task.order or valid.split is not None
+    grouped = task.group and not prepared.plan.group
+    asked = task.valid_fraction or grouped or task.order or valid.split is not None
     return bool(prepared.held_out) and not asked
 
 
@@ -126,9 +139,11 @@ def _prepare_together(config: TrainConfig, world: World) -> PreparedData:
     if world.size == 1:
         return prepare(config)
     own = prepare_held(config) if world.is_main else None
-    shared = world.broadcast(json.dumps(own and own.spec.to_json()).encode())
+    text = json.dumps(own and [own.spec.to_json(), asdict(own.plan)]).encode()
+    spec, plan = json.loads(world.broadcast(text))
     prepared = own or prepare_held(
-        config, read_spec(json.loads(shared), config.family.own_head(config.options))
+        replace(config, plan=SplitPlan.of_record({"split": plan})),
+        read_spec(spec, config.family.own_head(config.options)),
     )
     sizes = [len(prepared.datasets[part]) for part in ("train", "valid")]
     if json.loads(world.broadcast(json.dumps(sizes).encode())) != sizes:
@@ -147,6 +162,8 @@ def _write_example(folder: Path, example: Example) -> None:
 def _settings(job: Job, config: TrainConfig, prepared: PreparedData) -> dict[str, Any]:
     """Return every option, so that a later change of a default cannot change the run."""
     task = override(TaskOptions(), vars(prepared.task))
+    asked = config.resolve(TaskOptions())  # What was found in their place is in the record.
+    task = replace(task, group=asked.group, order=asked.order, gap=asked.gap)
     task = replace(task, target=prepared.task.targets) if prepared.task.parts else task
     groups = [task, *prepared.head_options, config.resolve(config.kind.options())]
     groups += [job.training] * (job._family.description.training is not None)
@@ -167,6 +184,7 @@ def _begin(job: Job, config: TrainConfig, prepared: PreparedData, settings: dict
         "started": datetime.now(UTC).isoformat(),
         "example": config.example and config.example.name,
         "data": config.fingerprints(),
+        "split": asdict(prepared.plan),
         **({"pretrained": asdict(origin)} if (origin := prepared.spec.preprocessor.origin) else {}),
     }
     files.write(folder / store.CONFIG, config_text(settings))
@@ -177,21 +195,30 @@ def _begin(job: Job, config: TrainConfig, prepared: PreparedData, settings: dict
 
 
 def _finish(
-    job: Job, prepared: PreparedData, settings: dict[str, Any], report: Report | None
+    validated: tuple[Job, PreparedData],
+    final: tuple[Job, PreparedData],
+    settings: dict[str, Any],
+    report: Report | None,
 ) -> Mapping[str, Any]:
-    """Score the model and write the run's last files. Return the metrics."""
-    head, metrics, validation = score(job, prepared)
+    """Score the model and write the run's last files. Return the metrics.
+
+    The `final` fit is the one that was `validated`, unless there was a second, on all the rows.
+    """
+    (job, prepared), (last, whole) = validated, final
+    head, metrics, validation = score(validated, final)
     folder, prepared = job.folder, replace(prepared, spec=replace(prepared.spec, head=head))
-    store.write_json(folder / store.SCHEMA, prepared.spec.to_json())
-    files.write(
-        folder / store.WEIGHTS,
-        safetensors.torch.save({name: value.cpu() for name, value in snapshot(job.model).items()}),
-    )
+    store.write_json(folder / store.SCHEMA, replace(whole.spec, head=head).to_json())
+    weights = {name: value.cpu() for name, value in snapshot(last.model).items()}
+    files.write(folder / store.WEIGHTS, safetensors.torch.save(weights))
+    if last is not job:
+        store.write_arrays(folder / store.SAMPLE, whole.sample)
+        job._record["refitted"] = True
+    store.write_arrays(folder / store.TRAINED, whole.fingerprints() | familiar_outputs(last, whole))
     store.write_arrays(folder / store.VALIDATION, validation)
     ending = {"finished": datetime.now(UTC).isoformat(), "metrics": metrics}
     record = store.read_record(folder) | job._record | ending
     record["id"] = store.run_id(folder, record)
     if report:
-        report(job, prepared, validation, settings, record)
+        record |= report(job, prepared, validation, settings, record) or {}
     store.write_json(folder / store.RECORD, record)
     return metrics

@@ -1,5 +1,6 @@
 """From a user's data to tensors: read, find the target, split, fit preprocessor and head."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -7,9 +8,9 @@ import numpy as np
 
 from mltk.core.contract.task import Task
 from mltk.core.data.dataset import Dataset
-from mltk.core.data.kinds.base import Examples
+from mltk.core.data.kinds.base import Examples, evenly_spaced
 from mltk.core.data.supervision import Supervision
-from mltk.core.errors import inform
+from mltk.core.errors import inform, notice
 from mltk.core.heads.base import Head, Supervised
 from mltk.core.heads.weighted import Weighted, pack
 from mltk.core.onnx.ports import Array, Feeds
@@ -18,6 +19,7 @@ from mltk.core.training.caching import Remainder
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.distributed import World
 from mltk.core.training.fitting import fit_spec
+from mltk.core.training.planning import dependence, describe, plan_split
 from mltk.core.training.reading import (
     RawData,
     drop_unknown,
@@ -26,6 +28,9 @@ from mltk.core.training.reading import (
     sample_weights,
 )
 from mltk.core.training.split import Fold, assign_folds, can_cross_validate, divide, with_fold
+from mltk.core.training.validation.plan import SplitPlan
+
+_FAMILIAR = 1000
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,11 @@ class PreparedData:
     sample: Feeds
     held_out: list[int]  # The numbers of the rows of DATA that validate.
     unknown_share: float  # Of the test examples, which were left out as their class is new.
+    plan: SplitPlan
+    drawn: bool  # Whether the validation rows were chosen here, and not by the user.
+    dependence: dict[str, Feeds]  # Which of a part's answers err together.
+    familiar: Examples  # Some of the training examples.
+    fingerprints: Callable[[], Feeds]  # Of what is `learnt` here, and of what was `inherited`.
     # If the family cross-validates, each fold's positions. "valid" is then those, in turn.
     folds: tuple[Array, ...] = ()
     remainder: Remainder | None = None  # If "train" is so far only a large table's sample.
@@ -61,24 +71,44 @@ def prepare(
     return prepare_held(config, known, fold).completed(World())
 
 
+def prepare_all(config: TrainConfig, validated: PreparedData) -> PreparedData:
+    """Prepare the data to train on every row. The head stays, as it is calibrated on validation."""
+    config = replace(config, plan=validated.plan)
+    return prepare_held(config, validated_head=validated.spec.head).completed(World())
+
+
 def prepare_held(
     config: TrainConfig,
     known: ModelSpec | None = None,
     fold: Fold | None = None,
     *,
     log_sizes: bool = True,
+    validated_head: Head | None = None,
 ) -> PreparedData:
     """Prepare what is held in memory: all the data, or else a large table's sample."""
     data = read_data(config, download=not (known or config.start))
+    planned = plan_split(config, data, known.preprocessor if known else None)
+    data, plan = planned.data, planned.plan
+    for reason in () if config.plan else plan.reasons:
+        (notice if plan.group or plan.order or plan.gap else inform)(reason)
     examples, places, closed = _split(config, data, fold)
+    if validated_head:
+        places["train"] = divide(examples, data.task, validate=False)["train"]
     data, task = replace(data, examples=examples), data.task
     spec = known or fit_spec(config, data, places["train"])
+    spec = replace(spec, head=validated_head or spec.head)
     head, options = spec.head, config.resolve(config.kind.options())
 
     parts = {name: examples.take(at) for name, at in places.items() if len(at) or name != "test"}
     if config.start and isinstance(head, Supervised):
         parts = {name: drop_unknown(part, head)[0] for name, part in parts.items() if len(part)}
     others, unknown_share = read_other_parts(data, head)
+    drawn = "valid" not in data.sources and not _has_own_validation(planned.data.examples)
+    if not config.plan:
+        apart = {n: p for n, p in (parts | others).items() if n != "valid" or not drawn}
+        for sentence in (across := planned.twins_across(apart)):
+            notice(sentence)
+        plan = replace(plan, reasons=(*plan.reasons, *across))
     parts = {
         name: replace(spec.preprocessor.load(part), target_type=task.target_type)
         for name, part in (parts | others).items()
@@ -114,12 +144,17 @@ def prepare_held(
         spec = replace(spec, profile=spec.inspector.profile(profiled))
     if summary := spec.head.summary():
         inform(summary)
+    plan = replace(plan, summary=describe(task, len(by_fold), given=not drawn))
     if log_sizes:
         _log_sizes(datasets, len(by_fold), sampled=bool(examples.rest))
+        if task.group or task.order:
+            inform(f"Validating on {plan.summary}.")
     remainder = None
     if examples.rest:
-        held = examples.table.take(np.setdiff1d(np.arange(len(examples)), places["train"]))
-        remainder = Remainder(examples.rest, held, task, spec, options)
+        apart_rows = np.concatenate([at for name, at in places.items() if name != "train"])
+        held = examples.take(np.setdiff1d(apart_rows, places["train"]))
+        sketch = None if examples.twins is None else planned.sketch
+        remainder = Remainder(examples.rest, held, task, spec, options, sketch)
     return PreparedData(
         task,
         [config.resolve(each.options()) for each in data.head_types],
@@ -133,6 +168,14 @@ def prepare_held(
         spec.preprocessor.sample(parts["valid"]),
         examples.table.rows[places["valid"]].tolist(),
         unknown_share,
+        plan,
+        drawn,
+        {name: dependence(part, task, plan) for name, part in parts.items() if name != "train"},
+        parts["train"].take(evenly_spaced(len(parts["train"]), _FAMILIAR)),
+        lambda: {
+            "learnt": planned.learnt(places["train"], spec.preprocessor),
+            "inherited": planned.inherited,
+        },
         by_fold,
         remainder,
     )
@@ -153,6 +196,10 @@ def _split(
     calibrate = any(head.needs_holdout for head in data.head_types)
     places = divide(examples, task, validate=validate and not closed, calibrate=calibrate)
     return examples, places | ({"valid": places["train"]} if closed else {}), closed
+
+
+def _has_own_validation(examples: Examples) -> bool:
+    return examples.split is not None and bool((examples.split == "valid").any())
 
 
 def _targets(head: Head, parts: dict[str, Examples]) -> tuple[dict[str, Array], dict[str, Array]]:

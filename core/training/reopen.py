@@ -9,6 +9,7 @@ from mltk.core.runs.config import read_config
 from mltk.core.runs.loading import TrainedRun
 from mltk.core.training.config import TrainConfig, resolve_config
 from mltk.core.training.prepare import PreparedData, prepare
+from mltk.core.training.validation.plan import SplitPlan
 
 
 class DataGoneError(MltkError):
@@ -16,9 +17,12 @@ class DataGoneError(MltkError):
 
 
 def reopen(
-    trained: TrainedRun, data: Data | None = None, test: Data | None = None
+    trained: TrainedRun, data: Data | None = None, test: Data | None = None, *, anew: bool = False
 ) -> tuple[TrainConfig, PreparedData]:
-    """Prepare the data as the run did. `data` stands in for what it was trained on."""
+    """Prepare the data as the run did. `data` stands in for what it was trained on.
+
+    With `anew`, the preprocessor is fitted again on the training rows, and is not the run's.
+    """
     file, record = trained.path / store.CONFIG, trained.record
     stored = read_config(file)
     needed = {"valid"} if data is not None or record["example"] else {"data", "valid"}
@@ -32,16 +36,14 @@ def reopen(
         config = resolve_config(trained.family, {"data": data, "test": test}, file, reopening=True)
         if test is None:
             config.sources.pop("test", None)
-        prepared = prepare(config, trained.spec)
+        config = replace(config, plan=SplitPlan.of_record(record))
+        if (kept := trained.path / store.TRAINED).exists():
+            config = replace(config, inherited=store.read_arrays(kept)["inherited"])
+        prepared = prepare(config, None if anew and not config.start else trained.spec)
     config = replace(config, start=None)
     if config.fingerprints()["data"]["sha256"] != record["data"]["data"]["sha256"]:
         notice(
             "The data is not what the run had, so some validation rows may have been trained on."
-        )
-    if record.get("refitted"):
-        notice(
-            "The run ended with a fit on its validation examples too, so figures on them flatter "
-            "it. Train with --valid-fraction to keep them apart."
         )
     return config, prepared
 

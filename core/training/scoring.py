@@ -7,25 +7,51 @@ import torch
 from torch import nn
 
 from mltk.core.data.dataset import Dataset
-from mltk.core.errors import MltkError
-from mltk.core.heads.base import Head
+from mltk.core.errors import MltkError, notice, silenced
+from mltk.core.heads.base import Head, Supervised
+from mltk.core.heads.uncertainty import intervals
 from mltk.core.onnx.ports import SEQUENCE, WEIGHT, Array, Feeds
 from mltk.core.training.job import Job
 from mltk.core.training.loop import mean_loss
 from mltk.core.training.prepare import PreparedData
 
 
-def score(job: Job, prepared: PreparedData) -> tuple[Head, dict[str, Any], Feeds]:
-    """Return the calibrated head, each part's metrics, and the validation outputs and truth."""
-    kept = {n: outputs_and_truth(job, prepared, n) for n in prepared.datasets if n != "train"}
-    head, metrics = prepared.spec.head.calibrate(kept.pop("calibration", kept["valid"])), {}
+def score(
+    validated: tuple[Job, PreparedData], final: tuple[Job, PreparedData]
+) -> tuple[Head, dict[str, Any], Feeds]:
+    """Return the calibrated head, each part's metrics, and the validation outputs and truth.
+
+    The test examples judge the `final` fit, and all others the one that had not learnt them.
+    """
+    prepared = validated[1]
+    fits = {n: final if n == "test" else validated for n in prepared.datasets if n != "train"}
+    kept = {name: outputs_and_truth(*fit, name) for name, fit in fits.items()}
+    head, metrics = prepared.spec.head.before_calibration(kept["valid"]), {}
+    head = head.calibrate(kept.pop("calibration", kept["valid"]))
     for name, arrays in kept.items():
+        job, data = fits[name][0], fits[name][1].datasets[name]
         metrics[name] = rescore(head, arrays) or {
-            "examples": len(prepared.datasets[name]),
-            "loss": mean_loss(job, prepared.datasets[name].to(job.device)),
+            "examples": len(data),
+            "loss": mean_loss(job, data.to(job.device)),
             "baseline": {"loss": None},
         }
+    if advice := head.advice(head.answers(kept["valid"])):
+        notice(advice)
     return head, metrics, kept["valid"]
+
+
+def familiar_outputs(job: Job, prepared: PreparedData) -> Feeds:
+    """Return the `outputs` for some training rows of a table, as the exported file will give them.
+
+    They are not those of training, in which a row's target statistics came from other rows.
+    """
+    spec, rows = prepared.spec, prepared.familiar
+    if not spec.inspector.column_masks():
+        return {}
+    with silenced():
+        data = spec.preprocessor.transform(rows, np.zeros(len(rows), np.int64), None)
+    outputs = network_outputs(job.model, job.head, data.to(job.device), 256)
+    return {"outputs": outputs}
 
 
 def outputs_and_truth(job: Job, prepared: PreparedData, part: str) -> Feeds:
@@ -44,11 +70,17 @@ def outputs_and_truth(job: Job, prepared: PreparedData, part: str) -> Feeds:
         SEQUENCE: prepared.groups[part],
         WEIGHT: prepared.weights.get(part),
     }
+    arrays |= prepared.dependence.get(part, {})
     return {name: values for name, values in arrays.items() if values is not None}
 
 
 def rescore(head: Head, kept: Feeds) -> dict[str, Any] | None:
-    return head.evaluate(head.answers(kept), kept.get("truth"))
+    """Return the metrics of the network's outputs, with `intervals` for the main ones."""
+    answers = head.answers(kept)
+    scores = head.evaluate(answers, kept.get("truth"))
+    if scores and isinstance(head, Supervised):
+        scores["intervals"] = intervals(head, answers, scores)
+    return scores
 
 
 def network_outputs(model: nn.Module, head: Head, data: Dataset, size: int) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 
 from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Examples
-from mltk.core.data.readers.table import Column, fold
+from mltk.core.data.kinds.fingerprints import connected, first_equal
+from mltk.core.data.readers.table import Column, Table, fold
 from mltk.core.data.readers.timestamps import read_timestamps
 from mltk.core.errors import MltkError, counted, quoted
 from mltk.core.onnx.ports import Array
@@ -30,33 +31,32 @@ def with_fold(examples: Examples, task: Task, fold: Fold) -> Examples:
     """
     split = np.full(len(examples), "train", object) if examples.split is None else examples.split
     rows = np.flatnonzero(np.isin(split, ("train", "valid")))
-    table, folds = examples.table, np.zeros(len(rows), int)
-    groups = _identities(table[task.group]) if task.group else examples.groups
-    groups = None if groups is None else groups[rows]
-    units = np.arange(len(rows)) if groups is None else groups
-    if task.order:
-        units = _beginnings(read_timestamps(table[task.order], "--order")[rows], groups)
-    if len(np.unique(units)) < fold.among + bool(task.order):
+    used = examples.take(rows)
+    table, folds, groups = used.table, np.zeros(len(rows), int), _groups(used, task)
+    units = groups if groups is not None else used.twins
+    times = _starts(used, task)
+    units = units if times is None else times
+    if len(rows if units is None else np.unique(units)) < fold.among + (times is not None):
         raise MltkError(f"{table.source} has too few rows, groups or times for {fold.among} folds.")
-    if task.order:
-        folds = np.searchsorted(np.sort(units), units) * (fold.among + 1) // len(units) - 1
+    if times is not None:
+        folds = np.searchsorted(np.sort(times), times) * (fold.among + 1) // len(times) - 1
     else:
-        strata = np.zeros(len(rows), int)
-        if task.target and task.level == "example" and task.target_type == "categorical":
-            strata = _identities(table[task.target])[rows]
+        strata = _strata(used, task)
         stratified = strata.any() and np.bincount(strata).max() >= fold.among
         from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
         makers = (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)
         splitter = makers[bool(stratified)](fold.among, shuffle=True, random_state=task.seed)
+        first, places = _leaders(used) if groups is None else (np.arange(len(rows)),) * 2
         with warnings.catch_warnings(action="ignore"):  # About a class with fewer rows than folds.
-            for number, (_, held) in enumerate(splitter.split(rows, strata, groups)):
-                folds[held] = number
-    if not (folds == fold.number).any():
+            for number, (_, held) in enumerate(splitter.split(first, strata[first], groups)):
+                folds[np.isin(places, held)] = number
+    test = folds == fold.number
+    train = (~test if times is None else folds < fold.number) & ~too_near(used, task, test)
+    if not (test.any() and train.any()):
         raise MltkError(f"The groups or times of {table.source} leave a fold empty. Lower --folds.")
     split = np.full(len(examples), "", object)
-    split[rows[folds < fold.number if task.order else folds != fold.number]] = "train"
-    split[rows[folds == fold.number]] = "test"
+    split[rows[train]], split[rows[test]] = "train", "test"
     return replace(examples, split=split)
 
 
@@ -68,15 +68,35 @@ def divide(
     parts = {name: np.flatnonzero(split == name) for name in ("train", "valid", "test")}
     if not len(rows := parts["train"]):
         raise MltkError(f"No row of {examples.table.source} has a target and the split 'train'.")
+    asked = {}
     if calibrate:  # The error of a range's coverage falls with the root of this part's size.
         size = min(max(len(rows) / 10, min(len(rows) / 5, 1000)), 5000)
-        held = hold_out(examples.take(rows), replace(task, valid_fraction=size / len(rows)))
-        rows, parts["calibration"] = rows[~held], rows[held]
-        parts["train"] = rows
+        asked["calibration"] = replace(task, valid_fraction=size / len(rows))
     if validate and not len(parts["valid"]):
-        valid = hold_out(examples if len(rows) == len(examples) else examples.take(rows), task)
-        parts |= {"train": rows[~valid], "valid": rows[valid]}
+        asked["valid"] = task
+    whole, held = examples if len(rows) == len(examples) else examples.take(rows), rows[:0]
+    left = np.arange(len(rows))
+    for name, own in asked.items():
+        chosen = hold_out(whole.take(left) if len(held) else whole, own)
+        parts[name], held, left = rows[left[chosen]], np.append(held, left[chosen]), left[~chosen]
+    if asked:
+        near = too_near(whole, task, np.isin(np.arange(len(rows)), held))
+        parts["train"] = rows[left[~near[left]]]
+    if not len(parts["train"]):
+        cause = f"--gap {task.gap} leaves" if task.gap_size else "The validation rows' twins leave"
+        raise MltkError(f"{cause} no row of {examples.table.source} to train on. Give more data.")
     return parts
+
+
+def too_near(examples: Examples, task: Task, held: Array) -> Array:
+    """Mask the rows that would give the `held` ones away: their twins, and those in the gap."""
+    near = np.zeros(len(examples), bool)
+    if examples.twins is not None:
+        near |= np.isin(examples.twins, examples.twins[held])
+    if task.gap_size and held.any():
+        times = times_of(examples.table, task)
+        near |= times + task.gap_size > times[held].min() + 1e-6
+    return near
 
 
 def can_cross_validate(examples: Examples, task: Task) -> bool:
@@ -85,27 +105,27 @@ def can_cross_validate(examples: Examples, task: Task) -> bool:
     if task.order or task.valid_fraction or (split == "valid").any():
         return False
     rows = np.flatnonzero(split == "train")
-    units = _identities(examples.table[task.group])[rows] if task.group else rows
-    return len(np.unique(units)) >= _FEWEST_FOLDED and len(rows) <= _MOST_FOLDED
+    units = independent_units(examples, task)
+    count = len(rows if units is None else np.unique(units[rows]))
+    return count >= _FEWEST_FOLDED and len(rows) <= _MOST_FOLDED
 
 
 def assign_folds(examples: Examples, task: Task, target: Array) -> Array:
     """Return a fold for each example: a stretch of time, whole groups, or a share of each class."""
     random, count = np.random.default_rng(task.seed), len(examples)
-    table = examples.table
-    groups = _identities(table[task.group]) if task.group and table.find(task.group) else None
-    if task.order and table.find(task.order):
-        times = _beginnings(read_timestamps(table[task.order], "--order"), groups)
-        folds: Array = np.searchsorted(np.sort(times), times) * FOLDS // count
+    table, (first, places) = examples.table, _leaders(examples)
+    groups = _groups(examples, task) if task.group and table.find(task.group) else None
+    folds: Array = np.zeros(count, int)
+    if task.order and table.find(task.order) and (times := _starts(examples, task)) is not None:
+        folds = (np.searchsorted(np.sort(times), times) * FOLDS // count)[first[places]]
     elif groups is not None:  # Dealt in turn, largest first, so that the folds are about even.
         groups = np.unique(groups, return_inverse=True)[1]
         sizes = np.bincount(groups)
         folds = (np.argsort(np.lexsort((random.random(len(sizes)), -sizes))) % FOLDS)[groups]
-    else:
-        folds = np.zeros(count, int)
     if np.ptp(folds):
         return folds
-    return np.argsort(np.lexsort((random.random(count), target.reshape(count, -1)[:, 0]))) % FOLDS
+    ranks = np.lexsort((random.random(len(first)), target.reshape(count, -1)[first, 0]))
+    return np.take(np.argsort(ranks) % FOLDS, places)
 
 
 def hold_out(examples: Examples, task: Task) -> Array:
@@ -122,16 +142,18 @@ def hold_out(examples: Examples, task: Task) -> Array:
     if task.level == "corpus":  # Word vectors gain from every line, and are scored elsewhere.
         size = max(count / 100, min(count / 10, 200))
     share = task.valid_fraction or size / count
-    groups = _identities(table[task.group]) if task.group else examples.groups
+    groups = _groups(examples, task)
+    if examples.learnt is not None and examples.learnt.any():
+        return _of_unlearnt(examples, task, groups, share)
     valid = np.zeros(count, bool)
-    if task.order:
-        valid = _latest(
-            read_timestamps(table[task.order], "--order"),
-            groups if task.group else None,
-            share,
-        )
-    elif groups is not None and not task.group and len(np.unique(groups)) < MIN_EXAMPLES:
-        valid = _endings(groups, share)
+    if (times := _starts(examples, task)) is not None:
+        valid = latest(times, share)
+    elif (
+        examples.groups is not None
+        and not task.group
+        and len(np.unique(examples.groups)) < MIN_EXAMPLES
+    ):
+        valid = _endings(examples.groups, share)
     elif groups is not None:
         groups = np.unique(groups, return_inverse=True)[1]
         if groups.max() > 0:
@@ -144,10 +166,10 @@ def hold_out(examples: Examples, task: Task) -> Array:
             if task.group and not 2 / 3 < valid.mean() / share < 3 / 2:
                 valid = _small_groups(groups, share, task.seed, valid)
     else:
-        strata = np.zeros(count, int)
-        if task.target and task.level == "example" and task.target_type == "categorical":
-            strata = _identities(table[task.target])
-        valid[_stratified(strata, share, task.seed)] = True
+        first, places = _leaders(examples)
+        valid = np.isin(places, _stratified(_strata(examples, task)[first], share, task.seed))
+        if examples.twins is not None and not 2 / 3 < valid.mean() / share < 3 / 2:
+            valid = _small_groups(places, share, task.seed, valid)
     if valid.all() or not valid.any():
         name = task.order or task.group or task.target or ""
         raise MltkError(
@@ -155,6 +177,50 @@ def hold_out(examples: Examples, task: Task) -> Array:
             "and validation examples. Give more data, or validation data with --valid."
         )
     return valid
+
+
+def _of_unlearnt(examples: Examples, task: Task, groups: Array | None, share: float) -> Array:
+    """Hold out up to half of the rows that the run of `--from` has not trained on."""
+    assert examples.learnt is not None
+    learnt = examples.learnt if groups is None else np.isin(groups, groups[examples.learnt])
+    if len(new := np.flatnonzero(~learnt)) < MIN_EXAMPLES:
+        raise MltkError(
+            f"The run of --from has trained on all but {len(new)} of the rows or groups of "
+            f"{examples.table.source}, so they cannot judge it. Add new ones, or pass --valid."
+        )
+    share = min(max(share, 0.5), share * len(examples) / len(new))
+    valid = np.zeros(len(examples), bool)
+    valid[new] = hold_out(examples.take(new), replace(task, valid_fraction=share))
+    return valid
+
+
+def independent_units(examples: Examples, task: Task) -> Array | None:
+    """Return a number that each example shares with those that must stay on its side, if any do."""
+    return examples.twins if (groups := _groups(examples, task)) is None else groups
+
+
+def _groups(examples: Examples, task: Task) -> Array | None:
+    """Return each example's group or sequence. Those that have twins in common are made one."""
+    groups = identities(examples.table[task.group]) if task.group else examples.groups
+    if groups is None or examples.twins is None:
+        return groups
+    joined = connected(len(groups), first_equal(1 + groups), first_equal(1 + examples.twins))
+    # If twins chain most groups together, those of the held-out rows are left out in their place.
+    largest = np.bincount(joined).max()
+    return joined if largest <= max(len(groups) / 4, 1.5 * np.bincount(groups).max()) else groups
+
+
+def _leaders(examples: Examples) -> tuple[Array, Array]:
+    """Return the position of one example of each set of twins, and each one's place among those."""
+    twins = np.arange(len(examples)) if examples.twins is None else examples.twins
+    _, first, places = np.unique(twins, return_index=True, return_inverse=True)
+    return first, places
+
+
+def _strata(examples: Examples, task: Task) -> Array:
+    if task.target and task.level == "example" and task.target_type == "categorical":
+        return identities(examples.table[task.target])
+    return np.zeros(len(examples), int)
 
 
 def _small_groups(groups: Array, share: float, seed: int, otherwise: Array) -> Array:
@@ -189,25 +255,32 @@ def _endings(sequences: Array, share: float) -> Array:
     return endings
 
 
-def _identities(column: Column) -> Array:
+def identities(column: Column) -> Array:
     """Return a number for each cell, the same for spellings that differ only in case."""
     texts, codes = column.distinct
     numbers: dict[str, int] = {}
     return np.array([numbers.setdefault(fold(text), len(numbers)) for text in texts])[codes]
 
 
-def _beginnings(timestamps: Array, groups: Array | None) -> Array:
-    """Give every row the first timestamp of its group."""
-    if groups is None:
-        return timestamps
+def times_of(table: Table, task: Task) -> Array:
+    return read_timestamps(table[str(task.order)], "--order", missing_first=task.order_found)
+
+
+def _starts(examples: Examples, task: Task) -> Array | None:
+    """Return each row's time or, with `--group`, its group's first. None if those are all one."""
+    if not task.order:
+        return None
+    times = times_of(examples.table, task)
+    if not task.group:
+        return times
+    groups = identities(examples.table[task.group])
     first = np.full(groups.max() + 1, np.inf)
-    np.minimum.at(first, groups, timestamps)
-    return np.take(first, groups)
+    np.minimum.at(first, groups, times)
+    return np.take(first, groups) if np.ptp(first[groups]) else None
 
 
-def _latest(timestamps: Array, groups: Array | None, share: float) -> Array:
-    """Mask the latest rows. Those of one timestamp stay together."""
-    timestamps = _beginnings(timestamps, groups)
-    cut = np.sort(timestamps)[-max(1, round(share * len(timestamps)))]
-    latest: Array = timestamps >= cut if cut > timestamps.min() else timestamps > cut
-    return latest
+def latest(times: Array, share: float) -> Array:
+    """Mask the latest rows. Those of one time stay together."""
+    cut = np.sort(times)[-max(1, round(share * len(times)))]
+    mask: Array = times >= cut if cut > times.min() else times > cut
+    return mask

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import linear, normalize
 
 from mltk.core.data.dataset import Batch, Dataset
 from mltk.core.errors import MltkError, notice
@@ -20,6 +20,7 @@ BATCH = 32
 _POOL = 16 * BATCH  # Examples that are drawn together, and then grouped by length.
 _PENALTIES = [10 ** (1 - step / 2) for step in range(13)]
 _ITERATIONS = 50
+_TWINS = 0.98  # The cosine between their vectors.
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 Layer = tuple[Tensor, Tensor]  # A weight and a bias.
@@ -43,11 +44,16 @@ class Encoded:
         return Encoded(self.vectors[keep], self.target[keep])
 
     def folds(self) -> list[tuple["Encoded", "Encoded"]]:
-        """Return pairs to fit and to score. Rows with one target are dealt evenly among them."""
+        """Return pairs to fit and to score. Rows with one target are dealt evenly among them.
+
+        Twins have all but equal vectors, and go where the first of them goes.
+        """
         kinds = self.target.nan_to_num().unique(dim=0, return_inverse=True)[1]
         fold = kinds.argsort(stable=True).argsort() % FOLDS
-        count = min(FOLDS, len(self))
-        return [(self.take(fold != k), self.take(fold == k)) for k in range(count)]
+        unit = normalize(self.vectors - self.vectors.mean(0))
+        together = fold[(unit @ unit.T > _TWINS).byte().argmax(1)]
+        fold = together if len(together.unique()) > 1 else fold
+        return [(self.take(fold != k), self.take(fold == k)) for k in fold.unique()]
 
 
 def encode(network: PretrainedNetwork, head: Head, batches: Iterable[Batch]) -> Encoded:

@@ -43,6 +43,9 @@ def fine_tune(job: Job, *, freeze: bool = False) -> None:
     budget = math.inf if job.training.max_time is None else job.training.max_time
     loss = head.for_training(replace(job.training, label_smoothing=0)).loss
     next(job._stages)  # Like the loop, the probe fits whatever loss the head has.
+    if job.refitting:
+        _refit(job, network, loss, began + budget)
+        return
     refit = job._may_refit and _few(head.count(job.train.target), head.outputs)
     tuning_share = 0.45 if refit else 1  # Of the time left, as a refit tunes a second time.
 
@@ -69,7 +72,7 @@ def fine_tune(job: Job, *, freeze: bool = False) -> None:
     start = {name: p.detach().clone() for name, p in network.named_parameters() if p.requires_grad}
     seconds = (began + budget - time.monotonic() - reserve) * tuning_share
     if not freeze and job._world.all_reduce((seconds < reserve) * job._world.is_main)[0]:
-        notice("--max-time leaves no time to tune the encoder, so it stays as published.")
+        job.out_of_time("--max-time leaves no time to tune the encoder, so it stays as published.")
     elif not freeze:
         deadline = time.monotonic() + seconds
         probe.fit_probe(network, train, loss, _SOFTER * penalty)
@@ -81,6 +84,7 @@ def fine_tune(job: Job, *, freeze: bool = False) -> None:
         network.load_state_dict(start, strict=False)
     # The frozen outputs are the file's own only if they were not worked out in bfloat16.
     job.valid_outputs(outputs if epochs or freeze else _valid_outputs(job), refitted=refit)
+    job.choices.update(penalty=penalty, tuned=bool(epochs))
 
     if refit:
         notice(
@@ -90,6 +94,20 @@ def fine_tune(job: Job, *, freeze: bool = False) -> None:
         probe.fit_probe(network, train + valid, loss, penalty * (_SOFTER if epochs else 1))
         if epochs:
             _tune_on_all(job, network, judge, epochs, began + budget - reserve / 3)
+
+
+def _refit(job: Job, network: PretrainedNetwork, loss: probe.Loss, deadline: float) -> None:
+    """Fit as the first job chose to: with its penalty, and for its epochs of tuning."""
+    tuned, now = job.choices["tuned"], time.monotonic()
+    encoded_by = now + (_ENCODING if tuned else _ENCODING_ALONE) * (deadline - now)
+    with _mixed_precision(job, network, wanted=tuned):
+        batches = probe.sample_batches(
+            job.train, job.head, _START if tuned else math.inf, encoded_by
+        )
+        train = probe.encode(network, job.head, batches)
+    probe.fit_probe(network, train, loss, job.choices["penalty"] * (_SOFTER if tuned else 1))
+    if tuned:
+        _tune(job, network, float, deadline)
 
 
 @contextlib.contextmanager

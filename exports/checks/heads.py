@@ -73,7 +73,7 @@ class _HeadCase(Case):
         validation = store.read_arrays(self.run.path / store.VALIDATION)
         list(findings.figures(self.prepared.spec.head, validation))
         with new_job(self.config, self.prepared, torch.device("cpu")) as job:
-            list(findings.importance(job, self.prepared))
+            findings.measure_importance(job, self.prepared, validation)
         list(findings.tables(self.prepared.spec.head, validation, "RUN"))
         list(findings.outlying(self.prepared, validation))
         findings.mistakes(self.prepared, validation)

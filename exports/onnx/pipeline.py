@@ -47,7 +47,7 @@ def export(
     run: PathLike | None = None,
     output: PathLike | None = None,
     *,
-    threshold: float | None = None,
+    threshold: float | str | None = None,
     positive: str | None = None,
     tensors: bool | None = None,
     plugin: Plugin | None = None,
@@ -63,7 +63,8 @@ def export(
     Args:
         run: A run, or its folder. By default, the newest in `runs/`.
         output: The file to write. By default, `model.onnx` in the run's folder.
-        threshold: With two classes, the probability from which the positive one is predicted.
+        threshold: With two classes, the probability from which the positive one is predicted; or
+            a goal to choose it by: "f1", "precision=0.9", "recall=0.8" or "cost=1:5".
         positive: Which class that is. By default "yes", "true" or "1", or else the rarer one.
         tensors: Write the network alone, with standard operators only, as `tensors.onnx`.
         plugin: The Python file that holds the family, if the run was trained with one.
@@ -106,10 +107,10 @@ def export(
     if sum(parameter.numel() for parameter in trained.model.parameters()) > _LARGE:
         inform("Converting the network and verifying it. At this size, that can take a minute.")
     assembly = Assembly(trained, own)
-    profile = trained.spec.profile | _answers_profile(head, validation)
+    profile = trained.spec.profile | _answers_profile(head, validation, trained.path)
     preprocessor = trained.spec.preprocessor.for_metadata()
     spec = replace(trained.spec, preprocessor=preprocessor, head=head, profile=profile)
-    about = {"metrics": metrics, **spec.to_json()}
+    about = {"metrics": metrics, "split": trained.record.get("split", {}), **spec.to_json()}
     if classes := next((o.labels for o in head.describe() if o.name == "probabilities"), ()):
         about = {"classes": classes, **about}
     try:
@@ -192,11 +193,15 @@ def export(
     return path
 
 
-def _answers_profile(head: Head, validation: Feeds) -> dict[str, Histogram]:
+def _answers_profile(head: Head, validation: Feeds, run: Path) -> dict[str, Histogram]:
     """Return the histogram of each answer that is one number or one of a few choices."""
     answers = head.answers(validation)
+    kept = store.read_arrays(run / store.TRAINED) if (run / store.TRAINED).exists() else {}
+    familiar = head.predict(kept["outputs"]) if "outputs" in kept else {}
     return {
-        ANSWER.format(output.name): Histogram.of(answers[output.name].ravel(), output.choices)
+        ANSWER.format(output.name): Histogram.of_answers(
+            answers[output.name].ravel(), familiar.get(output.name), output.choices
+        )
         for output in head.describe()
         if not output.labels and (output.choices or answers[output.name].dtype != object)
     }
@@ -207,9 +212,11 @@ def _mean_effects(path: Path, trained: TrainedRun) -> dict[str, float]:
     if not trained.spec.inspector.column_masks():  # Spares loading a file that cannot.
         return {}
     try:
-        return Model(path, "cpu")._explainer.mean_sizes(trained.sample)
+        sizes = Model(path, "cpu")._explainer.mean_sizes(trained.sample)
     except MltkError:
         return {}
+    rises = trained.record.get("importance", {})  # The effects of the others may be noise.
+    return {name: size for name, size in sizes.items() if rises.get(name, 1)}
 
 
 def _standard(candidate: Candidate) -> Candidate:

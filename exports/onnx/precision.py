@@ -15,6 +15,7 @@ from mltk.core.heads.base import Supervised
 from mltk.core.onnx.passes import graphs_in
 from mltk.core.onnx.ports import SEQUENCE, WEIGHT, Array, Feeds
 from mltk.core.onnx.sessions import Session
+from mltk.core.runs import store
 from mltk.core.timing import time_interleaved
 from mltk.core.training.reopen import DataGoneError, reopen
 from mltk.exports.onnx import verify
@@ -39,10 +40,12 @@ class _Evaluator:
         self._head, network = assembly.trained.spec.head, assembly.graphs["model"].proto
         self._targets: list[torch.Tensor] = []
         self._truth: Feeds = {}
+        self._unlearnt: Array | None = None  # If the network has trained on these examples.
         try:
             self.examples = list(self._validation(assembly, data, network))
         except DataGoneError as error:
             notice(f"{error} Until then, every changed answer on the run's sample counts as lost.")
+            self._targets.clear()
             self.examples = [assembly.network().take(np.arange(assembly.count))]
         self._assembly = assembly
         self._original = self._outputs(network)
@@ -71,6 +74,11 @@ class _Evaluator:
             SEQUENCE: prepared.groups["valid"],
             WEIGHT: prepared.weights.get("valid"),
         }
+        if prepared.folds or assembly.trained.record.get("refitted"):
+            stored = store.read_arrays(assembly.trained.path / store.VALIDATION)["outputs"]
+            if len(stored) != stop:
+                raise DataGoneError("The data is not what the run had. Name that with --data.")
+            self._unlearnt = stored[np.concatenate(places)]
         self._truth = {n: v[np.concatenate(places)] for n, v in kept.items() if v is not None}
 
     def _outputs(self, network: onnx.ModelProto) -> Array:
@@ -84,6 +92,9 @@ class _Evaluator:
     def compare(self, network: onnx.ModelProto) -> dict[str, Any]:
         """Return a metric's name, its value before and after, and the loss in points."""
         head, both = self._head, (self._original, self._outputs(network))
+        if self._unlearnt is not None:
+            # It knows their answers, so the change is put to the outputs of one that did not.
+            both = self._unlearnt, self._unlearnt + (both[1] - both[0])
         answers, metric = (
             [head.answers(self._truth | {"outputs": outputs}) for outputs in both],
             None,

@@ -2,14 +2,16 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from mltk.core.data.profile import ANSWER, Bounds, Histogram
+from mltk.core.data.readers.table import name_key
 from mltk.core.data.readers.tables import Data
-from mltk.core.errors import MltkError, notice, silenced
+from mltk.core.errors import MltkError, notice, quoted, silenced, suggestion
 from mltk.core.onnx.ports import Array
 from mltk.exports.runtime.exported_file import ExportedFile
 
@@ -18,7 +20,9 @@ _FEW = 32
 _RISK = 0.01  # Of an alarm in any column, for data that has not moved.
 
 
-def drift(model: ExportedFile, data: Data, reading: dict[str, Any]) -> list[dict[str, Any]]:
+def drift(
+    model: ExportedFile, data: Data, ignore: Sequence[str], reading: dict[str, Any]
+) -> list[dict[str, Any]]:
     if not model._spec.preprocessor.follows_rows:
         raise MltkError(
             "A series always moves on from its training data. To see whether its forecasts have "
@@ -33,6 +37,8 @@ def drift(model: ExportedFile, data: Data, reading: dict[str, Any]) -> list[dict
         notice(
             "This model is from an earlier mltk, so it knows only ranges, medians and categories."
         )
+    watched = [*histograms, *bounds]
+    left_out = _left_out(model, watched, ignore)
     tallies: dict[str, Any] = defaultdict(int)
     with silenced():  # Prediction's notices would say the same again.
         for block, answers in model._run(data, (), reading):
@@ -45,7 +51,7 @@ def drift(model: ExportedFile, data: Data, reading: dict[str, Any]) -> list[dict
                 for name, known in bounds.items():
                     tallies[name] += _tally(known, columns[name])
     rows, seen = [], model.metadata["metrics"]["valid"]["examples"]
-    for name in filter(tallies.__contains__, [*histograms, *bounds]):
+    for name in (name for name in watched if name in tallies and name not in left_out):
         tally, histogram = tallies[name], histograms.get(name)
         score = histogram.distance(tally) if histogram else _distance(tally)
         sizes = (histogram.count, tally.sum()) if histogram else (seen, tally[0])
@@ -53,6 +59,23 @@ def drift(model: ExportedFile, data: Data, reading: dict[str, Any]) -> list[dict
         chance = math.sqrt(math.log(2 * len(tallies) / _RISK) / 2 * sum(1 / n for n in sizes))
         rows.append({"column": name, "score": score, "drifted": score > max(_LEAST, chance)})
     return sorted(rows, key=lambda row: -row["score"])
+
+
+def _left_out(model: ExportedFile, watched: list[str], ignore: Sequence[str]) -> set[str]:
+    """Return the columns to ignore, and the one that says when a row happened."""
+    columns = [*watched, *model.metadata["schema"].get("layout", ())]
+    known = {name_key(name.strip("()")) for name in columns}
+    if unknown := [name for name in ignore if name_key(name.strip("()")) not in known]:
+        raise MltkError(
+            f"{model.path} has no column {quoted(unknown[0])}. {suggestion(unknown[0], watched)}"
+        )
+    keys = {name_key(name.strip("()")) for name in ignore}
+    left_out = {name for name in watched if name_key(name.strip("()")) in keys}
+    time = name_key(model.metadata.get("split", {}).get("time") or "")
+    for name in (name for name in watched if name_key(name) == time and name not in left_out):
+        notice(f"Leaving out {quoted(name)}: it says when a row happened, so it always moves on.")
+        left_out.add(name)
+    return left_out
 
 
 def _tally(bounds: Bounds, values: Array) -> Array:

@@ -1,11 +1,13 @@
 """`predict --explain`: what each column of a table adds to an answer, from the file alone."""
 
+import functools
 import time
 from collections.abc import Mapping
 
 import numpy as np
 
 from mltk.core.data.kinds.adapter import Reference
+from mltk.core.data.kinds.base import Block
 from mltk.core.data.kinds.batching import Runner
 from mltk.core.errors import MltkError
 from mltk.core.onnx.ports import Array, Feeds, Output
@@ -18,18 +20,24 @@ _ROWS, _SECONDS = 64, 2  # The most for the chart in a report.
 class Explainer:
     """Splits an answer into that of a typical row, and a Shapley effect for each column.
 
-    The answer is the probability of the predicted class or, with no classes, the number.
+    The answer is the number; or the probability of the positive one of two classes, so that an
+    effect's sign means the same in every row; or with more classes, that of the predicted one.
     """
 
     def __init__(
         self, reference: Reference | None, outputs: Mapping[str, Output], run: Runner
     ) -> None:
         if reference is None:
-            raise MltkError("--explain gives effects by column, so it takes a model of a table.")
+            raise MltkError(
+                "--explain and --reasons give effects by column, so they take a model of a table."
+            )
         self._reference, self._run = reference, run
         self._typical = run(reference.feeds)
         prediction, probabilities = (outputs.get(n, Output("")) for n in _ANSWERS)
         self._classes = probabilities.labels
+        self.positive = (
+            next(iter(probabilities.thresholds)) if len(probabilities.thresholds) == 1 else None
+        )
         number = self._typical.get("prediction", np.zeros((1, 0)))
         one_class = self._classes and set(self._classes) <= set(prediction.choices)
         if not (one_class or (number.ndim == 1 and number.dtype.kind == "f")):
@@ -49,13 +57,36 @@ class Explainer:
             effects[row] = self._effects(own, chosen)
         return base.astype(np.float32), effects.astype(np.float32)
 
-    def as_columns(self, feeds: Feeds, answers: Feeds) -> Feeds:
-        """Return the same as columns of `predict`."""
-        base, effects = self.explain(feeds, answers)
-        columns = {"effect_base": base}
-        for name, values in zip(self.columns, effects.T, strict=True):
-            columns[f"effect_input_{name}" if name == "base" else f"effect_{name}"] = values
+    def as_columns(self, block: Block, answers: Feeds, each: bool, reasons: int) -> Feeds:
+        """Return, as columns of `predict`, `each` column's effect and so many `reasons`."""
+        count, columns = len(block.table), {}
+        base, effects = np.full(count, np.nan), np.full((count, len(self.columns)), np.nan)
+        if block.feeds:
+            base, effects = self.explain(block.feeds, answers)
+        if each:
+            columns["effect_base"] = base
+            for name, values in zip(self.columns, effects.T, strict=True):
+                columns[f"effect_input_{name}" if name == "base" else f"effect_{name}"] = values
+        if most := min(reasons, len(self.columns)):
+            table, texts = block.table, np.full((most, count), "", object)
+            cells = functools.cache(
+                lambda name: table[table.find(name) or self._input(name)].texts()
+            )
+            for row, own in enumerate(effects):
+                for rank, (name, effect) in enumerate(self.reasons(own, most)):
+                    texts[rank, row] = reason_in_words(name, cells(name)[row], effect)
+            columns |= {f"reason_{rank}": values for rank, values in enumerate(texts, 1)}
         return columns
+
+    def _input(self, column: str) -> str:
+        return self._reference.columns[column][0]
+
+    def reasons(self, effects: Array, most: int) -> list[tuple[str, float]]:
+        """Return the columns with the greatest of one row's effects, of those that have any."""
+        names, places = self.columns, np.argsort(-np.abs(effects), kind="stable")[:most]
+        return [
+            (names[place], float(effects[place])) for place in places if abs(effects[place]) > 0
+        ]
 
     def mean_sizes(self, feeds: Feeds) -> dict[str, float]:
         """Return each column's mean absolute effect, over the rows that there is time for."""
@@ -64,15 +95,16 @@ class Explainer:
         for row in np.random.default_rng(0).permutation(len(chosen))[:_ROWS]:
             own = {name: values[row : row + 1] for name, values in feeds.items()}
             sizes.append(np.abs(self._effects(own, chosen[row])))
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline + (_SECONDS if len(sizes) < 10 else 0):
                 break
-        enough = len(sizes) >= min(10, len(chosen))
-        return dict(zip(self.columns, np.mean(sizes, 0).tolist(), strict=True)) if enough else {}
+        return dict(zip(self.columns, np.mean(sizes, 0).tolist(), strict=True))
 
     def _chosen(self, answers: Feeds) -> list[int]:
-        """Return each row's predicted class, or its likeliest if the model abstained."""
-        if not self._classes:
-            return [0] * len(answers["prediction"])
+        """Return the class that is explained in each row. With no prediction, the likeliest."""
+        if self.positive or not self._classes:
+            return [self._classes.index(self.positive) if self.positive else 0] * len(
+                answers["prediction"]
+            )
         pairs = zip(answers["prediction"], answers["probabilities"].argmax(1), strict=True)
         return [self._classes.index(name) if name in self._classes else n for name, n in pairs]
 
@@ -102,3 +134,9 @@ class Explainer:
         effects = np.zeros(len(places))
         effects[players] = shapley_values(game, len(players))
         return effects
+
+
+def reason_in_words(column: str, value: str, effect: float) -> str:
+    shown = value if len(value) <= 60 else f"{value[:59]}…"
+    size = f"{effect:+,.0f}" if abs(effect) >= 1000 else f"{effect:+.3g}"
+    return f"{column} = {shown} ({size})" if value else f"{column} is missing ({size})"

@@ -1,35 +1,95 @@
 """Scores an exported file on a user's data."""
 
-from dataclasses import replace
+import contextlib
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mltk.core import files
 from mltk.core.data.kinds import KINDS
-from mltk.core.data.readers.table import Table
-from mltk.core.data.readers.tables import Data
-from mltk.core.errors import MltkError, counted, listing, notice, quoted
+from mltk.core.data.readers.source import Source
+from mltk.core.data.readers.table import Table, text_array
+from mltk.core.data.readers.tables import Data, path_of
+from mltk.core.errors import MltkError, counted, listing, notice, quoted, silenced
 from mltk.core.heads.base import Head, Supervised
+from mltk.core.heads.segments import scores_by, segments
 from mltk.core.heads.weighted import read_weights
 from mltk.core.onnx.ports import PREFIX, SEQUENCE, WEIGHT, Feeds, concatenate
+from mltk.core.runs import store
 from mltk.core.runs.spec import read_head
+from mltk.exports.runtime import gate
 from mltk.exports.runtime.exported_file import ExportedFile
 
-ROW = f"{PREFIX}row"  # Among the answers of a file that chooses for itself which rows to score.
+_SEGMENT = f"{PREFIX}segment"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What is asked of `Model.evaluate`."""
+
+    target: str | None
+    metric: str | None
+    by: str | None
+    none_label: str | None
+    fail_if_worse: bool
+    reading: dict[str, Any]
 
 
 def evaluate(
-    model: ExportedFile, data: Data, target: str | None, reading: dict[str, Any]
+    model: ExportedFile, other: ExportedFile | None, data: Data, asked: Evaluation
 ) -> dict[str, Any]:
-    """Score the file. Unlike predicting, this needs the head's plugin."""
-    head = read_head(model.metadata)
-    if not isinstance(head, Supervised):
-        return _unsupervised(model, head, data, target, reading)
-    head = supervised_head(model, target)
-    return score(head, answers_and_truth(model, head, data, reading))
+    """Score the file, perhaps against an `other`. This needs the head's plugin."""
+    _warn_if_trained_on(model, data)
+    compared = other or asked.metric or asked.fail_if_worse
+    if not (isinstance(head := read_head(model.metadata), Supervised) or compared):
+        if asked.by or asked.none_label:
+            raise MltkError(f"{model.path} has no target, so it takes no --by or --none-label.")
+        return _unsupervised(model, head, data, asked.target, asked.reading)
+    head = supervised_head(model, asked.target, asked.none_label)
+    answers = answers_and_truth(model, head, data, asked)
+    if other:
+        _warn_if_trained_on(other, data)
+        target = head.target if len(head.targets) == 1 else None
+        other_head = supervised_head(other, target, asked.none_label)
+        with silenced():
+            others = answers_and_truth(other, other_head, data, asked)
+        answers, others = gate.on_common_rows((head, answers), (other_head, others))
+    scores = score(head, answers, asked.by)
+    if not compared:
+        return scores
+    names = [*scores["baseline"], head.judge(answers)]
+    metric = gate.find_metric(asked.metric, names) if asked.metric else names[-1]
+    if other:
+        scores["against"] = score(other_head, others, asked.by)
+        scores["difference"] = gate.difference((head, answers), (other_head, others), metric)
+    trivial = head.baseline_answers(answers, answers["truth"])
+    with silenced() if other else contextlib.nullcontext():
+        scores["over_baseline"] = gate.difference((head, answers), (head, trivial), metric)
+    return scores
 
 
-def supervised_head(model: ExportedFile, target: str | None) -> Supervised:
+def _warn_if_trained_on(model: ExportedFile, data: Data) -> None:
+    """A file does not know its training data, but a run that lies beside it does."""
+    if not model._spec.preprocessor.follows_rows:  # A backtest starts where training ended.
+        return
+    with contextlib.suppress(MltkError, OSError):
+        record = store.read_record(model.path.parent)
+        own, path = record.get("id") == model.metadata.get("run"), path_of(data)
+        if (
+            own
+            and path
+            and path.is_file()
+            and files.fingerprint(path) == record["data"]["data"]["sha256"]
+        ):
+            notice(
+                f"{model.path} was trained on {path}, so these scores say nothing of new data. "
+                "`mltk inspect` shows those of its validation."
+            )
+
+
+def supervised_head(model: ExportedFile, target: str | None, none_label: str | None) -> Supervised:
     """Return the file's head, reading its true answers from `target` if that is given."""
     if not isinstance(head := read_head(model.metadata), Supervised):
         raise MltkError(
@@ -37,23 +97,29 @@ def supervised_head(model: ExportedFile, target: str | None) -> Supervised:
         )
     if target and len(head.targets) > 1:
         raise MltkError(f"Leave out --target, and name the columns {listing(head.targets)}.")
-    return replace(head, target=target or head.target)
+    head = replace(head, target=target or head.target)
+    return head if none_label is None else head.with_none_label(none_label)
 
 
-def score(head: Supervised, answers: Feeds) -> dict[str, Any]:
-    return head.evaluate(answers, answers["truth"]) | head.details(answers, answers["truth"])
+def score(head: Supervised, answers: Feeds, by: str | None) -> dict[str, Any]:
+    scores = head.evaluate(answers, answers["truth"]) | head.details(answers, answers["truth"])
+    if by is None:
+        return scores
+    rows = np.arange(len(answers[_SEGMENT]))
+    table = Table(Source(Path("the data")), {by: text_array(answers[_SEGMENT].tolist())}, rows)
+    return scores | {"per_segment": scores_by(head, answers, segments(table[by]))}
 
 
 def answers_and_truth(
-    model: ExportedFile, head: Supervised, data: Data, reading: dict[str, Any]
+    model: ExportedFile, head: Supervised, data: Data, asked: Evaluation
 ) -> Feeds:
     if parts := KINDS[model._spec.kind].load("reader", model._spec.level).parts(data):
         part = next(name for name in ("test", "valid", "data") if name in parts)
         data = parts[part]
         notice(f"Scoring {data}{', which is the training part' if part == 'data' else ''}.")
     scored, names = [], listing(head.targets)
-    reading = {"all_rows": False, **reading}  # Totals are not scored, even in a DataFrame.
-    expected = [*head.targets, *filter(None, [head.weight])]
+    reading = {"all_rows": False, **asked.reading}  # Totals are not scored, even in a DataFrame.
+    expected = [*head.targets, *filter(None, [head.weight, asked.by])]
     for block, answers in model._run(data, expected, reading, scored=True):
         if not block.feeds:
             continue
@@ -70,10 +136,12 @@ def answers_and_truth(
             places[WEIGHT][present] = read_weights(
                 block.table.take(np.flatnonzero(present))[head.weight]
             )
+        if asked.by:
+            places[_SEGMENT] = block.table[asked.by].texts()
         split = np.full(len(truth), "") if block.split is None else block.split
         scored.append(answers | places | {"truth": truth, "present": present, "split": split})
         if not model._spec.preprocessor.follows_rows:
-            scored[-1][ROW] = block.table.rows
+            scored[-1][gate.ROW] = block.table.rows
     answers = concatenate(scored)
     present, split = answers.pop("present"), answers.pop("split")
     chosen = np.ones(len(present), bool)

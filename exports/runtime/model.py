@@ -11,13 +11,14 @@ from mltk.core.arguments import checked
 from mltk.core.contract.options import parsed_options
 from mltk.core.contract.settings import ReadOptions
 from mltk.core.data.readers.tables import Data
+from mltk.core.errors import MltkError
 from mltk.core.onnx.ports import Feeds, concatenate
 from mltk.core.runs.display import headline, scores_html
-from mltk.exports.runtime.against import evaluate_against
 from mltk.exports.runtime.drift import drift
 from mltk.exports.runtime.entities import entity_blocks
-from mltk.exports.runtime.evaluation import evaluate
+from mltk.exports.runtime.evaluation import Evaluation, evaluate
 from mltk.exports.runtime.exported_file import ALL, ExportedFile, kept_columns
+from mltk.exports.runtime.gate import Requirement
 from mltk.exports.runtime.locating import check_origin, model_file
 from mltk.exports.runtime.sampling import Sampler
 from mltk.exports.runtime.vectors import WordVectors
@@ -49,6 +50,7 @@ class Model(ExportedFile):
         keep_all: bool = False,
         spans: bool = False,
         explain: bool = False,
+        reasons: int = 0,
         **reading: Any,
     ) -> pd.DataFrame:
         """Return a row an example, in order: `prediction`, and the file's other answers.
@@ -60,13 +62,16 @@ class Model(ExportedFile):
             keep_all: Add every column of the data.
             spans: For BIO tags, give a row for each entity and not for each word.
             explain: For a table, add `effect_base` and `effect_<column>`, which sum to the answer.
+            reasons: For a table, add `reason_1` and so on: so many of the columns that count most.
             **reading: How a file was written: `encoding`, `no_header` and so on.
         """
         keep = ALL if keep_all else keep
         if spans:
             return pd.DataFrame(concatenate(list(entity_blocks(self, data, keep, reading))))
-        plain = None if keep or explain or reading else self._plain(data)
-        columns = plain or concatenate(list(self._answer_blocks(data, keep, reading, explain)))
+        plain = None if keep or explain or reasons or reading else self._plain(data)
+        columns = plain or concatenate(
+            list(self._answer_blocks(data, keep, reading, explain, reasons))
+        )
         frame = pd.DataFrame(columns, copy=False)
         aligned = self._spec.preprocessor.follows_rows
         if aligned and isinstance(data, pd.DataFrame | pd.Series) and len(data) == len(frame):
@@ -80,23 +85,50 @@ class Model(ExportedFile):
         *,
         target: str | None = None,
         against: str | os.PathLike[str] | None = None,
+        metric: str | None = None,
+        require: Sequence[str] = (),
+        by: str | None = None,
+        none_label: str | None = None,
+        fail_if_worse: bool = False,
         **reading: Any,
     ) -> dict[str, Any]:
         """Return the task's metrics, with those of a model that ignores its input as "baseline".
 
-        `target` names the column of true answers, if it is not named as in training. With
-        `against`, another model is scored on the same rows, and the "difference" is given.
+        Args:
+            data: Examples with their true answers.
+            target: The column of true answers, if it is not named as in training.
+            against: Another model to score on the same rows. The "difference" is then given.
+            metric: What to compare by, with that model and with the baseline ("over_baseline").
+            require: Floors, such as "auc>=0.8". Those that are missed are listed in "failures".
+            by: A column, for each of whose values "per_segment" has the scores.
+            none_label: The true class for which abstaining is the right answer.
+            fail_if_worse: List in "failures" a model that is clearly worse than the other, or
+                than the baseline.
+            **reading: How a file was written: `encoding`, `no_header` and so on.
         """
-        if against is not None:
-            return evaluate_against(self, load(against), data, target, reading)
-        if self._spec.level != "corpus":
-            return evaluate(self, data, target, reading)
-        return self._vectors.evaluate(data, parsed_options(ReadOptions, reading))
+        floors = list(Requirement.parse([require] if isinstance(require, str) else require))
+        if self._spec.level == "corpus" and not (against or metric or by or fail_if_worse):
+            scores = self._vectors.evaluate(data, parsed_options(ReadOptions, reading))
+        else:
+            asked = Evaluation(target, metric, by, none_label, fail_if_worse, reading)
+            scores = evaluate(self, None if against is None else load(against), data, asked)
+        if not (floors or fail_if_worse):
+            return scores
+        failures = [floor.failure(scores) for floor in floors]
+        for key, rival in {"difference": against, "over_baseline": "the baseline"}.items():
+            if fail_if_worse and rival and scores[key]["verdict"] == "worse":
+                failures.append(f"It is clearly worse than {os.fspath(rival)}.")
+        return scores | {"failures": list(filter(None, failures))}
 
     @checked
-    def drift(self, data: Data, **reading: Any) -> list[dict[str, Any]]:
-        """Return each input's `column`, its `score` and whether it has `drifted` since training."""
-        return drift(self, data, reading)
+    def drift(
+        self, data: Data, *, ignore: Sequence[str] = (), **reading: Any
+    ) -> list[dict[str, Any]]:
+        """Return each input's `column`, its `score` and whether it has `drifted` since training.
+
+        The columns in `ignore` are left out, as is the one that says when a row happened.
+        """
+        return drift(self, data, [ignore] if isinstance(ignore, str) else ignore, reading)
 
     @checked
     def sample(
@@ -137,17 +169,24 @@ class Model(ExportedFile):
         return self._columns(answers, {})
 
     def _answer_blocks(
-        self, data: Data, keep: Sequence[str], reading: dict[str, Any], explain: bool = False
+        self,
+        data: Data,
+        keep: Sequence[str],
+        reading: dict[str, Any],
+        explain: bool = False,
+        reasons: int = 0,
     ) -> Iterator[Feeds]:
         """Yield the columns of `predict`, a block at a time."""
         keep = [keep] if isinstance(keep, str) else keep
-        explainer = self._explainer if explain else None
+        if reasons < 0:
+            raise MltkError(f"--reasons takes a number of columns, not {reasons}.")
+        explainer = self._explainer if explain or reasons else None
         for block, answers in self._run(data, keep, reading):
             beside = dict(block.columns)
             for column in kept_columns(block.table, keep):
                 name = f"input_{column.name}" if column.name in beside else column.name
                 beside[name] = column.texts()
-            effects = explainer.as_columns(block.feeds, answers) if explainer else {}
+            effects = explainer.as_columns(block, answers, explain, reasons) if explainer else {}
             columns = self._columns(answers | effects, beside)
             leading = () if self._spec.preprocessor.follows_rows else block.columns
             yield {name: columns[name] for name in leading} | columns

@@ -37,10 +37,11 @@ class ExplainCall(PlainCall):
             return []
         answers = served.adapter.answer(self.items, run)
         base, effects = explainer.explain(concatenate(batches), answers)
-        rows = [
-            row | {"effect_base": own, "effects": dict(zip(explainer.columns, each, strict=True))}
-            for row, own, each in zip(
-                json_rows(served, answers), base.tolist(), effects.tolist(), strict=True
-            )
-        ]
+        rows = json_rows(served, answers)
+        for row, own, each in zip(rows, base.tolist(), effects, strict=True):
+            row["effect_base"] = own
+            row["effects"] = dict(zip(explainer.columns, each.tolist(), strict=True))
+            row["reasons"] = [name for name, _ in explainer.reasons(each, len(each))]
+            if explainer.positive:
+                row["effect_class"] = explainer.positive
         return rows[0] if self.single else rows

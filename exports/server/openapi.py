@@ -61,7 +61,7 @@ def document(models: Mapping[str, ServedModel], version: str, *, keyed: bool) ->
         if served.adapter.takes_tables:
             paths[f"{stem}/upload"] = {"post": _upload()}
         if served.explains:
-            title = "Answer, with `effect_base` and the `effects` of the columns."
+            title = "Answer, with `effect_base`, the `effects` of the columns, and the `reasons`."
             paths[f"{stem}/explain"] = {"post": plain["post"] | {"summary": title}}
         paths[f"/v2{stem}"] = {"get": _operation("The model's input and output tensors.")}
         paths[f"/v2{stem}/ready"] = {"get": _operation("Whether it can answer.") | {"security": []}}

@@ -65,6 +65,7 @@ def mltk_describe() -> plugins.Description:
     return plugins.Description(
         summary="The best model for the data in the time given. Start here.",
         options=Options,
+        refit=True,
         training=None,
         any_head=True,
         cross_validate=True,

@@ -1,8 +1,9 @@
 """The model of the `auto` family: a weighted mean of other families' outputs."""
 
+import functools
 import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 import torch
@@ -60,6 +61,26 @@ class Ensemble(nn.Module):
             return torch.zeros(len(inputs[-1]), self._head.outputs, device=inputs[-1].device)
         outputs: Tensor = self.blend(*self._each(*inputs))
         return outputs
+
+    def by_fold(self) -> list[Callable[..., Tensor]]:
+        """Return, for each fold, the ensemble of the networks that did not train on it."""
+        parts, models, folds = self.blend.parts, iter(self.models), []
+        for part in parts:
+            own = list(itertools.islice(models, part.folds))
+            # A member that cross-validates holds all its folds in one model.
+            folds.append(own if part.folds > 1 else getattr(own[0], "by_fold", list)())
+
+        tensors = (part.member.tensors(self._shape) for part in parts)
+        members = list(zip(parts, self.blend.scales, tensors, strict=True))
+
+        def forward(networks: Sequence[nn.Module], *inputs: Tensor) -> Tensor:
+            terms = [
+                part.weight * scale(network(*inputs[own]))
+                for (part, scale, own), network in zip(members, networks, strict=True)
+            ]
+            return torch.stack(terms).sum(0)
+
+        return [functools.partial(forward, networks) for networks in zip(*folds, strict=False)]
 
     def _each(self, *inputs: Tensor) -> list[Tensor]:
         return [m(*inputs[own]) for m, own in zip(self.models, self._tensors, strict=True)]

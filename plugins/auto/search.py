@@ -66,6 +66,9 @@ class Leaderboard:
 def search(job: Job) -> None:
     """Fit `job.model`, and log the ensemble's outputs for the validation rows."""
     assert isinstance(job.model, Ensemble)
+    if job.refitting:
+        _refit(job, job.model)
+        return
     if job.model.models:
         notice("Of the run given to --from, only the preprocessor is kept. The members are new.")
     board = Leaderboard(job)
@@ -82,7 +85,9 @@ def search(job: Job) -> None:
             f"The fastest takes {fastest:.3f} ms, with the preprocessing."
         )
     job.model.set_members(chosen)
-    job.valid_outputs(torch.stack([weight * m.outputs for m, weight in chosen]).sum(0))
+    outputs = torch.stack([weight * m.outputs for m, weight in chosen]).sum(0)
+    job.valid_outputs(outputs)
+    job.choices.update({str(m.member): m.choices for m, _ in chosen}, members=chosen)
     inform(
         f"Kept {len(chosen)} of {len(board.members)} members, with validation loss "
         f"{board.loss:.4f} and about {board.milliseconds([m for m, _ in chosen]):.2f} ms a row:"
@@ -90,6 +95,20 @@ def search(job: Job) -> None:
     for position in sorted(range(len(board.members)), key=lambda p: -board.weights[p]):
         if board.weights[position]:
             inform(board.line(position))
+
+
+def _refit(job: Job, model: Ensemble) -> None:
+    """Fit the members that were chosen again, and give them the weights that they had."""
+    chosen: list[tuple[FittedMember, float]] = job.choices["members"]
+    members = []
+    for place, (fitted, weight) in enumerate(chosen):
+        left = job.options.max_time - (time.monotonic() - job.started)
+        share = fitted.seconds / sum(m.seconds for m, _ in chosen[place:])
+        [again] = plugins.fit_members(job, [fitted.member], max_time=share * left)
+        if again.error:
+            raise MltkError(f"{fitted.member} failed on all the rows: {again.error}")
+        members.append((again, weight))
+    model.set_members(members)
 
 
 def _try_candidates(job: Job, board: Leaderboard) -> None:
@@ -120,7 +139,7 @@ def _try_candidates(job: Job, board: Leaderboard) -> None:
     if not board.members:
         raise MltkError(f"No member could be trained. {errors[0]}")
     if members:
-        notice(f"--max-time left no room for {len(members)} more of the candidates.")
+        job.out_of_time(f"--max-time left no room for {len(members)} more of the candidates.")
 
 
 def _families(job: Job) -> list[str]:

@@ -138,6 +138,7 @@ def mltk_describe() -> plugins.Description:
         summary=summary,
         kinds=("image",),
         options=Options,
+        refit=True,
         data=data,
         training=training,
         pretrained=published,

@@ -29,6 +29,7 @@ def mltk_describe() -> plugins.Description:
         summary=summary,
         tasks=("classify",),
         options=Options,
+        refit=True,
         training=None,
         smaller=lambda options, _: {
             "covariance": "shared",

@@ -145,6 +145,7 @@ def mltk_describe() -> plugins.Description:
         summary="Graph neural network with eight convolutions, for nodes, graphs and molecules.",
         kinds=("graph",),
         options=Options,
+        refit=True,
         data=data,
         unused=unused,
         training=training,

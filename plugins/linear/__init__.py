@@ -34,6 +34,7 @@ def mltk_describe() -> plugins.Description:
         kinds=("table", "forecast"),
         tasks=("classify", "regress", "forecast"),
         options=Options,
+        refit=True,
         unused=unused,
         training=None,
         any_head=True,

@@ -97,6 +97,7 @@ def mltk_describe() -> plugins.Description:
         kinds=("table", "forecast"),
         tasks=("classify", "regress", "forecast"),
         options=Options,
+        refit=True,
         training=training,
         smaller=smaller,
         larger=larger,

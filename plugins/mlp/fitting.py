@@ -30,13 +30,18 @@ def train(job: Job) -> None:
     model = job.model
     assert isinstance(model, MLP)
     trim = _OUTLIERS if job.head.target_type == "continuous" else 0
-    if kept := model.scale:  # It goes on from a run that chose the log scale.
+    kept = model.scale  # Of the run of --from.
+    if job.refitting and job.choices.get("log scale"):
+        kept = LogScale.fit(job.head, job.train, skewed=True)
+        next(job._stages)  # The epochs that were chosen for it are those of the second stage.
+    if kept:
         model.scale = None
         plugins.fit(_on_scale(job, kept), trim=trim)
-        kept.calibrate(_outputs(model, job.valid), job.valid.target)
+        rows = job.train if job.refitting else job.valid
+        kept.calibrate(_outputs(model, rows), rows.target)
         model.scale = kept
         return
-    undecided = job.options.log_target and not job.warm_start
+    undecided = job.options.log_target and not (job.warm_start or job.refitting)
     scale = LogScale.fit(job.head, job.train) if undecided else None
     if scale is None:
         plugins.fit(job, trim=trim)
@@ -58,7 +63,7 @@ def train(job: Job) -> None:
     )
     if on_log_scale < plain:
         model.load_state_dict(logged.state_dict())
-        model.scale = scale
+        model.scale, job.choices["log scale"] = scale, True
     plugins.inform(
         f"Kept the {'plain' if model.scale is None else 'log'} scale, which validates better."
     )

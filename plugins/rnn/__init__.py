@@ -75,6 +75,7 @@ def mltk_describe() -> plugins.Description:
         kinds=("text", "series", "forecast"),
         tasks=("classify", "regress", "tag", "forecast"),
         options=Options,
+        refit=True,
         unused=unused,
         training=training,
         smaller=lambda options, _: {"layers": 1, "width": max(1, options.width // 2)},

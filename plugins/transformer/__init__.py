@@ -211,6 +211,7 @@ def mltk_describe() -> plugins.Description:
         kinds=("text", "series", "forecast"),
         tasks=("classify", "regress", "tag", "generate", "language", "forecast"),
         options=Options,
+        refit=True,
         export_options=Export,
         training=_training,
         pretrained=pretrained,

@@ -42,6 +42,7 @@ def mltk_describe() -> plugins.Description:
     return plugins.Description(
         summary="Gradient-boosted trees (LightGBM), averaged over five folds.",
         options=Options,
+        refit=True,
         training=None,
         any_head=True,
         cross_validate=True,

@@ -76,20 +76,26 @@ def boost(job: Job) -> None:
 
     best_loss, best_round, best_outputs, lengths = math.inf, 0, outputs(), [0] * len(folds)
     rounds, renewed, growing = 0, 0, time.monotonic()
-    while rounds < options.rounds and not 0 < options.patience <= rounds - renewed:
+    most, patience = (
+        (job.choices["rounds"], 0) if job.refitting else (options.rounds, options.patience)
+    )
+    rates = job.choices["rates"] if job.refitting else []
+    while rounds < most and not 0 < patience <= rounds - renewed:
         if rounds and time.monotonic() >= deadline:
-            notice(f"Stopped at --max-time, after {rounds:,} rounds.")
+            job.out_of_time(f"Stopped at --max-time, after {rounds:,} rounds.")
             break
-        step, now = min(_ROUNDS_A_STEP, options.rounds - rounds), time.monotonic()
+        step, now = min(_ROUNDS_A_STEP, most - rounds), time.monotonic()
         possible = rounds * (deadline - growing) / (now - growing) if rounds else math.inf
+        if not job.refitting:
+            rates.append(_hurried_rate(options, possible))
         for fold in folds:
-            fold.grow(step, _hurried_rate(options, possible))
+            fold.grow(step, rates[rounds // _ROUNDS_A_STEP])
         rounds += step
         with torch.no_grad():
             loss = float(job.head.loss(current := outputs(), target))
         if loss < best_loss - _GAIN * max(abs(loss), 0.1):
             renewed = rounds
-        if loss < best_loss:
+        if loss < best_loss or job.refitting:
             best_loss, best_round, best_outputs = loss, rounds, current
             lengths = [fold.booster.current_iteration() for fold in folds]
         job.log({"rounds": rounds, "valid_loss": loss, "seconds": time.monotonic() - began})
@@ -100,6 +106,7 @@ def boost(job: Job) -> None:
         for fold, length in zip(folds, lengths, strict=True)
     ]
     job.valid_outputs(best_outputs)
+    job.choices.update(rounds=best_round, rates=rates)
     inform(f"Kept {best_round:,} rounds of {rounds:,}, with validation loss {best_loss:.4f}.")
 
 

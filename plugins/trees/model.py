@@ -43,6 +43,13 @@ class BoostedTrees(nn.Module):
             total[:, -scores.shape[1] :] += scores / len(self.boosters)
         return self.bias + self.bias.new_tensor(total)
 
+    def by_fold(self) -> list["BoostedTrees"]:
+        """Return a model for each booster alone."""
+        models = [BoostedTrees(len(self.bias)).to(self.bias.device) for _ in self.boosters]
+        for model, booster in zip(models, self.boosters, strict=True):
+            model.bias, model.boosters = self.bias, [booster]
+        return models
+
     def near_thresholds(self, numbers: Tensor, categories: Tensor) -> Tensor:  # -> bool [B]
         """Tell which rows rounding could send another way, as a pretrained encoder's can."""
         lower, upper = (self(numbers + step, categories) for step in (-1e-4, 1e-4))

@@ -19,6 +19,7 @@ from mltk.core.heads.base import Supervised
 from mltk.core.runs.loading import Plugin
 from mltk.core.training.config import resolve_config
 from mltk.core.training.prepare import prepare_held
+from mltk.core.training.validation.plan import SplitPlan
 
 MAX_CANDIDATES = 500
 
@@ -28,6 +29,7 @@ class Candidate:
     family: Family
     varied: dict[str, Any]
     given: dict[str, Any]  # All that its training is given.
+    plan: SplitPlan  # The same for all, so that they have the same folds.
     folds: list[dict[str, float]] = field(default_factory=list)
     error: str | None = None
 
@@ -48,7 +50,7 @@ def candidates(
     idle = {option.name for option in options_of(Training)}  # For a family with no loop.
     if (name := min((vary.keys() | (given.keys() - idle)) - known, default=None)) is not None:
         raise MltkError(f"None of the families has the option '{name}'. {suggestion(name, known)}")
-    shared = _find_task(data, families, given)
+    shared, plan = _find_task(data, families, given)
     if not names:
         families = [
             f
@@ -64,7 +66,7 @@ def candidates(
         fixed = {name: value for name, value in (shared | dict(given)).items() if name in known}
         for values in itertools.product(*own.values()):
             varied = dict(zip(own, values, strict=True))
-            result.append(Candidate(family, varied, fixed | varied))
+            result.append(Candidate(family, varied, fixed | varied, plan))
     return result
 
 
@@ -89,8 +91,10 @@ def _installed() -> list[Family]:
     return result
 
 
-def _find_task(data: Data, families: list[Family], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the kind, the task and the target, by the first kind that can read the data."""
+def _find_task(
+    data: Data, families: list[Family], given: Mapping[str, Any]
+) -> tuple[dict[str, Any], SplitPlan]:
+    """Return the kind, task and target, and the split, by the first kind that can read the data."""
     own = {
         name: {option.name for option in options_of(kind.options)} for name, kind in KINDS.items()
     }
@@ -106,19 +110,19 @@ def _find_task(data: Data, families: list[Family], given: Mapping[str, Any]) -> 
             try:
                 with silenced() if errors else contextlib.nullcontext():
                     config = resolve_config(family, {**values, "data": data, "kind": kind}, None)
-                    task = prepare_held(config, log_sizes=False).task  # The folds split it anew.
+                    prepared = prepare_held(config, log_sizes=False)  # The folds split it anew.
             except MltkError as error:
                 errors.append(error)
                 continue
             if errors:
                 notice(f"Reading the data as the kind '{kind}'; --kind picks another.")
-            if task.target is None:
+            if (task := prepared.task).target is None:
                 raise MltkError("Comparing needs a target to score against.")
             return {
                 "kind": kind,
                 "task": task.task,
                 "target": task.targets if task.parts else task.target,
-            }
+            }, prepared.plan
     raise (
         errors[0]
         if errors

@@ -4,6 +4,7 @@ import math
 import shlex
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -126,6 +127,7 @@ class _CrossValidator:
     def _figures(self, candidate: Candidate, fold: Fold, left: int) -> dict[str, float]:
         family, began = candidate.family, time.monotonic()
         config = resolve_config(family, {**candidate.given, "data": self._data}, None)
+        config = replace(config, plan=candidate.plan)
         values, loops = config.values, family.description.training is not None
         own = {option.name for option in family.options["Training"]}
         key = (loops, *sorted((n, v) for n, v in values.items() if n not in own and n != "kind"))

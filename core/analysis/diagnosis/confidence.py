@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.heads.base import Head
-from mltk.core.heads.bootstrap import resampled_means
-from mltk.core.onnx.ports import SEQUENCE, WEIGHT, Feeds
+from mltk.core.heads.base import Head, Supervised
+from mltk.core.heads.uncertainty import interval, mean_intervals, units_of
+from mltk.core.onnx.ports import WEIGHT, Feeds
 
 _RISK = 0.05
 
@@ -17,20 +17,24 @@ def confidence_interval(
 ) -> dict[str, Any]:
     """Bootstrap the head's metric. `models` were compared on these examples, as each epoch's was.
 
-    The answers of one sequence are not independent, so sequences are what is drawn and counted.
+    The answers of one sequence or group are not independent, so those are drawn and counted.
     """
     answers, truth = head.answers(validation), validation.get("truth", np.zeros(0))
-    metric, each, finish, _ = head.mean_metric(answers, truth)
-    means = finish(resampled_means(each[None], answers.get(SEQUENCE), answers.get(WEIGHT)))[:, 0]
-    value, interval = float(means[0]), np.quantile(means[1:], [_RISK / 2, 1 - _RISK / 2]).tolist()
-    size = len(np.unique(answers[SEQUENCE])) if SEQUENCE in answers else len(each)
-    bound = hoeffding(size, models, epsilon) if each.dtype == bool else None
+    size, bound = int(units_of(answers).max()) + 1, None
+    if means := head.mean_metrics(answers, truth):
+        metric, each, finish = means[0]
+        value: float | None = float(finish(np.average(each, weights=answers.get(WEIGHT))))
+        [ends] = mean_intervals(means[:1], answers)
+        bound = hoeffding(size, models, epsilon) if each.dtype == bool else None
+    else:
+        assert isinstance(head, Supervised)
+        value, ends = interval([(head, answers)], metric := head.judge(answers))
     return {
         "metric": metric,
         "value": value,
-        "interval": interval,
+        "interval": ends or [value, value],
         "examples": size,
-        "answers": len(each),
+        "answers": len(validation["outputs"]),
         "hoeffding": bound,
     }
 

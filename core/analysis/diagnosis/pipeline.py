@@ -22,6 +22,8 @@ from mltk.core.arguments import checked
 from mltk.core.contract.options import as_flags
 from mltk.core.data.readers.tables import Data
 from mltk.core.errors import MltkError, notice, silenced
+from mltk.core.heads.base import Supervised
+from mltk.core.heads.uncertainty import against_baseline
 from mltk.core.runs import store
 from mltk.core.runs.config import read_config
 from mltk.core.runs.loading import PathLike, Plugin, TrainedRun, load_run
@@ -63,32 +65,58 @@ def diagnose(
     if test is None and exists(stored := read_config(trained.path / store.CONFIG).get("test")):
         test = stored
     config, prepared = reopen(trained, data, test)
-    with silenced(), new_job(config, prepared, torch.device("cpu")) as job:
-        baseline = float(losses(job, job.train, baseline=True).mean())  # Or else the untrained one.
-    job = replace(job, model=trained.model)
-
     validation = store.read_arrays(trained.path / store.VALIDATION)
-    if len(validation["outputs"]) == len(job.valid):
+    with silenced():
+        with new_job(config, prepared, torch.device("cpu")) as job:
+            baseline = float(losses(job, job.train, baseline=True).mean())  # Or the untrained one.
+            unlearnt = losses(job, job.valid, baseline=True)
+        rivals, fair = job, prepared
+        if trained.record.get("refitted") and prepared.task.order:
+            # The run's preprocessor has learnt from the validation rows, so rivals get their own.
+            _, fair = reopen(trained, data, test, anew=True)
+            with new_job(config, fair, torch.device("cpu")) as rivals:
+                pass
+    job = replace(job, model=trained.model)
+    if len(validation["outputs"]) == len(prepared.valid):
         job.valid_outputs(torch.from_numpy(validation["outputs"]))
+    elif prepared.folds or trained.record.get("refitted"):
+        raise MltkError(
+            "The data is not what the run had, so it cannot judge it. Name that with --data."
+        )
+
     datasets = prepared.datasets | {"valid": job.valid}
     parts = {name: losses(job, data) for name, data in datasets.items() if name != "calibration"}
     scale = max(baseline - min(0, float(parts["train"].mean())), 1e-9)
     moved = None
     if "test" in parts:
-        known, new = (prepared.datasets[name] for name in ("valid", "test"))
-        inspector = trained.spec.inspector
-        moved = shift(Features.of(inspector, known), Features.of(inspector, new))
-    train, valid, unknown = parts["train"], parts["valid"], prepared.unknown_share
-    few = outliers(trained.spec.head, validation, prepared.valid.table.rows)
-    measured = Evidence(train, valid, parts.get("test"), scale, history, moved, unknown, few)
+        known, new = (fair.datasets[name] for name in ("valid", "test"))
+        moved = shift(
+            Features.of(fair.spec.inspector, known), Features.of(fair.spec.inspector, new)
+        )
+    head, looping = trained.spec.head, history[-1].get("seconds", 0) if history else 0
+    few = outliers(head, validation, prepared.valid.table.rows)
+    cut = trained.record.get("out_of_time") or looping >= job._max_time
+    measured = Evidence(
+        parts["train"],
+        parts["valid"],
+        parts.get("test"),
+        scale,
+        history,
+        moved,
+        prepared.unknown_share,
+        few,
+        unlearnt,
+        against_baseline(head, head.answers(validation)) if isinstance(head, Supervised) else None,
+        job._max_time if cut else None,
+    )
     looped = trained.family.description.training is not None
     stopped = where_it_stopped(job, scale, 0.25 * allowed) if looped else None
     flow = gradient_flow(job) if looped else []
-    looping = history[-1].get("seconds", 0) if history else 0
     tried: list[trials.Trial] = []
 
     def try_others() -> list[trials.Trial]:
-        tried.extend(trials.trials(job, config, prepared, looping, began + allowed))
+        if not tried:
+            tried.extend(trials.trials(rivals, config, fair, looping, began + allowed))
         return tried
 
     verdict = decide(measured, try_others)
@@ -105,9 +133,11 @@ def diagnose(
         "experiments": [trial.to_json() for trial in tried],
         "shift": moved,
         "outliers": few,
+        "baseline": measured.over_baseline,
+        "importance": trained.record.get("importance"),
         "stopped": stopped,
         "gradient_flow": flow,
-        "certainty": confidence_interval(trained.spec.head, validation, models, epsilon),
+        "certainty": confidence_interval(head, validation, models, epsilon),
         "seconds": time.monotonic() - began,
     }
     with store.adding_to(trained.path, trained.record):
@@ -124,7 +154,7 @@ def _next(verdict: Verdict, trained: TrainedRun, job: Job, config: TrainConfig) 
         return shlex.join(["mltk", "export", "--onnx", str(trained.path), *plugin])
     data = str(paths.get("data") or (store.example(trained.path) if config.example else "DATA"))
     again, change = ["--config", str(trained.path / store.CONFIG)], dict(verdict.change)
-    if verdict.name == "model_bias" and not change:
+    if verdict.name in ("model_bias", "unclear") and not change:
         return shlex.join(["mltk", "compare", data, *again])
     if verdict.needs_data:
         data = "MORE-DATA"

@@ -94,14 +94,18 @@ def _boosted(job: Job, spec: ModelSpec) -> Trial | None:
     plain = logits or (head.target_type == "continuous" and head.outputs == 1)
     if not (plain and y.ndim == 1 and inspector.column_masks()):
         return None
-    width = len(Features.of(inspector, job.train, 1).names)
-    most = max(200, min(_TREE_ROWS, _TREE_CELLS // width // head.outputs))
-    x, y = Features.of(inspector, job.train, most).values, y[evenly_spaced(len(y), most)]
+    width, folds = len(Features.of(inspector, job.train, 1).names), job.folds()
+    most = max(200, min(_TREE_ROWS, _TREE_CELLS // width // head.outputs // len(folds)))
     make = HistGradientBoostingClassifier if logits else HistGradientBoostingRegressor
-    rounds, leaves = max(10, min(150, 600 // head.outputs)), int(np.clip(len(y) // 100, 4, 31))
-    model = make(max_iter=rounds, max_leaf_nodes=leaves, early_stopping=False).fit(x, y)
+    rounds = max(10, min(150, 600 // head.outputs))
 
-    def measure(data: Dataset) -> Array:
+    def fitted(train: Dataset) -> Any:
+        target = train.target.cpu().numpy()[evenly_spaced(len(train), most)]
+        leaves = int(np.clip(len(target) // 100, 4, 31))
+        model = make(max_iter=rounds, max_leaf_nodes=leaves, early_stopping=False)
+        return model.fit(Features.of(inspector, train, most).values, target)
+
+    def measure(model: Any, data: Dataset) -> Array:
         rows = Features.of(inspector, data, MEASURED).values
         outputs = np.full((len(rows), head.outputs), -20, np.float32)
         if logits:
@@ -112,4 +116,12 @@ def _boosted(job: Job, spec: ModelSpec) -> Trial | None:
         target = data.target.cpu()[evenly_spaced(len(data), MEASURED)]
         return head.losses(torch.from_numpy(outputs), target).double().numpy()
 
-    return Trial("boosted trees", {}, measure(job.train), measure(job.valid))
+    # Each validation row is answered by the trees of the fold that it is not in.
+    models, measured = (
+        [fitted(train) for train, _ in folds],
+        evenly_spaced(len(job.valid), MEASURED),
+    )
+    owners = np.repeat(range(len(folds)), [len(valid) for _, valid in folds])[measured]
+    each = np.array([measure(model, job.valid) for model in models])
+    valid = each[owners, np.arange(len(owners))]
+    return Trial("boosted trees", {}, measure(models[0], folds[0][0]), valid)

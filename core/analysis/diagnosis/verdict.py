@@ -1,6 +1,6 @@
 """The decision tree from a run's losses to a verdict. Losses are in units of the baseline's."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,29 +38,79 @@ class Evidence:
     shift: Mapping[str, Any] | None
     unknown_share: float  # The share of test examples that were left out, for a class that is new.
     outliers: Mapping[str, Any] | None  # The few validation rows that carry much of the loss.
+    baseline: Array  # The losses of the trivial model, on the answers of `valid`.
+    over_baseline: Mapping[str, Any] | None  # How the run compares with it, if it has a target.
+    time_limit: float | None  # If training ran into it.
+
+    @property
+    def has_learnt(self) -> bool:
+        return self.over_baseline is None or self.over_baseline["verdict"] == "better"
 
 
-def decide(evidence: Evidence, trials: Callable[[], Iterable[Trial]]) -> Verdict:
+def decide(evidence: Evidence, trials: Callable[[], Sequence[Trial]]) -> Verdict:
     """Reach a verdict. `trials` trains other models, so it is called only as a last resort."""
-    if verdict := _outliers(evidence) or _overfitting(evidence) or _mismatch(evidence):
+    if verdict := _outliers(evidence):
+        return verdict
+    if not evidence.has_learnt and not any(_finds_signal(t, evidence) for t in trials()):
+        return _mismatch(evidence) or _out_of_time(evidence) or _no_signal(evidence, trials())
+    if verdict := _overfitting(evidence) or _mismatch(evidence):
         return verdict
     train, valid = evidence.train.mean(), evidence.valid.mean()
     both = f"The loss is {train:.3g} in training and {valid:.3g} in validation."
     if valid - train > _GAP * evidence.scale:
         both += " That gap is wide, but does not show overfitting for certain."
-    if 0 <= train < _LOW * evidence.scale:
-        return Verdict("good", f"{both} In training there is nothing left to gain.")
-    if not (tried := list(trials())):
-        return Verdict("good", f"{both} No other model could be tried in the time.")
+    if evidence.has_learnt and 0 <= train < _LOW * evidence.scale:
+        return _out_of_time(evidence) or Verdict(
+            "good", f"{both} In training there is nothing left to gain."
+        )
+    if not (tried := trials()):
+        return _out_of_time(evidence) or Verdict(
+            "unclear", f"{both} No other model could be tried in the time."
+        )
     better = sorted((t for t in tried if _is_better(t, evidence)), key=lambda t: t.valid.mean())
     if any(0 <= line.get("train_loss", -1) < _LOW * evidence.scale for line in evidence.history):
         better = [t for t in better if _ORDER[t.role]]  # Its later epochs did optimise fully.
     for trial in sorted(better, key=lambda t: (_ORDER[t.role], list(t.change) != ["max_time"])):
         # A little from retraining does not explain a lot from a more flexible model.
         if valid - trial.valid.mean() > (valid - better[0].valid.mean()) / 3:
-            name = "model_bias" if _ORDER[trial.role] else "optimisation"
-            return Verdict(name, _describe(trial, train, valid), trial.change)
-    return Verdict("good", f"{both} {_what_is_left(tried, evidence)}")
+            return _beaten_by(trial, train, valid)
+    if not evidence.has_learnt:
+        able = (trial for trial in tried if _finds_signal(trial, evidence))
+        return _beaten_by(min(able, key=lambda trial: trial.valid.mean()), train, valid)
+    return _out_of_time(evidence) or Verdict("good", f"{both} {_what_is_left(tried, evidence)}")
+
+
+def _finds_signal(trial: Trial, evidence: Evidence) -> bool:
+    """Tell whether another model clearly beats the trivial one."""
+    gains = evidence.baseline - trial.valid
+    better = trial.valid.mean() < evidence.valid.mean()
+    return bool(better and gains.mean() > 2 * error_of_mean(gains))
+
+
+def _no_signal(evidence: Evidence, tried: Sequence[Trial]) -> Verdict:
+    assert evidence.over_baseline
+    how = (
+        "worse than" if evidence.over_baseline["verdict"] == "worse" else "not clearly better than"
+    )
+    others = f" Nor did any of {counted(len(tried), 'other model')} beat it." if tried else ""
+    return Verdict(
+        "no_signal",
+        f"Nothing beats the baseline. In validation the model is {how} the trivial one, with a "
+        f"loss of {evidence.valid.mean():.3g} against {evidence.baseline.mean():.3g}.{others} It "
+        "needs other inputs, or more examples.",
+        needs_data=True,
+    )
+
+
+def _out_of_time(evidence: Evidence) -> Verdict | None:
+    if (limit := evidence.time_limit) is None:
+        return None
+    return Verdict(
+        "optimisation",
+        f"Training ran out of time at --max-time {limit:g}, with a validation loss of "
+        f"{evidence.valid.mean():.3g}. How good the model could be is not known.",
+        {"max_time": round(max(60, 4 * limit))},
+    )
 
 
 def _what_is_left(tried: Sequence[Trial], evidence: Evidence) -> str:
@@ -154,7 +204,7 @@ def _is_better(trial: Trial, evidence: Evidence) -> bool:
     return bool(trains_lower and gains.mean() > max(least, noise))
 
 
-def _describe(trial: Trial, train: float, valid: float) -> str:
+def _beaten_by(trial: Trial, train: float, valid: float) -> Verdict:
     who = {
         "retrained": "The same network, retrained briefly,",
         "simpler": "A simpler network, which this one could imitate,",
@@ -162,7 +212,10 @@ def _describe(trial: Trial, train: float, valid: float) -> str:
         "boosted trees": "Retraining does not help, but a model of boosted trees",
     }[trial.role]
     flags = f" ({' '.join(as_flags(trial.change))})" if trial.change else ""
-    return (
-        f"{who} lowers the training loss from {train:.3g} to {trial.train.mean():.3g}, and the "
-        f"validation loss from {valid:.3g} to {trial.valid.mean():.3g}{flags}."
+    moves = "lowers" if trial.train.mean() < train else "moves"
+    return Verdict(
+        "model_bias" if _ORDER[trial.role] else "optimisation",
+        f"{who} {moves} the training loss from {train:.3g} to {trial.train.mean():.3g}, and the "
+        f"validation loss from {valid:.3g} to {trial.valid.mean():.3g}{flags}.",
+        trial.change,
     )

@@ -1,26 +1,24 @@
 """What a trained model's validation examples show: its mistakes, and what it leans on."""
 
 import io
-import time
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from PIL import Image
 
 from mltk.core.analysis import formatting
+from mltk.core.analysis.importance import Importance, permutation_importance
 from mltk.core.analysis.outliers import outliers
 from mltk.core.analysis.report import charts
 from mltk.core.analysis.report.markup import Safe, image, join, table, tag
-from mltk.core.data.kinds.base import evenly_spaced
 from mltk.core.heads import plots
 from mltk.core.heads.base import Head, Supervised, detail_tables
+from mltk.core.heads.uncertainty import units_of
 from mltk.core.onnx.ports import Array, Feeds
 from mltk.core.training.job import Job
 from mltk.core.training.prepare import PreparedData
 
 _MISTAKES, _COLUMNS, _CHARACTERS, _NAMES = 10, 40, 240, 100
-_SECONDS, _ROWS, _REPEATS = 5, 1000, 3  # For the importance of columns.
 
 
 def figures(head: Head, validation: Feeds) -> Iterator[Safe]:
@@ -29,36 +27,27 @@ def figures(head: Head, validation: Feeds) -> Iterator[Safe]:
         yield charts.chart(title, draw)
 
 
-def importance(job: Job, prepared: PreparedData) -> Iterator[Safe]:
+def measure_importance(job: Job, prepared: PreparedData, validation: Feeds) -> Importance | None:
     masks = prepared.spec.inspector.column_masks() if prepared.spec.head.has_loss else {}
-    if masks and (rises := permutation_importance(job, prepared.head, masks)):
-        label = "rise in the loss when a column is shuffled"
-        yield charts.chart("Importance", plots.bars, rises, label)
+    return (
+        permutation_importance(job, prepared.head, masks, units_of(validation)) if masks else None
+    )
 
 
-def permutation_importance(
-    job: Job, head: Head, masks: dict[str, list[list[bool]]]
-) -> dict[str, float]:
-    """Shuffle each column in turn (Breiman, 2001). Return nothing if that takes too long."""
-    batch = job.valid.batch(evenly_spaced(len(job.valid), _ROWS).tolist())
-    random, deadline = torch.Generator().manual_seed(0), time.monotonic() + _SECONDS
-
-    def loss(inputs: list[torch.Tensor]) -> float:
-        with torch.no_grad():
-            return float(head.losses(job.model(*inputs), batch.target).mean())
-
-    rises, before = {}, loss(list(batch.inputs))
-    for name, flags in masks.items():
-        own = [batch.target.new_tensor(part, dtype=torch.bool) for part in flags]
-        orders = (torch.randperm(len(batch.target), generator=random) for _ in range(_REPEATS))
-        after = [
-            loss([x[order].where(mask, x) for x, mask in zip(batch.inputs, own, strict=True)])
-            for order in orders
-        ]
-        rises[name] = float(np.mean(after)) - before
-        if time.monotonic() > deadline:
-            return {}
-    return rises
+def importance(found: Importance) -> Safe:
+    """Return the chart of the columns that matter, with a word on all the others."""
+    notes = [formatting.columns_that_matter(found.rises)]
+    if not found.rises:
+        notes = ["Not measured: every row has trained a part of this model, which has no by_fold."]
+    elif len(found.rises) < found.columns:
+        notes.append(
+            f"There was time for only the first {len(found.rises):,} of {found.columns:,}."
+        )
+    words = tag("p", " ".join(notes), style="quiet")
+    if not (rises := {name: rise for name, rise in found.rises.items() if rise}):
+        return tag("figure", tag("figcaption", "Importance"), words)
+    label = "rise in the loss when a column is shuffled"
+    return tag("div", charts.chart("Importance", plots.bars, rises, label), words)
 
 
 def tables(head: Head, validation: Feeds, run: str) -> Iterator[Safe]:

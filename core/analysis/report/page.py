@@ -20,6 +20,7 @@ from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import staging, store
 
 if TYPE_CHECKING:
+    from mltk.core.analysis.importance import Importance
     from mltk.core.training.job import Job
     from mltk.core.training.prepare import PreparedData
 
@@ -32,9 +33,16 @@ def write(
     validation: Feeds,
     settings: Mapping[str, Any],
     record: Mapping[str, Any],
-) -> None:
-    """Write the report. The run is whole without it, so one that cannot be drawn fails nothing."""
+) -> dict[str, Any]:
+    """Write the report, and return the importance of columns for the run's record.
+
+    The run is whole without it, so one that cannot be drawn fails nothing.
+    """
+    from mltk.core.analysis.report.findings import measure_importance
+
+    found = None
     try:
+        found = measure_importance(job, prepared, validation)
         style = (resources.files(__package__) / "report.css").read_text("utf-8")
         head = Safe(
             '<!doctype html><html lang="en"><meta charset="utf-8">'
@@ -44,11 +52,12 @@ def write(
         parts = [
             head,
             tag("title", job.folder.resolve().name),
-            *_sections(job, prepared, validation, settings, record),
+            *_sections(job, prepared, validation, settings, record, found),
         ]
         files.write(job.folder / store.REPORT, "\n".join([*parts, "</html>\n"]).encode())
     except Exception as error:
         notice(f"The report could not be written ({error_summary(error)}).")
+    return {"importance": found.rises} if found and found.rises else {}
 
 
 def _sections(
@@ -57,8 +66,9 @@ def _sections(
     validation: Feeds,
     settings: Mapping[str, Any],
     record: Mapping[str, Any],
+    importance: Importance | None,
 ) -> Iterator[Safe]:
-    from mltk.core.analysis.report import charts, findings
+    from mltk.core.analysis.report import card, charts, findings
 
     task, history = prepared.task, job._history
     data = Path(settings.get("data", record["example"] or "data in memory"))
@@ -76,13 +86,17 @@ def _sections(
     plugin = f" --plugin {shlex.quote(str(file))}" if (file := job._family.entry.file) else ""
     yield slot("scores", *scores.section(head, record["metrics"]))
     yield from findings.outlying(prepared, validation)
+    yield from card.data_and_split(prepared, record, data.resolve().name)
+    yield card.limits(prepared, validation, record)
     diagnose = f"mltk diagnose {run}{plugin}"
     yield slot("diagnosis", _hint("Diagnosis", diagnose, "says what holds this model back."))
-    drawn, ranked = list(findings.figures(head, validation)), [*findings.importance(job, prepared)]
+    drawn = list(findings.figures(head, validation))
+    ranked = [findings.importance(importance)] if importance else []
     if drawn or ranked:
         yield tag("h2", "On the validation examples")
         yield tag("div", slot("charts", *drawn), *ranked, style="charts")
     yield slot("tables", *findings.tables(head, validation, run))
+    yield from card.by_segment(prepared, validation, importance.rises if importance else {})
     if worst := findings.mistakes(prepared, validation):
         yield join(tag("h2", worst[0]), worst[1])
     yield slot("as-trained")
@@ -143,7 +157,11 @@ def add_decisions(
     except Exception as error:  # The file is whole without it.
         notice(f"The report could not be brought up to date ({error_summary(error)}).")
         return
-    note = tag("p", "Mistakes are those of the model as trained, not as exported.", style="quiet")
+    note = tag(
+        "p",
+        "Segments and mistakes are those of the model as trained, not as exported.",
+        style="quiet",
+    )
     slots.fill(folder, "scores", *scores.section(head, metrics, as_trained))
     slots.fill(folder, "charts", *drawn)
     slots.fill(folder, "tables", *findings.tables(head, validation, _as_argument(folder)))

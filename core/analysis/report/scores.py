@@ -5,7 +5,7 @@ from typing import Any
 
 from mltk.core.analysis.report.markup import Safe, table, tag
 from mltk.core.errors import format_value
-from mltk.core.heads.base import Head, score_table
+from mltk.core.heads.base import Head, score_table, span
 
 _SPELLINGS = {"rmse": "RMSE", "bleu": "BLEU", "auc": "AUC", "f1": "F1", "mase": "MASE"}
 
@@ -21,6 +21,8 @@ def section(
         against = ", as exported"
     where = f" on the {'test' if part == 'test' else 'validation'} examples"
     title = " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
+    if ends := scores.get("intervals", {}).get(name):
+        where += f" (95% interval {span(*ends)})"
     figure = tag("b", scores[name]), where, "" if baseline is None else against, "."
     yield tag("p", f"{title[0].upper()}{title[1:]} ", *figure, style="lead")
     yield from (tag("p", line) for line in decisions(head))

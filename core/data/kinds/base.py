@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -16,6 +16,7 @@ import pandas as pd
 from mltk.core.contract.settings import ReadOptions
 from mltk.core.contract.task import Level, TargetType, Task
 from mltk.core.data.kinds.batching import Batching
+from mltk.core.data.kinds.fingerprints import first_equal
 from mltk.core.data.readers.large import LargeTable
 from mltk.core.data.readers.table import Table
 from mltk.core.data.readers.tables import Data
@@ -47,12 +48,15 @@ class Examples:
     linked: bool = False  # Whether the model sees the others too, as a graph's other nodes.
     truth: Array | None = None  # The true answers, if they are not in the examples' own rows.
     rest: LargeTable | None = None  # If they are only a sample: the other rows.
+    twins: Array | None = None  # If some are twins: a number for each, which its twins share.
+    learnt: Array | None = None  # With `--from`: whether the earlier run has trained on each.
 
     def __len__(self) -> int:
         return len(self.table)
 
     def take(self, positions: Array) -> Examples:
-        arrays = {name: getattr(self, name) for name in ("items", "groups", "split", "truth")}
+        names = ("items", "groups", "split", "truth", "twins", "learnt")
+        arrays = {name: getattr(self, name) for name in names}
         taken = {name: values[positions] for name, values in arrays.items() if values is not None}
         return replace(self, table=self.table.take(positions), **taken)
 
@@ -104,6 +108,10 @@ class Reader(ABC):
     def arrange_other(self, other: Examples, earlier: Examples, task: Task) -> Examples:
         """Arrange validation or test data, which comes after the `earlier` examples."""
         return self.arrange(other, task, settled=True)
+
+    def sketch(self, examples: Examples, task: Task) -> Sketch | None:
+        """Return what finds twins among such examples, and gives a quick model their features."""
+        return None
 
     def divide(
         self, examples: Examples, task: Task, validate: bool, fold: tuple[int, int] | None
@@ -205,6 +213,33 @@ class Preprocessor(ABC):
     def initialize(self, model: nn.Module, options: Any, task: Task) -> None:
         """Put into an untrained network whatever the data brought for it."""
         return
+
+
+class Sketch(ABC):
+    """A rough reading of examples' inputs, made before they are split, to choose the split by.
+
+    It tells which are twins: those with the same input, but for how it was spelt or saved.
+    """
+
+    @abstractmethod
+    def fingerprints(self, examples: Examples) -> Array:
+        """Return a uint64 for each example, which is the same for equal inputs in any file."""
+
+    @abstractmethod
+    def features(self, examples: Examples) -> Array:
+        """Return float32 `[examples, up to a few hundred]`, which may hold NaN."""
+
+    def twins(self, parts: Sequence[Examples]) -> Array:
+        """Return, for the examples of all the parts end to end, the position of its first twin."""
+        return first_equal(np.concatenate([self.fingerprints(part) for part in parts]))
+
+    def for_model(self, preprocessor: Preprocessor) -> Sketch:
+        """Return the sketch of what a model reads, so that fingerprints compare between runs."""
+        return self
+
+    def with_keys(self, examples: Examples) -> Examples:
+        """Add derived columns by which the examples may be grouped, as a molecule's scaffold."""
+        return examples
 
 
 class Invertible(ABC):

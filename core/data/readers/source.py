@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from mltk.core.contract.settings import ReadOptions
-from mltk.core.errors import MltkError, notice
+from mltk.core.errors import MltkError, is_silenced, notice
 
 MAX_LINE = 16_000_000  # Characters.
 
@@ -83,7 +83,7 @@ class Source:
 
     def _notice(self, message: str) -> None:
         """Give a notice once for the file, however many blocks give cause for it."""
-        if message not in self._notices:
+        if message not in self._notices and not is_silenced():
             self._notices.add(message)
             notice(f"{self}: {message}")
 

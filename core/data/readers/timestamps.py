@@ -10,13 +10,23 @@ from mltk.core.errors import quoted
 from mltk.core.onnx.ports import Array
 
 
-def read_timestamps(column: Column, flag: str, sequences: Array | None = None) -> Array:
-    """Return a number for each row, which rises with time within each of the `sequences`."""
+def holds_dates(column: Column) -> bool:
+    return any(looks_like_date(text) or PERIOD.fullmatch(text) for text in column.distinct[0][:100])
+
+
+def read_timestamps(
+    column: Column, flag: str, sequences: Array | None = None, *, missing_first: bool = False
+) -> Array:
+    """Return a number for each row, which rises with time within each of the `sequences`.
+
+    With `missing_first`, a row with no time is given the earliest.
+    """
     texts, _ = column.distinct
-    clock = all(map(TIME_OF_DAY.fullmatch, texts))
-    dated = any(looks_like_date(text) or PERIOD.fullmatch(text) for text in texts[:100])
+    clock, dated = all(map(TIME_OF_DAY.fullmatch, texts)), holds_dates(column)
     elapsed = dated and not clock and all(seconds(text) is not None for text in texts)  # 25:10
     values = (read_dates(column) if dated and not elapsed else read_numbers(column)).checked()
+    if missing_first:
+        values = np.nan_to_num(values, nan=np.fmin.reduce(values, initial=np.finfo(float).max))
     if len(missing := np.flatnonzero(np.isnan(values))):
         raise column.fault(
             missing[0], f"is missing, and {flag} needs a date or a number in every row."

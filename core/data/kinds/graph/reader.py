@@ -6,9 +6,11 @@ from dataclasses import replace
 
 from mltk.core.contract.task import Level, Task
 from mltk.core.contract.types import Example
-from mltk.core.data.kinds.base import Examples, Reader
+from mltk.core.data.kinds.base import Examples, Reader, Sketch
 from mltk.core.data.kinds.graph.examples import clubs, trees
+from mltk.core.data.kinds.graph.sketch import GraphSketch
 from mltk.core.data.kinds.graph.sources import read_graphs
+from mltk.core.data.kinds.table.sketch import MoleculeSketch
 from mltk.core.data.readers import smiles
 from mltk.core.data.readers.tables import Data, path_of, read_blocks
 
@@ -43,3 +45,9 @@ class GraphReader(Reader):
         if settled or (name := examples.context.smiles) is None:
             return examples
         return replace(examples, table=smiles.with_scaffolds(examples.table, name, task.group))
+
+    def sketch(self, examples: Examples, task: Task) -> Sketch | None:
+        """The nodes of one graph have no twins, since each has its own place in it."""
+        if (graphs := examples.context).smiles:
+            return MoleculeSketch(graphs.smiles)
+        return None if graphs.graph is None else GraphSketch({*task.aside, *self.options.drop})

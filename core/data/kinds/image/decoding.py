@@ -77,6 +77,17 @@ def decode(
         return pixels.reshape(image.height, image.width, channels)
 
 
+def thumbnail(picture: Picture, side: int) -> Array:
+    """Return uint8 `[side, side, 3]`. A large JPEG file is decoded at a fraction of its size."""
+    if isinstance(picture, Path):
+        with _opened(picture, MAX_PIXELS) as image:
+            image.draft(None, (16 * side, 16 * side))
+            pixels = decode(image, 3)
+    else:
+        pixels = decode(picture, 3)
+    return np.asarray(Image.fromarray(pixels).resize((side, side), Image.Resampling.BOX))
+
+
 def value_range(picture: Picture) -> Levels | None:
     """Return the least and the greatest value in an image of over 8 bits, and None for others."""
     if isinstance(picture, np.ndarray):

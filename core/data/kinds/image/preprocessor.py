@@ -28,7 +28,7 @@ from mltk.core.data.kinds.image.folders import printable
 from mltk.core.data.kinds.image.listings import Finder, file_column
 from mltk.core.data.kinds.image.options import ImageOptions
 from mltk.core.data.kinds.image.pixels import PixelColumns
-from mltk.core.data.kinds.image.reader import find_file_column, with_files
+from mltk.core.data.kinds.image.reader import find_file_column, find_pixel_columns, with_files
 from mltk.core.data.kinds.image.shape import ImageShape
 from mltk.core.data.readers.table import Table
 from mltk.core.data.readers.tables import Data, path_of, read_blocks
@@ -62,12 +62,8 @@ class ImagePreprocessor(Preprocessor):
     @classmethod
     def fit(cls, examples: Examples, rows: Array, options: ImageOptions, task: Task) -> Self:
         assert task.target
-        pixels = None
-        if examples.items is None:
-            aside = [name for name in (*task.aside, task.group, task.order) if name]
-            aside += [examples.table[name].name for name in options.drop]
-            pixels = PixelColumns.find(examples.table, options.image_shape, aside)
-        elif options.image_shape:
+        pixels = find_pixel_columns(examples, options, task)
+        if pixels is None and options.image_shape:
             raise MltkError("--image-shape is for a table of pixels. For files, use --image-size.")
         some = examples.take(rows[evenly_spaced(len(rows), statistics.SAMPLE)])
         levels = None if examples.items is None else statistics.measure_levels(examples.items, rows)
@@ -134,9 +130,7 @@ class ImagePreprocessor(Preprocessor):
             )
         if (more := len(examples) - len(kept) - _NAMED) > 0:
             notice(f"Skipped {counted(more, 'more image')} that cannot be read.")
-        return replace(
-            examples, table=examples.table.take(np.array(kept)), items=cache[: len(kept)]
-        )
+        return replace(examples.take(np.array(kept)), items=cache[: len(kept)])
 
     def transform(self, examples: Examples, target: Array, options: ImageOptions) -> Dataset:
         from mltk.core.data.kinds.image import onnx_graph

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from mltk.core.contract.task import Level, Task
 from mltk.core.contract.types import Example
-from mltk.core.data.kinds.base import Examples, Reader
+from mltk.core.data.kinds.base import Examples, Reader, Sketch
 from mltk.core.data.kinds.image import folders, idx, sources
 from mltk.core.data.kinds.image.listings import Finder, file_column
 from mltk.core.data.kinds.image.options import ImageOptions
+from mltk.core.data.kinds.image.pixels import PixelColumns
+from mltk.core.data.kinds.image.sketch import ImageSketch
 from mltk.core.data.readers.table import Table
 from mltk.core.data.readers.tables import Data, path_of, read_blocks, read_table
 
@@ -44,6 +46,20 @@ class ImageReader(Reader):
             return examples
         table = read_table(data, self.reading, expected)
         return with_files(table, find_file_column(table, self.options), Finder(path_of(data)))
+
+    def sketch(self, examples: Examples, task: Task) -> Sketch:
+        return ImageSketch(find_pixel_columns(examples, self.options, task))
+
+
+def find_pixel_columns(
+    examples: Examples, options: ImageOptions, task: Task
+) -> PixelColumns | None:
+    """Return the columns that hold the images, or None if they are files."""
+    if examples.items is not None:
+        return None
+    aside = [name for name in (*task.aside, task.group, task.order) if name]
+    aside += [examples.table[name].name for name in options.drop]
+    return PixelColumns.find(examples.table, options.image_shape, aside)
 
 
 def find_file_column(table: Table, options: ImageOptions) -> str | None:

@@ -2,11 +2,16 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from mltk.core.contract.task import Task
 from mltk.core.contract.types import Example
-from mltk.core.data.kinds.base import Examples, Reader
+from mltk.core.data.kinds.base import Examples, Reader, Sketch
 from mltk.core.data.kinds.series import steps
 from mltk.core.data.kinds.series.examples import waves
+from mltk.core.data.kinds.series.sketch import SeriesSketch
+from mltk.core.data.kinds.table.inference import fit_fields
+from mltk.core.data.kinds.table.options import ColumnOptions
 from mltk.core.data.readers.tables import Data, read_table
 
 
@@ -20,3 +25,10 @@ class SeriesReader(Reader):
 
     def arrange(self, examples: Examples, task: Task, settled: bool) -> Examples:
         return steps.arrange(examples, self.options, task, settled)
+
+    def sketch(self, examples: Examples, task: Task) -> Sketch:
+        whole: steps.Steps = examples.context
+        options = ColumnOptions((*self.options.drop, *filter(None, (whole.id, whole.time))))
+        rows = np.arange(len(whole.table))
+        fields = fit_fields(whole.table, rows, options, task, numbers_only=True)
+        return SeriesSketch(tuple(field.name for field in fields))

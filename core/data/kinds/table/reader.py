@@ -9,7 +9,8 @@ import pandas as pd
 from mltk.core import files
 from mltk.core.contract.task import Level, Task
 from mltk.core.contract.types import Example
-from mltk.core.data.kinds.base import Examples, Reader
+from mltk.core.data.kinds.base import Examples, Reader, Sketch
+from mltk.core.data.kinds.table.sketch import MoleculeSketch, TableSketch
 from mltk.core.data.readers import large, smiles
 from mltk.core.data.readers.parts import parts_of
 from mltk.core.data.readers.tables import Data, path_of, read_table
@@ -50,3 +51,8 @@ class TableReader(Reader):
         if settled or self.options.smiles is None:
             return examples
         return Examples(smiles.with_scaffolds(examples.table, self.options.smiles, task.group))
+
+    def sketch(self, examples: Examples, task: Task) -> Sketch:
+        if self.options.smiles:
+            return MoleculeSketch(self.options.smiles)
+        return TableSketch.of(examples.table, self.options, task)

@@ -13,13 +13,14 @@ import pandas as pd
 from mltk.core.contract.settings import ReadOptions
 from mltk.core.contract.task import Level, Task
 from mltk.core.contract.types import Example
-from mltk.core.data.kinds.base import Examples, Reader
+from mltk.core.data.kinds.base import Examples, Reader, Sketch
 from mltk.core.data.kinds.sequences.ragged import Ragged
 from mltk.core.data.kinds.text import examples as generated
 from mltk.core.data.kinds.text import sentences
 from mltk.core.data.kinds.text.aligned import read_aligned
 from mltk.core.data.kinds.text.conll import is_conll
 from mltk.core.data.kinds.text.options import TextOptions
+from mltk.core.data.kinds.text.sketch import TextSketch
 from mltk.core.data.kinds.text.sources import TEXT, as_strings, is_lines, text_column
 from mltk.core.data.readers import large
 from mltk.core.data.readers.source import Source
@@ -83,6 +84,12 @@ class TextReader(Reader):
             examples = Examples(read_table(rest.path, rest.reading, rest.expected))
         return sentences.arrange(examples, self.options, task)
 
+    def sketch(self, examples: Examples, task: Task) -> Sketch:
+        if isinstance(examples.context, sentences.Sentences):
+            return TextSketch(examples.context.column)
+        others = (*task.aside, task.group, task.order, *self.options.drop)
+        return TextSketch(text_column(examples.table, self.options.text, others))
+
 
 class LinesReader(Reader):
     def example(self, task: Task) -> Example:
@@ -102,6 +109,9 @@ class LinesReader(Reader):
         if not passages:
             raise MltkError(f"{source} has no text.")
         return Examples(Table(source, {column: text_array(passages)}, np.array(rows)))
+
+    def sketch(self, examples: Examples, task: Task) -> Sketch:
+        return TextSketch(*examples.table.cells)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ import { figure, percent } from "./format.js";
 
 const LARGEST = 10; // The effects that are shown unasked.
 
-export function drawEffects({ effects, effect_base: base, prediction, probabilities }, example) {
-  const ranked = Object.entries(effects).filter(([, effect]) => effect);
-  ranked.sort((a, b) => Math.abs(b[1]) - Math.abs(a[1]));
+export function drawEffects({ effects, effect_base: base, effect_class: explained, reasons, prediction, probabilities }, example) {
+  const ranked = reasons.map((name) => [name, effects[name]]);
   const heading = make("h3", {}, "Why");
   if (!ranked.length) return [heading, quiet("This is the answer for a typical row. Change a field to see what moves it.")];
 
@@ -18,7 +17,7 @@ export function drawEffects({ effects, effect_base: base, prediction, probabilit
     const value = String(example[name] ?? "missing");
     return bar(`${name}: ${value.length > 24 ? `${value.slice(0, 23)}…` : value}`, `${effect > 0 ? "+" : "−"}${size(Math.abs(effect))}`, place);
   });
-  const about = prediction || Object.keys(probabilities ?? {}).sort((a, b) => probabilities[b] - probabilities[a])[0];
+  const about = explained || prediction || Object.keys(probabilities ?? {}).sort((a, b) => probabilities[b] - probabilities[a])[0];
   const start = probabilities
     ? `A typical row gives “${about}” ${percent(base)}. Each field adds these points.`
     : `A typical row gives ${figure(base)}. Each field adds this much.`;

@@ -1,0 +1,101 @@
+"""What makes the report a model card: the data, the split and why, segments, and limits."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from mltk.core.analysis.report.markup import Safe, join, table, tag
+from mltk.core.errors import counted, listing, quoted
+from mltk.core.heads.base import Supervised
+from mltk.core.heads.segments import scores_by, segments
+from mltk.core.heads.uncertainty import against_baseline
+from mltk.core.onnx.ports import Feeds
+from mltk.core.training.prepare import PreparedData
+
+_COLUMNS, _SEGMENTS, _ROWS = (
+    4,
+    6,
+    20,
+)  # The most of the first two, and the fewest rows in a segment.
+_FEW = 200  # Validation examples.
+
+
+def data_and_split(prepared: PreparedData, record: Mapping[str, Any], name: str) -> Iterator[Safe]:
+    task, plan, inspector = prepared.task, prepared.plan, prepared.spec.inspector
+    facts = [("data", name), ("SHA-256", record["data"]["data"]["sha256"][:16])]
+    facts.append(("inputs", listing(inspector.describe_inputs(), 20)))
+    if task.target:
+        facts.append(("target", listing(task.targets)))
+    if summary := prepared.spec.head.summary():
+        facts.append(("answers", summary))
+    if plan.time and (bounds := inspector.bounds().get(plan.time)) and bounds.limits:
+        facts.append(("validated after training on", f"{quoted(plan.time)} from {bounds.span}"))
+    if origin := prepared.spec.preprocessor.origin:
+        facts.append(("started from", str(origin)))
+    yield join(tag("h2", "The data"), *(tag("p", tag("b", f"{n}: "), text) for n, text in facts))
+    yield join(tag("h2", "How it was validated"), tag("p", f"On {plan.summary}."))
+    yield from (tag("p", reason) for reason in plan.reasons)
+    if record.get("refitted"):
+        yield tag("p", "It was then fitted again on all the examples. The figures are from before.")
+
+
+def by_segment(
+    prepared: PreparedData, validation: Feeds, importance: Mapping[str, float]
+) -> Iterator[Safe]:
+    """Yield scores by time, by a few categories, and by the column that matters most."""
+    head, valid, time = prepared.spec.head, prepared.valid.table, prepared.plan.time
+    if not (isinstance(head, Supervised) and len(valid) == len(validation["outputs"])):
+        return
+    bounds = prepared.spec.inspector.bounds()
+    ranked = sorted(bounds, key=lambda name: -importance.get(name, 0))
+    few = [name for name in ranked if 0 < len(bounds[name].levels) <= 2 * _SEGMENTS]
+    names = dict.fromkeys(filter(None, [time, *few[: _COLUMNS - 2], *ranked[:1], *few]))
+    answers, tables = head.answers(validation), []
+    for name in list(filter(valid.find, names))[:_COLUMNS]:
+        if len(masks := segments(valid[name], _SEGMENTS, _ROWS)) > 1:
+            rows = scores_by(head, answers, masks)
+            header = [name, *next(iter(rows.values()))]
+            tables.append(table(header, ([title, *row.values()] for title, row in rows.items())))
+    if tables:
+        hint = tag("code", "mltk evaluate --by COL"), " does the same for any column and data."
+        yield join(tag("h2", "By segment"), *tables, tag("p", *hint, style="quiet"))
+
+
+def limits(prepared: PreparedData, validation: Feeds, record: Mapping[str, Any]) -> Safe:
+    head, plan, task = prepared.spec.head, prepared.plan, prepared.task
+    items = [
+        "The scores are for data like this. When inputs move, `mltk drift` says so; that targets "
+        "have come to depend on them otherwise, only new targets and `mltk evaluate` can show."
+    ]
+    if isinstance(head, Supervised):
+        answers = head.answers(validation)
+        if (difference := against_baseline(head, answers))["verdict"] != "better":
+            items.insert(
+                0, f"By {difference['metric']}, it is not clearly better than {head.baseline_name}."
+            )
+        tables = head.details(answers, answers["truth"])
+        for key in ("per_class", "per_label"):
+            if rare := [name for name, row in tables.get(key, {}).items() if row["support"] < 10]:
+                items.append(
+                    f"Under ten validation examples have {listing(rare)}: too few to judge."
+                )
+    if record.get("out_of_time"):
+        items.append("Training ran out of time, so a longer one may do better.")
+    if (count := len(np.unique(prepared.valid.table.rows))) < _FEW:
+        items.append(f"It was validated on only {counted(count, 'row')}, so its scores are rough.")
+    if task.order and not task.gap_size:
+        items.append(
+            "The scores are for the time just after training's, and may fall with its age."
+        )
+    elif not (plan.time or task.level == "horizon"):
+        items.append("No column said when a row happened, so change over time was not tested.")
+    if plan.key:
+        items.append(f"The scores are mostly for values of {quoted(plan.key)} that it has seen.")
+    if "test" not in prepared.datasets:
+        items.append(
+            "Validation also chose when to stop and how to calibrate. --test chooses nothing."
+        )
+    return join(
+        tag("h2", "Limits"), tag("ul", *(tag("li", item.replace("`", "")) for item in items))
+    )

@@ -1,0 +1,168 @@
+"""Settles a training's split: its twins, its plan, and the rows that an earlier run has learnt."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mltk.core.contract.task import Task
+from mltk.core.data.kinds.base import Examples, Preprocessor, Sketch
+from mltk.core.data.kinds.fingerprints import NO_TWINS
+from mltk.core.errors import MltkError, counted, quoted, silenced
+from mltk.core.onnx.ports import PERIOD, UNIT, Array, Feeds
+from mltk.core.runs import store
+from mltk.core.runs.config import read_config
+from mltk.core.runs.spec import migrate, read_inputs
+from mltk.core.training.config import TrainConfig
+from mltk.core.training.reading import RawData
+from mltk.core.training.split import identities, independent_units, times_of
+from mltk.core.training.validation.choosing import choose_split
+from mltk.core.training.validation.plan import SplitPlan
+
+_FEWEST_DISTINCT = 10  # With fewer different examples, equal ones are bound to come again.
+_PERIODS = 10
+
+
+@dataclass(frozen=True)
+class Planned:
+    data: RawData  # Its examples know their twins, and its task has what was found.
+    plan: SplitPlan
+    sketch: Sketch | None
+    inherited: Array  # The fingerprints of what the run of `--from` has learnt.
+
+    def learnt(self, rows: Array, preprocessor: Preprocessor) -> Array:
+        """Return the fingerprints of all that a model has learnt, once it trains on `rows`."""
+        if self.sketch is None:
+            return self.inherited
+        with silenced():
+            own = self.sketch.for_model(preprocessor).fingerprints(self.data.examples)[rows]
+        return np.setdiff1d(np.append(self.inherited, own), np.uint64(NO_TWINS))
+
+    def twins_across(self, parts: dict[str, Examples]) -> list[str]:
+        """Return a sentence for each of the user's own parts that has twins in training."""
+        sentences, train = [], parts["train"]
+        for name in ("valid", "test") if self.sketch else ():
+            if name not in parts or not len(part := parts[name]):
+                continue
+            if name in self.data.sources:
+                assert self.sketch
+                with silenced():
+                    seen = self.sketch.twins([train, part])[len(train) :] < len(train)
+            elif train.twins is not None and part.twins is not None and part.split is not None:
+                seen = np.isin(part.twins, train.twins)
+            else:
+                continue
+            if count := _examples_among(part, seen):
+                total = _examples_among(part, np.ones(len(part), bool))
+                sentences.append(
+                    f"{count:,} of the {counted(total, 'example')} of --{name} "
+                    f"{'has' if count == 1 else 'have'} a twin in training, and so can be answered "
+                    "from memory."
+                )
+        return sentences
+
+
+def plan_split(config: TrainConfig, data: RawData, known: Preprocessor | None) -> Planned:
+    """Follow the config's plan, or else make one. That costs a few quick models at most."""
+    task, examples, plan = data.task, data.examples, config.plan
+    SplitPlan().applied(task, examples.table)  # A mistake in --gap must not wait for the tests.
+    inherited = np.zeros(0, np.uint64) if config.inherited is None else config.inherited
+    with silenced():
+        wanted = plan.twins if plan else task.split == "auto"
+        sketch = data.reader.sketch(examples, task) if wanted else None
+        if sketch:
+            examples = replace(examples, twins=_twins(examples, sketch))
+        if plan is None:
+            plan = _new_plan(data, examples, sketch)
+        if sketch and plan.group and not examples.table.find(plan.group):
+            examples = sketch.with_keys(examples)
+        if sketch and config.start:
+            own = sketch.for_model(known or _preprocessor_of(config.start))
+            if config.inherited is None:
+                inherited = _learnt_by(config.start, data, own)
+            examples = replace(examples, learnt=np.isin(own.fingerprints(examples), inherited))
+    data = replace(data, examples=examples, task=plan.applied(task, examples.table))
+    return Planned(data, plan, sketch, inherited)
+
+
+def _twins(examples: Examples, sketch: Sketch) -> Array | None:
+    twins = sketch.twins([examples])
+    distinct, every = len(np.unique(twins)), _examples_among(examples, slice(None))
+    return twins if _FEWEST_DISTINCT <= distinct < every else None
+
+
+def _examples_among(examples: Examples, rows: Array | slice) -> int:
+    """Count the examples that have these answers: in tagging, the sequences."""
+    owners = np.arange(len(examples)) if examples.groups is None else examples.groups
+    return len(np.unique(owners[rows]))
+
+
+def _new_plan(data: RawData, examples: Examples, sketch: Sketch | None) -> SplitPlan:
+    task, split = data.task, examples.split
+    if sketch is None:
+        return SplitPlan(time=task.order)
+    if "valid" in data.sources or (split is not None and (split == "valid").any()):
+        return choose_split(examples, task, sketch, test=False)
+    training = examples if split is None else examples.take(np.flatnonzero(split == "train"))
+    plan = choose_split(training, task, sketch, test=True)
+    if examples.twins is None:
+        return plan
+    copies = _examples_among(examples, slice(None)) - len(np.unique(examples.twins))
+    sentence = (
+        f"{counted(copies, 'example')} repeat{'s' if copies == 1 else ''} the input of another. "
+        "Such twins stay on one side of every split, or the score would be for remembering them; "
+        "--split random lets them apart."
+    )
+    return replace(plan, reasons=(sentence, *plan.reasons))
+
+
+def _preprocessor_of(run: Path) -> Preprocessor:
+    return read_inputs(migrate(store.read_json(run / store.SCHEMA))).preprocessor
+
+
+def _learnt_by(run: Path, data: RawData, sketch: Sketch) -> Array:
+    """Return the fingerprints that a run stored. If it has none, they are made from its data."""
+    if (run / store.TRAINED).exists():
+        return store.read_arrays(run / store.TRAINED)["learnt"]
+    try:
+        source = read_config(run / store.CONFIG).get("data") or store.example(run)
+        earlier = data.reader.arrange(data.reader.read(source, data.columns), data.task, True)
+        prints = sketch.fingerprints(earlier)
+    except MltkError:  # It is gone.
+        return np.zeros(0, np.uint64)
+    validated = store.read_json(run / store.SPLIT)["valid_rows"]
+    if store.read_record(run).get("refitted"):
+        validated = []
+    return np.setdiff1d(prints[~np.isin(earlier.table.rows, validated)], np.uint64(NO_TWINS))
+
+
+def describe(task: Task, folds: int, given: bool) -> str:
+    """Say in a few words which examples validate."""
+    if given:
+        return "the examples that were given for it"
+    if task.level == "horizon":
+        return "the end of each series"
+    if task.order and not folds:
+        gap = f", after a gap of {task.gap}" if task.gap_size else ""
+        groups = f" groups of {quoted(task.group)}" if task.group else " rows"
+        return f"the latest{groups} by {quoted(task.order)}{gap}"
+    drawn = f"whole groups of {quoted(task.group)}" if task.group else "examples drawn at random"
+    return f"{folds} folds of {drawn}" if folds else drawn
+
+
+def dependence(part: Examples, task: Task, plan: SplitPlan) -> Feeds:
+    """Return the arrays that say which of a part's answers err together."""
+    table, arrays = part.table, {}
+    task = task if task.group and table.find(task.group) else replace(task, group=None)
+    if plan.key and not task.group and table.find(plan.key):
+        arrays[UNIT] = identities(table[plan.key])
+    elif (task.group or part.twins is not None) and (
+        units := independent_units(part, task)
+    ) is not None:
+        arrays[UNIT] = units
+    if task.order and table.find(task.order):
+        times = times_of(table, replace(task, order_found=True))
+        periods = np.searchsorted(np.sort(times), times) * _PERIODS // len(times)
+        if len(np.unique(periods)) >= _PERIODS / 2:
+            arrays[PERIOD] = periods
+    return arrays

@@ -1,0 +1,77 @@
+"""How a run is validated. Its record stores this, so that later commands find the same rows."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+
+from mltk.core.contract.task import Task
+from mltk.core.data.readers.table import Table
+from mltk.core.data.readers.timestamps import holds_dates
+from mltk.core.errors import MltkError, quoted
+
+_DAYS = {
+    "s|secs?|seconds?": 1 / 86_400,
+    "mins?|minutes?": 1 / 1440,
+    "h|hours?": 1 / 24,
+    "d|days?": 1,
+    "w|weeks?": 7,
+    "mo|months?": 365.25 / 12,
+    "y|years?": 365.25,
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a quick model scored on the same rows, under a looser split and under a stricter one."""
+
+    loose: str
+    strict: str
+    metric: str
+    loose_score: float
+    strict_score: float
+
+
+@dataclass(frozen=True)
+class SplitPlan:
+    """The defaults stand for the plain split, which is also that of a run that stored no plan."""
+
+    twins: bool = False  # Whether twins stay on one side.
+    group: str | None = None  # These three were found, and are added to the user's.
+    order: str | None = None
+    gap: str | None = None
+    time: str | None = None  # The column that says when a row happened, even if it splits nothing.
+    key: str | None = None  # One whose rows are not independent, though they are on both sides.
+    summary: str = ""  # Which examples validate, in a few words.
+    trials: tuple[Trial, ...] = ()
+    reasons: tuple[str, ...] = ()  # Sentences, for the log and the report.
+
+    @staticmethod
+    def of_record(record: Mapping[str, Any]) -> "SplitPlan":
+        return msgspec.convert(record.get("split", {}), SplitPlan)
+
+    def applied(self, task: Task, table: Table) -> Task:
+        """Return the task with what was found, and with its gap as a number."""
+        order, gap = task.order or self.order, task.gap or self.gap
+        size = gap_size(gap, table, order) if gap else 0
+        found = {"group": task.group or self.group, "order_found": bool(self.order)}
+        return replace(task, order=order, gap=gap, gap_size=size, **found)  # type: ignore[arg-type]
+
+
+def gap_size(gap: str, table: Table, order: str | None) -> float:
+    """Return a gap in the units of the column `order`, which for dates are days."""
+    if order is None:
+        raise MltkError("--gap is a time between rows. Name the column of times with --order.")
+    number, unit = re.split(r"(?i)\s*(?=[a-df-z]|$)", gap.strip(), maxsplit=1)
+    days = next((d for names, d in _DAYS.items() if re.fullmatch(names, unit.lower())), None)
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)(e\+?\d\d?)?", number) or (unit and days is None):
+        raise MltkError(
+            f"--gap takes a number and one of s, min, h, d, w, mo and y, as in 90d; not {gap!r}."
+        )
+    if unit and not holds_dates(table[order]):
+        raise MltkError(
+            f"{quoted(order)} holds numbers and not dates, so give --gap as a number of its units."
+        )
+    return float(number) * (days or 1)
