@@ -134,6 +134,7 @@ class FittedMember:
         scale_weights: That of its `LogScale`, if it has one.
         outputs: For the job's validation rows, each from a network that did not train on it.
         milliseconds: What its exported networks take for one row, on one thread.
+        learnt: If the job has `repeats`, its outputs for the same rows once it has trained on them.
         choices: What validation chose for it, as in a `Job`.
     """
 
@@ -144,6 +145,7 @@ class FittedMember:
     seconds: float = 0
     milliseconds: float = 0
     error: str | None = None
+    learnt: Tensor = field(default_factory=torch.Tensor)
     choices: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -157,13 +159,14 @@ class Problem(NamedTuple):
     device: torch.device
     seed: int
     held_out: tuple[Tensor, ...]
+    repeats: float
     choices: Mapping[str, Mapping[str, Any]] | None  # In a refit: each member's, by its name.
 
     @staticmethod
     def of(job: Job) -> "Problem":
         data = job.shape, job.head, job.train, job.valid
         choices = job.choices if job.refitting else None
-        return Problem(*data, job.device, job.seed, job._held_out, choices)
+        return Problem(*data, job.device, job.seed, job._held_out, job.repeats, choices)
 
 
 def fit_member(member: Member, problem: Problem, deadline: float) -> FittedMember:
@@ -183,7 +186,7 @@ def _fit(member: Member, problem: Problem, deadline: float, folder: Path) -> Fit
     if (own_shape := _shape_for(family, problem.shape)) is not problem.shape:
         train, valid = problem.train._table(), problem.valid._table()
         problem = problem._replace(shape=own_shape, train=train, valid=valid)
-    shape, head, train, valid, device, seed, held_out, choices = problem
+    shape, head, train, valid, device, seed, held_out, repeats, choices = problem
     if scale := LogScale.fit(head, train, skewed=bool(choices)) if member.log_scale else None:
         train, valid = scale.encode(train), scale.encode(valid)
     usual = family.description.training or Training()
@@ -194,13 +197,16 @@ def _fit(member: Member, problem: Problem, deadline: float, folder: Path) -> Fit
         _scratch=True,
         _held_out=held_out,
         choices=dict(choices[str(member)]) if choices else {},
+        repeats=repeats,
         refitting=bool(choices),
     )
     jobs = [whole]
     if not family.description.cross_validate:
-        jobs = [replace(whole, train=t, valid=v, _held_out=()) for t, v in whole.folds()]
+        jobs = [
+            replace(whole, train=t, valid=v, _held_out=(), repeats=0.0) for t, v in whole.folds()
+        ]
 
-    models, outputs = [], []
+    models, outputs, learnt = [], [], []
     for number, job in enumerate(jobs):
         job = job._hurried((deadline - time.monotonic()) / (len(jobs) - number))
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
@@ -212,19 +218,23 @@ def _fit(member: Member, problem: Problem, deadline: float, folder: Path) -> Fit
         else:
             own = network_outputs(job.model, head, job.valid, 4 * training.batch_size)
             outputs.append(torch.from_numpy(own))
+        if repeats:
+            own = network_outputs(job.model, head, valid, 4 * training.batch_size)
+            learnt.append(torch.from_numpy(own))
         models.append(job.model.cpu().eval())
-    joined = torch.cat(outputs)
+    joined, familiar = torch.cat(outputs), torch.stack(learnt or [torch.Tensor()]).mean(0)
     if not joined.isfinite().all():
         raise MltkError("It gives NaN or infinity.")
     if scale:
         scale.cpu().calibrate(joined, problem.valid.target.cpu())
-        joined = scale(joined)
+        joined, familiar = scale(joined), scale(familiar)
     return FittedMember(
         member,
         tuple(map(snapshot, models)),
         snapshot(scale) if scale else {},
         joined,
         milliseconds=len(models) * _milliseconds(member, models[0], problem),
+        learnt=familiar,
         choices=whole.choices,
     )
 

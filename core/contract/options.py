@@ -61,6 +61,7 @@ class Option:
     count: int | None = None  # Of a tuple's items, if it is fixed.
     or_one: bool = False  # Whether a single item stands alone, and not in a tuple.
     const: str | None = None
+    numeric_too: bool = False  # Whether its text may be given as a number.
 
     @property
     def flag(self) -> str:
@@ -94,7 +95,9 @@ class Option:
         try:
             if self.item is Path:
                 return Path(os.fspath(value)).expanduser()
-            if self.item is str and isinstance(value, int | float):  # A column or a class named 2.
+            if self.item is str and isinstance(value, int):  # A column or a class named 2.
+                value = str(value)
+            if self.numeric_too and isinstance(value, float):
                 value = str(value)
             if isinstance(value, str) and self.item in (int, float):
                 value = self.item(value)
@@ -128,7 +131,9 @@ def _take_apart(field: dataclasses.Field[Any], hint: Any) -> Option:
     if field.default is dataclasses.MISSING:
         raise MltkError(f"The option '{field.name}' needs a default value.")
     or_one = hint == str | tuple[str, ...] | None
-    if or_one:
+    if numeric_too := hint == float | str | None:
+        hint = str
+    elif or_one:
         hint = tuple[str, ...]
     elif typing.get_origin(hint) in (typing.Union, types.UnionType):
         members = [member for member in typing.get_args(hint) if member is not type(None)]
@@ -146,7 +151,15 @@ def _take_apart(field: dataclasses.Field[Any], hint: Any) -> Option:
     details = {key: field.metadata[key] for key in keys if key in field.metadata}
     count = 2 if hint == tuple[str, str] else None
     return Option(
-        field.name, field.default, item, many, choices, count=count, or_one=or_one, **details
+        field.name,
+        field.default,
+        item,
+        many,
+        choices,
+        count=count,
+        or_one=or_one,
+        numeric_too=numeric_too,
+        **details,
     )
 
 

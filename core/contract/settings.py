@@ -28,7 +28,7 @@ class TaskOptions:
         None, "Keep rows with one value of this column, or with one scaffold, on one side."
     )
     order: str | None = option(None, "Validate on the latest rows by this column.")
-    gap: str | None = option(
+    gap: float | str | None = option(
         None, "With --order: leave this long before the validation rows, as in 90d or 6mo."
     )
     weight: str | None = option(None, "The column that says how much each row counts.")

@@ -21,15 +21,16 @@ class ClassOptions:
 
 @dataclass(frozen=True)
 class DecisionOptions:
-    threshold: str | None = option(
+    threshold: float | str | None = option(
         None,
-        "Predict the positive one of two classes from this probability on; or choose it by a goal: "
-        "f1, precision=0.9, recall=0.8, or cost=1:5 for a false alarm against a miss.",
+        "Predict the positive class from this probability on, or from the one that meets a goal: "
+        "f1, precision=0.9, recall=0.8, or cost=1:5 for a false alarm against a miss. It needs two "
+        "classes.",
     )
     positive: str | None = option(
         None, "The positive one of two classes. By default yes, true or 1, or else the rarer."
     )
-    abstain: str | None = option(
+    abstain: float | str | None = option(
         None,
         'Predict "" where the likeliest class has a probability under this; or answer as many as '
         "a goal allows, as in accuracy=0.95.",

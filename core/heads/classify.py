@@ -183,7 +183,9 @@ class Classify(Supervised):
             )
         return head
 
-    def _with_threshold(self, given: str | None, named: str | None, validation: Feeds) -> Self:
+    def _with_threshold(
+        self, given: float | str | None, named: str | None, validation: Feeds
+    ) -> Self:
         if (count := len(self.classes)) != 2:
             raise MltkError(f"A threshold needs two classes, and this model has {count}.")
         positive = (
@@ -198,7 +200,7 @@ class Classify(Supervised):
         threshold = goal.reach(head._flagging(head.answers(validation)), f"--threshold {given}")
         return replace(head, threshold=threshold, threshold_goal=goal)
 
-    def _with_abstention(self, given: str, validation: Feeds) -> Self:
+    def _with_abstention(self, given: float | str, validation: Feeds) -> Self:
         if not isinstance(goal := Goal.parse(given, "--abstain", ["accuracy"]), Goal):
             if not 0 <= goal <= 1:
                 raise MltkError(f"--abstain takes a probability from 0 to 1, not {goal}.")

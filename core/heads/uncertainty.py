@@ -14,7 +14,7 @@ from mltk.core.onnx.ports import PERIOD, SEQUENCE, UNIT, WEIGHT, Array, Feeds
 
 FEWEST_UNITS = 6  # Of fewer, all fall on one side by chance more than one time in twenty.
 _DRAWS = 2000
-_BUNDLES, _BLOCKS = 2000, 20  # The most units that are drawn, and that are left out in turn.
+_BUNDLES, _BLOCKS = 2000, 30  # The most units that are drawn, and that are left out in turn.
 _Z = 1.96
 
 Scored = tuple[Supervised, Feeds]  # A head, and its answers with their `truth`.

@@ -52,6 +52,8 @@ class Job:
     _time_preprocessing: Callable[[], float] = float
     started: float = field(default_factory=time.monotonic, kw_only=True)  # As reading began.
     warm_start: bool = field(default=False, kw_only=True)  # Whether it has the weights of `--from`.
+    # If it cross-validates: the share of new rows that will be twins of those that it learns.
+    repeats: float = field(default=0.0, kw_only=True)
     # What validation chose, such as when to stop. A second fit, on all the rows, is `refitting`:
     # it is given the first one's choices, and must make none, since it trains on `valid` too.
     choices: dict[str, Any] = field(default_factory=dict, kw_only=True)

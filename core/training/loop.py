@@ -78,10 +78,9 @@ def fit(
         optimizer.step(rate)
         return loss
 
-    choice = f"epochs of stage {state.stage}"
     last, patience = training.epochs, training.patience
     if job.refitting:
-        last, patience = job.choices[choice], 0
+        last, patience = job.choices["epochs"][state.stage], 0
 
     with Progress(total, training.epochs) as progress:
         while len(history) < last and not _stalled(history, patience):
@@ -134,7 +133,8 @@ def fit(
     if time_used() >= 1:
         job.out_of_time(f"Stopped at --max-time, in epoch {len(history)} of {training.epochs}.")
     best = min(history, key=lambda line: line["valid_loss"])
-    job.choices[choice] = best["epoch"]
+    earlier = job.choices.get("epochs", [])[: state.stage]  # An epoch for each call of `fit`.
+    job.choices["epochs"] = [*earlier, *[0] * (state.stage - len(earlier)), best["epoch"]]
     inform(
         f"Kept epoch {best['epoch']} of {len(history)}, "
         f"with validation loss {best['valid_loss']:.4f}."

@@ -213,7 +213,8 @@ def _finish(
     if last is not job:
         store.write_arrays(folder / store.SAMPLE, whole.sample)
         job._record["refitted"] = True
-    store.write_arrays(folder / store.TRAINED, whole.fingerprints() | familiar_outputs(last, whole))
+    learnt = whole.fingerprints("refitted" in job._record)
+    store.write_arrays(folder / store.TRAINED, learnt | familiar_outputs(last, whole))
     store.write_arrays(folder / store.VALIDATION, validation)
     ending = {"finished": datetime.now(UTC).isoformat(), "metrics": metrics}
     record = store.read_record(folder) | job._record | ending

@@ -51,7 +51,8 @@ class PreparedData:
     drawn: bool  # Whether the validation rows were chosen here, and not by the user.
     dependence: dict[str, Feeds]  # Which of a part's answers err together.
     familiar: Examples  # Some of the training examples.
-    fingerprints: Callable[[], Feeds]  # Of what is `learnt` here, and of what was `inherited`.
+    # Gives the fingerprints of what was `inherited` and `learnt`, with validation's rows if asked.
+    fingerprints: Callable[[bool], Feeds]
     # If the family cross-validates, each fold's positions. "valid" is then those, in turn.
     folds: tuple[Array, ...] = ()
     remainder: Remainder | None = None  # If "train" is so far only a large table's sample.
@@ -155,6 +156,11 @@ def prepare_held(
         held = examples.take(np.setdiff1d(apart_rows, places["train"]))
         sketch = None if examples.twins is None else planned.sketch
         remainder = Remainder(examples.rest, held, task, spec, options, sketch)
+
+    def fingerprints(refitted: bool) -> Feeds:
+        rows = np.append(places["train"], places["valid"]) if refitted else places["train"]
+        return {"learnt": planned.learnt(rows, spec.preprocessor), "inherited": planned.inherited}
+
     return PreparedData(
         task,
         [config.resolve(each.options()) for each in data.head_types],
@@ -172,10 +178,7 @@ def prepare_held(
         drawn,
         {name: dependence(part, task, plan) for name, part in parts.items() if name != "train"},
         parts["train"].take(evenly_spaced(len(parts["train"]), _FAMILIAR)),
-        lambda: {
-            "learnt": planned.learnt(places["train"], spec.preprocessor),
-            "inherited": planned.inherited,
-        },
+        fingerprints,
         by_fold,
         remainder,
     )

@@ -22,6 +22,7 @@ from mltk.core.training import warm_start
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.job import Job
 from mltk.core.training.prepare import PreparedData
+from mltk.core.training.split import repeats_to_come
 
 MAX_BYTES = 2**31 - 2**24  # Of weights. Protocol Buffers, and so an ONNX file, ends at 2 GB.
 
@@ -48,6 +49,7 @@ def new_job(config: TrainConfig, prepared: PreparedData, device: torch.device) -
         job = Job(model, options, training, shape, head, train, valid, device, seed, Path(), family)
         job = replace(
             job,
+            repeats=repeats_to_come(prepared.valid) if prepared.folds else 0.0,
             warm_start=config.start is not None,
             _held_out=tuple(map(torch.from_numpy, prepared.folds)),
             _time_preprocessing=lambda: _time_preprocessing(prepared),

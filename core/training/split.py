@@ -194,6 +194,15 @@ def _of_unlearnt(examples: Examples, task: Task, groups: Array | None, share: fl
     return valid
 
 
+def repeats_to_come(examples: Examples) -> float:
+    """Estimate the share of new examples that will have a twin among these, as Good and Turing do.
+
+    That holds where some examples happen to repeat. Where most do, they were copied, and it is 0.
+    """
+    share = float((np.bincount(places := _leaders(examples)[1])[places] > 1).mean())
+    return share if 0.05 <= share <= 0.5 else 0.0
+
+
 def independent_units(examples: Examples, task: Task) -> Array | None:
     """Return a number that each example shares with those that must stay on its side, if any do."""
     return examples.twins if (groups := _groups(examples, task)) is None else groups

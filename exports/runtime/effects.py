@@ -28,9 +28,7 @@ class Explainer:
         self, reference: Reference | None, outputs: Mapping[str, Output], run: Runner
     ) -> None:
         if reference is None:
-            raise MltkError(
-                "--explain and --reasons give effects by column, so they take a model of a table."
-            )
+            raise MltkError("Giving effects by column takes a model of a table.")
         self._reference, self._run = reference, run
         self._typical = run(reference.feeds)
         prediction, probabilities = (outputs.get(n, Output("")) for n in _ANSWERS)

@@ -36,13 +36,25 @@ class Leaderboard:
             )
         self.members: list[FittedMember] = []
         self.weights: list[float] = []
-        self.loss = math.inf
+        self.loss = self.objective = math.inf
+        self._repeats = job.repeats
 
     def add(self, fitted: FittedMember) -> None:
         members = [*self.members, fitted]
-        outputs, costs = [m.outputs for m in members], [m.milliseconds for m in members]
-        weights, loss = select(outputs, self._loss, costs, self._budget)
-        self.members, self.weights, self.loss = members, weights, loss
+        outputs = [torch.cat([m.outputs, m.learnt]) for m in members]
+        costs = [m.milliseconds for m in members]
+        self.weights, self.objective = select(outputs, self._objective, costs, self._budget)
+        self.members = members
+        self.loss = self._loss(self.outputs) if self.chosen else math.inf
+
+    @property
+    def outputs(self) -> Tensor:
+        return torch.stack([weight * m.outputs for m, weight in self.chosen]).sum(0)
+
+    def _objective(self, outputs: Tensor) -> float:
+        """Return the loss on new rows, of which the share `repeats` are twins of learnt ones."""
+        unseen, *learnt = map(self._loss, outputs.split(len(self._target)))
+        return unseen + self._repeats * (learnt[0] - unseen) if learnt else unseen
 
     @property
     def chosen(self) -> list[tuple[FittedMember, float]]:
@@ -85,8 +97,7 @@ def search(job: Job) -> None:
             f"The fastest takes {fastest:.3f} ms, with the preprocessing."
         )
     job.model.set_members(chosen)
-    outputs = torch.stack([weight * m.outputs for m, weight in chosen]).sum(0)
-    job.valid_outputs(outputs)
+    job.valid_outputs(board.outputs)
     job.choices.update({str(m.member): m.choices for m, _ in chosen}, members=chosen)
     inform(
         f"Kept {len(chosen)} of {len(board.members)} members, with validation loss "
@@ -126,12 +137,12 @@ def _try_candidates(job: Job, board: Leaderboard) -> None:
                 errors.append(f"{fitted.member.family}: {fitted.error}")
                 notice(f"Left out {errors[-1]}")
                 continue
-            before = board.loss
+            before = board.objective
             board.add(fitted)
             inform(board.line(-1, f"{board.loss:.4f}" if board.chosen else "too slow"))
             if board.chosen:
                 job.log({"valid_loss": board.loss, "seconds": time.monotonic() - job.started})
-            helped = not board.loss > before - _GAIN * abs(board.loss)
+            helped = not board.objective > before - _GAIN * abs(board.loss)
             idle = 0 if helped else idle + (fitted.member in later)
             if members and idle >= _PATIENCE and not any(member in first for member in members):
                 inform(f"Stopping early: the last {_PATIENCE} members did not help.")

@@ -33,7 +33,7 @@ def train(job: Job) -> None:
     kept = model.scale  # Of the run of --from.
     if job.refitting and job.choices.get("log scale"):
         kept = LogScale.fit(job.head, job.train, skewed=True)
-        next(job._stages)  # The epochs that were chosen for it are those of the second stage.
+        job = replace(job, choices={"epochs": job.choices["epochs"][1:]})  # Of its second fit.
     if kept:
         model.scale = None
         plugins.fit(_on_scale(job, kept), trim=trim)

@@ -1,6 +1,7 @@
 """Grows a booster on each fold, all in step, and stops on their pooled out-of-fold loss.
 
 One number of rounds for all folds is chosen on five times the rows that each fold has alone.
+Where some new rows will be twins of known ones, so much of that loss is on rows that were learnt.
 """
 
 import functools
@@ -23,13 +24,16 @@ _ROUNDS_A_STEP = 10  # Between looks at the validation loss. Each look is a line
 _USUAL_DISTANCE = 30  # Rounds times the learning rate, by which most tables have converged.
 _MOST_HURRIED = 0.15  # The learning rate.
 _GAIN = 1e-4  # Patience is renewed by a loss that is lower by this share.
+_FOR_REPEATS = 0.05  # The share by which remembering rows may raise the loss on unseen ones.
 
 
 class _Fold:
-    """One booster, and the sum of its trees on its validation rows."""
+    """One booster, and the sum of its trees on the rows that it is scored on."""
 
-    def __init__(self, job: Job, train: Dataset, valid: Dataset, objective: Objective) -> None:
-        matrix, self._valid = _matrix(train), _matrix(valid)
+    def __init__(
+        self, job: Job, train: Dataset, scored: list[Dataset], objective: Objective
+    ) -> None:
+        matrix, self._valid = _matrix(train), np.vstack(list(map(_matrix, scored)))
         target = train.target.cpu()
         self._threads = threads_for(matrix)
         parameters = _parameters(job.options, matrix.shape[1]) | objective.parameters
@@ -43,7 +47,7 @@ class _Fold:
         )
         self.booster = lightgbm.Booster(parameters, dataset)
         self._custom = None if objective.native else functools.partial(objective.custom, target)
-        self.boosted = np.zeros((len(valid), objective.width))
+        self.boosted = np.zeros((len(self._valid), objective.width))
 
     def grow(self, rounds: int, rate: float) -> None:
         if rate != self.booster.params["learning_rate"]:
@@ -69,13 +73,26 @@ def boost(job: Job) -> None:
     began = time.monotonic()
     deadline = math.inf if options.max_time is None else began + options.max_time
     objective = Objective.of(job.head, job.train.target.cpu())
-    folds = [_Fold(job, train, valid, objective) for train, valid in job.folds()]
+    pairs = job.folds()
+    sizes = [len(valid) for _, valid in pairs]
+    folds = [  # A booster has learnt the rows that validate the next.
+        _Fold(
+            job,
+            train,
+            [valid, pairs[(n + 1) % len(pairs)][1]] if job.repeats else [valid],
+            objective,
+        )
+        for n, (train, valid) in enumerate(pairs)
+    ]
 
-    def outputs() -> Tensor:
-        return objective.outputs(np.concatenate([fold.boosted for fold in folds]))
+    def outputs(learnt: bool = False) -> Tensor:
+        parts = [
+            np.split(fold.boosted, [size])[learnt] for fold, size in zip(folds, sizes, strict=True)
+        ]
+        return objective.outputs(np.concatenate([parts[n - learnt] for n in range(len(parts))]))
 
     best_loss, best_round, best_outputs, lengths = math.inf, 0, outputs(), [0] * len(folds)
-    rounds, renewed, growing = 0, 0, time.monotonic()
+    rounds, renewed, growing, least_unseen = 0, 0, time.monotonic(), math.inf
     most, patience = (
         (job.choices["rounds"], 0) if job.refitting else (options.rounds, options.patience)
     )
@@ -92,13 +109,16 @@ def boost(job: Job) -> None:
             fold.grow(step, rates[rounds // _ROUNDS_A_STEP])
         rounds += step
         with torch.no_grad():
-            loss = float(job.head.loss(current := outputs(), target))
+            loss = unseen = float(job.head.loss(current := outputs(), target))
+            least_unseen = min(least_unseen, unseen)
+            if job.repeats and unseen <= least_unseen + _FOR_REPEATS * abs(least_unseen):
+                loss += job.repeats * (float(job.head.loss(outputs(learnt=True), target)) - unseen)
         if loss < best_loss - _GAIN * max(abs(loss), 0.1):
             renewed = rounds
         if loss < best_loss or job.refitting:
             best_loss, best_round, best_outputs = loss, rounds, current
             lengths = [fold.booster.current_iteration() for fold in folds]
-        job.log({"rounds": rounds, "valid_loss": loss, "seconds": time.monotonic() - began})
+        job.log({"rounds": rounds, "valid_loss": unseen, "seconds": time.monotonic() - began})
 
     model.bias.copy_(objective.bias)
     model.boosters = [
@@ -107,7 +127,8 @@ def boost(job: Job) -> None:
     ]
     job.valid_outputs(best_outputs)
     job.choices.update(rounds=best_round, rates=rates)
-    inform(f"Kept {best_round:,} rounds of {rounds:,}, with validation loss {best_loss:.4f}.")
+    loss = float(job.head.loss(best_outputs, target))
+    inform(f"Kept {best_round:,} rounds of {rounds:,}, with validation loss {loss:.4f}.")
 
 
 def _hurried_rate(options: Options, possible: float) -> float:

@@ -69,7 +69,7 @@ def diagnose(
     with silenced():
         with new_job(config, prepared, torch.device("cpu")) as job:
             baseline = float(losses(job, job.train, baseline=True).mean())  # Or the untrained one.
-            unlearnt = losses(job, job.valid, baseline=True)
+            trivial = losses(job, job.valid, baseline=True)
         rivals, fair = job, prepared
         if trained.record.get("refitted") and prepared.task.order:
             # The run's preprocessor has learnt from the validation rows, so rivals get their own.
@@ -105,7 +105,7 @@ def diagnose(
         moved,
         prepared.unknown_share,
         few,
-        unlearnt,
+        trivial,
         against_baseline(head, head.answers(validation)) if isinstance(head, Supervised) else None,
         job._max_time if cut else None,
     )

@@ -43,8 +43,15 @@ class Evidence:
     time_limit: float | None  # If training ran into it.
 
     @property
-    def has_learnt(self) -> bool:
+    def beats_baseline(self) -> bool:
         return self.over_baseline is None or self.over_baseline["verdict"] == "better"
+
+    @property
+    def has_learnt(self) -> bool:
+        """Whether it beats the baseline for certain, or by much on examples too few to be sure."""
+        gain = self.baseline.mean() - self.valid.mean()
+        behind = self.over_baseline and self.over_baseline["value"] >= 0  # It is judged by a loss.
+        return bool(self.beats_baseline or (gain > _DROP * self.scale and not behind))
 
 
 def decide(evidence: Evidence, trials: Callable[[], Sequence[Trial]]) -> Verdict:
@@ -60,9 +67,7 @@ def decide(evidence: Evidence, trials: Callable[[], Sequence[Trial]]) -> Verdict
     if valid - train > _GAP * evidence.scale:
         both += " That gap is wide, but does not show overfitting for certain."
     if evidence.has_learnt and 0 <= train < _LOW * evidence.scale:
-        return _out_of_time(evidence) or Verdict(
-            "good", f"{both} In training there is nothing left to gain."
-        )
+        return _good(evidence, f"{both} In training there is nothing left to gain.")
     if not (tried := trials()):
         return _out_of_time(evidence) or Verdict(
             "unclear", f"{both} No other model could be tried in the time."
@@ -77,14 +82,26 @@ def decide(evidence: Evidence, trials: Callable[[], Sequence[Trial]]) -> Verdict
     if not evidence.has_learnt:
         able = (trial for trial in tried if _finds_signal(trial, evidence))
         return _beaten_by(min(able, key=lambda trial: trial.valid.mean()), train, valid)
-    return _out_of_time(evidence) or Verdict("good", f"{both} {_what_is_left(tried, evidence)}")
+    return _good(evidence, f"{both} {_what_is_left(tried, evidence)}")
+
+
+def _good(evidence: Evidence, text: str) -> Verdict:
+    """Call a run good only if it had the time that it needed, and surely beats the baseline."""
+    if verdict := _out_of_time(evidence):
+        return verdict
+    if evidence.beats_baseline:
+        return Verdict("good", text)
+    return Verdict(
+        "unclear",
+        f"{text} The validation examples are too few to be sure that it beats the baseline.",
+    )
 
 
 def _finds_signal(trial: Trial, evidence: Evidence) -> bool:
     """Tell whether another model clearly beats the trivial one."""
     gains = evidence.baseline - trial.valid
     better = trial.valid.mean() < evidence.valid.mean()
-    return bool(better and gains.mean() > 2 * error_of_mean(gains))
+    return bool(better and gains.mean() > min(2 * error_of_mean(gains), _DROP * evidence.scale))
 
 
 def _no_signal(evidence: Evidence, tried: Sequence[Trial]) -> Verdict:

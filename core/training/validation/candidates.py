@@ -23,22 +23,24 @@ from mltk.core.errors import MltkError
 from mltk.core.onnx.ports import Array
 from mltk.core.training.split import identities
 
-_CODE = r"(id|uuid|guid|no|nr|num|number|code|key|name|ref|serial|hash|#)?$"
-_COHORT = re.compile(
-    r"(patient|subject|participant|volunteer|respondent|proband|donor|specimen|lesion|animal"
-    rf"|speaker|recording|mrn){_CODE}"
+_CODE = r"(id|uuid|guid|no|nr|num|number|code|key|name|ref|serial|hash|#)"
+_MEMBERS = "patient|subject|participant|volunteer|respondent|proband|donor|speaker|recording|mrn"
+_PEOPLE = (
+    "customer|cust|client|user|member|account|subscriber|person|employee|student|player|driver"
+    "|author|reviewer|borrower|applicant|visitor|household|session|machine|turbine|unit|e?mail"
+    "|kunden?|cliente|usuario"
 )
+# Alone, the words that need a code may well name a property: a car's engine, a plant's lesion.
+_COHORT = re.compile(rf"^({_MEMBERS})$|({_MEMBERS}|specimen|lesion|animal){_CODE}$")
 _UNIT = re.compile(
-    r"(customer|cust|client|user|member|account|subscriber|person|individual|employee|student"
-    r"|player|driver|author|writer|reviewer|borrower|applicant|visitor|guest|household|policy|loan"
-    r"|contract|session|machine|device|sensor|engine|turbine|vehicle|asset|equipment|unit|entity"
-    rf"|kunde|kunden|cliente|usuario|e?mail){_CODE}|^(id|[pu]id|uuid|guid|name|serial)$"
+    rf"^({_PEOPLE}|id|[pu]id|uuid|guid|serial)$"
+    rf"|({_PEOPLE}|policy|loan|contract|device|sensor|engine|vehicle|asset|equipment|entity){_CODE}$"
 )
 _RECURRING = re.compile(
     r"(shop|store|branch|outlet|site|location|station|office|department|dept|team|manager|mgr"
     r"|agent|rep|doctor|hospital|school|merchant|vendor|supplier|seller|product|item|sku|article"
     r"|brand|make|model|category|type|class|role|title|resource|route|city|town|district|county"
-    rf"|neighbou?rhood|region|state|country|zip|postal|post|area|zone){_CODE}"
+    rf"|neighbou?rhood|region|state|country|zip|postal|post|area|zone){_CODE}?$"
 )
 _BIRTH = re.compile(
     r"birth|born|dob$|^dob|yob$|bday|geburt|naissance|nacimiento|built|founded|vintage|modelyear"
@@ -89,6 +91,8 @@ def find_keys(table: Table, names: list[str], target: Array) -> list[Key]:
         if len(sizes) < (5 if role else 20) or shared < (0.1 if role else 0.5):
             continue
         column = table[name]
+        if len(sizes) < 20 and role != "recurring" and not _holds_codes(column):
+            continue  # The subjects of a school, and not those of a study.
         if role != "cohort" and (sizes.max() > len(codes) / 2 or holds_dates(column)):
             continue
         fixed_target = len(sizes) >= 20 and _is_constant_within(target, codes)
@@ -117,6 +121,10 @@ def _named_role(name: str) -> Role | None:
 def _holds_numbers(column: Column) -> bool:
     texts = [text for text in column.distinct[0][:20] if not column.is_missing(text, measured=True)]
     return all(map(is_number, texts))
+
+
+def _holds_codes(column: Column) -> bool:
+    return all(len(text) < 2 or re.search(r"\d", text) for text in column.distinct[0])
 
 
 def _describes(values: Array, codes: Array) -> bool:

@@ -50,7 +50,8 @@ def choose_split(examples: Examples, task: Task, sketch: Sketch, *, test: bool) 
     rows = _sample(len(examples), keys)
     twins = rows if examples.twins is None else examples.twins[rows]
     classes = task.target_type == "categorical"
-    model = QuickModel(sketch.features(examples.take(rows)), target[rows], twins, classes)
+    codes = {key.name: key.codes[rows] for key in (things or keys[:1])}
+    model = QuickModel(sketch.features(examples.take(rows)), target[rows], twins, codes, classes)
     contest = _Contest(model, rows, plan)
     fading = None
     if clock and keys and not task.gap:
@@ -60,7 +61,7 @@ def choose_split(examples: Examples, task: Task, sketch: Sketch, *, test: bool) 
         contest.try_time(clock, bool(task.order), keys[0] if keys else None, fading, dated)
     for key in things:
         # Where time shows that the same things come again, and stay alike, they are fair inputs.
-        passing = bool(contest.plan.gap and fading and not fading.lasts and key is keys[0])
+        passing = bool(fading and not fading.lasts and key is keys[0])
         for_new = key.role == "cohort" or not clock or (passing and not task.order)
         if for_new or not passing:
             contest.try_group(key, for_new)
@@ -98,7 +99,7 @@ class _Contest:
         later = self.model.held_out(~valid, valid)
         if key and fading:
             spaced = self.model.held_out(times + fading.gap <= times[valid].min(), valid)
-            if self.model.is_clearly_worse(spaced, later, units):
+            if self.model.is_clearly_worse(spaced, later, None):
                 gap = _gap_text(fading.gap, dated)
                 loose = (what, later) if given else (_RANDOM, self._random)
                 figures = self._figures(*loose, f"{what} after a gap of {gap}", spaced)
@@ -127,7 +128,8 @@ class _Contest:
     def try_group(self, key: Key, for_new: bool) -> None:
         """Try holding out whole groups. Only a model that is `for_new` ones may be judged so."""
         codes, name = key.codes[self.rows], quoted(key.name)
-        apart = self.model.out_of_fold(codes)
+        others = {other: own for other, own in self.model.keys.items() if other != key.name}
+        apart = replace(self.model, keys=others).out_of_fold(codes)
         figures = self._figures(_RANDOM, self._random, f"where the {name} is new to it", apart)
         if not self.model.is_clearly_worse(apart, self._random, codes):
             self.remarks.append(f"{name} repeats, which makes no clear difference. {figures}")
@@ -154,9 +156,10 @@ class _Contest:
         )
 
     def _figures(self, loose_name: str, loose: Array, strict_name: str, strict: Array) -> str:
-        if np.isnan(strict + loose).all():
+        if min((~np.isnan(each[:, 0])).sum() for each in (loose, strict)) < 2:
             return ""
-        trial = Trial(loose_name, strict_name, *self.model.scores(loose, strict))
+        (metric, before), (_, after) = map(self.model.score, (loose, strict))
+        trial = Trial(loose_name, strict_name, metric, round(before, 3), round(after, 3))
         self.trials.append(trial)
         return (
             f"A quick model's {trial.metric} is {trial.loose_score:.2f} {loose_name}, and "
@@ -200,7 +203,9 @@ def _fading(target: Array, codes: Array, times: Array) -> _Fading | None:
         1
     ]
     excess = np.bincount(bins, products) / np.bincount(bins) - lasting
-    if excess[0] < _FADING:
+    # The pairs of one thing are alike, so it is the things that count as evidence.
+    sums = np.bincount(codes[first], (products - lasting - excess[0]) * (bins == 0))
+    if excess[0] < max(_FADING, 2 * np.sqrt(np.square(sums).sum()) / (bins == 0).sum()):
         return None
     gap = float(np.median(lags[bins == np.argmax(excess < 0.1 * excess[0])]))
     longest = times[latest(times, 0.2)].min() - np.quantile(times, _LEFT, method="lower")

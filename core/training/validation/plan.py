@@ -25,7 +25,7 @@ _DAYS = {
 
 @dataclass(frozen=True)
 class Trial:
-    """What a quick model scored on the same rows, under a looser split and under a stricter one."""
+    """What a quick model scored under a looser split and under a stricter one."""
 
     loose: str
     strict: str
@@ -55,7 +55,7 @@ class SplitPlan:
     def applied(self, task: Task, table: Table) -> Task:
         """Return the task with what was found, and with its gap as a number."""
         order, gap = task.order or self.order, task.gap or self.gap
-        size = gap_size(gap, table, order) if gap else 0
+        size = gap_size(str(gap), table, order) if gap else 0
         found = {"group": task.group or self.group, "order_found": bool(self.order)}
         return replace(task, order=order, gap=gap, gap_size=size, **found)  # type: ignore[arg-type]
 

@@ -1,5 +1,6 @@
 """A quick model, scored under one split after another, to see which of them differ."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,10 @@ from mltk.core.onnx.ports import Array
 from mltk.core.training.split import identities
 
 ROWS = 4000
-_FOLDS, _TREES, _CLASSES = 4, 16, 12
+_FOLDS, _TREES, _TRIED, _CLASSES = 4, 16, 16, 12
 _CLEARLY = 0.1  # The share by which a stricter split must raise the squared error,
 _LEAST = 0.01  # the share of the target's variance that this must come to,
-_SURE = 2.5  # and the standard errors.
+_SURE = 2.0  # and the standard errors. To miss a leak is worse than to be needlessly strict.
 
 
 def target_matrix(examples: Examples, task: Task) -> Array:
@@ -44,6 +45,7 @@ class QuickModel:
     features: Array
     target: Array
     twins: Array
+    keys: Mapping[str, Array]  # The codes of some columns, whose target means are features too.
     classes: bool  # Whether the target is one column of classes.
 
     def out_of_fold(self, groups: Array) -> Array:
@@ -60,42 +62,54 @@ class QuickModel:
         predicted = np.full(self.target.shape, np.nan)
         train = train & ~np.isin(self.twins, self.twins[valid])
         if train.sum() >= 10 and valid.any():
-            tried = int(np.clip(self.features.shape[1] // 2 + 1, 1, 16))
+            means = (self._target_means(codes, train) for codes in self.keys.values())
+            features = np.hstack([self.features, *means])
+            tried = min(features.shape[1], _TRIED)
             trees = ExtraTreesRegressor(
-                _TREES, min_samples_leaf=2, max_features=tried, random_state=0
+                _TREES, min_samples_leaf=3, max_features=tried, random_state=0
             )
-            trees.fit(self.features[train], self.target[train].squeeze())
-            predicted[valid] = trees.predict(self.features[valid]).reshape(valid.sum(), -1)
+            trees.fit(features[train], self.target[train].squeeze())
+            predicted[valid] = trees.predict(features[valid]).reshape(valid.sum(), -1)
         return predicted
 
-    def is_clearly_worse(self, strict: Array, loose: Array, units: Array) -> bool:
-        """Compare on the rows that both scored. The rows of one of the `units` err together."""
+    def _target_means(self, codes: Array, train: Array) -> Array:
+        """Return, for each row, the mean target of the training rows with its code but its twins."""
+        known = np.column_stack([self.target, np.ones(len(train))]) * train[:, None]
+        own = np.unique(np.column_stack([codes, self.twins]), axis=0, return_inverse=True)[
+            1
+        ].ravel()
+        sums = np.array([np.bincount(codes, y)[codes] - np.bincount(own, y)[own] for y in known.T])
+        return np.asarray(sums[:-1] / (sums[-1] + 1)).T
+
+    def is_clearly_worse(self, strict: Array, loose: Array, units: Array | None) -> bool:
+        """Compare on the rows that both scored. The rows of one of the `units` err together.
+
+        With no `units`, other evidence has ruled chance out, and only the size counts.
+        """
         rows = ~np.isnan(strict + loose)[:, 0]
         if rows.sum() < 10:
             return False
         before, after = (np.square(p - self.target)[rows].sum(1) for p in (loose, strict))
-        rises, codes = after - before, np.unique(units[rows], return_inverse=True)[1]
-        error = np.sqrt(np.square(np.bincount(codes, rises - rises.mean())).sum()) / len(rises)
+        rises, error = after - before, 0.0
+        if units is not None:
+            sums = np.bincount(units[rows], rises - rises.mean())
+            error = np.sqrt(np.square(sums).sum()) / len(rises)
         # With a weak signal, the error need hardly rise for most of what was learnt to be lost.
         learnt = np.square(self.target[rows]).sum(1).mean() - before.mean()
         margin = _CLEARLY * (min(before.mean(), 3 * learnt) if learnt > 0.05 else before.mean())
         return bool(rises.mean() > max(margin, _LEAST, _SURE * error))
 
-    def scores(self, loose: Array, strict: Array) -> tuple[str, float, float]:
-        """Return a metric's name, and its value for each on the rows that both scored."""
+    def score(self, predicted: Array) -> tuple[str, float]:
+        """Return a metric's name, and its value on the rows that were scored."""
         from sklearn.metrics import r2_score, roc_auc_score
 
-        rows = ~np.isnan(strict + loose)[:, 0]
-        target, both = self.target[rows], (loose[rows], strict[rows])
+        rows = ~np.isnan(predicted[:, 0])
+        target, given = self.target[rows], predicted[rows]
         if not self.classes:
-            name, values = (
-                "R²",
-                [r2_score(target, p, multioutput="variance_weighted") for p in both],
-            )
-        elif target.shape[1] == 2 and np.ptp(target[:, 0]):
-            name, values = "AUC", [roc_auc_score(target[:, 0] > 0, p[:, 0]) for p in both]
-        else:  # Each column is an indicator less its mean, so its least value stands for 0.
-            zero = self.target.min(0)
-            truth = np.where((target > zero).any(1), (target - zero).argmax(1), -1)
-            name, values = "accuracy", [np.mean((p - zero).argmax(1) == truth) for p in both]
-        return name, round(float(values[0]), 3), round(float(values[1]), 3)
+            return "R²", float(r2_score(target, given, multioutput="variance_weighted"))
+        if target.shape[1] == 2:
+            both = np.ptp(target[:, 0])
+            return "AUC", float(roc_auc_score(target[:, 0] > 0, given[:, 0])) if both else 0.5
+        zero = self.target.min(0)  # Each column is an indicator less its mean.
+        truth = np.where((target > zero).any(1), (target - zero).argmax(1), -1)
+        return "accuracy", float(np.mean((given - zero).argmax(1) == truth))

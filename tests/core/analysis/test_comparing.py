@@ -41,7 +41,7 @@ def test_every_family_that_takes_the_data_and_one_that_fails(cli, penguins):
     ] == "rmse"
     assert first["options"] == {"degree": "1"} and "at most 12" in last["error"]
     said = cli(*shlex.split(found["command"])[1:]).stderr
-    assert "Training linear" in said and "year" not in said
+    assert "Training linear" in said and "'year'" not in said.partition("Numbers:")[2]
     alone = cli(*words, "--family", "linear")
     assert "To train the best: mltk train linear" in alone.stdout
     assert "Numbers: " in alone.stderr and "Examples: " not in alone.stderr

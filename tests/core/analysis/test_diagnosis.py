@@ -211,3 +211,24 @@ def test_new_classes_and_a_shift_with_no_target():
         mltk.diagnose(mltk.train("distribution", rows), data=rows, test=rows + 6)["verdict"]
         == "mismatch"
     )
+
+
+@pytest.mark.parametrize("family", ["trees", "linear", "mlp"])
+def test_on_noise_nothing_beats_the_baseline_and_no_column_matters(
+    family, write_report, monkeypatch
+):
+    monkeypatch.setattr(page, "write", write_report)
+    frame = made(800, line, 0.5, columns=2)
+    run = mltk.train(family, frame, target="y", **({"widths": [8]} if family == "mlp" else {}))
+    found = mltk.diagnose(run, data=frame)
+    assert found["verdict"] == "no_signal" and found["importance"] == {"x0": 0, "x1": 0}
+    assert min(trial["valid"] for trial in found["experiments"]) > math.log(2) - 0.02
+    mltk.export(run)
+    report = (run.path / store.REPORT).read_text()
+    assert 'alt="Importance"' not in report and 'alt="Effects"' not in report
+    assert "no more than chance" in report and "not clearly better than" in report
+
+
+def test_a_run_that_ran_out_of_time_is_not_good():
+    found = diagnosed("trees", made(600, line, 0.1), max_time=0, learning_rate=0.15, leaves=4)
+    assert found["verdict"] == "optimisation" and "--max-time 60" in found["next"]

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from sklearn import metrics
 
 import mltk
+from mltk.core.analysis import importance
 from mltk.core.analysis.report import charts, page
 from mltk.core.heads import plots
 from mltk.core.heads.short_names import short_names
@@ -57,7 +58,7 @@ def test_a_table_with_markup_in_its_names(monkeypatch):
     run = mltk.train("linear", frame)
     report = Report(run)
     assert "script" not in report.tags and MARKUP in report.text and "None yet" in report.text
-    assert drawn[MARKUP] > 0.2 > 0.02 > abs(drawn["idle"])
+    assert drawn[MARKUP] > 0.2 and "idle" not in drawn and "Within chance: 1 other" in report.text
     assert "<b>$日本_$\\x01" in report.words("Confusion") and "Calibration" in report.images
 
     held_out = frame.iloc[store.read_json(run.path / "split.json")["valid_rows"]]
@@ -85,7 +86,7 @@ def test_it_follows_the_export():
     before = Report(run).text
     assert "mltk export --onnx 'my run' " in before and "The positive class is “sick”" in before
     assert "the first 40 of 42 columns" in before
-    assert "the greatest 15 of 42" in Report(run).words("Importance")
+    assert "x0" in Report(run).words("Importance") and "Within chance: 41 others" in before
     diagnosis = mltk.diagnose(run, data=frame) | {"verdict": "good", "next": "mltk export --onnx"}
     page.add_diagnosis(run.path, diagnosis)
 
@@ -163,3 +164,36 @@ def test_ticks_stay_short_and_apart(draw, values, monkeypatch):
 )
 def test_every_kind_has_one(family, options, images):
     assert images <= Report(mltk.train(family, epochs=1, **options)).images.keys()
+
+
+@pytest.mark.parametrize("family", ["trees", "auto"])
+def test_importance_under_folds_is_measured_on_rows_that_were_not_learnt(family):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(500, 3)), columns=["cause", "idle", "spare"])
+    frame["y"] = frame["cause"] + random.normal(size=500)
+    # Trees that learn their rows by heart lean on every column there.
+    options = {
+        "trees": {"learning_rate": 0.3, "min_leaf": 1},
+        "auto": {"member": ["trees", "linear"]},
+    }
+    rises = store.read_record(mltk.train(family, frame, **options[family]).path)["importance"]
+    assert rises["cause"] > 0.5 and rises["idle"] == rises["spare"] == 0
+
+
+def test_slow_importance_says_what_it_left_out(monkeypatch):
+    monkeypatch.setattr(importance, "_SECONDS", 1e-6)
+    assert "There was time for only the first 1 of 7" in Report(mltk.train("linear")).text
+
+
+def test_it_is_a_model_card():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"date": pd.date_range("2020-01-01", periods=900)})
+    frame["plan"], frame["y"] = random.choice(["basic", "team"], 900), np.arange(900) // 30 % 7 > 4
+    frame["y"] = frame["y"] ^ (random.random(900) < 0.05)
+    run = mltk.train("trees", frame, task="classify", rounds=100)
+    report = Report(run)
+    for words in ("95% interval", "On the latest rows by 'date'", "Time matters", "Limits"):
+        assert words in report.text
+    assert {"Precision and recall", "Lift"} <= report.images.keys()
+    count = (frame["plan"][720:] == "team").sum()
+    assert f"team{count}" in report.text.partition("By segment")[2]

@@ -121,7 +121,7 @@ def test_several_targets_with_gaps_are_each_fitted_as_if_alone(cli, report):
     assert scores["rmse_y"] == pytest.approx(np.sqrt((errors**2).mean()), 1e-4)
     assert set(serve("run", {"x": 1, "z": 0})["probabilities_side"]) == {"left", "right"}
     assert 'alt="side: Confusion"' in report("run")
-    assert mltk.diagnose("run")["certainty"]["metric"] == "mean_error"
+    assert mltk.diagnose("run")["certainty"]["metric"] == "mean_loss"
 
 
 def test_a_range_holds_as_often_as_asked_and_follows_the_noise(report):
@@ -141,7 +141,8 @@ def test_a_range_holds_as_often_as_asked_and_follows_the_noise(report):
 def test_a_weighted_range_covers_its_share_of_the_weight():
     weights = np.arange(200) % 4
     truth = np.random.default_rng(0).normal(scale=1 + weights)
-    head = prepared(points(100)[["x", "y"]], target="y", interval=0.8).spec.head
+    frame = points(100)[["x", "y"]].eval("y = y - y.mean()")
+    head = prepared(frame, target="y", interval=0.8).spec.head
     held = {"outputs": np.zeros((200, 3), np.float32), "truth": truth, WEIGHT: weights}
     answers = head.calibrate(held).predict(held["outputs"])
     inside = (answers["lower"] - 1e-4 <= truth) & (truth <= answers["upper"] + 1e-4)

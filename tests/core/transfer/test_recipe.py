@@ -15,7 +15,6 @@ import mltk
 from mltk.core.runs import store
 from mltk.core.runs.loading import load_run
 from mltk.core.training.checkpoint import State
-from mltk.core.training.reopen import reopen
 from mltk.core.transfer import probe, recipe
 from mltk.core.transfer.network import PretrainedNetwork
 from mltk.core.transfer.text_encoder import TextEncoder
@@ -99,19 +98,25 @@ def test_time_that_is_too_short_to_tune_in_goes_to_encoding(train, monkeypatch, 
     assert "of the examples" not in caplog.text
 
 
-def test_a_run_needs_its_model_no_more(train, texts, text_model, tmp_path, caplog):
+def test_a_run_needs_its_model_no_more(train, texts, text_model, tmp_path):
     folder = shutil.copytree(text_model("bert"), tmp_path / "gone")
     data = texts.assign(topic=texts.text.str.count("bank|card|loan|fee|cash|rate") * 10.5)
     run = train(data=data, pretrained=str(folder), task="regress", epochs=1)
+    valid_loss = mltk.diagnose(run, data=data)["losses"]["valid"]
     shutil.rmtree(folder)
     model = mltk.load(mltk.export(run))
     assert model.evaluate(data)["r2"] > 0.2
     assert "length" in str(model.drift(data))
-    later = mltk.train("transformer", data, from_=run.path, freeze=True)
+    with pytest.raises(mltk.MltkError, match="has trained on all but 0"):  # It was refitted.
+        mltk.train("transformer", data, from_=run.path, freeze=True)
+    later = mltk.train("transformer", data, valid=data[:20], from_=run.path, freeze=True)
     before, after = (load_run(each).model.encoder.state_dict() for each in (run, later))
     torch.testing.assert_close(after, before)
-    reopen(load_run(run), data)
-    assert "figures on them flatter it" in caplog.text
+    stored = run.metrics["valid"]  # From before the refit, and so are all later figures.
+    scale = model.metadata["head"]["scale"]
+    assert valid_loss == pytest.approx((stored["rmse"] / scale) ** 2, rel=1e-3)
+    lower = mltk.load(mltk.export(run, precision="fp16", data=data)).metadata["precision"]
+    assert lower["before"] == pytest.approx(stored["r2"], abs=1e-4)
 
 
 @pytest.mark.matrix

@@ -118,7 +118,7 @@ def sentences(texts):
 @pytest.mark.parametrize("kind", ["bert", ROBERTA])
 def test_a_word_is_tagged_from_its_first_token_however_long_the_sentence(text_model, texts, kind):
     folder = text_model(kind)
-    options = {"target": "tags", "task": "tag", "freeze": True}
+    options = {"target": "tags", "task": "tag", "freeze": True, "no_calibrate": True}
     run = mltk.train("transformer", sentences(texts), pretrained=str(folder), **options)
     model, network = mltk.load(mltk.export(run)), load_run(run).model
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, add_prefix_space=True)

@@ -22,7 +22,7 @@ def test_effects_are_the_mean_gain_over_all_orders(shop_run, shop):
     for index, row in rows.iterrows():
         steps = [typical | dict(row[list(order[:n])]) for order in orders for n in range(5)]
         answers = model.predict(pd.DataFrame(steps))
-        values = answers[f"probability_{explained['prediction'][index]}"].to_numpy().reshape(-1, 5)
+        values = answers["probability_Left"].to_numpy().reshape(-1, 5)
         gains = pd.DataFrame(map(dict, map(zip, orders, np.diff(values)))).mean()
         actual = explained.loc[index, [f"effect_{name}" for name in ("base", *inputs)]]
         np.testing.assert_allclose(actual.astype(float), [values[0, 0], *gains[inputs]], atol=1e-5)
