@@ -27,6 +27,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
 def ours(model: str, train: pd.DataFrame, test: pd.DataFrame, **given: Any) -> tuple[float, float]:
     """Return the RMSE on the test rows and on the validation rows, as the run scores them."""
     family, options = MODELS[model]
+    options = options | {"split": "random"}  # As the test rows are drawn, and as chemprop does.
     with tempfile.TemporaryDirectory() as folder:
         run = mltk.train(family, train, test=test, out=folder, smiles="smiles", **options, **given)
         return run.metrics["test"]["rmse"], run.metrics["valid"]["rmse"]

@@ -78,6 +78,11 @@ def prepare_all(config: TrainConfig, validated: PreparedData) -> PreparedData:
     return prepare_held(config, validated_head=validated.spec.head).completed(World())
 
 
+def prepare_inner(config: TrainConfig) -> PreparedData:
+    """Prepare the data without the rows that will validate, so that a search cannot fit those."""
+    return prepare_held(config, inner=True).completed(World())
+
+
 def prepare_held(
     config: TrainConfig,
     known: ModelSpec | None = None,
@@ -85,6 +90,7 @@ def prepare_held(
     *,
     log_sizes: bool = True,
     validated_head: Head | None = None,
+    inner: bool = False,
 ) -> PreparedData:
     """Prepare what is held in memory: all the data, or else a large table's sample."""
     data = read_data(config, download=not (known or config.start))
@@ -92,7 +98,7 @@ def prepare_held(
     data, plan = planned.data, planned.plan
     for reason in () if config.plan else plan.reasons:
         (notice if plan.group or plan.order or plan.gap else inform)(reason)
-    examples, places, closed = _split(config, data, fold)
+    examples, places, closed = _split(config, data, fold, inner)
     if validated_head:
         places["train"] = divide(examples, data.task, validate=False)["train"]
     data, task = replace(data, examples=examples), data.task
@@ -185,7 +191,7 @@ def prepare_held(
 
 
 def _split(
-    config: TrainConfig, data: RawData, fold: Fold | None
+    config: TrainConfig, data: RawData, fold: Fold | None, inner: bool
 ) -> tuple[Examples, dict[str, Array], bool]:
     """Return the examples, each part's positions, and whether the training rows also validate."""
     description, task, validate = config.family.description, data.task, "valid" not in data.sources
@@ -198,6 +204,10 @@ def _split(
         closed = validate and not examples.rest and can_cross_validate(examples, task)
     calibrate = any(head.needs_holdout for head in data.head_types)
     places = divide(examples, task, validate=validate and not closed, calibrate=calibrate)
+    if inner and validate and not (closed or _has_own_validation(examples)):
+        rows = places["train"]
+        again = divide(examples.take(rows), task, validate=True)
+        places |= {name: rows[again[name]] for name in ("train", "valid")}
     return examples, places | ({"valid": places["train"]} if closed else {}), closed
 
 

@@ -28,9 +28,11 @@ def data_and_split(prepared: PreparedData, record: Mapping[str, Any], name: str)
     if task.target:
         facts.append(("target", listing(task.targets)))
     if summary := prepared.spec.head.summary():
-        facts.append(("answers", summary))
+        facts.append(("outputs", summary))
     if plan.time and (bounds := inspector.bounds().get(plan.time)) and bounds.limits:
-        facts.append(("validated after training on", f"{quoted(plan.time)} from {bounds.span}"))
+        facts.append(
+            ("period of training, before any refit", f"{quoted(plan.time)} from {bounds.span}")
+        )
     if origin := prepared.spec.preprocessor.origin:
         facts.append(("started from", str(origin)))
     yield join(tag("h2", "The data"), *(tag("p", tag("b", f"{n}: "), text) for n, text in facts))

@@ -5,7 +5,7 @@ import math
 import shlex
 import time
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from mltk.core.runs.config import parse_options, read_config
 from mltk.core.runs.loading import PathLike
 from mltk.core.training.config import TrainConfig, resolve_config
 from mltk.core.training.pipeline import run_training
-from mltk.core.training.prepare import prepare
+from mltk.core.training.prepare import prepare_inner
 
 _LEAST_TRIALS = 6  # A trial is hurried so that about this many fit in the time.
 
@@ -78,7 +78,7 @@ def tune(
         if (folder / store.STUDY).exists() and not overwrite:
             raise MltkError(f"{folder} holds a search. Pass --resume or --overwrite.")
         lifecycle.check_free(folder, overwrite)
-    prepared = prepare(resolved)
+    prepared = prepare_inner(resolved)
     if unused := loaded.description.unused:
         idle = unused(resolved.options, prepared.spec.preprocessor.shape, prepared.spec.head)
         space = {name: values for name, values in space.items() if name not in idle} or space
@@ -96,7 +96,7 @@ def tune(
     flags = shlex.join(as_flags(best)) or "the defaults"
     inform(f"The best of {counted(len(study.trials), 'trial')}, to be trained again: {flags}")
     with silenced():
-        final = resolved.updated(parse_options(loaded, best))
+        final = replace(resolved.updated(parse_options(loaded, best)), plan=prepared.plan)
         return run_training(final, folder, overwrite=True, report=page.write)
 
 

@@ -25,6 +25,7 @@ from mltk.core.training.split import identities
 
 _CODE = r"(id|uuid|guid|no|nr|num|number|code|key|name|ref|serial|hash|#)"
 _MEMBERS = "patient|subject|participant|volunteer|respondent|proband|donor|speaker|recording|mrn"
+_MEMBERS += "|scaffold"
 _PEOPLE = (
     "customer|cust|client|user|member|account|subscriber|person|employee|student|player|driver"
     "|author|reviewer|borrower|applicant|visitor|household|session|machine|turbine|unit|e?mail"

@@ -73,7 +73,7 @@ class QuickModel:
         return predicted
 
     def _target_means(self, codes: Array, train: Array) -> Array:
-        """Return, for each row, the mean target of the training rows with its code but its twins."""
+        """Return, for each row, the mean target of training rows with its code, but its twins."""
         known = np.column_stack([self.target, np.ones(len(train))]) * train[:, None]
         own = np.unique(np.column_stack([codes, self.twins]), axis=0, return_inverse=True)[
             1
