@@ -100,12 +100,13 @@ def measure(family: str, case: Case, split: str) -> tuple[bool, str]:
         start = time.perf_counter()
         run = mltk.train(family, case.train, out=folder, test=case.new, split=split, **case.options)
         seconds = time.perf_counter() - start
-        printed, summary = run.metrics["valid"], read_record(run.path)["split"]["summary"]
+        metrics, summary = run.metrics, read_record(run.path)["split"]["summary"]
         scores = mltk.load(mltk.export(run)).evaluate(case.new)
+    printed = metrics["valid"]
     metric = next(iter(printed["baseline"]))
     low, high = printed["intervals"][metric]
     holds = scores[metric] <= high if metric == "rmse" else scores[metric] >= low
-    own = "{:.4g} to {:.4g}".format(*run.metrics["test"]["intervals"][metric])
+    own = "{:.4g} to {:.4g}".format(*metrics["test"]["intervals"][metric])
     return holds, (
         f"{metric} {printed[metric]:.4g} ({low:.4g} to {high:.4g}), new rows {scores[metric]:.4g} "
         f"({own}), {'holds' if holds else 'WORSE'}; on {summary}, in {seconds:.0f} s"

@@ -20,7 +20,7 @@ from mltk.core.heads.class_options import (
     parse_class_weights,
     position_of,
 )
-from mltk.core.heads.thresholds import ABSTAINED, Goal, Ranking, operating_points
+from mltk.core.heads.thresholds import ABSTAINED, Goal, Ranking, operating_points, points_in_words
 from mltk.core.heads.uncertainty import share_in_words, units_of
 from mltk.core.onnx.ports import WEIGHT, Array, Feeds, Output, Port
 
@@ -236,19 +236,9 @@ class Classify(Supervised):
         points = self._operating_points(answers, answers["truth"])
         if not points or self.shares[self._positive] > _RARE:
             return None
-        lines = [
-            "{:>9} {:8.1%} {:10.3f} {:7.3f} {:5.1f}".format(name, *point.values())
-            for name, point in points.items()
-        ]
-        return "\n".join(
-            [
-                f"{quoted(str(self.positive))} is rare, and is predicted from a probability of "
-                f"{self._threshold:g}. On validation:",
-                "threshold  flagged  precision  recall  lift",
-                *lines,
-                "Choose one at export with --threshold: a number, f1, precision=0.9, recall=0.8 or "
-                "cost=1:5.",
-            ]
+        return (
+            f"{quoted(str(self.positive))} is rare, and is predicted from a probability of "
+            f"{self._threshold:g}. On validation:\n{points_in_words(points)}"
         )
 
     def _operating_points(self, answers: Feeds, truth: Array) -> dict[str, dict[str, float]]:

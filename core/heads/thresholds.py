@@ -119,3 +119,10 @@ def operating_points(ranking: Ranking, usual: float) -> dict[str, dict[str, floa
             "lift": float(precision / share),
         }
     return points
+
+
+def points_in_words(points: dict[str, dict[str, float]]) -> str:
+    row = "{:>9} {:8.1%} {:10.3f} {:7.3f} {:5.1f}"
+    lines = (row.format(name, *point.values()) for name, point in points.items())
+    advice = "Choose with export --threshold: a number, f1, precision=0.9, recall=0.8 or cost=1:5."
+    return "\n".join(["threshold  flagged  precision  recall  lift", *lines, advice])

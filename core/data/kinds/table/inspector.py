@@ -58,8 +58,8 @@ class TableInspector(Inspector):
         if leaks:
             notice(
                 f"Warning: the target follows almost exactly from {listing(leaks)}. If that is "
-                "not known at the time of prediction, leave it out with --drop. If it names a thing "
-                "that repeats, such as a patient, pass it to --group."
+                "not known at the time of prediction, leave it out with --drop. If it names a "
+                "thing that repeats, such as a patient, pass it to --group."
             )
 
     def log_molecules(self) -> None:
