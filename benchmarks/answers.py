@@ -21,11 +21,16 @@ def ranges(data: Path, name: str, family: str, splits: int, folder: Path) -> Non
     """The peer is the narrowest constant width that covers as many of the very test rows."""
     file, target = TABLES[name]
     frame = pd.read_csv(data / file)
+    pooled = []
     for split in range(splits):
         held = frame.index % 5 == split
         test = frame[held]
         scores = measure(family, frame[~held], test, folder, target=target, interval=0.9)
-        errors = np.abs(mltk.load(folder).predict(test)["prediction"] - test[target])
+        answers = mltk.load(folder).predict(test)
+        errors = np.abs(answers["prediction"] - test[target])
+        answers["inside"] = test[target].between(answers["lower"], answers["upper"])
+        answers["tenth"] = pd.qcut(answers["prediction"].rank(method="first"), 10, labels=False)
+        pooled.append(answers.eval("width = upper - lower"))
         constant = 2 * errors.quantile(scores["coverage"])
         print(
             f"{name}, {family}, split {split}: coverage {scores['coverage']:.3f} of 0.9; "
@@ -33,6 +38,14 @@ def ranges(data: Path, name: str, family: str, splits: int, folder: Path) -> Non
             f"RMSE {scores['rmse']:,.0f}",
             flush=True,
         )
+    whole = pd.concat(pooled)
+    tenths = whole.groupby("tenth")["inside"].mean()
+    print(
+        f"{name}, {family}, pooled: coverage {whole['inside'].mean():.3f}, in each tenth of the "
+        f"prediction {tenths.min():.3f} to {tenths.max():.3f}; "
+        f"mean width {whole['width'].mean():,.0f}",
+        flush=True,
+    )
 
 
 def calibration(data: Path, name: str, folder: Path) -> None:
@@ -54,7 +67,7 @@ def calibration(data: Path, name: str, folder: Path) -> None:
 def main() -> None:
     parser = arguments(__doc__, [*TABLES, "sst2", "cifar", "goemotions"])
     parser.add_argument("--family", default="mlp", help="for the ranges")
-    parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument("--splits", type=int, default=5)
     parser.add_argument("--max-time", type=float, default=1200, help="for goemotions")
     given = parser.parse_args()
     for name in given.only:

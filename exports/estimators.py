@@ -121,7 +121,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             frame[_WEIGHT], options["weight"] = column_or_1d(sample_weight), _WEIGHT
         # A family that chooses nothing on validation can have every row, once it has been scored.
         closed = family.description.training is None and not family.description.cross_validate
-        if unscored := closed and len(frame) < MIN_EXAMPLES and "valid" not in options:
+        if unscored := closed and len(frame) < 2 * MIN_EXAMPLES and "valid" not in options:
             options["valid"] = frame
         try:
             with tempfile.TemporaryDirectory(prefix="mltk-") as folder:

@@ -13,7 +13,7 @@ def models(diagnosis: Mapping[str, Any]) -> Table:
     losses = diagnosis["losses"]
     rows: list[list[object]] = [
         ["this run", losses["train"], losses["valid"], losses.get("test")],
-        ["knowing nothing", losses["trivial"], None, None],
+        ["knowing nothing", losses["trivial"], losses["trivial_valid"], None],
     ]
     for t in diagnosis["experiments"]:
         rows.append([" ".join([t["model"], *t["flags"]]), t["train"], t["valid"], None])

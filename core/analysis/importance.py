@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mltk.core.data.kinds.base import evenly_spaced
 from mltk.core.heads.base import Head
+from mltk.core.heads.uncertainty import clustered_error
 from mltk.core.onnx.ports import Array
 from mltk.core.training.job import Job
 
@@ -64,7 +65,7 @@ def permutation_importance(
             shuffled = [x[order].where(mask, x) for x, mask in zip(inputs, own, strict=True)]
             each.append(losses(rows, shuffled, target) - before)
         rise = np.mean(each, axis=0)
-        error = np.sqrt(np.square(np.bincount(units[rows], rise - rise.mean())).sum()) / len(rows)
+        error = clustered_error(rise, units[rows])
         rises[name] = float(rise.mean()) if rise.mean() > sure * error else 0.0
         if time.monotonic() > began + 3 * _SECONDS:
             break

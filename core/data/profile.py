@@ -1,7 +1,7 @@
 """What training's inputs were like, for noticing that later ones differ."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -40,6 +40,7 @@ class Histogram:
     cuts: tuple[float, ...] = ()
     levels: tuple[str, ...] = ()
     other_shares: tuple[float, ...] = ()  # Any shares between these and `shares` are as usual.
+    design_effect: float = 1.0  # How many rows are worth one, as those of one thing are alike.
 
     @classmethod
     def of(cls, values: Array, known: Sequence[str] = ()) -> Self:
@@ -68,16 +69,29 @@ class Histogram:
             cuts = np.array(blank.cuts)
             blank = cls(0, (), tuple((cuts + 1e-3 * whole.std() + 1e-6 * np.abs(cuts)).tolist()))
         shares = [tuple((blank.tally(own) / len(own)).round(5).tolist()) for own in both]
-        return cls(min(map(len, both)), shares[0], blank.cuts, blank.levels, *shares[1:])
+        other = shares[1] if familiar is not None else ()
+        return replace(blank, count=min(map(len, both)), shares=shares[0], other_shares=other)
+
+    def among(self, values: Array, units: Array | None) -> Self:
+        """Return the histogram with the design effect of its values, whose rows are in `units`."""
+        if units is None or len(units) != len(values):
+            return self
+        bins = self._bins(values)
+        marked = bins <= np.median(bins) if self.cuts else bins == np.bincount(bins).argmax()
+        effect = np.square(np.bincount(units, marked - marked.mean())).sum() / len(marked)
+        return replace(self, design_effect=round(max(1.0, float(effect / (marked.var() or 1))), 2))
 
     def tally(self, values: Array) -> Array:
+        return np.bincount(self._bins(values), minlength=len(self.cuts or self.levels) + 2)
+
+    def _bins(self, values: Array) -> Array:
         size = len(self.cuts or self.levels) + 2
         if self.cuts:
             bins = np.where(np.isnan(values), size - 1, np.searchsorted(self.cuts, values))
         else:
             bins = pd.Index(self.levels, dtype=object).get_indexer(pd.Index(values, dtype=object))
             bins = np.where(values == "", size - 1, np.where(bins < 0, size - 2, bins))
-        return np.bincount(bins, minlength=size)
+        return bins
 
     def distance(self, tally: Array) -> float:
         """Return the greatest change in a share: of a level, of gaps, or of values up to a cut."""

@@ -141,8 +141,12 @@ class Classify(Supervised):
         return -np.log(self.weights) if self.weights and corrected else np.zeros(len(self.classes))
 
     def calibrate(self, validation: Feeds) -> Self:
-        if self.temperature is None or not len(truth := validation["truth"]):
+        # A class that training lacked is missed at any temperature, and a refit will know it.
+        learnt = np.take(self.shares, validation["truth"]) > 0
+        if self.temperature is None or not learnt.any():
             return self
+        validation = {name: values[learnt] for name, values in validation.items()}
+        truth = validation["truth"]
         chances = replace(self, temperature=None).predict(validation["outputs"])["probabilities"]
         logits = np.log(chances.clip(1e-300))  # A subclass's outputs need not be logits.
         temperature = fit_temperature(logits, truth, self._offsets, validation.get(WEIGHT))
@@ -364,6 +368,8 @@ class Classify(Supervised):
             notice(
                 f"Counted as wrong: {counted(count, 'example')} of a class that the model lacks."
             )
+        if self.none_label and self._no_answer == ABSTAINED and ABSTAINED not in truth:
+            notice(f"No example has the class {quoted(self.none_label)} of --none-label.")
         scores = super().evaluate(answers, truth)
         if self.positive is None:
             return scores
@@ -375,8 +381,19 @@ class Classify(Supervised):
         return self.threshold or round(float(even), 4)  # 0.5, but for class weights.
 
     def baseline(self, count: int) -> Feeds:
-        shares = np.broadcast_to(self.shares, (count, len(self.classes)))
-        return self._decide(shares, shares.argmax(axis=-1))
+        """It never abstains. Its probabilities are weighted if the model's are left so."""
+        shares, choice = np.array(self.shares), np.full(count, np.argmax(self.shares))
+        if self.weights and self.temperature is None:
+            shares = shares * self.weights / (shares @ self.weights)
+        chances = np.broadcast_to(shares, (count, len(shares)))
+        return replace(self, abstain=None)._decide(chances, choice)
+
+    def baseline_answers(self, answers: Feeds, truth: Array) -> Feeds:
+        """In a class that training lacked they are equal, or it would sink the baseline alone."""
+        trivial = super().baseline_answers(answers, truth)
+        new = (truth >= 0) & (np.take(self.shares, truth.clip(0)) == 0)
+        chances = np.where(new[:, None], answers["probabilities"], trivial["probabilities"])
+        return trivial | {"probabilities": chances}
 
     def describe(self) -> list[Output]:
         names = self.classes

@@ -174,11 +174,15 @@ class Multitarget(Supervised):
         """Average each target's log loss, or its squared error over its variance."""
         losses = np.full(truth.shape, np.nan)
         for place, (head, rows, own) in enumerate(self._truths(truth)):
-            means = head.mean_metrics(self._own(head, answers, rows), own) if len(rows) else []
-            values = next((mean.values for mean in means if mean.name == head.judged_by), 0)
-            losses[rows, place] = (
-                values if head.discrete or not means else values / (own.var() or 1)
-            )
+            if len(rows):
+                given = self._own(head, answers, rows)
+                means = {mean.name: mean.values for mean in head.mean_metrics(given, own)}
+                if head.discrete and "log_loss" in means:
+                    losses[rows, place] = means["log_loss"]
+                elif head.discrete:
+                    losses[rows, place] = given["prediction"] != own
+                else:
+                    losses[rows, place] = np.square(given["prediction"] - own) / (own.var() or 1)
         return [MeanMetric("mean_loss", np.nanmean(losses, axis=1))]
 
     def charts(self, answers: Feeds, truth: Array) -> Charts:

@@ -81,9 +81,7 @@ class Goal:
         else:
             shares = np.where(ends + 1 >= min(_FEWEST, len(scores)), right / flagged, 0)
             missed = float(shares.max()) if shares.max() < self.value - 1e-9 else None
-            best = np.flatnonzero(shares >= (missed if missed is not None else self.value) - 1e-9)[
-                -1
-            ]
+            best = np.flatnonzero(shares >= min(self.value, shares.max()) - 1e-9)[-1]
         falling = np.append(scores[order][ends], 0)
         return _between(float(falling[best + 1]), float(falling[best])), missed
 

@@ -15,6 +15,7 @@ from mltk.core.onnx.ports import PERIOD, SEQUENCE, UNIT, WEIGHT, Array, Feeds
 FEWEST_UNITS = 6  # Of fewer, all fall on one side by chance more than one time in twenty.
 _DRAWS = 2000
 _BUNDLES, _BLOCKS = 2000, 30  # The most units that are drawn, and that are left out in turn.
+_MOST_CELLS = 200_000  # Of answers that are measured again for each block. Texts never are.
 _Z = 1.96
 
 Scored = tuple[Supervised, Feeds]  # A head, and its answers with their `truth`.
@@ -25,6 +26,11 @@ def units_of(answers: Feeds) -> Array:
     count = len(next(iter(answers.values())))
     places = answers.get(UNIT, answers.get(SEQUENCE, np.arange(count)))
     return np.unique(places, return_inverse=True)[1]
+
+
+def clustered_error(values: Array, units: Array) -> float:
+    """Return the standard error of a mean, where the values of one unit are not independent."""
+    return float(np.linalg.norm(np.bincount(units, values - values.mean())) / len(values))
 
 
 def bundled(units: Array, most: int) -> Array:
@@ -78,10 +84,14 @@ def interval(models: Sequence[Scored], metric: str) -> tuple[float | None, list[
 
     if np.isnan(value := measure(slice(None))):
         return None, []
+    slow = answers["truth"].dtype == object or sum(v.size for v in answers.values()) > _MOST_CELLS
     for units in _groupings(answers):
         count = (blocks := bundled(units, _BLOCKS)).max() + 1
-        without = np.array([measure(blocks != block) for block in range(count)])
-        reach = _student(count) * np.sqrt(count - 1) * np.std(without)
+        if slow:  # Each block's own metric, which is near enough on so many answers.
+            spread = np.std([measure(blocks == block) for block in range(count)]) / (count - 1)
+        else:
+            spread = np.std([measure(blocks != block) for block in range(count)])
+        reach = _student(count) * np.sqrt(count - 1) * spread
         ends += [] if np.isnan(reach) else [value - float(reach), value + float(reach)]
     return value, [min(ends), max(ends)] if ends else []
 

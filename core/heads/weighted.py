@@ -51,6 +51,10 @@ class Weighted:
             raise AttributeError(name)
         return getattr(self._head, name)
 
+    @property
+    def _constant_baseline(self) -> bool:
+        return self._head._constant_baseline
+
     def for_training(self, training: Training) -> Weighted:
         return Weighted(self._head.for_training(training), self._example, self._mean)
 

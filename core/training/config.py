@@ -21,7 +21,6 @@ from mltk.core.data.readers.tables import Data, as_frame, path_of
 from mltk.core.errors import MltkError, notice
 from mltk.core.families.family import Family
 from mltk.core.heads.registry import load_head
-from mltk.core.onnx.ports import Array
 from mltk.core.runs import lifecycle, store
 from mltk.core.runs.config import SOURCES, START, parse_options, read_config
 from mltk.core.training.validation.plan import SplitPlan
@@ -43,7 +42,7 @@ class TrainConfig:
     explicit: frozenset[str] = frozenset()  # The options that came as flags or keywords.
     start: Path | None = None  # The run of `--from`.
     plan: SplitPlan | None = None  # If the split has been chosen already,
-    inherited: Array | None = None  # and then what `start` had learnt, as that may be gone.
+    reopened: Path | None = None  # and the run that chose it, if that has finished.
 
     def resolve(self, defaults: T) -> T:
         """Return one of mltk's dataclasses of options, with the values that were given."""

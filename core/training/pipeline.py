@@ -27,7 +27,7 @@ from mltk.core.training.devices import torch_device
 from mltk.core.training.distributed import World
 from mltk.core.training.job import Job
 from mltk.core.training.prepare import PreparedData, prepare, prepare_held
-from mltk.core.training.refitting import FIRST_SHARE, can_refit, refit
+from mltk.core.training.refitting import FIRST_SHARE, has_rows_to_learn, refit
 from mltk.core.training.scoring import familiar_outputs, score
 from mltk.core.training.setup import new_job, run_job
 from mltk.core.training.unused import check_options_are_used
@@ -55,7 +55,8 @@ def run_training(
 ) -> store.Run:
     """Train into `folder`, or else into a new one named for `prefix` or the family.
 
-    A family that can is fitted again on all the rows if the latest validated, or `always_refit`.
+    A family that can is fitted again on all the rows if the latest validated. `always_refit` is
+    for one that chooses nothing on validation.
     """
     family, world = config.family, world or World()
     if world.size > 1 and family.description.training is None:
@@ -86,8 +87,8 @@ def run_training(
         may_refit = world.size == 1 and not always_refit and _split_unasked(prepared)
         job = replace(job, started=started, _may_refit=may_refit)
         settings = _settings(job, config, prepared)
-        again = bool(always_refit or prepared.task.order) and not may_refit
-        if again := again and world.size == 1 and can_refit(config, prepared):
+        able = always_refit or (prepared.task.order and family.can_refit)
+        if again := able and world.size == 1 and has_rows_to_learn(prepared):
             job = replace(job._hurried(FIRST_SHARE * job._max_time), _will_refit=True)
         with lifecycle.locked(folder), ExitStack() as stack:
             if resume:
@@ -213,7 +214,7 @@ def _finish(
     if last is not job:
         store.write_arrays(folder / store.SAMPLE, whole.sample)
         job._record["refitted"] = True
-    learnt = whole.fingerprints("refitted" in job._record)
+    learnt = whole.memory("refitted" in job._record)
     store.write_arrays(folder / store.TRAINED, learnt | familiar_outputs(last, whole))
     store.write_arrays(folder / store.VALIDATION, validation)
     ending = {"finished": datetime.now(UTC).isoformat(), "metrics": metrics}

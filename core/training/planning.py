@@ -7,20 +7,20 @@ import numpy as np
 
 from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Examples, Preprocessor, Sketch
-from mltk.core.data.kinds.fingerprints import NO_TWINS
-from mltk.core.errors import MltkError, counted, quoted, silenced
+from mltk.core.errors import counted, notice, quoted, silenced
 from mltk.core.onnx.ports import PERIOD, UNIT, Array, Feeds
 from mltk.core.runs import store
-from mltk.core.runs.config import read_config
 from mltk.core.runs.spec import migrate, read_inputs
 from mltk.core.training.config import TrainConfig
+from mltk.core.training.memory import Memory
 from mltk.core.training.reading import RawData
-from mltk.core.training.split import identities, independent_units, times_of
+from mltk.core.training.split import identities, independent_units, stretches, times_of
 from mltk.core.training.validation.choosing import choose_split
 from mltk.core.training.validation.plan import SplitPlan
 
 _FEWEST_DISTINCT = 10  # With fewer different examples, equal ones are bound to come again.
 _PERIODS = 10
+INHERITED = "inherited "  # Begins the names of the arrays that a run was given by `--from`.
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,16 @@ class Planned:
     data: RawData  # Its examples know their twins, and its task has what was found.
     plan: SplitPlan
     sketch: Sketch | None
-    inherited: Array  # The fingerprints of what the run of `--from` has learnt.
+    inherited: Memory  # That of the run of `--from`.
 
-    def learnt(self, rows: Array, preprocessor: Preprocessor) -> Array:
-        """Return the fingerprints of all that a model has learnt, once it trains on `rows`."""
-        if self.sketch is None:
-            return self.inherited
-        with silenced():
-            own = self.sketch.for_model(preprocessor).fingerprints(self.data.examples)[rows]
-        return np.setdiff1d(np.append(self.inherited, own), np.uint64(NO_TWINS))
+    def memory(self, learnt: Array, held: Array, preprocessor: Preprocessor) -> Feeds:
+        """Return the arrays that remember a training on some rows, and what it inherited."""
+        own, key = self.inherited, self.data.task.group or self.plan.key
+        if self.sketch:
+            with silenced():
+                sketch = self.sketch.for_model(preprocessor)
+                own = own.adding(self.data.examples, sketch, learnt, held, key)
+        return own.to_arrays() | self.inherited.to_arrays(INHERITED)
 
     def twins_across(self, parts: dict[str, Examples]) -> list[str]:
         """Return a sentence for each of the user's own parts that has twins in training."""
@@ -66,23 +67,28 @@ def plan_split(config: TrainConfig, data: RawData, known: Preprocessor | None) -
     """Follow the config's plan, or else make one. That costs a few quick models at most."""
     task, examples, plan = data.task, data.examples, config.plan
     SplitPlan().applied(task, examples.table)  # A mistake in --gap must not wait for the tests.
-    inherited = np.zeros(0, np.uint64) if config.inherited is None else config.inherited
+    strict = plan.twins if plan else task.split == "auto"
+    reopened = config.reopened and (Memory.read(config.reopened, INHERITED) or Memory())
+    inherited = Memory()
     with silenced():
-        wanted = plan.twins if plan else task.split == "auto"
-        sketch = data.reader.sketch(examples, task) if wanted else None
-        if sketch:
+        sketch = data.reader.sketch(examples, task)
+        if sketch and strict:
             examples = replace(examples, twins=_twins(examples, sketch))
-        if plan is None:
-            plan = _new_plan(data, examples, sketch)
+        plan = plan or _new_plan(data, examples, sketch, strict)
         if sketch and plan.group and not examples.table.find(plan.group):
             examples = sketch.with_keys(examples)
+        task = plan.applied(task, examples.table)
         if sketch and config.start:
             own = sketch.for_model(known or _preprocessor_of(config.start))
-            if config.inherited is None:
-                inherited = _learnt_by(config.start, data, own)
-            examples = replace(examples, learnt=np.isin(own.fingerprints(examples), inherited))
-    data = replace(data, examples=examples, task=plan.applied(task, examples.table))
-    return Planned(data, plan, sketch, inherited)
+            inherited = reopened or Memory.of_run(config.start, data, own)
+            if strict:
+                examples = replace(examples, earlier=inherited.recall(examples, own, task.group))
+    if config.start and not (inherited.whole or config.plan or "valid" in data.sources):
+        notice(
+            f"Not all the rows that {config.start} learnt are known. If some are here, validate on "
+            "later ones, with --valid or --order."
+        )
+    return Planned(replace(data, examples=examples, task=task), plan, sketch, inherited)
 
 
 def _twins(examples: Examples, sketch: Sketch) -> Array | None:
@@ -97,12 +103,12 @@ def _examples_among(examples: Examples, rows: Array | slice) -> int:
     return len(np.unique(owners[rows]))
 
 
-def _new_plan(data: RawData, examples: Examples, sketch: Sketch | None) -> SplitPlan:
+def _new_plan(data: RawData, examples: Examples, sketch: Sketch | None, strict: bool) -> SplitPlan:
     task, split = data.task, examples.split
     if sketch is None:
         return SplitPlan(time=task.order)
-    if "valid" in data.sources or (split is not None and (split == "valid").any()):
-        return choose_split(examples, task, sketch, test=False)
+    if not strict or "valid" in data.sources or (split is not None and (split == "valid").any()):
+        return replace(choose_split(examples, task, sketch, test=False), twins=strict)
     training = examples if split is None else examples.take(np.flatnonzero(split == "train"))
     plan = choose_split(training, task, sketch, test=True)
     if examples.twins is None:
@@ -113,27 +119,27 @@ def _new_plan(data: RawData, examples: Examples, sketch: Sketch | None) -> Split
         "Such twins stay on one side of every split, or the score would be for remembering them; "
         "--split random lets them apart."
     )
-    return replace(plan, reasons=(sentence, *plan.reasons))
+    return replace(plan, reasons=(sentence + _oversampling(examples, task), *plan.reasons))
+
+
+def _oversampling(examples: Examples, task: Task) -> str:
+    """Return a sentence if the copies are of one class, which makes it seem commoner than it is."""
+    if not (task.target and task.level == "example" and task.target_type == "categorical"):
+        return ""
+    assert examples.twins is not None
+    classes = identities(examples.table[task.target])
+    copied = np.bincount(classes, examples.twins != np.arange(len(examples))) / np.bincount(classes)
+    if copied.max() < 0.5 or copied.min() > 0.1:
+        return ""
+    name = examples.table[task.target].texts()[np.argmax(classes == copied.argmax())]
+    return (
+        f" Most rows of {quoted(name)} are copies. If it was oversampled, its probabilities and "
+        "precision will be too high: train on the rows as they were, with --class-weights."
+    )
 
 
 def _preprocessor_of(run: Path) -> Preprocessor:
     return read_inputs(migrate(store.read_json(run / store.SCHEMA))).preprocessor
-
-
-def _learnt_by(run: Path, data: RawData, sketch: Sketch) -> Array:
-    """Return the fingerprints that a run stored. If it has none, they are made from its data."""
-    if (run / store.TRAINED).exists():
-        return store.read_arrays(run / store.TRAINED)["learnt"]
-    try:
-        source = read_config(run / store.CONFIG).get("data") or store.example(run)
-        earlier = data.reader.arrange(data.reader.read(source, data.columns), data.task, True)
-        prints = sketch.fingerprints(earlier)
-    except MltkError:  # It is gone.
-        return np.zeros(0, np.uint64)
-    validated = store.read_json(run / store.SPLIT)["valid_rows"]
-    if store.read_record(run).get("refitted"):
-        validated = []
-    return np.setdiff1d(prints[~np.isin(earlier.table.rows, validated)], np.uint64(NO_TWINS))
 
 
 def describe(task: Task, folds: int, given: bool) -> str:
@@ -162,7 +168,7 @@ def dependence(part: Examples, task: Task, plan: SplitPlan) -> Feeds:
         arrays[UNIT] = units
     if task.order and table.find(task.order):
         times = times_of(table, replace(task, order_found=True))
-        periods = np.searchsorted(np.sort(times), times) * _PERIODS // len(times)
+        periods = stretches(times, _PERIODS)
         if len(np.unique(periods)) >= _PERIODS / 2:
             arrays[PERIOD] = periods
     return arrays

@@ -13,7 +13,7 @@ from mltk.core.data.supervision import Supervision
 from mltk.core.errors import inform, notice
 from mltk.core.heads.base import Head, Supervised
 from mltk.core.heads.weighted import Weighted, pack
-from mltk.core.onnx.ports import Array, Feeds
+from mltk.core.onnx.ports import UNIT, Array, Feeds
 from mltk.core.runs.spec import ModelSpec
 from mltk.core.training.caching import Remainder
 from mltk.core.training.config import TrainConfig
@@ -51,8 +51,7 @@ class PreparedData:
     drawn: bool  # Whether the validation rows were chosen here, and not by the user.
     dependence: dict[str, Feeds]  # Which of a part's answers err together.
     familiar: Examples  # Some of the training examples.
-    # Gives the fingerprints of what was `inherited` and `learnt`, with validation's rows if asked.
-    fingerprints: Callable[[bool], Feeds]
+    memory: Callable[[bool], Feeds]  # What it learns, given whether that includes "valid".
     # If the family cross-validates, each fold's positions. "valid" is then those, in turn.
     folds: tuple[Array, ...] = ()
     remainder: Remainder | None = None  # If "train" is so far only a large table's sample.
@@ -148,7 +147,8 @@ def prepare_held(
     if not (known or fold):
         spec.inspector.log_summary(datasets["train"])
         profiled = parts["valid" if spec.inspector.held_out else "train"]
-        spec = replace(spec, profile=spec.inspector.profile(profiled))
+        units = dependence(profiled, task, plan).get(UNIT)
+        spec = replace(spec, profile=spec.inspector.profile(profiled, units))
     if summary := spec.head.summary():
         inform(summary)
     plan = replace(plan, summary=describe(task, len(by_fold), given=not drawn))
@@ -163,9 +163,10 @@ def prepare_held(
         sketch = None if examples.twins is None else planned.sketch
         remainder = Remainder(examples.rest, held, task, spec, options, sketch)
 
-    def fingerprints(refitted: bool) -> Feeds:
-        rows = np.append(places["train"], places["valid"]) if refitted else places["train"]
-        return {"learnt": planned.learnt(rows, spec.preprocessor), "inherited": planned.inherited}
+    def memory(refitted: bool) -> Feeds:
+        held = np.concatenate([at for name, at in places.items() if name != "train"])
+        learnt = np.append(places["train"], places["valid"]) if refitted else places["train"]
+        return planned.memory(learnt, held, spec.preprocessor)
 
     return PreparedData(
         task,
@@ -184,7 +185,7 @@ def prepare_held(
         drawn,
         {name: dependence(part, task, plan) for name, part in parts.items() if name != "train"},
         parts["train"].take(evenly_spaced(len(parts["train"]), _FAMILIAR)),
-        fingerprints,
+        memory,
         by_fold,
         remainder,
     )

@@ -14,12 +14,12 @@ from mltk.core.training.setup import new_job, run_job
 FIRST_SHARE = 0.6  # Of --max-time, for the fit that is validated.
 
 
-def can_refit(config: TrainConfig, prepared: PreparedData) -> bool:
+def has_rows_to_learn(prepared: PreparedData) -> bool:
     """Say whether rows were held out that the user did not ask to keep apart, and can be learnt."""
     kept_apart = prepared.task.valid_fraction or not prepared.drawn
     own_way = prepared.folds or prepared.task.level == "horizon"
     # With no loss of its own, a head could not judge the second fit by the first one's outputs.
-    return config.family.can_refit and prepared.spec.head.has_loss and not (kept_apart or own_way)
+    return prepared.spec.head.has_loss and not (kept_apart or own_way)
 
 
 def refit(config: TrainConfig, validated: Job, prepared: PreparedData) -> tuple[Job, PreparedData]:

@@ -36,9 +36,7 @@ def reopen(
         config = resolve_config(trained.family, {"data": data, "test": test}, file, reopening=True)
         if test is None:
             config.sources.pop("test", None)
-        config = replace(config, plan=SplitPlan.of_record(record))
-        if (kept := trained.path / store.TRAINED).exists():
-            config = replace(config, inherited=store.read_arrays(kept)["inherited"])
+        config = replace(config, plan=SplitPlan.of_record(record), reopened=trained.path)
         prepared = prepare(config, None if anew and not config.start else trained.spec)
     config = replace(config, start=None)
     if config.fingerprints()["data"]["sha256"] != record["data"]["data"]["sha256"]:

@@ -10,13 +10,18 @@ from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Examples
 from mltk.core.data.kinds.fingerprints import connected, first_equal
 from mltk.core.data.readers.table import Column, Table, fold
-from mltk.core.data.readers.timestamps import read_timestamps
+from mltk.core.data.readers.timestamps import read_clock
 from mltk.core.errors import MltkError, counted, quoted
 from mltk.core.onnx.ports import Array
 
 MIN_EXAMPLES = 5
+HELD, LEARNT = 1, 2  # What the run of `--from` did with an example.
 FOLDS = 5  # Of a family that cross-validates, and of the encoders that learn from the target.
 _FEWEST_FOLDED, _MOST_FOLDED = 10, 200_000  # Rows. More gain too little for five times the work.
+
+
+class NoRowsError(MltkError):
+    """A split leaves nothing to train on, as a gap does in an early fold."""
 
 
 class Fold(NamedTuple):
@@ -39,7 +44,7 @@ def with_fold(examples: Examples, task: Task, fold: Fold) -> Examples:
     if len(rows if units is None else np.unique(units)) < fold.among + (times is not None):
         raise MltkError(f"{table.source} has too few rows, groups or times for {fold.among} folds.")
     if times is not None:
-        folds = np.searchsorted(np.sort(times), times) * (fold.among + 1) // len(times) - 1
+        folds = stretches(times, fold.among + 1) - 1
     else:
         strata = _strata(used, task)
         stratified = strata.any() and np.bincount(strata).max() >= fold.among
@@ -54,7 +59,9 @@ def with_fold(examples: Examples, task: Task, fold: Fold) -> Examples:
     test = folds == fold.number
     train = (~test if times is None else folds < fold.number) & ~too_near(used, task, test)
     if not (test.any() and train.any()):
-        raise MltkError(f"The groups or times of {table.source} leave a fold empty. Lower --folds.")
+        raise NoRowsError(
+            f"The groups or times of {table.source} leave a fold empty. Lower --folds."
+        )
     split = np.full(len(examples), "", object)
     split[rows[train]], split[rows[test]] = "train", "test"
     return replace(examples, split=split)
@@ -83,8 +90,12 @@ def divide(
         near = too_near(whole, task, np.isin(np.arange(len(rows)), held))
         parts["train"] = rows[left[~near[left]]]
     if not len(parts["train"]):
-        cause = f"--gap {task.gap} leaves" if task.gap_size else "The validation rows' twins leave"
-        raise MltkError(f"{cause} no row of {examples.table.source} to train on. Give more data.")
+        source = examples.table.source
+        if task.gap_size:
+            raise NoRowsError(
+                f"--gap {task.gap} leaves no row of {source} to train on. Shorten it."
+            )
+        raise NoRowsError(f"Every row of {source} is the twin of one that validates. Give more.")
     return parts
 
 
@@ -106,6 +117,10 @@ def can_cross_validate(examples: Examples, task: Task) -> bool:
         return False
     rows = np.flatnonzero(split == "train")
     units = independent_units(examples, task)
+    if units is not None and examples.twins is not None:
+        leaders, places = _leaders(examples)
+        if (units != units[leaders[places]]).any():  # Folds of groups would part some twins.
+            return False
     count = len(rows if units is None else np.unique(units[rows]))
     return count >= _FEWEST_FOLDED and len(rows) <= _MOST_FOLDED
 
@@ -117,15 +132,24 @@ def assign_folds(examples: Examples, task: Task, target: Array) -> Array:
     groups = _groups(examples, task) if task.group and table.find(task.group) else None
     folds: Array = np.zeros(count, int)
     if task.order and table.find(task.order) and (times := _starts(examples, task)) is not None:
-        folds = (np.searchsorted(np.sort(times), times) * FOLDS // count)[first[places]]
-    elif groups is not None:  # Dealt in turn, largest first, so that the folds are about even.
-        groups = np.unique(groups, return_inverse=True)[1]
-        sizes = np.bincount(groups)
-        folds = (np.argsort(np.lexsort((random.random(len(sizes)), -sizes))) % FOLDS)[groups]
-    if np.ptp(folds):
+        folds = stretches(times, FOLDS)
+    elif groups is not None:
+        folds = dealt(groups, FOLDS, random)
+    if np.ptp(folds := folds[first[places]]):
         return folds
     ranks = np.lexsort((random.random(len(first)), target.reshape(count, -1)[first, 0]))
     return np.take(np.argsort(ranks) % FOLDS, places)
+
+
+def dealt(groups: Array, folds: int, random: np.random.Generator) -> Array:
+    """Return each row's fold. Groups are dealt in turn, largest first, so that folds are even."""
+    _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    return np.take(np.argsort(np.lexsort((random.random(len(sizes)), -sizes))) % folds, codes)
+
+
+def stretches(times: Array, count: int) -> Array:
+    """Return which of so many stretches of time, with about as many rows each, each row is in."""
+    return np.searchsorted(np.sort(times), times) * count // len(times)
 
 
 def hold_out(examples: Examples, task: Task) -> Array:
@@ -143,7 +167,7 @@ def hold_out(examples: Examples, task: Task) -> Array:
         size = max(count / 100, min(count / 10, 200))
     share = task.valid_fraction or size / count
     groups = _groups(examples, task)
-    if examples.learnt is not None and examples.learnt.any():
+    if examples.earlier is not None and (examples.earlier == LEARNT).any():
         return _of_unlearnt(examples, task, groups, share)
     valid = np.zeros(count, bool)
     if (times := _starts(examples, task)) is not None:
@@ -180,17 +204,29 @@ def hold_out(examples: Examples, task: Task) -> Array:
 
 
 def _of_unlearnt(examples: Examples, task: Task, groups: Array | None, share: float) -> Array:
-    """Hold out up to half of the rows that the run of `--from` has not trained on."""
-    assert examples.learnt is not None
-    learnt = examples.learnt if groups is None else np.isin(groups, groups[examples.learnt])
-    if len(new := np.flatnonzero(~learnt)) < MIN_EXAMPLES:
+    """Hold out what the run of `--from` held out, and then up to half of the rows that are new."""
+    assert examples.earlier is not None
+    earlier, valid = examples.earlier, np.zeros(len(examples), bool)
+    if groups is not None:
+        np.maximum.at(most := np.zeros(groups.max() + 1, int), groups, earlier)
+        earlier = most[groups]
+    if (count := int((earlier < LEARNT).sum())) < MIN_EXAMPLES:
         raise MltkError(
-            f"The run of --from has trained on all but {len(new)} of the rows or groups of "
-            f"{examples.table.source}, so they cannot judge it. Add new ones, or pass --valid."
+            f"The run of --from has trained on all but {count} of the rows of "
+            f"{examples.table.source}, or on their groups, so they cannot judge it. Add new ones, "
+            "or pass --valid; --split random validates on them all the same."
         )
-    share = min(max(share, 0.5), share * len(examples) / len(new))
-    valid = np.zeros(len(examples), bool)
-    valid[new] = hold_out(examples.take(new), replace(task, valid_fraction=share))
+    # By time, the latest validate, whichever they are.
+    held = (earlier == HELD) & (not task.order)
+    new, wanted = (earlier < LEARNT) & ~held, share * len(examples)
+    of_new = min(max(share, 0.5), max(share, (wanted - held.sum()) / max(1, new.sum())))
+    shares = ((wanted - of_new * new.sum()) / max(1, held.sum()), of_new)
+    for rows, own in zip(map(np.flatnonzero, (held, new)), shares, strict=True):
+        few = len(rows) < MIN_EXAMPLES or (groups is not None and not np.ptp(groups[rows]))
+        if few or own > 0.8:
+            valid[rows] = held[rows] | (not held.any())
+        elif own > 0:
+            valid[rows] = hold_out(examples.take(rows), replace(task, valid_fraction=own))
     return valid
 
 
@@ -272,7 +308,7 @@ def identities(column: Column) -> Array:
 
 
 def times_of(table: Table, task: Task) -> Array:
-    return read_timestamps(table[str(task.order)], "--order", missing_first=task.order_found)
+    return read_clock(table[str(task.order)], fill=task.order_found).times
 
 
 def _starts(examples: Examples, task: Task) -> Array | None:

@@ -18,7 +18,7 @@ from mltk.core.runs.config import parse_options, read_config
 from mltk.core.runs.spec import migrate, read_head
 
 _FIXED = ("target", "task", "each", "kind")
-_AFRESH = ("valid_fraction", "seed", "device")
+_AFRESH = ("split", "valid_fraction", "seed", "device")
 
 
 def inherited_options(family: Family, run: Path, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from mltk.core.errors import MltkError, counted, inform, notice
 from mltk.core.heads.base import Head
 from mltk.core.onnx.builder import ports
 from mltk.core.onnx.passes import graphs_in
-from mltk.core.onnx.ports import Feeds
+from mltk.core.onnx.ports import UNIT, Feeds
 from mltk.core.onnx.recurrent import without_sequence_lens
 from mltk.core.runs import store
 from mltk.core.runs.loading import PathLike, Plugin, TrainedRun, load_run
@@ -201,7 +201,7 @@ def _answers_profile(head: Head, validation: Feeds, run: Path) -> dict[str, Hist
     return {
         ANSWER.format(output.name): Histogram.of_answers(
             answers[output.name].ravel(), familiar.get(output.name), output.choices
-        )
+        ).among(answers[output.name].ravel(), validation.get(UNIT))
         for output in head.describe()
         if not output.labels and (output.choices or answers[output.name].dtype != object)
     }

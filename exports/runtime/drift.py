@@ -57,6 +57,7 @@ def drift(
         sizes = (histogram.count, tally.sum()) if histogram else (seen, tally[0])
         # Chance alone passes this in one column or another with that risk (Smirnov's bound).
         chance = math.sqrt(math.log(2 * len(tallies) / _RISK) / 2 * sum(1 / n for n in sizes))
+        chance *= math.sqrt(histogram.design_effect) if histogram else 1
         rows.append({"column": name, "score": score, "drifted": score > max(_LEAST, chance)})
     return sorted(rows, key=lambda row: -row["score"])
 

@@ -27,7 +27,7 @@ from mltk.core.training.config import resolve_config
 from mltk.core.training.devices import torch_device
 from mltk.core.training.prepare import PreparedData, prepare
 from mltk.core.training.scoring import outputs_and_truth
-from mltk.core.training.split import Fold
+from mltk.core.training.split import Fold, NoRowsError
 
 
 @checked
@@ -83,7 +83,8 @@ def compare(
         errors = [candidate.error for candidate in entries if candidate.error]
         raise MltkError(errors[0] if errors else "No candidate finished a fold. Raise --max-time.")
     if (done := min(len(candidate.folds) for candidate in scored)) < folds:
-        notice(f"--max-time left room for {counted(done, 'fold')} of {folds}.")
+        cause = "--max-time" if time.monotonic() >= deadline else "The split"
+        notice(f"{cause} left room for {counted(done, 'fold')} of {folds}.")
     sign = 1 if validator.lower_is_better else -1
     scored.sort(
         key=lambda candidate: sign * np.mean([fold["score"] for fold in candidate.folds[:done]])
@@ -121,6 +122,9 @@ class _CrossValidator:
         try:
             with silenced():
                 candidate.folds.append(self._figures(candidate, fold, left))
+        except NoRowsError as error:
+            if fold.number == fold.among - 1:  # An earlier one may lie within the gap.
+                candidate.error = str(error)
         except Exception as error:  # A plugin may fail in any way, and the others go on.
             candidate.error = str(error) if isinstance(error, MltkError) else error_summary(error)
 

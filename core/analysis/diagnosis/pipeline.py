@@ -107,6 +107,7 @@ def diagnose(
         few,
         trivial,
         against_baseline(head, head.answers(validation)) if isinstance(head, Supervised) else None,
+        any(trained.record.get("importance", {}).values()),
         job._max_time if cut else None,
     )
     looped = trained.family.description.training is not None
@@ -129,7 +130,7 @@ def diagnose(
         "verdict": verdict.name,
         "evidence": evidence,
         "next": _next(verdict, trained, job, config),
-        "losses": {"trivial": baseline, **mean_losses},
+        "losses": {"trivial": baseline, "trivial_valid": float(trivial.mean()), **mean_losses},
         "experiments": [trial.to_json() for trial in tried],
         "shift": moved,
         "outliers": few,

@@ -1,7 +1,7 @@
 """The decision tree from a run's losses to a verdict. Losses are in units of the baseline's."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mltk.core.analysis import formatting
@@ -40,6 +40,7 @@ class Evidence:
     outliers: Mapping[str, Any] | None  # The few validation rows that carry much of the loss.
     baseline: Array  # The losses of the trivial model, on the answers of `valid`.
     over_baseline: Mapping[str, Any] | None  # How the run compares with it, if it has a target.
+    columns_matter: bool  # Whether shuffling one raises the validation loss beyond chance.
     time_limit: float | None  # If training ran into it.
 
     @property
@@ -81,7 +82,10 @@ def decide(evidence: Evidence, trials: Callable[[], Sequence[Trial]]) -> Verdict
             return _beaten_by(trial, train, valid)
     if not evidence.has_learnt:
         able = (trial for trial in tried if _finds_signal(trial, evidence))
-        return _beaten_by(min(able, key=lambda trial: trial.valid.mean()), train, valid)
+        verdict = _beaten_by(min(able, key=lambda trial: trial.valid.mean()), train, valid)
+        return replace(
+            verdict, evidence=f"{verdict.evidence} That beats the baseline, and this run does not."
+        )
     return _good(evidence, f"{both} {_what_is_left(tried, evidence)}")
 
 
@@ -105,18 +109,18 @@ def _finds_signal(trial: Trial, evidence: Evidence) -> bool:
 
 
 def _no_signal(evidence: Evidence, tried: Sequence[Trial]) -> Verdict:
-    assert evidence.over_baseline
-    how = (
-        "worse than" if evidence.over_baseline["verdict"] == "worse" else "not clearly better than"
+    compared = evidence.over_baseline
+    assert compared
+    how = "worse than" if compared["verdict"] == "worse" else "not clearly better than"
+    text = (
+        f"In validation the model is {how} the trivial one: its {compared['metric']} differs by "
+        f"{compared['value']:+.3g}."
     )
-    others = f" Nor did any of {counted(len(tried), 'other model')} beat it." if tried else ""
-    return Verdict(
-        "no_signal",
-        f"Nothing beats the baseline. In validation the model is {how} the trivial one, with a "
-        f"loss of {evidence.valid.mean():.3g} against {evidence.baseline.mean():.3g}.{others} It "
-        "needs other inputs, or more examples.",
-        needs_data=True,
-    )
+    text += f" Nor did any of {counted(len(tried), 'other model')} beat it." if tried else ""
+    if evidence.columns_matter:
+        return Verdict("unclear", f"{text} Yet some columns do matter, so there is a signal.")
+    advice = "It needs other inputs, or more examples."
+    return Verdict("no_signal", f"Nothing beats the baseline. {text} {advice}", needs_data=True)
 
 
 def _out_of_time(evidence: Evidence) -> Verdict | None:

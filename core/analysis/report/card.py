@@ -13,11 +13,8 @@ from mltk.core.heads.uncertainty import against_baseline
 from mltk.core.onnx.ports import Feeds
 from mltk.core.training.prepare import PreparedData
 
-_COLUMNS, _SEGMENTS, _ROWS = (
-    4,
-    6,
-    20,
-)  # The most of the first two, and the fewest rows in a segment.
+_COLUMNS, _SEGMENTS = 4, 6  # The most that are shown,
+_ROWS = 20  # and the fewest rows in a segment.
 _FEW = 200  # Validation examples.
 
 
@@ -92,7 +89,7 @@ def limits(prepared: PreparedData, validation: Feeds, record: Mapping[str, Any])
         )
     elif not (plan.time or task.level == "horizon"):
         items.append("No column said when a row happened, so change over time was not tested.")
-    if plan.key:
+    if plan.key and not task.group:
         items.append(f"The scores are mostly for values of {quoted(plan.key)} that it has seen.")
     if "test" not in prepared.datasets:
         items.append(

@@ -28,7 +28,10 @@ def section(
     yield from (tag("p", line) for line in decisions(head))
     yield table(*score_table(metrics))
     if as_trained:
-        note = "The baseline decides by the same rule. Any diagnosis is of the model as trained."
+        note = (
+            "The baseline has the same threshold, and never abstains. Any diagnosis is of the "
+            "model as trained."
+        )
         yield tag("p", note, style="quiet")
         yield tag(
             "details", tag("summary", "The scores as trained"), table(*score_table(as_trained))

@@ -49,13 +49,13 @@ class Examples:
     truth: Array | None = None  # The true answers, if they are not in the examples' own rows.
     rest: LargeTable | None = None  # If they are only a sample: the other rows.
     twins: Array | None = None  # If some are twins: a number for each, which its twins share.
-    learnt: Array | None = None  # With `--from`: whether the earlier run has trained on each.
+    earlier: Array | None = None  # With `--from`: whether that run learnt each, or held it out.
 
     def __len__(self) -> int:
         return len(self.table)
 
     def take(self, positions: Array) -> Examples:
-        names = ("items", "groups", "split", "truth", "twins", "learnt")
+        names = ("items", "groups", "split", "truth", "twins", "earlier")
         arrays = {name: getattr(self, name) for name in names}
         taken = {name: values[positions] for name, values in arrays.items() if values is not None}
         return replace(self, table=self.table.take(positions), **taken)

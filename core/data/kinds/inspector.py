@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from mltk.core.data.kinds.base import Examples, evenly_spaced
 from mltk.core.data.profile import Bounds, Histogram
 from mltk.core.errors import silenced
-from mltk.core.onnx.ports import Feeds
+from mltk.core.onnx.ports import Array, Feeds
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -59,14 +59,17 @@ class Inspector(ABC):
     def warn_unknown(self, examples: Examples) -> None:  # noqa: B027
         """Tell the user of categories or words in these examples that the preprocessor lacks."""
 
-    def profile(self, examples: Examples) -> dict[str, Histogram]:
+    def profile(self, examples: Examples, units: Array | None) -> dict[str, Histogram]:
+        """Describe each watched value. Examples with one of the `units` are not independent."""
+        rows, bounds = evenly_spaced(len(examples), _PROFILED), self.bounds()
         with silenced():  # Whatever decoding has to say, it has said.
-            columns, bounds = (
-                self.reference(examples.take(evenly_spaced(len(examples), _PROFILED))),
-                self.bounds(),
-            )
+            columns = self.reference(examples.take(rows))
+        own = None if units is None else units[rows]
         return {
-            n: Histogram.of(v, bounds[n].levels if n in bounds else ()) for n, v in columns.items()
+            name: Histogram.of(values, bounds[name].levels if name in bounds else ()).among(
+                values, own
+            )
+            for name, values in columns.items()
         }
 
     def column_masks(self) -> dict[str, list[list[bool]]]:

@@ -5,10 +5,11 @@ whether the model will meet new ones, and a column's name and layout are all tha
 """
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -18,45 +19,57 @@ from mltk.core.data.readers.categories import ID_NAME
 from mltk.core.data.readers.dates import TIME_OF_DAY
 from mltk.core.data.readers.numbers import is_number
 from mltk.core.data.readers.table import Column, Table, name_key
-from mltk.core.data.readers.timestamps import holds_dates, read_timestamps
+from mltk.core.data.readers.timestamps import Clock, holds_dates, read_clock
 from mltk.core.errors import MltkError
 from mltk.core.onnx.ports import Array
 from mltk.core.training.split import identities
 
 _CODE = r"(id|uuid|guid|no|nr|num|number|code|key|name|ref|serial|hash|#)"
-_MEMBERS = "patient|subject|participant|volunteer|respondent|proband|donor|speaker|recording|mrn"
-_MEMBERS += "|scaffold"
+_MEMBERS = (
+    "patient(en)?|paciente|paziente|subject|participant|volunteer|respondent|proband|donor|speaker"
+    "|recording|mrn|scaffold"
+)
 _PEOPLE = (
     "customer|cust|client|user|member|account|subscriber|person|employee|student|player|driver"
     "|author|reviewer|borrower|applicant|visitor|household|session|machine|turbine|unit|e?mail"
     "|kunden?|cliente|usuario"
 )
+_DEVICES = "policy|loan|contract|case|device|sensor|engine|vehicle|asset|equipment|entity"
+_ITEMS = "product|item|sku|article|movie|film|song|track|book"
+_PLACES = (
+    "shop|store|branch|outlet|site|location|station|office|department|dept|team|manager|mgr|agent"
+    "|rep|doctor|hospital|school|merchant|vendor|supplier|seller|brand|make|model|category|type"
+    "|class|role|title|resource|route|city|town|district|county|neighbou?rhood|region|state"
+    "|country|zip|postal|post|area|zone"
+)
 # Alone, the words that need a code may well name a property: a car's engine, a plant's lesion.
-_COHORT = re.compile(rf"^({_MEMBERS})$|({_MEMBERS}|specimen|lesion|animal){_CODE}$")
-_UNIT = re.compile(
-    rf"^({_PEOPLE}|id|[pu]id|uuid|guid|serial)$"
-    rf"|({_PEOPLE}|policy|loan|contract|device|sensor|engine|vehicle|asset|equipment|entity){_CODE}$"
-)
-_RECURRING = re.compile(
-    r"(shop|store|branch|outlet|site|location|station|office|department|dept|team|manager|mgr"
-    r"|agent|rep|doctor|hospital|school|merchant|vendor|supplier|seller|product|item|sku|article"
-    r"|brand|make|model|category|type|class|role|title|resource|route|city|town|district|county"
-    rf"|neighbou?rhood|region|state|country|zip|postal|post|area|zone){_CODE}?$"
-)
+_COHORT = re.compile(rf"^(id)?({_MEMBERS})$|({_MEMBERS}|specimen|lesion|animal){_CODE}$")
+_UNIT = re.compile(rf"^((id)?({_PEOPLE})|[pu]?id|[ug]uid|serial)$|({_PEOPLE}|{_DEVICES}){_CODE}$")
+_ITEM = re.compile(rf"({_ITEMS}){_CODE}?$")
+_RECURRING = re.compile(rf"({_ITEMS}|{_PLACES}){_CODE}?$")
+
 _BIRTH = re.compile(
-    r"birth|born|dob$|^dob|yob$|bday|geburt|naissance|nacimiento|built|founded|vintage|modelyear"
+    "birth|born|dob$|^dob|yob$|bday|geburt|naiss|nasc|nacimiento|nac$|built|founded|vintage|modelyear"
 )
-_ATTRIBUTE = re.compile(r"sign(ed)?up|join|hire|since|regist|enrol|expir|due|until|renew|last")
-_PLAIN_TIME = re.compile(r"(date|time|datetime|timestamp|ds|dt|day|week|month|period|asof|datum)$")
-_TIME_WORDS = {"year", "yr", "quarter", "month", "week", "day", "date", "time", "timestamp", "ts"}
-_TIME_WORDS |= {"period", "season", "step", "t", "datetime", "epoch"}
-_CALENDARS = ((1900, 2100, 1), (190_001, 210_012, 100), (19e6, 21e6, 1e4))  # And what a year is.
-_CALENDARS += ((3e8, 4e9, 3.156e7), (3e11, 4e12, 3.156e10))  # type: ignore[assignment]
+_ATTRIBUTE = re.compile(
+    "sign(ed)?up|join|hire|since|regist|enrol|expir|due|until|renew|last|manufact|install|releas"
+)
+_EVENT = re.compile(
+    "(date|time|datetime|timestamp|ds|dt|day|week|month|period|asof|datum|fecha|data|日期)$"
+    "|.*(obs|sale|sold|order|trans|trade|event|report|record|measur|invoice|creat|updat|posted)"
+)
+_TIME_WORDS = re.compile(
+    r"\b(year|yr|quarter|month|week|day|date|time|timestamp|ts|period|season|step|t|datetime|epoch"
+    r"|at|created|updated|fecha|datum)\b"
+)
 _LIFETIME = 15  # Years. A column that spans more, in no order, is like a date of birth.
 _COLUMNS = 64  # Of those whose names say nothing, that are looked at.
+_PAIRS = 2000  # Of rows with one code, on which another column is compared.
 
-# A model is meant for new members of a cohort. It may be for new units, or for the same ones later.
-Role = Literal["cohort", "unit", "recurring"]
+# A model is meant for new members of a cohort; for new units, unless time shows that the same ones
+# come again; and for the same regulars, though its user may want the score for new ones. Anything
+# else that is recurring is only a clue to how rows hang together.
+Role = Literal["cohort", "unit", "regular", "recurring"]
 
 
 @dataclass(frozen=True)
@@ -66,52 +79,81 @@ class Key:
     role: Role
 
 
-@dataclass(frozen=True)
-class Clock:
-    name: str
-    times: Array
-
-
 def find_keys(table: Table, names: list[str], target: Array) -> list[Key]:
     """Return the columns whose values rows share, the likeliest to matter first."""
-    some = {names[n] for n in evenly_spaced(len(names), _COLUMNS)}
-    coded = {
-        name: identities(table[name])
-        for name in names
-        if name in some
-        or name in table.source._derived
-        or _named_role(name)
-        or ID_NAME.search(name)
-    }
-    keys = []
-    for name, codes in coded.items():
-        sizes, role = np.bincount(codes), _named_role(name)
-        shared = sizes[sizes > 1].sum() / len(codes)
-        if name in table.source._derived:
-            role = "cohort"
+    derived = set(names).difference(table.layout)
+    some = derived | {names[place] for place in evenly_spaced(len(names), _COLUMNS)}
+    looked_at = (
+        name for name in names if name in some or _named_role(name) or ID_NAME.search(name)
+    )
+    coded = {name: _Coded.of(identities(table[name])) for name in looked_at}
+    targets, keys = _Coded.of(target), []
+    for name, own in coded.items():
+        column, sizes, role = table[name], own.sizes, _named_role(name)
+        shared = sizes[sizes > 1].sum() / len(table)
         if len(sizes) < (5 if role else 20) or shared < (0.1 if role else 0.5):
             continue
-        column = table[name]
         if len(sizes) < 20 and role != "recurring" and not _holds_codes(column):
             continue  # The subjects of a school, and not those of a study.
-        if role != "cohort" and (sizes.max() > len(codes) / 2 or holds_dates(column)):
+        if role != "cohort" and (sizes.max() > len(table) / 2 or holds_dates(column)):
             continue
-        fixed_target = len(sizes) >= 20 and _is_constant_within(target, codes)
-        if role is None:
-            described = any(_describes(other, codes) for other in coded.values())
-            in_runs = np.count_nonzero(np.diff(codes)) < 1.1 * len(sizes)
-            is_id = bool(ID_NAME.search(name))
-            if not (described or ((is_id or not _holds_numbers(column)) and in_runs) or is_id):
-                continue
-            # Values that are drawn again and again have a long tail; a study's subjects have not.
-            even = sizes.std() < sizes.mean() <= 100 and (described or in_runs)
-            a_thing = (is_id or not _holds_numbers(column)) and (even or fixed_target)
-            role = "unit" if a_thing else "recurring"
-        keys.append(Key(name, codes, "cohort" if role == "unit" and fixed_target else role))
-    rank = {"cohort": 0, "unit": 1, "recurring": 2}
+        fixed_target = len(sizes) >= 20 and own.fixes(targets, 0.1)
+        if role := role or _role_by_layout(column, own, list(coded.values()), fixed_target):
+            keys.append(Key(name, own.codes, "cohort" if role == "unit" and fixed_target else role))
+    items = (key for key in keys if _ITEM.search(name_key(key.name)) and key.codes.max() >= 20)
+    if any(items):  # Who bought or rated what: such a model is for the users that it knows.
+        keys = [replace(key, role="regular") if key.role == "unit" else key for key in keys]
+    ranks = get_args(Role)
     return sorted(
-        keys, key=lambda key: (rank[key.role], not _named_role(key.name), -key.codes.max())
+        keys, key=lambda k: (ranks.index(k.role), not _named_role(k.name), -k.codes.max())
     )
+
+
+@dataclass(frozen=True)
+class _Coded:
+    """A column as a number for each value."""
+
+    codes: Array
+    sizes: Array
+    variety: float  # The chance that two rows differ.
+
+    @staticmethod
+    def of(codes: Array) -> "_Coded":
+        sizes = np.bincount(codes)
+        return _Coded(codes, sizes, 1 - np.square(sizes / len(codes)).sum())
+
+    @functools.cached_property
+    def _pairs(self) -> tuple[Array, Array]:
+        first = first_equal(1 + self.codes)
+        later = np.flatnonzero(first != np.arange(len(first)))
+        some = later[evenly_spaced(len(later), _PAIRS)]
+        return some, first[some]
+
+    def fixes(self, other: "_Coded", slips: float = 0.02) -> bool:
+        """Tell whether rows with one code differ in the other far less often than any two do."""
+        one, another = (other.codes[rows] for rows in self._pairs)
+        return bool((one != another).mean() < slips * other.variety)
+
+
+def _role_by_layout(
+    column: Column, own: _Coded, others: list[_Coded], fixed_target: bool
+) -> Role | None:
+    """Return the role of a column whose name says nothing, or None if it names no thing."""
+    sizes, numbers = own.sizes, _holds_numbers(column)
+    # A property of what it names, and not just a second name.
+    described = any(len(other.sizes) < len(sizes) and own.fixes(other) for other in others)
+    in_runs = np.count_nonzero(np.diff(own.codes)) < 1.1 * len(sizes)
+    is_id = bool(ID_NAME.search(column.name))
+    numbered = (in_runs or fixed_target) and all(map(str.isdigit, column.distinct[0]))
+    if numbers and not is_id and not numbered:
+        return "recurring" if described else None  # A quantity, which may still mark a customer.
+    # Values that are drawn again and again have a long tail; a study's subjects have not.
+    even = sizes.std() < sizes.mean()
+    if even and (described or in_runs) and len(sizes) >= len(own.codes) / 500:
+        return "unit"
+    if sizes.mean() <= 30 and (fixed_target or (even and _holds_codes(column))):
+        return "unit"
+    return "regular" if is_id else "recurring" if described else None
 
 
 def _named_role(name: str) -> Role | None:
@@ -128,23 +170,10 @@ def _holds_codes(column: Column) -> bool:
     return all(len(text) < 2 or re.search(r"\d", text) for text in column.distinct[0])
 
 
-def _describes(values: Array, codes: Array) -> bool:
-    """Tell whether a column is a property of what the codes name, and not just a second name."""
-    return bool(0 < values.max() < codes.max() and _is_constant_within(values, codes, 0.02))
-
-
-def _is_constant_within(values: Array, codes: Array, slips: float = 0.1) -> bool:
-    """Tell whether rows with one code differ far less often than any two rows do."""
-    first = first_equal(1 + codes)
-    later = first != np.arange(len(codes))
-    by_chance = 1 - np.square(np.bincount(values) / len(values)).sum()
-    return bool((values != values[first])[later].mean() < slips * by_chance)
-
-
 def find_clock(table: Table, names: list[str], keys: list[Key]) -> Clock | None:
     """Return the column that says when a row happened: one in order, or else the latest."""
     ranked = [
-        ((in_order, bool(_PLAIN_TIME.fullmatch(name_key(clock.name))), clock.times.max()), clock)
+        ((in_order, bool(_EVENT.match(name_key(clock.name))), clock.times.max()), clock)
         for clock, in_order in _clocks(table, names, keys)
     ]
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
@@ -154,30 +183,28 @@ def _clocks(table: Table, names: list[str], keys: list[Key]) -> Iterator[tuple[C
     """Yield each column that could be the clock, and whether the rows are in its order."""
     for name in names:
         column, key = table[name], name_key(name)
-        words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-        head = Column(name, column.cells[:50], table)
-        dated = holds_dates(head) and not all(map(TIME_OF_DAY.fullmatch, head.distinct[0]))
-        if _BIRTH.search(key) or not (dated or _TIME_WORDS.intersection(words)):
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\d_]", " ", name).lower()
+        texts = Column(name, column.cells[:50], table)
+        dated = holds_dates(texts) and not all(map(TIME_OF_DAY.fullmatch, texts.distinct[0]))
+        if _BIRTH.search(key) or not (dated or _TIME_WORDS.search(words)):
             continue
-        if column.present(measured=True).mean() < 0.9:
+        if column.present(measured=True).mean() < 0.5:
             continue
         with contextlib.suppress(MltkError):  # It is no time after all.
-            times = read_timestamps(column, "--order", missing_first=True)
+            _, times, dated = clock = read_clock(column, fill=True)
             if len(np.unique(times)) < 3:
                 continue
             low, high = np.quantile(times, [0.01, 0.99])
-            year = 365 if dated else next((y for a, b, y in _CALENDARS if a <= low <= high <= b), 0)
-            # A step or a week that starts again for each patient is an age, and no calendar.
+            year = 365 if dated else int(1900 <= low <= high <= 2100)  # Or 0, with no calendar.
+            # A step or a week that starts again for each patient is an age.
             within = [own.codes for own in keys if year or own.role == "recurring"]
             in_order = any(_rises(times, codes) for codes in (np.zeros(len(times), int), *within))
-            plain = year > 1 and _PLAIN_TIME.fullmatch(key)
             recent = high - low < _LIFETIME * year and not _ATTRIBUTE.search(key)
-            fixed = any(
-                own.role != "recurring" and _is_constant_within(identities(column), own.codes, 0.02)
-                for own in keys[:1]
-            )
-            if plain or ((in_order or recent) and not fixed):
-                yield Clock(name, times), in_order
+            things = (_Coded.of(own.codes) for own in keys[:1] if own.role != "recurring")
+            fixed = any(thing.fixes(_Coded.of(identities(column))) for thing in things)
+            event = dated and _EVENT.match(key) and not re.match("last(?!updat)", key)
+            if event or ((in_order or recent) and not fixed):
+                yield clock, in_order
 
 
 def _rises(times: Array, codes: Array) -> bool:

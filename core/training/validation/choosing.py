@@ -6,12 +6,13 @@ import numpy as np
 
 from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Examples, Sketch
-from mltk.core.data.readers.timestamps import holds_dates
+from mltk.core.data.readers.timestamps import Clock, read_clock
 from mltk.core.errors import quoted
+from mltk.core.heads.uncertainty import clustered_error
 from mltk.core.onnx.ports import Array
-from mltk.core.training.split import identities, latest, times_of
-from mltk.core.training.validation.candidates import Clock, Key, find_clock, find_keys
-from mltk.core.training.validation.plan import SplitPlan, Trial
+from mltk.core.training.split import identities, latest, stretches
+from mltk.core.training.validation.candidates import Key, find_clock, find_keys
+from mltk.core.training.validation.plan import SplitPlan, SplitTrial
 from mltk.core.training.validation.quick_model import ROWS, QuickModel, target_matrix
 
 _FEWEST = 50  # Examples, for a test to say anything.
@@ -37,12 +38,13 @@ def choose_split(examples: Examples, task: Task, sketch: Sketch, *, test: bool) 
     names = [name for name in table.cells if name not in named]
     keys = find_keys(table, names, identities(table[task.target]))
     if task.order and test:
-        clock: Clock | None = Clock(table[task.order].name, times_of(table, task))
+        clock: Clock | None = read_clock(table[task.order], fill=False)
     else:
         clock = find_clock(table, names, keys)
     keys = [key for key in keys if not clock or key.name != clock.name]
     plan = replace(plan, time=task.order or (clock.name if clock else None))
     things = [key for key in keys if key.role != "recurring"][:2]
+    plan = replace(plan, key=things[0].name if things and not task.group else None)
     if task.group or not test or not (things or (clock and (keys or not task.order))):
         return plan
 
@@ -51,18 +53,19 @@ def choose_split(examples: Examples, task: Task, sketch: Sketch, *, test: bool) 
     twins = rows if examples.twins is None else examples.twins[rows]
     classes = task.target_type == "categorical"
     codes = {key.name: key.codes[rows] for key in (things or keys[:1])}
-    model = QuickModel(sketch.features(examples.take(rows)), target[rows], twins, codes, classes)
+    features, times = sketch.features(examples.take(rows)), clock.times[rows] if clock else None
+    model = QuickModel(features, target[rows], twins, codes, times, classes)
     contest = _Contest(model, rows, plan)
     fading = None
     if clock and keys and not task.gap:
         fading = _fading(target, keys[0].codes, clock.times)
     if clock:
-        dated = holds_dates(table[clock.name])
-        contest.try_time(clock, bool(task.order), keys[0] if keys else None, fading, dated)
+        contest.try_time(clock, bool(task.order), keys[0] if keys else None, fading)
     for key in things:
         # Where time shows that the same things come again, and stay alike, they are fair inputs.
         passing = bool(fading and not fading.lasts and key is keys[0])
-        for_new = key.role == "cohort" or not clock or (passing and not task.order)
+        for_new = key.role == "unit" and (not clock or (passing and not task.order))
+        for_new |= key.role == "cohort"
         if for_new or not passing:
             contest.try_group(key, for_new)
     return contest.result()
@@ -81,7 +84,7 @@ class _Contest:
     model: QuickModel
     rows: Array  # The sample that the model is fitted on.
     plan: SplitPlan
-    trials: list[Trial] = field(default_factory=list)
+    trials: list[SplitTrial] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     winner: Array | None = None  # The predictions under the plan, unless that is the random one.
     reason: str = ""
@@ -89,9 +92,7 @@ class _Contest:
     def __post_init__(self) -> None:
         self._random = self.model.out_of_fold(self.model.twins)
 
-    def try_time(
-        self, clock: Clock, given: bool, key: Key | None, fading: _Fading | None, dated: bool
-    ) -> None:
+    def try_time(self, clock: Clock, given: bool, key: Key | None, fading: _Fading | None) -> None:
         times, name = clock.times[self.rows], quoted(clock.name)
         valid = latest(times, 0.2)
         units = key.codes[self.rows] if key and key.role != "recurring" else self.model.twins
@@ -100,7 +101,7 @@ class _Contest:
         if key and fading:
             spaced = self.model.held_out(times + fading.gap <= times[valid].min(), valid)
             if self.model.is_clearly_worse(spaced, later, None):
-                gap = _gap_text(fading.gap, dated)
+                gap = _gap_text(fading.gap, clock.dated)
                 loose = (what, later) if given else (_RANDOM, self._random)
                 figures = self._figures(*loose, f"{what} after a gap of {gap}", spaced)
                 self.plan = replace(self.plan, order=order, gap=gap, key=key.name)
@@ -134,10 +135,9 @@ class _Contest:
         if not self.model.is_clearly_worse(apart, self._random, codes):
             self.remarks.append(f"{name} repeats, which makes no clear difference. {figures}")
         elif not for_new:
-            self.plan = replace(self.plan, key=self.plan.key or key.name)
             self.remarks.append(
-                f"The values of {name} come again over time, so it is a fair input. {figures} If "
-                f"the model is for new ones, pass --group {name}."
+                f"The values of {name} look like ones that come again, so it is an input. "
+                f"{figures} If the model is for new ones, pass --group {name}."
             )
         elif self.plan.group:
             if self.winner is not None and self.model.is_clearly_worse(apart, self.winner, codes):
@@ -151,15 +151,17 @@ class _Contest:
         self.winner, self.reason = (
             apart,
             f"Rows with one {name} give each other's target away. {figures} The first comes from "
-            f"knowing each {name} by heart, so validation keeps each on one side. --split random "
-            "gives the plain split; --group, or --order with --gap, another.",
+            f"knowing each {name} by heart, so validation keeps each on one side. If the same "
+            "ones will come again, pass --split random; --group, or --order with --gap, is another "
+            "split.",
         )
 
     def _figures(self, loose_name: str, loose: Array, strict_name: str, strict: Array) -> str:
-        if min((~np.isnan(each[:, 0])).sum() for each in (loose, strict)) < 2:
+        if (~np.isnan(strict + loose)[:, 0]).sum() < 2:
             return ""
-        (metric, before), (_, after) = map(self.model.score, (loose, strict))
-        trial = Trial(loose_name, strict_name, metric, round(before, 3), round(after, 3))
+        metric, scores = self.model.scores(loose, strict)
+        before, after = (round(float(score), 3) for score in scores)
+        trial = SplitTrial(loose_name, strict_name, metric, before, after)
         self.trials.append(trial)
         return (
             f"A quick model's {trial.metric} is {trial.loose_score:.2f} {loose_name}, and "
@@ -182,7 +184,7 @@ def _sample(count: int, keys: list[Key]) -> Array:
 
 def _fading(target: Array, codes: Array, times: Array) -> _Fading | None:
     """Find how the correlation between two targets of one thing falls with the time between."""
-    periods = np.searchsorted(np.sort(times), times) * 12 // len(times)
+    periods = stretches(times, 12)
     sizes = np.bincount(periods).clip(1)
     own = target - np.column_stack([np.bincount(periods, y) / sizes for y in target.T])[periods]
     order, counts = np.lexsort((times, codes)), np.bincount(codes)
@@ -199,13 +201,11 @@ def _fading(target: Array, codes: Array, times: Array) -> _Fading | None:
     products /= np.square(own).sum(1).mean() or 1
     far = lags >= np.quantile(np.unique(lags), 0.6, method="higher")
     lasting = products[far].mean()
-    bins = np.unique(np.searchsorted(np.quantile(lags, np.arange(1, 24) / 24), lags), False, True)[
-        1
-    ]
+    edges = np.quantile(lags, np.arange(1, 24) / 24)
+    _, bins = np.unique(np.searchsorted(edges, lags), return_inverse=True)
     excess = np.bincount(bins, products) / np.bincount(bins) - lasting
     # The pairs of one thing are alike, so it is the things that count as evidence.
-    sums = np.bincount(codes[first], (products - lasting - excess[0]) * (bins == 0))
-    if excess[0] < max(_FADING, 2 * np.sqrt(np.square(sums).sum()) / (bins == 0).sum()):
+    if excess[0] < max(_FADING, 2 * clustered_error(products[bins == 0], codes[first][bins == 0])):
         return None
     gap = float(np.median(lags[bins == np.argmax(excess < 0.1 * excess[0])]))
     longest = times[latest(times, 0.2)].min() - np.quantile(times, _LEFT, method="lower")

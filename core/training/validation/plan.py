@@ -9,7 +9,7 @@ import msgspec
 
 from mltk.core.contract.task import Task
 from mltk.core.data.readers.table import Table
-from mltk.core.data.readers.timestamps import holds_dates
+from mltk.core.data.readers.timestamps import read_clock
 from mltk.core.errors import MltkError, quoted
 
 _DAYS = {
@@ -24,8 +24,8 @@ _DAYS = {
 
 
 @dataclass(frozen=True)
-class Trial:
-    """What a quick model scored under a looser split and under a stricter one."""
+class SplitTrial:
+    """What a quick model scored on the same rows, under a looser split and under a stricter one."""
 
     loose: str
     strict: str
@@ -45,7 +45,7 @@ class SplitPlan:
     time: str | None = None  # The column that says when a row happened, even if it splits nothing.
     key: str | None = None  # One whose rows are not independent, though they are on both sides.
     summary: str = ""  # Which examples validate, in a few words.
-    trials: tuple[Trial, ...] = ()
+    trials: tuple[SplitTrial, ...] = ()
     reasons: tuple[str, ...] = ()  # Sentences, for the log and the report.
 
     @staticmethod
@@ -70,7 +70,7 @@ def gap_size(gap: str, table: Table, order: str | None) -> float:
         raise MltkError(
             f"--gap takes a number and one of s, min, h, d, w, mo and y, as in 90d; not {gap!r}."
         )
-    if unit and not holds_dates(table[order]):
+    if unit and not read_clock(table[order], fill=True).dated:
         raise MltkError(
             f"{quoted(order)} holds numbers and not dates, so give --gap as a number of its units."
         )

@@ -8,14 +8,16 @@ import numpy as np
 from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Examples
 from mltk.core.data.readers.numbers import read_numbers
+from mltk.core.heads.uncertainty import clustered_error
 from mltk.core.onnx.ports import Array
-from mltk.core.training.split import identities
+from mltk.core.training.split import dealt, identities
 
 ROWS = 4000
 _FOLDS, _TREES, _TRIED, _CLASSES = 4, 16, 16, 12
-_CLEARLY = 0.1  # The share by which a stricter split must raise the squared error,
-_LEAST = 0.01  # the share of the target's variance that this must come to,
-_SURE = 2.0  # and the standard errors. To miss a leak is worse than to be needlessly strict.
+# A stricter split is worse if the squared error rises by one of these shares of itself and of the
+# target's variance, or if a weak correlation with the target falls by so much.
+_MARGINS, _CORRELATION = ((0.1, 0.02), (0.3, 0.005)), 0.1
+_SURE = 2.0  # Standard errors. To miss a leak is worse than to be needlessly strict.
 
 
 def target_matrix(examples: Examples, task: Task) -> Array:
@@ -30,8 +32,7 @@ def target_matrix(examples: Examples, task: Task) -> Array:
         else:
             codes = identities(column)
             block = codes[:, None] == np.argsort(-np.bincount(codes), kind="stable")[:_CLASSES]
-        centred = block - block.mean(0)
-        blocks.append(centred / (np.sqrt(np.square(centred).sum(1).mean()) or 1))
+        blocks.append(_standardised(block))
     return np.hstack(blocks)
 
 
@@ -46,12 +47,12 @@ class QuickModel:
     target: Array
     twins: Array
     keys: Mapping[str, Array]  # The codes of some columns, whose target means are features too.
+    times: Array | None  # With them, so is the target of a key's row that is nearest in time.
     classes: bool  # Whether the target is one column of classes.
 
     def out_of_fold(self, groups: Array) -> Array:
-        _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-        ranks = np.argsort(np.lexsort((np.random.default_rng(0).random(len(sizes)), -sizes)))
-        folds, predicted = (ranks % _FOLDS)[codes], np.full(self.target.shape, np.nan)
+        folds = dealt(groups, _FOLDS, np.random.default_rng(0))
+        predicted = np.full(self.target.shape, np.nan)
         for fold in np.unique(folds):
             predicted[folds == fold] = self.held_out(folds != fold, folds == fold)[folds == fold]
         return predicted
@@ -63,7 +64,8 @@ class QuickModel:
         train = train & ~np.isin(self.twins, self.twins[valid])
         if train.sum() >= 10 and valid.any():
             means = (self._target_means(codes, train) for codes in self.keys.values())
-            features = np.hstack([self.features, *means])
+            nearest = (self._nearest_targets(codes, train) for codes in self.keys.values())
+            features = np.hstack([self.features, *means, *nearest])
             tried = min(features.shape[1], _TRIED)
             trees = ExtraTreesRegressor(
                 _TREES, min_samples_leaf=3, max_features=tried, random_state=0
@@ -75,11 +77,22 @@ class QuickModel:
     def _target_means(self, codes: Array, train: Array) -> Array:
         """Return, for each row, the mean target of training rows with its code, but its twins."""
         known = np.column_stack([self.target, np.ones(len(train))]) * train[:, None]
-        own = np.unique(np.column_stack([codes, self.twins]), axis=0, return_inverse=True)[
-            1
-        ].ravel()
+        own = np.unique(codes * (1 + self.twins.max()) + self.twins, return_inverse=True)[1]
         sums = np.array([np.bincount(codes, y)[codes] - np.bincount(own, y)[own] for y in known.T])
         return np.asarray(sums[:-1] / (sums[-1] + 1)).T
+
+    def _nearest_targets(self, codes: Array, train: Array) -> Array:
+        """Return the target of the training row with each row's code that is nearest in time."""
+        if self.times is None:
+            return self.target[:, :0]
+        order, places = np.lexsort((self.times, codes)), np.arange(len(codes))
+        known = np.flatnonzero(train[order])
+        sides = np.searchsorted(known, places) - 1, np.searchsorted(known, places, "right")
+        others = order[known[np.clip(sides, 0, len(known) - 1)]]  # [2, rows]: before, and after.
+        usable = (codes[others] == codes[order]) & (self.twins[others] != self.twins[order])
+        lags = np.where(usable, np.abs(self.times[others] - self.times[order]), np.inf)
+        nearest = self.target[others[lags.argmin(0), places]] * usable.any(0)[:, None]
+        return np.take(nearest, np.argsort(order), axis=0)
 
     def is_clearly_worse(self, strict: Array, loose: Array, units: Array | None) -> bool:
         """Compare on the rows that both scored. The rows of one of the `units` err together.
@@ -89,27 +102,36 @@ class QuickModel:
         rows = ~np.isnan(strict + loose)[:, 0]
         if rows.sum() < 10:
             return False
+
+        def is_above(changes: Array, margin: float) -> bool:
+            error = 0 if units is None else clustered_error(changes, units[rows])
+            return bool(changes.mean() > max(margin, _SURE * error))
+
         before, after = (np.square(p - self.target)[rows].sum(1) for p in (loose, strict))
-        rises, error = after - before, 0.0
-        if units is not None:
-            sums = np.bincount(units[rows], rises - rises.mean())
-            error = np.sqrt(np.square(sums).sum()) / len(rises)
-        # With a weak signal, the error need hardly rise for most of what was learnt to be lost.
-        learnt = np.square(self.target[rows]).sum(1).mean() - before.mean()
-        margin = _CLEARLY * (min(before.mean(), 3 * learnt) if learnt > 0.05 else before.mean())
-        return bool(rises.mean() > max(margin, _LEAST, _SURE * error))
+        margin = min(max(share * before.mean(), least) for share, least in _MARGINS)
+        if is_above(after - before, margin):
+            return True
+        # With a weak signal, the error need hardly rise for all that was learnt to be lost.
+        truth, old, new = (_standardised(each[rows]) for each in (self.target, loose, strict))
+        weak = 0 < (old * truth).sum(1).mean() < 0.5
+        return bool(weak) and is_above(((old - new) * truth).sum(1), _CORRELATION)
 
-    def score(self, predicted: Array) -> tuple[str, float]:
-        """Return a metric's name, and its value on the rows that were scored."""
-        from sklearn.metrics import r2_score, roc_auc_score
+    def scores(self, loose: Array, strict: Array) -> tuple[str, list[float]]:
+        """Return a metric's name, and its value for each on the rows that both scored."""
+        from sklearn.metrics import roc_auc_score
 
-        rows = ~np.isnan(predicted[:, 0])
-        target, given = self.target[rows], predicted[rows]
-        if not self.classes:
-            return "R²", float(r2_score(target, given, multioutput="variance_weighted"))
-        if target.shape[1] == 2:
-            both = np.ptp(target[:, 0])
-            return "AUC", float(roc_auc_score(target[:, 0] > 0, given[:, 0])) if both else 0.5
+        rows = ~np.isnan(strict + loose)[:, 0]
+        target, both = self.target[rows], (loose[rows], strict[rows])
+        if not self.classes:  # Against the variance of all the rows, which is 1 for each target.
+            total = np.square(self.target).sum(1).mean() or 1
+            return "R²", [1 - np.square(p - target).sum(1).mean() / total for p in both]
+        if target.shape[1] == 2 and np.ptp(target[:, 0]):
+            return "AUC", [roc_auc_score(target[:, 0] > 0, p[:, 0]) for p in both]
         zero = self.target.min(0)  # Each column is an indicator less its mean.
         truth = np.where((target > zero).any(1), (target - zero).argmax(1), -1)
-        return "accuracy", float(np.mean((given - zero).argmax(1) == truth))
+        return "accuracy", [np.mean((p - zero).argmax(1) == truth) for p in both]
+
+
+def _standardised(values: Array) -> Array:
+    centred = values - values.mean(0)
+    return np.asarray(centred / (np.sqrt(np.square(centred).sum(1).mean()) or 1))

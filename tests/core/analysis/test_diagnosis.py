@@ -232,3 +232,12 @@ def test_on_noise_nothing_beats_the_baseline_and_no_column_matters(
 def test_a_run_that_ran_out_of_time_is_not_good():
     found = diagnosed("trees", made(600, line, 0.1), max_time=0, learning_rate=0.15, leaves=4)
     assert found["verdict"] == "optimisation" and "--max-time 60" in found["next"]
+
+
+def test_weighted_noise_is_judged_against_the_weighted_baseline():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(600, 3))).add_prefix("x")
+    frame["y"] = random.choice(["a", "b"], 600)
+    frame["w"] = np.where(frame["y"] == "a", 5, 1)
+    run = mltk.train("linear", frame, target="y", weight="w")
+    assert mltk.diagnose(run, data=frame)["verdict"] == "no_signal"

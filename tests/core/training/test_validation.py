@@ -102,6 +102,14 @@ def test_twins_stay_together_in_every_part():
     assert not set(compared.truths["test"]) & set(compared.truths["train"])
 
 
+@pytest.mark.parametrize(("family", "options"), [("trees", {"rounds": 150}), ("mlp", {})])
+def test_twins_in_different_groups_are_not_learnt(family, options):
+    frame = twice(noise(400))
+    frame["shop"] = [f"s{n}" for n in np.random.default_rng(0).integers(30, size=800)]
+    run = mltk.train(family, frame, target="y", group="shop", **options)
+    assert run.metrics["valid"]["intervals"]["auc"][0] < 0.5
+
+
 def test_equal_rows_that_will_come_again_are_no_twins():
     random = np.random.default_rng(0)
     few = (
@@ -217,6 +225,7 @@ def test_the_gap_is_found_with_no_column_that_names_the_customer():
         lambda f: f.sample(frac=1, random_state=0),
         lambda f: f.assign(date=f["date"].dt.strftime("%d.%m.%Y").mask(f.index == 7)),
         lambda f: f.assign(date=f["date"].dt.strftime("%Y%m%d").astype(int)),
+        lambda f: f.assign(date=f["date"].mask((f.index % 4 == 1) & (f.index < 470))),
         lambda f: f.assign(date=f["date"].astype("datetime64[s]").astype(int))[::-1],
     ],
 )
@@ -226,13 +235,41 @@ def test_a_random_walk_is_validated_on_its_end(spell):
     assert sorted(result.truths["valid"]) == pytest.approx(sorted(walk()["y"][480:]))
 
 
-@pytest.mark.parametrize("key", ["patient", "Machine ID", "CustomerNo", "pid", "Probe"])
+@pytest.mark.parametrize(
+    ("spell", "gap"),
+    [
+        (lambda dates: dates.dt.strftime("%G-W%V"), "4w"),
+        (lambda dates: dates.dt.strftime("%Y%m%d").astype(int), "28d"),
+        (lambda dates: dates.astype("datetime64[ms]").astype(int), "28d"),
+    ],
+)
+def test_a_gap_is_a_time_however_dates_are_spelt(spell, gap):
+    weeks = pd.Series(pd.date_range("2020-01-06", periods=200, freq="7D"))
+    frame = noise(200).assign(when=spell(weeks), y=np.arange(200.0))
+    truths = prepared(frame, order="when", gap=gap).truths
+    assert truths["valid"].min() - truths["train"].max() == 4
+
+
+@pytest.mark.parametrize(
+    "key", ["patient", "id_patient", "Patienten-Nr", "Machine ID", "CustomerNo", "pid", "cow"]
+)
 def test_a_repeated_thing_is_kept_on_one_side(key):
     result = prepared(frame := things(key))
     assert result.plan.group == key and apart(frame[key], result.held_out)
     assert key not in [port.name for port in result.spec.preprocessor.inputs]
     [trial] = result.plan.trials
     assert trial.loose_score > 0.6 > 0.4 > trial.strict_score
+
+
+@pytest.mark.parametrize("spell", ["{}", "Name {}"])
+def test_a_thing_is_known_by_a_target_that_never_changes(spell):
+    frame = things("患者").drop(columns="size")
+    numbers = frame["患者"].str[1:].astype(int)
+    labels = np.random.default_rng(0).choice(["ill", "well"], 80)
+    frame = frame.assign(患者=numbers.map(spell.format), y=labels[numbers])
+    assert prepared(frame).plan.group == "患者"
+    # An age fixes this target too, but by a rule that holds for ages that were not seen.
+    assert prepared(frame.assign(患者=numbers, y=numbers > 40)).plan.group is None
 
 
 def test_what_will_come_again_stays_an_input():
@@ -242,7 +279,8 @@ def test_what_will_come_again_stays_an_input():
         {f"K{n}": "brown" + "ish" * n for n in range(6)}
     )
     cases = [things("shop"), things("MGR_ID"), things("customer").assign(date=days), lesions]
-    for frame in cases:
+    ratings = things("user_id").assign(movie_id=random.integers(50, size=800))
+    for frame in [*cases, ratings]:
         result = prepared(frame)
         assert (result.plan.group, result.plan.order) == (None, None)
         assert frame.columns[0] in [port.name for port in result.spec.preprocessor.inputs]
@@ -251,7 +289,7 @@ def test_what_will_come_again_stays_an_input():
     assert prepared(fixed).plan.group == "customer"
 
 
-@pytest.mark.parametrize("name", ["birth_date", "DOB", "Year Built", "fecha", "joined"])
+@pytest.mark.parametrize("name", ["birth_date", "DOB", "Year Built", "fecha_nac", "joined"])
 def test_a_date_of_birth_is_no_order(name):
     random = np.random.default_rng(0)
     days = random.integers(1500 if name == "joined" else 25_000, size=500)
@@ -351,6 +389,38 @@ def test_going_on_from_a_run_validates_on_rows_that_it_never_learnt():
     assert reopen(load_run(second), frame)[1].held_out == held
 
 
+@pytest.mark.parametrize("split", ["auto", "random"])
+def test_going_on_from_a_run_validates_on_patients_that_it_never_met(split):
+    frame = things("patient", 120).assign(visit=lambda f: f.groupby("patient").cumcount())
+    early = (frame["visit"] < 5) & (frame["patient"].str[1:].astype(int) < 90)
+    old, new = (
+        frame[rows].drop(columns="visit").reset_index(drop=True) for rows in (early, ~early)
+    )
+    first = mltk.train("mlp", old, target="y", split=split, epochs=1, widths=[4])
+    learnt = old["patient"].drop(store.read_json(first.path / store.SPLIT)["valid_rows"])
+    second = mltk.train("mlp", new, from_=first.path, epochs=1)
+    held = store.read_json(second.path / store.SPLIT)["valid_rows"]
+    assert apart(new["patient"], held) and not set(new["patient"][held]) & set(learnt)
+
+
+def test_going_on_with_only_learnt_rows_is_refused():
+    first = mltk.train("mlp", walk(), target="y", order="date", epochs=1, widths=[4])
+    with pytest.raises(MltkError, match="has trained on all but 0"):
+        mltk.train("mlp", walk(), from_=first.path, epochs=1)
+    assert mltk.train("mlp", walk(), from_=first.path, split="random", epochs=1).metrics["valid"]
+
+
+def test_a_class_that_first_comes_in_the_validation_rows_favours_no_model():
+    frame = noise(1000).assign(date=pd.date_range("2020-01-01", periods=1000))
+    frame.loc[900::6, "y"] = "new"
+    run = mltk.train("linear", frame, target="y", order="date")
+    assert mltk.diagnose(run, data=frame)["verdict"] == "no_signal"
+    # Nor does it flatten the probabilities of a model that has since learnt it.
+    frame["y"] = np.where((frame.index > 820) & (frame["x1"] > 0), "new", frame["x0"] > 0)
+    run = mltk.train("trees", frame, target="y", order="date", rounds=100, test=frame[820:])
+    assert run.metrics["test"]["log_loss"] < 0.25
+
+
 def test_a_run_keeps_its_split():
     run = mltk.train("linear", panel(), target="y")
     held = store.read_json(run.path / store.SPLIT)["valid_rows"]
@@ -369,6 +439,12 @@ def test_a_run_keeps_its_split():
 def test_compare_takes_the_same_split():
     [row] = mltk.compare(things("patient"), target="y", family=["linear"], folds=3)["candidates"]
     assert row["mean"] > 1.5  # The spread of the patients' own effects is 2.
+
+
+def test_compare_leaves_out_a_fold_that_the_gap_empties():
+    found = mltk.compare(walk(), target="y", family=["linear"], order="date", gap="200d", folds=3)
+    [row] = found["candidates"]
+    assert not row.get("error") and len(row["scores"]) == 2
 
 
 def test_rows_that_happen_to_repeat_are_remembered():

@@ -119,6 +119,26 @@ def test_a_prediction_with_few_values_has_not_drifted(family, signal):
         assert moved == {"zone", "(prediction)"}
 
 
+def test_new_patients_with_many_rows_each_have_not_drifted():
+    def visits(seed, shift=0):
+        random = np.random.default_rng(seed)
+        who = np.repeat(range(80), 15)
+        frame = pd.DataFrame(random.normal(shift, size=(80, 3))[who]).add_prefix("x")
+        frame["patient"] = [f"P{seed}-{n}" for n in who]
+        return frame.assign(x2=random.normal(size=len(who)), y=frame["x0"] + frame["x2"])
+
+    model = mltk.load(mltk.export(mltk.train("linear", visits(0), target="y", group="patient")))
+    assert sum(any(row["drifted"] for row in model.drift(visits(n))) for n in range(1, 11)) <= 1
+    assert "x0" in {row["column"] for row in model.drift(visits(1, 1.5)) if row["drifted"]}
+
+
+def test_the_baseline_does_not_abstain():
+    frame = lapses(1500, "2024-01-01", 0).assign(y=lambda f: np.where(f["x"] > 0, "yes", "no"))
+    model = mltk.load(mltk.export(mltk.train("linear", frame, target="y"), abstain=0.8))
+    commonest = frame["y"].value_counts(normalize=True).max()
+    assert model.evaluate(frame)["baseline"]["accuracy"] == pytest.approx(commonest, abs=0.04)
+
+
 def test_reasons_are_the_greatest_effects_on_the_positive_class(cli, models):
     model, frame = mltk.load(models / "fair"), pd.read_csv(models / "later.csv")[:40]
     frame.to_csv("few.csv", index=False)
