@@ -64,6 +64,7 @@ _TIME_WORDS = re.compile(
 )
 _LIFETIME = 15  # Years. A column that spans more, in no order, is like a date of birth.
 _COLUMNS = 64  # Of those whose names say nothing, that are looked at.
+_NAME_WORDS = 3
 _PAIRS = 2000  # Of rows with one code, on which another column is compared.
 
 # A model is meant for new members of a cohort; for new units, unless time shows that the same ones
@@ -79,8 +80,8 @@ class Key:
     role: Role
 
 
-def find_keys(table: Table, names: list[str], target: Array) -> list[Key]:
-    """Return the columns whose values rows share, the likeliest to matter first."""
+def find_keys(table: Table, names: list[str], target: Array, twins: Array | None) -> list[Key]:
+    """Return the columns whose values rows share, twins apart; the likeliest to matter first."""
     derived = set(names).difference(table.layout)
     some = derived | {names[place] for place in evenly_spaced(len(names), _COLUMNS)}
     looked_at = (
@@ -90,7 +91,7 @@ def find_keys(table: Table, names: list[str], target: Array) -> list[Key]:
     targets, keys = _Coded.of(target), []
     for name, own in coded.items():
         column, sizes, role = table[name], own.sizes, _named_role(name)
-        shared = sizes[sizes > 1].sum() / len(table)
+        shared = sizes[_distinct_rows(own.codes, twins) > 1].sum() / len(table)
         if len(sizes) < (5 if role else 20) or shared < (0.1 if role else 0.5):
             continue
         if len(sizes) < 20 and role != "recurring" and not _holds_codes(column):
@@ -98,15 +99,26 @@ def find_keys(table: Table, names: list[str], target: Array) -> list[Key]:
         if role != "cohort" and (sizes.max() > len(table) / 2 or holds_dates(column)):
             continue
         fixed_target = len(sizes) >= 20 and own.fixes(targets, 0.1)
-        if role := role or _role_by_layout(column, own, list(coded.values()), fixed_target):
+        if not role and len(names) > 1:  # The only input is what the model is for.
+            role = _role_by_layout(column, own, list(coded.values()), fixed_target)
+        if role:
             keys.append(Key(name, own.codes, "cohort" if role == "unit" and fixed_target else role))
     items = (key for key in keys if _ITEM.search(name_key(key.name)) and key.codes.max() >= 20)
     if any(items):  # Who bought or rated what: such a model is for the users that it knows.
         keys = [replace(key, role="regular") if key.role == "unit" else key for key in keys]
-    ranks = get_args(Role)
-    return sorted(
-        keys, key=lambda k: (ranks.index(k.role), not _named_role(k.name), -k.codes.max())
-    )
+    return sorted(keys, key=_rank)
+
+
+def _rank(key: Key) -> tuple[int, ...]:
+    unnamed = not _named_role(key.name), not ID_NAME.search(key.name)
+    return get_args(Role).index(key.role), *unnamed, -key.codes.max()
+
+
+def _distinct_rows(codes: Array, twins: Array | None) -> Array:
+    """Count the rows of each code, with a set of twins as one."""
+    if twins is None:
+        return np.bincount(codes)
+    return np.bincount(np.unique(codes * (sets := 1 + twins.max()) + twins) // sets)
 
 
 @dataclass(frozen=True)
@@ -140,6 +152,8 @@ def _role_by_layout(
 ) -> Role | None:
     """Return the role of a column whose name says nothing, or None if it names no thing."""
     sizes, numbers = own.sizes, _holds_numbers(column)
+    if np.mean([len(text.split()) for text in column.distinct[0][:100]]) > _NAME_WORDS:
+        return None  # Free text, whose words will come again.
     # A property of what it names, and not just a second name.
     described = any(len(other.sizes) < len(sizes) and own.fixes(other) for other in others)
     in_runs = np.count_nonzero(np.diff(own.codes)) < 1.1 * len(sizes)
@@ -151,7 +165,7 @@ def _role_by_layout(
     even = sizes.std() < sizes.mean()
     if even and (described or in_runs) and len(sizes) >= len(own.codes) / 500:
         return "unit"
-    if sizes.mean() <= 30 and (fixed_target or (even and _holds_codes(column))):
+    if even and sizes.mean() <= 30 and (fixed_target or _holds_codes(column)):
         return "unit"
     return "regular" if is_id else "recurring" if described else None
 

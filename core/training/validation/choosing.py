@@ -36,7 +36,7 @@ def choose_split(examples: Examples, task: Task, sketch: Sketch, *, test: bool) 
         if name and table.find(name)
     }
     names = [name for name in table.cells if name not in named]
-    keys = find_keys(table, names, identities(table[task.target]))
+    keys = find_keys(table, names, identities(table[task.target]), examples.twins)
     if task.order and test:
         clock: Clock | None = read_clock(table[task.order], fill=False)
     else:

@@ -272,6 +272,22 @@ def test_a_thing_is_known_by_a_target_that_never_changes(spell):
     assert prepared(frame.assign(患者=numbers, y=numbers > 40)).plan.group is None
 
 
+def test_an_input_that_fixes_the_target_is_not_taken_for_a_thing():
+    random = np.random.default_rng(0)
+    labels, even = random.choice(["rent", "food", "fuel"], 200), np.tile(range(200), 4)
+    cases = [
+        ("PAYEE {}", random.zipf(1.3, 800) % 200, True),  # With a long tail.
+        ("card payment to the firm {}", even, True),
+        ("A{}", even, False),  # A table to look up.
+    ]
+    for spell, which, amounts in cases:
+        frame = pd.DataFrame({"memo": map(spell.format, which), "y": labels[which]})
+        frame = frame.assign(amount=random.normal(size=800)) if amounts else frame
+        assert prepared(frame, "trees").plan.group is None
+    texts = pd.DataFrame({"text": [f"firm {n}" for n in even], "day": "Monday", "y": labels[even]})
+    assert not prepared(texts, "rnn").plan.trials
+
+
 def test_what_will_come_again_stays_an_input():
     random = np.random.default_rng(0)
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(300, size=800), "D")
