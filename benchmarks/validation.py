@@ -1,7 +1,8 @@
 """The score that training prints, beside the score on later or unseen rows.
 
 Each set has time or repeats in it, and mltk is told nothing but the target. The score is the first
-metric of the summary. `--split random` shows what the plain split would have printed.
+metric of the summary. `--split random` shows what the plain split would have printed. `--cost`
+times the choice of the split alone, on these and on the tables of tables.py.
 """
 
 import tempfile
@@ -13,9 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from common import arguments
+from tables import TABLES
 
 import mltk
+from mltk.core.families.family import load_family
 from mltk.core.runs.store import read_record
+from mltk.core.training.config import resolve_config
+from mltk.core.training.planning import plan_split
+from mltk.core.training.reading import read_data
 
 
 class Case(NamedTuple):
@@ -113,11 +119,30 @@ def measure(family: str, case: Case, split: str) -> tuple[bool, str]:
     )
 
 
+def costs(data: Path, names: list[str]) -> None:
+    import sklearn.ensemble  # noqa: F401  # Once for all, and so not timed.
+
+    cases = {name: CASES[name](data) for name in names}
+    given = {name: {"data": case.train, **case.options} for name, case in cases.items()}
+    for name, (file, target, task) in TABLES.items():
+        given[f"all of {name}"] = {"data": data / file, "target": target, "task": task}
+    for name, options in given.items():
+        config = resolve_config(load_family("trees"), options, None)
+        read, start = read_data(config, download=False), time.perf_counter()
+        plan = plan_split(config, read, None).plan
+        seconds = time.perf_counter() - start
+        print(f"{name}: {seconds:.1f} s, held out by {plan.group or plan.order}", flush=True)
+
+
 def main() -> None:
     parser = arguments(__doc__, list(CASES))
     parser.add_argument("--family", default="trees")
     parser.add_argument("--split", nargs="+", default=["auto", "random"])
+    parser.add_argument("--cost", action="store_true")
     options = parser.parse_args()
+    if options.cost:
+        costs(options.data, options.only)
+        return
     held = dict.fromkeys(options.split, 0)
     for name in options.only:
         case = CASES[name](options.data)

@@ -74,9 +74,12 @@ def plan_split(config: TrainConfig, data: RawData, known: Preprocessor | None) -
         sketch = data.reader.sketch(examples, task)
         if sketch and strict:
             examples = replace(examples, twins=_twins(examples, sketch))
-        plan = plan or _new_plan(data, examples, sketch, strict)
-        if sketch and plan.group and not examples.table.find(plan.group):
-            examples = sketch.with_keys(examples)
+        undecided = strict and not (task.group or task.order or "valid" in data.sources)
+        wanted = plan.group if plan else undecided
+        keyed = sketch.with_keys(examples) if sketch and wanted else examples
+        plan = plan or _new_plan(data, keyed, sketch, strict)
+        if plan.group and not examples.table.find(plan.group):
+            examples = keyed
         task = plan.applied(task, examples.table)
         if sketch and config.start:
             own = sketch.for_model(known or _preprocessor_of(config.start))

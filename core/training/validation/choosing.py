@@ -28,7 +28,6 @@ def choose_split(examples: Examples, task: Task, sketch: Sketch, *, test: bool) 
     one_answer = task.level == "example" and task.target_type != "text"
     if not (task.target and one_answer) or len(examples) < _FEWEST:
         return plan
-    examples = sketch.with_keys(examples) if test and not (task.group or task.order) else examples
     table = examples.table
     named = {
         table[name].name
