@@ -36,7 +36,7 @@ def trainings(name: str, data: Path, seeds: int) -> Iterator[dict[str, Any]]:
     given: dict[str, Any] = {"data": data / name}
     if name == "esol":
         train, test = split(pd.read_csv(data / "esol/delaney-processed.csv"))
-        given = {"data": train, "test": test, **SOLUBILITY}
+        given = {"data": train, "test": test, "split": "random", **SOLUBILITY}  # As the test is.
     return ({**given, "seed": seed} for seed in range(seeds))
 
 

@@ -52,7 +52,7 @@ def with_fold(examples: Examples, task: Task, fold: Fold) -> Examples:
 
         makers = (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)
         splitter = makers[bool(stratified)](fold.among, shuffle=True, random_state=task.seed)
-        first, places = _leaders(used) if groups is None else (np.arange(len(rows)),) * 2
+        first, places = _draws(used) if groups is None else (np.arange(len(rows)),) * 2
         with warnings.catch_warnings(action="ignore"):  # About a class with fewer rows than folds.
             for number, (_, held) in enumerate(splitter.split(first, strata[first], groups)):
                 folds[np.isin(places, held)] = number
@@ -128,7 +128,7 @@ def can_cross_validate(examples: Examples, task: Task) -> bool:
 def assign_folds(examples: Examples, task: Task, target: Array) -> Array:
     """Return a fold for each example: a stretch of time, whole groups, or a share of each class."""
     random, count = np.random.default_rng(task.seed), len(examples)
-    table, (first, places) = examples.table, _leaders(examples)
+    table, (first, places) = examples.table, _draws(examples)
     groups = _groups(examples, task) if task.group and table.find(task.group) else None
     folds: Array = np.zeros(count, int)
     if task.order and table.find(task.order) and (times := _starts(examples, task)) is not None:
@@ -190,7 +190,7 @@ def hold_out(examples: Examples, task: Task) -> Array:
             if task.group and not 2 / 3 < valid.mean() / share < 3 / 2:
                 valid = _small_groups(groups, share, task.seed, valid)
     else:
-        first, places = _leaders(examples)
+        first, places = _draws(examples)
         valid = np.isin(places, _stratified(_strata(examples, task)[first], share, task.seed))
         if examples.twins is not None and not 2 / 3 < valid.mean() / share < 3 / 2:
             valid = _small_groups(places, share, task.seed, valid)
@@ -260,6 +260,16 @@ def _leaders(examples: Examples) -> tuple[Array, Array]:
     twins = np.arange(len(examples)) if examples.twins is None else examples.twins
     _, first, places = np.unique(twins, return_index=True, return_inverse=True)
     return first, places
+
+
+def _draws(examples: Examples) -> tuple[Array, Array]:
+    """Return the examples to draw from, and the place among them of the one that each follows.
+
+    A few twins just follow their first, so that they do not change every other row's part.
+    """
+    first, places = _leaders(examples)
+    few = len(first) > 0.99 * len(examples)
+    return (np.arange(len(examples)), first[places]) if few else (first, places)
 
 
 def _strata(examples: Examples, task: Task) -> Array:
