@@ -13,11 +13,12 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from mltk.core.data.kinds.base import evenly_spaced
+from mltk.core.contract.task import Task
+from mltk.core.data.kinds.base import Examples, evenly_spaced
 from mltk.core.data.kinds.fingerprints import first_equal
 from mltk.core.data.readers.categories import ID_NAME
 from mltk.core.data.readers.dates import TIME_OF_DAY
-from mltk.core.data.readers.numbers import is_number
+from mltk.core.data.readers.numbers import is_number, read_numbers
 from mltk.core.data.readers.table import Column, Table, name_key
 from mltk.core.data.readers.timestamps import Clock, holds_dates, read_clock
 from mltk.core.errors import MltkError
@@ -65,6 +66,7 @@ _TIME_WORDS = re.compile(
 _LIFETIME = 15  # Years. A column that spans more, in no order, is like a date of birth.
 _COLUMNS = 64  # Of those whose names say nothing, that are looked at.
 _NAME_WORDS = 3
+_ALIKE = 0.3  # The correlation of a number's targets, from which it may be a name.
 _PAIRS = 2000  # Of rows with one code, on which another column is compared.
 
 # A model is meant for new members of a cohort; for new units, unless time shows that the same ones
@@ -80,15 +82,16 @@ class Key:
     role: Role
 
 
-def find_keys(table: Table, names: list[str], target: Array, twins: Array | None) -> list[Key]:
+def find_keys(examples: Examples, task: Task, names: list[str], target: Array) -> list[Key]:
     """Return the columns whose values rows share, twins apart; the likeliest to matter first."""
+    table, twins = examples.table, examples.twins
     derived = set(names).difference(table.layout)
     some = derived | {names[place] for place in evenly_spaced(len(names), _COLUMNS)}
     looked_at = (
         name for name in names if name in some or _named_role(name) or ID_NAME.search(name)
     )
     coded = {name: _Coded.of(identities(table[name])) for name in looked_at}
-    targets, keys = _Coded.of(target), []
+    targets, keys = _Coded.of(identities(table[str(task.target)])), []
     for name, own in coded.items():
         column, sizes, role = table[name], own.sizes, _named_role(name)
         shared = sizes[_distinct_rows(own.codes, twins) > 1].sum() / len(table)
@@ -100,7 +103,7 @@ def find_keys(table: Table, names: list[str], target: Array, twins: Array | None
             continue
         fixed_target = len(sizes) >= 20 and own.fixes(targets, 0.1)
         if not role and len(names) > 1:  # The only input is what the model is for.
-            role = _role_by_layout(column, own, list(coded.values()), fixed_target)
+            role = _role_by_layout(column, own, list(coded.values()), target, fixed_target)
         if role:
             keys.append(Key(name, own.codes, "cohort" if role == "unit" and fixed_target else role))
     items = (key for key in keys if _ITEM.search(name_key(key.name)) and key.codes.max() >= 20)
@@ -148,7 +151,7 @@ class _Coded:
 
 
 def _role_by_layout(
-    column: Column, own: _Coded, others: list[_Coded], fixed_target: bool
+    column: Column, own: _Coded, others: list[_Coded], target: Array, fixed_target: bool
 ) -> Role | None:
     """Return the role of a column whose name says nothing, or None if it names no thing."""
     sizes, numbers = own.sizes, _holds_numbers(column)
@@ -158,7 +161,9 @@ def _role_by_layout(
     described = any(len(other.sizes) < len(sizes) and own.fixes(other) for other in others)
     in_runs = np.count_nonzero(np.diff(own.codes)) < 1.1 * len(sizes)
     is_id = bool(ID_NAME.search(column.name))
-    numbered = (in_runs or fixed_target) and all(map(str.isdigit, column.distinct[0]))
+    numbered = all(map(str.isdigit, column.distinct[0])) and (
+        in_runs or fixed_target or _numbers_are_names(column, target)
+    )
     if numbers and not is_id and not numbered:
         return "recurring" if described else None  # A quantity, which may still mark a customer.
     # Values that are drawn again and again have a long tail; a study's subjects have not.
@@ -168,6 +173,19 @@ def _role_by_layout(
     if even and sizes.mean() <= 30 and (fixed_target or _holds_codes(column)):
         return "unit"
     return "regular" if is_id else "recurring" if described else None
+
+
+def _numbers_are_names(column: Column, target: Array) -> bool:
+    """Tell whether a number's rows have like targets, and the next number's are as unlike as any.
+
+    An age or an hour says nearly as much of its neighbour as of itself.
+    """
+    _, ranks, sizes = np.unique(read_numbers(column).values, False, True, True)
+    sums = np.column_stack([np.bincount(ranks, y) for y in target.T])
+    others = (sums[ranks] - target) / (sizes[ranks, None] - 1).clip(1)
+    neighbours = (sums / sizes[:, None])[np.abs(ranks - 1)]
+    alike, near = ((target * each).sum(1).mean() for each in (others, neighbours))
+    return bool(alike > _ALIKE and near < alike / 2)
 
 
 def _named_role(name: str) -> Role | None:

@@ -10,7 +10,7 @@ from mltk.core.data.readers.timestamps import Clock, read_clock
 from mltk.core.errors import quoted
 from mltk.core.heads.uncertainty import clustered_error
 from mltk.core.onnx.ports import Array
-from mltk.core.training.split import identities, latest, stretches
+from mltk.core.training.split import latest, stretches
 from mltk.core.training.validation.candidates import Key, find_clock, find_keys
 from mltk.core.training.validation.plan import SplitPlan, SplitTrial
 from mltk.core.training.validation.quick_model import ROWS, QuickModel, target_matrix
@@ -35,7 +35,8 @@ def choose_split(examples: Examples, task: Task, sketch: Sketch, *, test: bool) 
         if name and table.find(name)
     }
     names = [name for name in table.cells if name not in named]
-    keys = find_keys(table, names, identities(table[task.target]), examples.twins)
+    target = target_matrix(examples, task)
+    keys = find_keys(examples, task, names, target)
     if task.order and test:
         clock: Clock | None = read_clock(table[task.order], fill=False)
     else:
@@ -47,7 +48,6 @@ def choose_split(examples: Examples, task: Task, sketch: Sketch, *, test: bool) 
     if task.group or not test or not (things or (clock and (keys or not task.order))):
         return plan
 
-    target = target_matrix(examples, task)
     rows = _sample(len(examples), keys)
     twins = rows if examples.twins is None else examples.twins[rows]
     classes = task.target_type == "categorical"

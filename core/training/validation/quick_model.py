@@ -27,7 +27,8 @@ def target_matrix(examples: Examples, task: Task) -> Array:
         column = examples.table[str(part.target)]
         if part.target_type == "continuous":
             values = read_numbers(column).values
-            low, middle, high = np.nanquantile(values, [0.005, 0.5, 0.995])
+            known = values[~np.isnan(values)]  # If there are none, the head will say why.
+            low, middle, high = np.quantile(known if len(known) else 0, [0.005, 0.5, 0.995])
             block = np.nan_to_num(values, nan=middle).clip(low, high)[:, None]
         else:
             codes = identities(column)

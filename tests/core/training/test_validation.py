@@ -282,6 +282,20 @@ def test_a_thing_is_known_by_a_target_that_never_changes(spell):
     assert prepared(frame.assign(患者=numbers, y=numbers > 40)).plan.group is None
 
 
+def test_a_thing_is_known_by_a_number_that_says_nothing_of_the_next():
+    frame = things("患者")
+    numbers = frame["患者"].str[1:].astype(int)
+    for columns in (frame, frame.drop(columns="size")):
+        assert prepared(columns.assign(患者=numbers + 1000)).plan.group == "患者"
+    assert not prepared(frame.assign(患者=numbers, y=frame["x"] + np.sin(numbers / 4))).plan.trials
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_target_that_cannot_be_read_is_named_whatever_the_split():
+    with pytest.raises(MltkError, match=r"'(yes|no)' is not a number"):
+        prepared(things("patient").assign(y=noise(800)["y"]), task="regress")
+
+
 def test_an_input_that_fixes_the_target_is_not_taken_for_a_thing():
     random = np.random.default_rng(0)
     labels, even = random.choice(["rent", "food", "fuel"], 200), np.tile(range(200), 4)
