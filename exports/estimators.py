@@ -4,6 +4,7 @@ import contextlib
 import functools
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -126,7 +127,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         try:
             with tempfile.TemporaryDirectory(prefix="mltk-") as folder:
                 config = resolve_config(family, {"data": frame, **options}, None)
-                run = run_training(config, Path(folder, "run"), always_refit=closed)
+                run = run_training(replace(config, always_refit=closed), Path(folder, "run"))
                 self._run = _StoredRun(run.path, plugin)
                 self.metrics_ = {} if unscored else run.metrics["valid"]
         except MltkError as error:

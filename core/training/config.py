@@ -43,6 +43,7 @@ class TrainConfig:
     start: Path | None = None  # The run of `--from`.
     plan: SplitPlan | None = None  # If the split has been chosen already,
     reopened: Path | None = None  # and the run that chose it, if that has finished.
+    always_refit: bool = False  # For a family that chooses nothing on validation.
 
     def resolve(self, defaults: T) -> T:
         """Return one of mltk's dataclasses of options, with the values that were given."""

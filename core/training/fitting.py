@@ -16,6 +16,7 @@ from mltk.core.runs import store
 from mltk.core.runs.spec import ModelSpec, read_spec
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.reading import RawData, check_pretrained
+from mltk.core.training.split import divide
 from mltk.core.training.task import has_target, heads_of
 
 
@@ -24,13 +25,16 @@ def fit_spec(config: TrainConfig, data: RawData, rows: Array) -> ModelSpec:
     kind, task, examples = config.kind, data.task, data.examples
     if config.start:
         return _continued(config, task, examples, rows)
+    # A refit keeps the head, and with this one it is exactly a single fit on all the rows.
+    for_head = divide(examples, task, validate=False)["train"] if config.always_refit else rows
     if task.weight and examples.context is None:
-        rows = repeated(rows, read_weights(examples.table[task.weight])[rows])
+        weights = read_weights(examples.table[task.weight])
+        rows, for_head = (repeated(each, weights[each]) for each in (rows, for_head))
     check_pretrained(config, task)
     options, level = config.resolve(kind.options()), task.level or "example"
     preprocessor_type = kind.load("preprocessor", level, bool(task.pretrained))
     preprocessor = preprocessor_type.fit(examples, rows, options, task)
-    target = Target(rows, task.target, examples, preprocessor, options)
+    target = Target(for_head, task.target, examples, preprocessor, options)
     head = data.own_head or _fit_head(config, data.head_type, task, target)
     preprocessor = preprocessor.reserve([output.name for output in head.describe()])
     return ModelSpec(kind.name, level, preprocessor, config.resolve(ReadOptions()).missing, head)

@@ -51,12 +51,10 @@ def run_training(
     world: World | None = None,
     report: Report | None = None,
     prefix: str | None = None,
-    always_refit: bool = False,
 ) -> store.Run:
     """Train into `folder`, or else into a new one named for `prefix` or the family.
 
-    A family that can is fitted again on all the rows if the latest validated. `always_refit` is
-    for one that chooses nothing on validation.
+    A family that can is fitted again on all the rows if the latest validated.
     """
     family, world = config.family, world or World()
     if world.size > 1 and family.description.training is None:
@@ -84,10 +82,10 @@ def run_training(
             inform(f"Starting from {start}.")
         # The folder is made last, so that a mistake in the data or the options leaves none.
         folder = folder or lifecycle.claim(prefix or family.name, config.name)
-        may_refit = world.size == 1 and not always_refit and _split_unasked(prepared)
+        may_refit = world.size == 1 and not config.always_refit and _split_unasked(prepared)
         job = replace(job, started=started, _may_refit=may_refit)
         settings = _settings(job, config, prepared)
-        able = always_refit or (prepared.task.order and family.can_refit)
+        able = config.always_refit or (prepared.task.order and family.can_refit)
         if again := able and world.size == 1 and has_rows_to_learn(prepared):
             job = replace(job._hurried(FIRST_SHARE * job._max_time), _will_refit=True)
         with lifecycle.locked(folder), ExitStack() as stack:

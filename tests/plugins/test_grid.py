@@ -32,7 +32,7 @@ for name, options in {}.items():
         mltk.train(name, out=name, device="cpu", **options)
     except mltk.MltkError as error:
         assert "cannot be split between processes" in str(error), error
-        print(name, end=" ")
+        print(name + " ", end="")  # In one write, since two processes print.
 """
 
 

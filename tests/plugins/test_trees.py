@@ -112,7 +112,8 @@ def test_groups_stay_in_one_fold_and_time_is_held_out():
     def train(**options):
         return mltk.train("trees", frame, target="y", rounds=100, min_leaf=2, **options)
 
-    assert train().metrics["valid"]["r2"] > 0.8
+    assert train(split="random").metrics["valid"]["r2"] > 0.8
+    assert train().metrics["valid"]["r2"] < 0.2
     assert train(group="who").metrics["valid"]["r2"] < 0.2
     held = store.read_json(train(order="day").path / store.SPLIT)["valid_rows"]
     assert held == list(range(480, 600))

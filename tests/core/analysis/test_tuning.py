@@ -53,7 +53,7 @@ def test_the_best_trial_becomes_an_ordinary_run_and_a_search_can_go_on(curve, cl
 @pytest.mark.matrix
 def test_poor_trials_are_pruned_and_the_run_scores_as_its_trial(curve, caplog):
     with caplog.at_level("INFO", "mltk"):
-        run = mltk.tune("trees", curve, trials=12, rounds=150, valid_fraction=0.3, patience=0)
+        run = mltk.tune("trees", curve[60:], valid=curve[:60], trials=12, rounds=150, patience=0)
     trials = trial_lines("\n".join(caplog.messages))
     assert "pruned" in [trial[1] for trial in trials]
     best = min(line["valid_loss"] for line in run.history)

@@ -152,7 +152,7 @@ def test_replayed_steps_match_plain_ones(monkeypatch):
 
 @pytest.mark.matrix
 def test_each_process_caches_its_share_of_a_large_table_and_samples_a_graph(torchrun):
-    rows = (f"{n * 0.37 % 1 + (n >= 1500):.4f},{'ab'[n >= 1500]}" for n in range(3001))
+    rows = (f"{n * 0.3719 % 1 + (n >= 1500):.4f},{'ab'[n >= 1500]}" for n in range(3001))
     Path("sorted.csv").write_text("\n".join(["x,label", *rows]))
     Path("program.py").write_text(
         "import mltk\n"
