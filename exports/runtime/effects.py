@@ -28,7 +28,7 @@ class Explainer:
         self, reference: Reference | None, outputs: Mapping[str, Output], run: Runner
     ) -> None:
         if reference is None:
-            raise MltkError("--explain and --reasons are by column, and take a model of a table.")
+            raise MltkError("--explain, like --reasons, is by column and takes a model of a table.")
         self._reference, self._run = reference, run
         self._typical = run(reference.feeds)
         prediction, probabilities = (outputs.get(n, Output("")) for n in _ANSWERS)
