@@ -32,6 +32,9 @@ class TaskOptions:
         None, "With --order: leave this long before the validation rows, as in 90d or 6mo."
     )
     weight: str | None = option(None, "The column that says how much each row counts.")
+    keep_rare: bool = option(
+        False, "Store values that under five rows share too. The file then holds people's data."
+    )
     seed: int = option(0, "The same seed gives the same run.", min=0, max=2**32 - 1)
     device: Device = option("auto", "Where to train.")
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mltk.core.data.privacy import Privacy
 from mltk.core.onnx.ports import Array
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class Supervision:
     outputs: int
     target: Array
     folds: Array  # The number of each example's fold.
+    privacy: Privacy = field(default_factory=Privacy)
 
     @functools.cached_property
     def residuals(self) -> Array:
@@ -37,7 +39,8 @@ class Supervision:
         return scaled
 
     def take(self, rows: Array) -> Supervision:
-        return replace(self, target=self.target[rows], folds=self.folds[rows])
+        privacy = self.privacy.take(rows)
+        return replace(self, target=self.target[rows], folds=self.folds[rows], privacy=privacy)
 
 
 def distinct_columns(values: Array) -> slice:

@@ -7,6 +7,7 @@ import numpy as np
 
 from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Examples, Preprocessor, Sketch
+from mltk.core.data.readers.categories import identities
 from mltk.core.errors import counted, notice, quoted, silenced
 from mltk.core.onnx.ports import PERIOD, UNIT, Array, Feeds
 from mltk.core.runs import store
@@ -14,7 +15,7 @@ from mltk.core.runs.spec import migrate, read_inputs
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.memory import Memory
 from mltk.core.training.reading import RawData
-from mltk.core.training.split import identities, independent_units, stretches, times_of
+from mltk.core.training.split import independent_units, stretches, times_of
 from mltk.core.training.validation.choosing import choose_split
 from mltk.core.training.validation.plan import SplitPlan
 

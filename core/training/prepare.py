@@ -9,6 +9,7 @@ import numpy as np
 from mltk.core.contract.task import Task
 from mltk.core.data.dataset import Dataset
 from mltk.core.data.kinds.base import Examples, evenly_spaced
+from mltk.core.data.privacy import Privacy
 from mltk.core.data.supervision import Supervision
 from mltk.core.errors import inform, notice
 from mltk.core.heads.base import Head, Supervised
@@ -129,7 +130,8 @@ def prepare_held(
     by_fold: tuple[Array, ...] = ()
     if isinstance(spec.head, Supervised) and spec.head.has_loss and task.level in (None, "example"):
         train, folds = parts["train"], assign_folds(parts["train"], task, targets["train"])
-        supervision = Supervision(head.loss, spec.head.outputs, targets["train"], folds)
+        privacy = Privacy.of(train.table, np.arange(len(train)), task)
+        supervision = Supervision(head.loss, spec.head.outputs, targets["train"], folds, privacy)
         if known or config.start:
             datasets["train"] = spec.preprocessor.retransform(train, supervision, options)
         else:

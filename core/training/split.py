@@ -9,7 +9,8 @@ import numpy as np
 from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Examples
 from mltk.core.data.kinds.fingerprints import connected, first_equal
-from mltk.core.data.readers.table import Column, Table, fold
+from mltk.core.data.readers.categories import identities
+from mltk.core.data.readers.table import Table
 from mltk.core.data.readers.timestamps import read_clock
 from mltk.core.errors import MltkError, counted, quoted
 from mltk.core.onnx.ports import Array
@@ -308,13 +309,6 @@ def _endings(sequences: Array, share: float) -> Array:
     after = np.searchsorted(sequences, sequences, "right") - np.arange(len(sequences))
     endings: Array = after <= share * np.bincount(sequences)[sequences]
     return endings
-
-
-def identities(column: Column) -> Array:
-    """Return a number for each cell, the same for spellings that differ only in case."""
-    texts, codes = column.distinct
-    numbers: dict[str, int] = {}
-    return np.array([numbers.setdefault(fold(text), len(numbers)) for text in texts])[codes]
 
 
 def times_of(table: Table, task: Task) -> Array:

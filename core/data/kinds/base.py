@@ -202,6 +202,10 @@ class Preprocessor(ABC):
         """Return the preprocessor without the large parts that only its graph needs."""
         return self
 
+    def stored_values(self) -> list[str]:
+        """Return phrases for what it keeps of the training data, such as "12 categories"."""
+        return []
+
     def reserve(self, outputs: Collection[str]) -> Self:
         """Return the preprocessor with no input named as one of the file's `outputs`."""
         return self

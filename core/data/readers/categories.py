@@ -48,6 +48,13 @@ def count_categories(column: Column, *, exact: bool = False) -> Counter[str]:
     return counts
 
 
+def identities(column: Column) -> Array:
+    """Return a number for each cell, the same for spellings that differ only in case."""
+    texts, codes = column.distinct
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(fold(text), len(numbers)) for text in texts])[codes]
+
+
 def _spelling_key(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", fold(text)).replace(" days 00:00:00", " days")
 

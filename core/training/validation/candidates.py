@@ -16,14 +16,13 @@ import numpy as np
 from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Examples, evenly_spaced
 from mltk.core.data.kinds.fingerprints import first_equal
-from mltk.core.data.readers.categories import ID_NAME
+from mltk.core.data.readers.categories import ID_NAME, identities
 from mltk.core.data.readers.dates import TIME_OF_DAY
 from mltk.core.data.readers.numbers import is_number, read_numbers
 from mltk.core.data.readers.table import Column, Table, name_key
 from mltk.core.data.readers.timestamps import Clock, holds_dates, read_clock
 from mltk.core.errors import MltkError
 from mltk.core.onnx.ports import Array
-from mltk.core.training.split import identities
 
 _CODE = r"(id|uuid|guid|no|nr|num|number|code|key|name|ref|serial|hash|#)"
 _MEMBERS = (

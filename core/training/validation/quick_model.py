@@ -7,10 +7,11 @@ import numpy as np
 
 from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Examples
+from mltk.core.data.readers.categories import identities
 from mltk.core.data.readers.numbers import read_numbers
 from mltk.core.heads.uncertainty import clustered_error
 from mltk.core.onnx.ports import Array
-from mltk.core.training.split import dealt, identities
+from mltk.core.training.split import dealt
 
 ROWS = 4000
 _FOLDS, _TREES, _TRIED, _CLASSES = 4, 16, 16, 12
