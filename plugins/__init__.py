@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from mltk.core.training.job import Job
     from mltk.core.training.log_scale import LogScale
     from mltk.core.training.loop import fit
+    from mltk.core.training.row_weights import as_counts, repeat_rows
     from mltk.core.transfer.defaults import fine_tuning
     from mltk.core.transfer.network import PretrainedNetwork
     from mltk.core.transfer.recipe import fine_tune
@@ -104,6 +105,7 @@ __all__ = [
     "TextShape",
     "Training",
     "adversarial_loss",
+    "as_counts",
     "assert_conforms",
     "fine_tune",
     "fine_tuning",
@@ -117,6 +119,7 @@ __all__ = [
     "notice",
     "option",
     "real_positions",
+    "repeat_rows",
     "run_loop",
     "stack_graphs",
     "to_onnx",

@@ -16,6 +16,7 @@ from mltk.core.runs import store
 from mltk.core.runs.spec import ModelSpec, read_spec
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.reading import RawData, check_pretrained
+from mltk.core.training.row_weights import tempered
 from mltk.core.training.split import divide
 from mltk.core.training.task import has_target, heads_of
 
@@ -29,7 +30,11 @@ def fit_spec(config: TrainConfig, data: RawData, rows: Array) -> ModelSpec:
     for_head = divide(examples, task, validate=False)["train"] if config.always_refit else rows
     if task.weight and examples.context is None:
         weights = read_weights(examples.table[task.weight])
-        rows, for_head = (repeated(each, weights[each]) for each in (rows, for_head))
+        # One huge weight must not be a column's every quantile.
+        rows, for_head = (
+            repeated(rows, tempered(weights[rows])),
+            repeated(for_head, weights[for_head]),
+        )
     check_pretrained(config, task)
     options, level = config.resolve(kind.options()), task.level or "example"
     preprocessor_type = kind.load("preprocessor", level, bool(task.pretrained))

@@ -17,6 +17,7 @@ from mltk.core.training.gradients import gradient_for
 from mltk.core.training.job import Job
 from mltk.core.training.optimizers import Optimizer, rate_at
 from mltk.core.training.progress import Progress
+from mltk.core.training.row_weights import repeat_rows
 from mltk.core.training.weights import MovingAverage, snapshot
 
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
@@ -48,7 +49,8 @@ def fit(
             f"'{job._family.name}' changes its weights in its own way, so it cannot be split "
             "between processes. Train without torchrun."
         )
-    train = job.train._shared(world.rank, world.size) if world.size > 1 else job.train
+    whole = repeat_rows(job.train, job.head)
+    train = whole._shared(world.rank, world.size) if world.size > 1 else whole
     if training.batch_size == 1 and any(isinstance(m, _NORMS) for m in model.modules()):
         raise MltkError("Batch normalisation needs two examples or more. Raise --batch-size.")
     optimizer = Optimizer(model, training, rates or {})
@@ -59,7 +61,7 @@ def fit(
     if history:
         inform(f"Going on after epoch {len(history)}.")
 
-    steps = job.train.steps(training.batch_size)
+    steps = whole.steps(training.batch_size)
     total = steps * training.epochs
     began = time.monotonic() - (history[-1]["seconds"] if history else 0)
     budget = math.inf if training.max_time is None else max(training.max_time, 1e-9)

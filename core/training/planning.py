@@ -8,13 +8,14 @@ import numpy as np
 from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Examples, Preprocessor, Sketch
 from mltk.core.data.readers.categories import identities
-from mltk.core.errors import counted, notice, quoted, silenced
+from mltk.core.errors import counted, inform, notice, quoted, silenced
 from mltk.core.onnx.ports import PERIOD, UNIT, Array, Feeds
 from mltk.core.runs import store
 from mltk.core.runs.spec import migrate, read_inputs
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.memory import Memory
 from mltk.core.training.reading import RawData
+from mltk.core.training.row_weights import ready_to_split
 from mltk.core.training.split import independent_units, stretches, times_of
 from mltk.core.training.validation.choosing import choose_split
 from mltk.core.training.validation.plan import SplitPlan
@@ -73,7 +74,11 @@ def plan_split(config: TrainConfig, data: RawData, known: Preprocessor | None) -
     inherited = Memory()
     with silenced():
         sketch = data.reader.sketch(examples, task)
-        if sketch and strict:
+        if sketch and "valid" not in data.sources:
+            examples = ready_to_split(examples, task, sketch)
+            if len(examples) > len(data.examples):
+                sketch = data.reader.sketch(examples, task)
+        if sketch and strict and examples.twins is None:
             examples = replace(examples, twins=_twins(examples, sketch))
         undecided = strict and not (task.group or task.order or "valid" in data.sources)
         wanted = plan.group if plan else undecided
@@ -87,6 +92,11 @@ def plan_split(config: TrainConfig, data: RawData, known: Preprocessor | None) -
             inherited = reopened or Memory.of_run(config.start, data, own)
             if strict:
                 examples = replace(examples, earlier=inherited.recall(examples, own, task.group))
+    if len(examples) > len(data.examples) and not config.plan:
+        inform(
+            f"The weights count each input's targets, so the {len(data.examples):,} rows are "
+            f"repeated to {len(examples):,}, and then split."
+        )
     if config.start and not (inherited.whole or config.plan or "valid" in data.sources):
         notice(
             f"Not all the rows that {config.start} learnt are known. If some are here, validate on "

@@ -7,13 +7,14 @@ import torch
 from torch import nn
 
 from mltk.core.data.dataset import Dataset
-from mltk.core.errors import MltkError, notice, silenced
+from mltk.core.errors import MltkError, counted, notice, silenced
 from mltk.core.heads.base import Head, Supervised
 from mltk.core.heads.uncertainty import intervals
 from mltk.core.onnx.ports import SEQUENCE, WEIGHT, Array, Feeds
 from mltk.core.training.job import Job
 from mltk.core.training.loop import mean_loss
 from mltk.core.training.prepare import PreparedData
+from mltk.core.training.setup import validation_weights
 
 
 def score(
@@ -26,8 +27,16 @@ def score(
     prepared = validated[1]
     fits = {n: final if n == "test" else validated for n in prepared.datasets if n != "train"}
     kept = {name: outputs_and_truth(*fit, name) for name, fit in fits.items()}
-    head, metrics = prepared.spec.head.before_calibration(kept["valid"]), {}
-    head = head.calibrate(kept.pop("calibration", kept["valid"]))
+    deciding = kept["valid"]
+    if (weights := validation_weights(prepared)) is not None:
+        heavy = np.unique(prepared.valid.table.rows[weights != deciding[WEIGHT]])
+        notice(
+            f"The weight of {counted(len(heavy), 'validation row')} would drown the rest. It "
+            "counts in full in the scores, and as the next heaviest in choosing and calibrating."
+        )
+        deciding = deciding | {WEIGHT: weights}
+    head, metrics = prepared.spec.head.before_calibration(deciding), {}
+    head = head.calibrate(kept.pop("calibration", deciding))
     for name, arrays in kept.items():
         job, data = fits[name][0], fits[name][1].datasets[name]
         metrics[name] = rescore(head, arrays) or {

@@ -16,12 +16,14 @@ from mltk.core.contract.settings import Training
 from mltk.core.errors import MltkError, error_summary, notice
 from mltk.core.families.family import Family
 from mltk.core.heads.base import Head
+from mltk.core.onnx.ports import Array
 from mltk.core.onnx.sessions import time_one_row
 from mltk.core.runs.loading import build
 from mltk.core.training import warm_start
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.job import Job
 from mltk.core.training.prepare import PreparedData
+from mltk.core.training.row_weights import input_ids, tempered, with_weights
 from mltk.core.training.split import repeats_to_come
 
 MAX_BYTES = 2**31 - 2**24  # Of weights. Protocol Buffers, and so an ONNX file, ends at 2 GB.
@@ -45,6 +47,8 @@ def new_job(config: TrainConfig, prepared: PreparedData, device: torch.device) -
         if config.start:
             warm_start.load_weights(model, config.start, spec.head)
         train, valid = (prepared.datasets[part].to(device) for part in ("train", "valid"))
+        if (weights := validation_weights(prepared)) is not None:
+            valid = with_weights(valid, np.arange(len(valid)), weights)
         model.to(device)
         job = Job(model, options, training, shape, head, train, valid, device, seed, Path(), family)
         job = replace(
@@ -59,6 +63,14 @@ def new_job(config: TrainConfig, prepared: PreparedData, device: torch.device) -
         if _is_unlisted(job) and "loss" in family.own_hooks:
             _check_head_loss_is_used(job)
         yield job
+
+
+def validation_weights(prepared: PreparedData) -> Array | None:
+    """Return the weights by which validation is to decide, if they are not those of the data."""
+    if (given := prepared.weights.get("valid")) is None:
+        return None
+    weights = tempered(given, input_ids(prepared.valid, prepared.task))
+    return None if (weights == given).all() else weights
 
 
 def _time_preprocessing(prepared: PreparedData) -> float:

@@ -10,7 +10,7 @@ head's losses take the place of the cross-entropy. With `--weight`, each term of
 import torch
 from torch import Tensor
 
-from mltk.plugins import Classify, Head, Job, MltkError, Regress, notice
+from mltk.plugins import Classify, Head, Job, MltkError, Regress, as_counts, notice
 
 from .model import Linear
 
@@ -32,7 +32,7 @@ def solve(job: Job) -> None:
     for block, batch in zip(blocks, job.train.batches(4096), strict=True):
         block.copy_(model.features(*batch.inputs))
     head, target, given = job.head.split_weights(job.train.target)
-    counts = features.new_ones(len(features)) if given is None else given.double()
+    counts = features.new_ones(len(features)) if given is None else as_counts(given.double())
     mean = counts @ features / counts.sum()
     features -= mean
     if model.products:  # Give each product a spread of one, so that the penalty is fair to all.

@@ -4,7 +4,6 @@ One number of rounds for all folds is chosen on five times the rows that each fo
 Where some new rows will be twins of known ones, so much of that loss is on rows that were learnt.
 """
 
-import functools
 import math
 import time
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mltk.plugins import Dataset, Job, inform, notice
+from mltk.plugins import Dataset, Job, as_counts, inform, notice, repeat_rows
 
 from . import Options
 from .model import BoostedTrees, as_matrix, threads_for
@@ -33,20 +32,30 @@ class _Fold:
     def __init__(
         self, job: Job, train: Dataset, scored: list[Dataset], objective: Objective
     ) -> None:
+        train = repeat_rows(train, job.head)
         matrix, self._valid = _matrix(train), np.vstack(list(map(_matrix, scored)))
-        target = train.target.cpu()
+        _, target, weights = job.head.split_weights(train.target.cpu())
+        counts = torch.ones(len(target)) if weights is None else as_counts(weights)
         self._threads = threads_for(matrix)
         parameters = _parameters(job.options, matrix.shape[1]) | objective.parameters
         parameters |= {"seed": job.seed % 2**31, "num_threads": self._threads}
+        if weighted := bool((counts != 1).any()):
+            # LightGBM guesses a leaf's rows from its share of the Hessian, so beside a heavy row
+            # the others would count as none.
+            least = job.options.min_leaf * objective.curvature(target) / 2
+            parameters |= {"min_data_in_leaf": 0, "min_sum_hessian_in_leaf": max(least, 1e-3)}
         dataset = lightgbm.Dataset(
             matrix,
-            target.numpy() if objective.native else np.zeros(len(matrix)),
+            target.contiguous().numpy() if objective.native else np.zeros(len(matrix)),
+            weight=counts.contiguous().numpy() if weighted and objective.native else None,
             init_score=objective.start(len(matrix)).squeeze(),
             categorical_feature=list(range(len(job.shape.numbers), matrix.shape[1])),
             params=parameters,
         )
         self.booster = lightgbm.Booster(parameters, dataset)
-        self._custom = None if objective.native else functools.partial(objective.custom, target)
+        self._custom = (
+            None if objective.native else lambda s, _: objective.custom(target, counts, s)
+        )
         self.boosted = np.zeros((len(self._valid), objective.width))
 
     def grow(self, rounds: int, rate: float) -> None:

@@ -37,6 +37,9 @@ def derivatives(head: Head, outputs: Tensor, target: Tensor) -> tuple[Tensor, Te
 
 def best_constant(head: Head, target: Tensor) -> Tensor:
     """Return the outputs with the least loss, if every row must be given the same."""
+    if (weights := head.split_weights(target)[2]) is not None:  # A huge one would start all at it.
+        most = weights.topk(min(5, len(weights))).values[-1]
+        target = torch.column_stack([target[:, :-1], weights.clamp(max=most)])
     constant = torch.zeros(head.outputs, requires_grad=True)
     optimizer = torch.optim.LBFGS([constant], max_iter=30, line_search_fn="strong_wolfe")
 
@@ -63,13 +66,14 @@ class Objective:
     @staticmethod
     def of(head: Head, target: Tensor) -> "Objective":
         """Find out from its gradient what the loss is. That holds whatever options the head has."""
-        random = torch.Generator().manual_seed(0)
+        bias, random = best_constant(head, target), torch.Generator().manual_seed(0)
+        head, target, _ = head.split_weights(target)
         outputs = torch.randn(len(target), head.outputs, generator=random)
         gradient, curvature = derivatives(head, outputs, target)
         one_free = head.outputs == 2 and bool(gradient.sum(1).abs().max() < 1e-4)
         return Objective(
             head,
-            best_constant(head, target),
+            bias,
             1 if one_free else head.outputs,
             _native_name(outputs, target, gradient),
             0.25 / max(float(curvature.mean()), _LEAST_CURVATURE),
@@ -78,6 +82,13 @@ class Objective:
     @property
     def parameters(self) -> dict[str, Any]:
         return {"objective": self.native or "none", "num_class": self.width}
+
+    def curvature(self, target: Tensor) -> float:
+        """Return what a row adds to a leaf's Hessian at the start, for the flattest output."""
+        if self.native == "regression":
+            return 1.0
+        each = derivatives(self.head, self.bias.repeat(len(target), 1), target)[1].mean(0)
+        return (1 if self.native else self.scale) * float(each[-self.width :].min())
 
     def start(self, rows: int) -> Array:
         """Return the raw scores that stand for the bias."""
@@ -90,11 +101,11 @@ class Objective:
         outputs[:, -self.width :] += torch.from_numpy(boosted.reshape(len(boosted), -1)).float()
         return outputs
 
-    def custom(self, target: Tensor, scores: Array, dataset: object) -> tuple[Array, Array]:
+    def custom(self, target: Tensor, counts: Tensor, scores: Array) -> tuple[Array, Array]:
         """Return the gradient and the Hessian at raw `scores`, for `Booster.update`."""
         boosted = scores.reshape(len(target), -1) - self.start(1)
         gradient, curvature = (
-            (self.scale * values[:, -self.width :]).numpy().reshape(scores.shape)
+            (self.scale * counts[:, None] * values[:, -self.width :]).numpy().reshape(scores.shape)
             for values in derivatives(self.head, self.outputs(boosted), target)
         )
         return gradient, np.maximum(curvature, _LEAST_CURVATURE)
