@@ -13,6 +13,7 @@ from mltk.exports.server.limits import Limits
 @click.command("serve")
 @click.argument("models", metavar="MODEL...", type=flags.PATH, nargs=-1, required=True)
 @click.option("--host", default="127.0.0.1", show_default=True, help="0.0.0.0 for every interface.")
+@click.option("--no-key", is_flag=True, help="Answer other machines with no MLTK_API_KEY.")
 @click.option(
     "--port",
     type=click.IntRange(0, 65_535),
@@ -40,6 +41,7 @@ def command(models: tuple[Path, ...], **settings: Any) -> None:
 
     Each MODEL is an .onnx file or an exported run. A request is plain JSON, an uploaded table or
     the Open Inference Protocol. With MLTK_API_KEY in the environment, it needs that key.
+    A --host that other machines can reach needs a key, or --no-key.
     """
     from mltk.exports.server.running import serve
 

@@ -26,15 +26,26 @@ _SETTINGS = "MLTK_SERVE_SETTINGS"  # How a worker, which is a new process, learn
 _GRACE = 30  # Seconds for what is in flight, after SIGTERM.
 
 
-def serve(models: Sequence[Path], host: str, port: int, workers: int, **settings: Any) -> None:
+def serve(
+    models: Sequence[Path], host: str, port: int, workers: int, no_key: bool, **settings: Any
+) -> None:
+    address = _resolved(host, port)
+    if os.environ.get(KEY, "").strip():
+        if no_key:
+            raise MltkError(f"--no-key contradicts {KEY}, which is set. Remove one of them.")
+    elif not ipaddress.ip_address(address[0]).is_loopback:
+        if not no_key:
+            raise MltkError(
+                f"With --host {host!r}, anyone who can reach this machine could use the models. "
+                f"Set {KEY} in the environment, or pass --no-key if something else guards the port."
+            )
+        notice("With --no-key, anyone who can reach this machine can use the models.")
     settings["threads"] = settings.get("threads") or max(1, usable_cpus() // workers - 1)
     # A bad file fails here, and only once. With several workers, each watches for itself.
     own = settings if workers == 1 else settings | {"reload": False}
     app: Starlette | str = make_app(*models, **own)
-    with _bound(host, port) as listener, tempfile.TemporaryDirectory(prefix="mltk-") as counts:
-        address, port = listener.getsockname()[:2]
-        if not (ipaddress.ip_address(address).is_loopback or os.environ.get(KEY, "").strip()):
-            notice(f"Anyone who can reach this machine can use the models. {KEY} sets a key.")
+    with _bound(address) as listener, tempfile.TemporaryDirectory(prefix="mltk-") as counts:
+        port = listener.getsockname()[1]
         shown = f"[{host}]" if ":" in host else host
         inform(f"Serving {listing(named(*models), 20)} at http://{shown}:{port}")
         if workers > 1:
@@ -65,10 +76,23 @@ def _run(config: uvicorn.Config, listener: socket.socket) -> None:
     uvicorn.Server(config).run([listener])
 
 
-def _bound(host: str, port: int) -> socket.socket:
+def _resolved(host: str, port: int) -> tuple[Any, ...]:
+    """Return the socket address. It is looked up once, so what is judged is what is bound."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=2048)
+        return socket.getaddrinfo(host or "0.0.0.0", port, family, socket.SOCK_STREAM)[0][4]
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", error)
+        raise MltkError(
+            f"Cannot listen on {host}:{port} ({cause}). Choose another --host."
+        ) from None
+
+
+def _bound(address: tuple[Any, ...]) -> socket.socket:
+    host, port = address[:2]
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server(address, family=family, backlog=2048)
     except OSError as error:
         mend = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
         raise MltkError(

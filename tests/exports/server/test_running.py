@@ -10,6 +10,8 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from mltk.exports.server import running
+
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sigterm_finishes_what_is_in_flight(serving, stored, workers):
@@ -61,3 +63,23 @@ def test_schemathesis(server, examples):
     command += ["--include-method", "POST", "--suppress-health-check", "all"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-4000:]
+
+
+@pytest.mark.parametrize(
+    ("host", "key", "flags", "refusal"),
+    [
+        *((host, "", [], "or pass --no-key") for host in ("0.0.0.0", "::", "", "0")),
+        ("0.0.0.0", " ", [], "or pass --no-key"),
+        ("0.0.0.0", "sesame", ["--no-key"], "contradicts"),
+        ("0.0.0.0", "sesame", [], None),
+        ("0.0.0.0", "", ["--no-key"], None),
+        ("localhost", "", [], None),
+    ],
+)
+def test_beyond_loopback_it_needs_a_key(cli, shop_run, monkeypatch, host, key, flags, refusal):
+    bound, real = [], running._bound
+    monkeypatch.setenv("MLTK_API_KEY", key)
+    monkeypatch.setattr(running, "_bound", lambda at: bound.append(at) or real(("127.0.0.1", 0)))
+    monkeypatch.setattr(running, "_run", lambda *_: None)
+    said = cli("serve", shop_run, "--host", host, *flags, fails=bool(refusal)).stderr
+    assert (refusal or "Serving") in said and bool(bound) == (not refusal)
