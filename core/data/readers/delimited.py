@@ -16,6 +16,7 @@ _REREADS = 20  # Times that stray quotes may have the lines read again, which bo
 _SEPARATORS = "\t;,|"  # The first wins a tie: in `1,5;2,5` the commas are decimal marks.
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]*', re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+,\d+\s*")
+_OPENED = re.compile(r'"(?:[^"]++|"")*+"?')
 _QUOTED = re.compile(r'\s*"((?:[^"]|"")*)"\s*')
 
 
@@ -75,6 +76,11 @@ def _rows(source: Source, lines: Iterator[str], separator: str, width: int) -> I
             row = next(csv.reader(feed, delimiter=separator, skipinitialspace=True, strict=True))
         except csv.Error:
             row = None
+        if sum(map(len, row_lines)) > MAX_CELL and _overflows(row_lines, row, separator, width):
+            raise MltkError(
+                f'{source}, row {number}: a quote (") opens a cell of over {MAX_CELL:,} '
+                "characters, which is the limit. Shorten the cell, or close the quote."
+            )
         if row is None or _spans_stray_quotes(row_lines, row, separator, width):
             pushed_back.extendleft(reversed(row_lines[1:]))
             row = _split_malformed(line, separator, width)
@@ -90,6 +96,17 @@ def _rows(source: Source, lines: Iterator[str], separator: str, width: int) -> I
                 f"{MAX_CELL:,} characters. Close or remove it."
             )
         yield row
+
+
+def _overflows(lines: list[str], row: list[str] | None, separator: str, width: int) -> bool:
+    """Tell whether a row has a quoted cell past the limit, and not rows after a stray quote."""
+    filled = [line for line in lines[1:] if line.strip()]
+    if filled and sum(line.count(separator) == width - 1 for line in filled) >= 0.9 * len(filled):
+        return False
+    # csv's own limit is the process's, which any other library may have raised.
+    if row is not None:
+        return max(map(len, row)) > MAX_CELL
+    return any(len(cell[0]) > MAX_CELL for cell in _OPENED.finditer("".join(lines)))
 
 
 def _spans_stray_quotes(lines: list[str], row: list[str], separator: str, width: int) -> bool:
