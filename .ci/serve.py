@@ -1,10 +1,13 @@
 """Starts `mltk serve` where torch is not installed, and asks each model about its example."""
 
 import importlib.util
+import io
 import json
 import subprocess
 import sys
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
+
+import openpyxl
 
 assert importlib.util.find_spec("torch") is None
 fetch = build_opener(ProxyHandler({})).open
@@ -23,5 +26,13 @@ with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
             body = json.dumps(model["example"]).encode()
             answer = json.load(fetch(f"{url}/models/{model['name']}/predict", body))
             print(model["name"], answer["prediction"])
+            if model["name"] == "table":
+                book = openpyxl.Workbook()
+                for row in zip(*model["example"].items(), strict=True):
+                    book.active.append(row)
+                book.save(content := io.BytesIO())
+                sent = Request(f"{url}/models/table/upload", content.getvalue())
+                sent.add_header("Content-Type", "application/octet-stream")
+                assert str(answer["prediction"]) in fetch(sent).read().decode()
     finally:
         server.terminate()

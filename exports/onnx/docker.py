@@ -4,6 +4,7 @@ import base64
 import hashlib
 import importlib.metadata
 import io
+import re
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -12,15 +13,17 @@ from importlib import resources
 from pathlib import Path
 
 from mltk.core import files
-from mltk.core.errors import MltkError
+from mltk.core.errors import MltkError, inform, notice
 
 # What serving imports. rdkit and tokenizers serve some models only, and are pinned if installed.
 PACKAGES = tuple(
-    """click filelock httptools joblib msgspec numpy pandas pillow pluggy prometheus-client
-    pyarrow python-multipart rdkit safetensors starlette tokenizers uvicorn
+    """click filelock httptools joblib msgspec numpy onnx openpyxl pandas pillow pluggy
+    prometheus-client pyarrow python-multipart rdkit safetensors starlette tokenizers uvicorn
     uvloop""".split()  # noqa: SIM905
 )
 _MARK = "# Written by mltk export --docker.\n"
+_BASE = re.compile(r"FROM python:[\d.]+-slim$", re.MULTILINE)
+_WHEEL = re.compile(r"mltk_onnx-\S+\.whl")
 _DOCKERFILE = """{mark}FROM python:{python}-slim
 WORKDIR /app
 COPY requirements.txt {wheel} ./
@@ -28,6 +31,8 @@ RUN pip install --no-cache-dir -r requirements.txt && pip install --no-cache-dir
 COPY model.onnx ./
 USER 65534
 EXPOSE 8000
+# It starts only with a key: docker run -p 8000:8000 -e MLTK_API_KEY=... IMAGE
+# Where something else guards the port, add "--no-key" to this command.
 CMD ["mltk", "serve", "model.onnx", "--host", "0.0.0.0", "--port", "8000"]
 """
 
@@ -46,12 +51,26 @@ def write_context(model: Path, folder: Path) -> None:
     """The installed mltk goes along as a wheel, so the image runs the code that was verified."""
     version = importlib.metadata.version("mltk-onnx")
     wheel, python = f"mltk_onnx-{version}-py3-none-any.whl", "{}.{}".format(*sys.version_info)
-    files.write(
-        folder / "Dockerfile", _DOCKERFILE.format(mark=_MARK, python=python, wheel=wheel).encode()
-    )
-    files.write(folder / "requirements.txt", "".join(_pins()).encode())
+    dockerfile, requirements = folder / "Dockerfile", folder / "requirements.txt"
+    usual = _DOCKERFILE.format(mark=_MARK, python=python, wheel=wheel)
+    earlier = _WHEEL.sub(wheel, dockerfile.read_text("utf-8")) if dockerfile.exists() else usual
+    if edited := _steps(_BASE.sub(f"FROM python:{python}-slim", earlier)) != _steps(usual):
+        notice(f"Kept the edits in {dockerfile}. Delete it for a new one.")
+    files.write(dockerfile, (earlier if edited else usual).encode())
+    listed = requirements.read_text("utf-8").splitlines() if requirements.exists() else []
+    added = [f"{line}\n" for line in listed if _name(line) not in ("onnxruntime", *PACKAGES)]
+    files.write(requirements, "".join([*_pins(), *added]).encode())
     files.write(folder / wheel, _wheel(f"mltk_onnx-{version}.dist-info"))
     files.write(folder / "model.onnx", model.read_bytes())
+    inform("The image will need a key to start: docker run -p 8000:8000 -e MLTK_API_KEY=... IMAGE")
+
+
+def _steps(dockerfile: str) -> list[str]:
+    return [line for line in dockerfile.splitlines() if line.strip() and line[0] != "#"]
+
+
+def _name(requirement: str) -> str:
+    return re.split(r"[^\w-]", requirement.strip().lower())[0]
 
 
 def _pins() -> Iterator[str]:

@@ -152,3 +152,19 @@ def test_a_triton_repository(cli, penguins, stored):
     graphs = mltk.load(stored / "graphs")
     parsed = config(write_repository(graphs.path, graphs.metadata, Path("models"), "graphs"))
     assert not parsed.max_batch_size and parsed.input[2].dims == [2, -1]
+
+
+def test_an_edited_triton_config_is_never_overwritten(shop_run, mass_run):
+    def write(run):
+        model = mltk.load(run)
+        return write_repository(model.path, model.metadata, Path("models"), "m")
+
+    write(mass_run)
+    file = write(shop_run) / "config.pbtxt"
+    assert config(file.parent).input[0].name == "Age"
+    file.write_text(edited := file.read_text().replace("size: 256", "size: 4096"))
+    assert config(write(shop_run)).max_batch_size == 4096
+    with pytest.raises(mltk.MltkError, match="has been edited"):
+        write(mass_run)
+    assert file.read_text() == edited
+    assert Path("models/m/1/model.onnx").read_bytes() == mltk.load(shop_run).path.read_bytes()
