@@ -30,7 +30,8 @@ _ENOUGH = 100  # Validation examples with a label, for it to get a threshold of 
 @dataclass(frozen=True)
 class MultilabelOptions:
     label_separator: str | None = option(
-        None, "What joins an example's labels. By default ; unless the column shows | or a comma."
+        None,
+        "What joins an example's labels. By default ; | , # or a line break, as the column shows.",
     )
 
 
@@ -51,30 +52,60 @@ class Multilabel(Supervised):
     shares: tuple[float, ...]
     thresholds: tuple[float, ...]
     at_least_one: bool  # If every training example had a label, the likeliest is always given.
+    multi_hot: bool = (
+        False  # Whether a cell is a vector of 0 and 1, whose positions are the labels.
+    )
 
     @classmethod
     def fit(cls, target: Target, options: MultilabelOptions) -> Self:
-        from mltk.core.data.readers.categories import count_categories, in_order
-        from mltk.core.data.readers.lists import find_separator, read_lists, split_labels
+        from mltk.core.data.readers import labels as cells
 
         column = target.column
-        shown = None if read_lists(column) else find_separator(column)
-        separator = options.label_separator or shown or ";"
-        labels = tuple(in_order(list(count_categories(split_labels(column, separator)[0]))))
+        cells.check_flat(column)
+        width, separator = cells.vector_width(column), options.label_separator
+        if width:
+            notice(f"Reading {quoted(column.name)} as vectors, with a label for each position.")
+            labels, found = tuple(map(str, range(width))), None
+        else:
+            found = separator or cells.find_separator(column)
+            labels = _names(column, [cells.split(text, found) for text in column.distinct[0]])
+        # A # or a line break would not divide the file's answer plainly: C#, or a cell of CSV.
+        separator = separator or (found if found and found in cells.SEPARATORS else ";")
         if not 1 < len(labels) <= (most := min(MAX_CLASSES, MAX_CELLS // len(column.cells))):
             raise MltkError(
-                f"Split at {separator!r}, {quoted(column.name)} has "
+                f"Split at {found or separator!r}, {quoted(column.name)} has "
                 f"{counted(len(labels), 'label')}, and not 2 to {most:,}. "
                 "Is --label-separator right?"
             )
-        head = cls(column.name, labels, separator, (), (0.5,) * len(labels), False)
+        head = cls(column.name, labels, separator, (), (0.5,) * len(labels), False, bool(width))
         has = head.read(column)[0][target.rows, :-1]
         if empty := int((~has.any(1)).sum()):
             notice(
                 f"Taking {counted(empty, 'training row')} with an empty target to have no label."
             )
-        shares = (has.sum(0) + 0.5) / (len(has) + 1)
-        return replace(head, shares=tuple(shares.tolist()), at_least_one=not empty)
+        return replace(head, shares=_shares(has), at_least_one=not empty)
+
+    def extended(self, target: Target) -> Self:
+        from mltk.core.data.readers import labels as cells
+        from mltk.core.data.readers.categories import Matcher
+
+        column, known = target.column, Matcher(self.labels)
+        cells.check_flat(column)
+        if self.multi_hot:
+            names = tuple(map(str, range(cells.vector_width(column))))
+        else:
+            found = cells.find_separator(column) or self.separator
+            names = _names(column, self._lists(column, found))
+        if new := [name for name in names if known.find(name) < 0]:
+            notice(f"Added the new label{'s' if len(new) > 1 else ''} {listing(new)}.")
+        head = replace(
+            self, labels=(*self.labels, *new), thresholds=(*self.thresholds, *[0.5] * len(new))
+        )
+        has = head.read(column)[0][target.rows, :-1]
+        shares = (*self.shares, *_shares(has)[self.outputs :])  # The weights count on the old ones.
+        return replace(
+            head, shares=shares, at_least_one=self.at_least_one and bool(has.any(1).all())
+        )
 
     @property
     def outputs(self) -> int:
@@ -90,16 +121,35 @@ class Multilabel(Supervised):
 
     def read(self, column: Column) -> tuple[Array, Array]:
         from mltk.core.data.readers.categories import MISSING, Matcher
-        from mltk.core.data.readers.lists import split_labels
+        from mltk.core.data.readers.labels import has_labels, one_a_row
 
-        each, owners = split_labels(column, self.separator)
+        each, owners = one_a_row(column, self._lists(column, self.separator))
         positions = Matcher(self.labels).positions(each)
         truth, given = (
             np.zeros((len(column.cells), self.outputs + 1), np.int8),
             positions != MISSING,
         )
         truth[owners[given], np.maximum(positions[given], -1)] = 1
-        return truth, column.present() | (column.texts() == "")
+        return truth, has_labels(column)
+
+    def _lists(self, column: Column, separator: str) -> list[list[str]]:
+        """Return the labels of each distinct cell, in whichever form it has them."""
+        from mltk.core.data.readers.categories import Matcher
+        from mltk.core.data.readers.labels import flagged, is_vector, split_known
+
+        matcher, lists = Matcher(self.labels), []
+        numbered = self.labels == tuple(map(str, range(self.outputs)))
+        for place, text in enumerate(column.distinct[0]):
+            if self.multi_hot or (numbered and is_vector(text)):
+                lists.append(flagged(column, place, self.outputs))
+            elif is_vector(text):
+                raise column.fault(
+                    int(np.argmax(column.distinct[1] == place)),
+                    "is a vector, and the model's labels have names. List the names instead.",
+                )
+            else:
+                lists.append(split_known(text, separator, lambda name: matcher.find(name) >= 0))
+        return lists
 
     def encode(self, truth: Array) -> Array:
         return truth[:, :-1].astype(np.float32)
@@ -220,6 +270,17 @@ class Multilabel(Supervised):
         has = truth[:, :-1] > 0
         errors = np.abs(answers["probabilities"] - has) * (self._chosen(answers) != has)
         return errors.sum(1), {"true": self._join(has), "predicted": answers["prediction"]}
+
+
+def _names(column: Column, lists: list[list[str]]) -> tuple[str, ...]:
+    from mltk.core.data.readers.categories import count_categories, in_order
+    from mltk.core.data.readers.labels import one_a_row
+
+    return tuple(in_order(list(count_categories(one_a_row(column, lists)[0]))))
+
+
+def _shares(has: Array) -> tuple[float, ...]:
+    return tuple(((has.sum(0) + 0.5) / (len(has) + 1)).tolist())
 
 
 def _log_losses(answers: Feeds, truth: Array) -> Array:

@@ -97,6 +97,10 @@ class TagClasses(Tag, Classify):
         judged = (np.diff(places, prepend=-1) == 1)[marked]
         return replace(head, legal=bool((slips & judged).sum() <= _SLIPS * len(marked)))
 
+    def extended(self, target: Target) -> Self:
+        head = super().extended(target)
+        return replace(head, legal=self.legal and marks_spans(head.classes))
+
     @property
     def _edge(self) -> int:
         return next((place for place, name in enumerate(self.classes) if name.upper() == "O"), -1)

@@ -9,6 +9,8 @@ import numpy as np
 from mltk.core.contract.settings import ReadOptions
 from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Examples, Reader
+from mltk.core.data.readers import label_studio
+from mltk.core.data.readers.table import Table
 from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
 from mltk.core.heads.base import Head, Supervised
 from mltk.core.heads.weighted import read_weights
@@ -76,6 +78,7 @@ def read_data(config: TrainConfig, download: bool) -> RawData:
             examples = reader.arrange(examples, task, settled=True)
         examples = _drop_unlabelled(examples, has_target(examples.table, task))
         examples = _drop_zero_weights(examples, task)
+        examples = _drop_bookkeeping(examples, config, task)
     elif task.aside:
         raise MltkError(
             f"The family '{family.name}' learns with no target. Leave out --target and --weight; "
@@ -133,6 +136,19 @@ def drop_unknown(examples: Examples, head: Supervised) -> tuple[Examples, float]
             f"is not in the training data: {listing(dict.fromkeys(column.texts()[unknown]), 3)}."
         )
     return examples.take(np.flatnonzero(~unknown)), float(unknown.mean())
+
+
+def _drop_bookkeeping(examples: Examples, config: TrainConfig, task: Task) -> Examples:
+    """Leave out what a labelling tool adds about its own work, unless an option names it."""
+    table = examples.table
+    if not label_studio.bookkeeping(table):
+        return examples
+    given = (value if isinstance(value, tuple) else [value] for value in config.values.values())
+    named = [table.find(name) for values in given for name in values if isinstance(name, str)]
+    if unused := label_studio.bookkeeping(table, [*task.aside, *named]):
+        notice(f"Left out Label Studio's own columns, which new data lacks: {listing(unused)}.")
+    cells = {name: column for name, column in table.cells.items() if name not in unused}
+    return replace(examples, table=Table(table.source, cells, table.rows))
 
 
 def _drop_zero_weights(examples: Examples, task: Task) -> Examples:

@@ -7,8 +7,9 @@ import numpy as np
 from mltk.core.contract.options import options_of
 from mltk.core.contract.task import TargetType, Task
 from mltk.core.data.kinds.base import Examples
-from mltk.core.data.readers.lists import find_separator, looks_joined, read_lists
+from mltk.core.data.readers.labels import find_separator, has_labels, holds_labels, looks_joined
 from mltk.core.data.readers.numbers import read_numbers
+from mltk.core.data.readers.spans import holds_spans, span_columns
 from mltk.core.data.readers.table import Column, Table
 from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
 from mltk.core.heads.base import Head
@@ -50,6 +51,7 @@ def _find_target(table: Table, named: str | None) -> str:
     if named is not None:
         return table[named].name
     usual = [column for name in _USUAL_TARGETS if (column := table.find(name))]
+    usual = usual or span_columns(table)
     if len(usual) != 1 or (usual[0].lower() == "y" and table.find("z")):
         raise MltkError(
             "Name the column to predict with --target: "
@@ -68,6 +70,11 @@ def choose_head(config: TrainConfig, examples: Examples, task: Task) -> tuple[Ta
     elif examples.groups is None:
         if task.each:
             raise MltkError("--each is for tagging, not for one answer an example. Leave it out.")
+        if holds_spans(column):
+            raise MltkError(
+                f"{quoted(column.name)} holds spans of characters, which train a tagger of words. "
+                "Train auto, rnn or transformer on it, with one --target and no --task."
+            )
         whole = {name: head for name, head in heads.items() if head.level != "position"}
         if task.parts:
             return _choose_heads(config, examples, task, whole)
@@ -161,8 +168,8 @@ def has_target(table: Table, task: Task) -> Array:
     if task.parts:
         return np.asarray(np.any([has_target(table, part) for part in task.parts], axis=0))
     column = table[str(task.target)]
-    if task.target_type == "multilabel":  # An empty cell is an example with no label.
-        return np.asarray(column.present() | (column.texts() == ""))
+    if task.target_type == "multilabel":
+        return has_labels(column)
     if task.target_type == "text":  # "null" is a word.
         return np.asarray(column.texts() != "")
     numbers = _numbers(column)
@@ -182,7 +189,7 @@ def _numbers(column: Column) -> Array | None:
 
 def _types_of_target(column: Column) -> tuple[list[TargetType], str]:
     """Return the types that the column could be, the likeliest first, and words for why."""
-    if any(read_lists(column) or ()):
+    if holds_labels(column):
         return ["multilabel"], "lists"
     if (numbers := _numbers(column)) is None:
         if len(column.distinct[0]) > max(20, 0.5 * len(column.cells)):

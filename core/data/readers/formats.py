@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from mltk.core.data.readers import label_studio
 from mltk.core.data.readers.source import Source
 from mltk.core.data.readers.table import block_rows
 from mltk.core.errors import MltkError, counted, listing, notice, quoted, suggestion
@@ -106,12 +107,16 @@ def _frames(source: Source, records: Iterable[tuple[int, Any]]) -> Iterator[pd.D
     records = iter(records)
     keys: dict[str, None] = {}  # A key that a row leaves out is a missing value.
     while block := dict(itertools.islice(records, block_rows(max(len(keys), 100)))):
+        numbers, flat = [], []
         for number, record in block.items():
             if not isinstance(record, dict):
                 raise MltkError(f'{source}, row {number} is not an object such as {{"age": 31}}.')
-            keys.update(dict.fromkeys(record))
-        index = pd.Index(list(block), name="row")
-        rows = [[_spell(row.get(key), "true", "false") for key in keys] for row in block.values()]
+            for row in label_studio.flattened(record):
+                keys.update(dict.fromkeys(row))
+                numbers.append(number)
+                flat.append(row)
+        index = pd.Index(numbers, name="row")
+        rows = [[_spell(row.get(key), "true", "false") for key in keys] for row in flat]
         yield pd.DataFrame(rows, index, list(keys), dtype=object)
 
 

@@ -25,7 +25,7 @@ Row = tuple[int, list[str]]  # Its number as a spreadsheet shows it, and its cel
 _SAMPLE = 100  # The header is among this many rows.
 _FOOTER = 10  # And a footer among this many.
 _NOTE = re.compile(r"\s*((sources?|notes?):|[#*©]|```)", re.IGNORECASE)
-_UNIT = re.compile(r"|[-=:]+|\[.*\]|\(\D*\)|[%$€£]|°[CF]|[kmc]?[gms]")
+_UNIT = re.compile(r"|[-=:]+|\[[^'\"]*\]|\(\D*\)|[%$€£]|°[CF]|[kmc]?[gms]")
 
 
 def blocks(

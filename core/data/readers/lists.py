@@ -1,46 +1,87 @@
-"""Cells that hold several values: lists from JSON and Parquet, and labels with a separator."""
+"""Cells that hold a list, as JSON, Python, numpy, R, Postgres or Spark writes one."""
 
 import ast
+import contextlib
+import json
+import re
+import warnings
+from typing import Any
 
-import numpy as np
-import pyarrow.compute as pc
+from mltk.core.data.readers.table import Column
 
-from mltk.core.data.readers.table import Column, Table, text_array
-from mltk.core.onnx.ports import Array
+_ENCLOSED = re.compile(r"\[(.*)\]|\{(.*)\}|c?\((.*)\)", re.DOTALL)
+_CALL = re.compile(r"(?:array|frozenset|list)\(([\[{].*[\]}])(?:,\s*dtype=[^()]+)?\)", re.DOTALL)
+_EMPTY = ("set()", "frozenset()", "character(0)")
+_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_SCALAR = r"[-+]?\d++(?:\.\d*+)?(?:e[-+]?\d++)?|True|False|None|nan"
+# Python would join numpy's `['a' 'b']` into one string, so a flat list is not left to it.
+_LITERAL = re.compile(rf"\s*+(?:np\.\w+\(|np\.|u)?({_STRING}|{_SCALAR})_?\)?(?:\s*+,|\s++|\Z)")
+_UNQUOTED = re.compile(r"""\s*+(?:"((?:[^"\\]|\\.)*+)"\s*+|(?!['"])([^][{}",;|]*+))(?:[,;|]|\Z)""")
+_PLAINLY_A_LIST = re.compile(r"""[\w(]*[\[({]\s*(np\.\w+\(|u)?['"\[({]|\[[-\d\s.,]*\]\Z""")
+_UNREADABLE = (ValueError, TypeError, SyntaxError, MemoryError, RecursionError)
 
-SEPARATORS = ";|,"  # In order of preference.
+
+def parse_list(text: str) -> list[Any] | dict[Any, Any] | None:
+    """Return what a cell holds, or None if it is neither a list nor a dictionary."""
+    if text in _EMPTY:
+        return []
+    text = call[1] if (call := _CALL.fullmatch(text)) else text
+    if not (enclosed := _ENCLOSED.fullmatch(text)):
+        return None
+    with contextlib.suppress(*_UNREADABLE):
+        value: list[Any] | dict[Any, Any] = json.loads(text)
+        return value or []
+    inside = enclosed[enclosed.lastindex or 0].strip()
+    with contextlib.suppress(*_UNREADABLE):
+        if (items := _items(_LITERAL, inside)) is not None:
+            return [_literal(item[1]) for item in items]
+    if _PLAINLY_A_LIST.match(text):
+        with contextlib.suppress(*_UNREADABLE):
+            nested = _evaluated(text)
+            return nested if isinstance(nested, dict) else list(nested)
+    if text.endswith(")") or (items := _items(_UNQUOTED, inside)) is None:
+        return None
+    return [
+        item[2].strip() if item[1] is None else re.sub(r"\\(.)", r"\1", item[1]) for item in items
+    ]
+
+
+def _items(pattern: re.Pattern[str], text: str) -> list[re.Match[str]] | None:
+    """Return the matches that make up the whole text, if they do."""
+    items, place = [], 0
+    while place < len(text):
+        if not (item := pattern.match(text, place)):
+            return None
+        items.append(item)
+        place = item.end()
+    return items
+
+
+def _literal(text: str) -> str:
+    if text[0] not in "'\"":
+        return text
+    return str(_evaluated(text)) if "\\" in text else text[1:-1]
+
+
+def _evaluated(text: str) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # About an escape that Python does not know.
+        return ast.literal_eval(text)
+
+
+def is_plainly_a_list(text: str) -> bool:
+    """Say whether a cell opens as only a list would. `[spam]` and `(0, 10)` may be classes."""
+    return _PLAINLY_A_LIST.match(text) is not None
 
 
 def read_lists(column: Column) -> list[list[str]] | None:
-    """Return the items of each distinct cell, if every cell is a list or is empty."""
-    if not pc.all(pc.match_substring_regex(column.cells, r"(?s)^(\[.*\])?$")).as_py():
-        return None
-    try:
-        return [list(map(str, ast.literal_eval(text or "[]"))) for text in column.distinct[0]]
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-        return None  # Words in brackets.
-
-
-def find_separator(column: Column) -> str | None:
-    """Return the separator that joins labels in a column, if any cell has one."""
-    texts = column.distinct[0]
-    return next((mark for mark in SEPARATORS if any(mark in text for text in texts)), None)
-
-
-def looks_joined(column: Column) -> bool:
-    """Say whether a column's many values are mostly combinations of fewer labels."""
-    texts, separator = column.distinct[0], find_separator(column)
-    labels = {label.strip() for text in texts for label in text.split(separator)}
-    joined = sum(str(separator) in text for text in texts)
-    return separator is not None and joined > 1 and len(labels) < len(texts)
-
-
-def split_labels(column: Column, separator: str) -> tuple[Column, Array]:
-    """Return a column with a cell for each label, and the position of the row that it is from."""
-    texts, codes = column.distinct
-    lists = read_lists(column) or [text.split(separator) for text in texts]
-    lists = [[label.strip() for label in labels if label.strip()] for labels in lists]
-    owners = np.repeat(np.arange(len(codes)), np.array(list(map(len, lists)))[codes])
-    cells = text_array([label for code in codes.tolist() for label in lists[code]])
-    table = Table(column.table.source, {column.name: cells}, column.table.rows[owners])
-    return table[column.name], owners
+    """Return the items of each distinct cell, if every cell is a list or is missing."""
+    texts, lists = column.distinct[0], []
+    for text in texts:
+        if not isinstance(items := [] if column.is_missing(text) else parse_list(text), list):
+            return None
+        lists.append(list(map(str, items)))
+    if set(texts) <= {"", *_EMPTY, "{}", "()"} or any(map(is_plainly_a_list, texts)):
+        return lists
+    filled = [items for items in lists if items]
+    combined = len(set(map(len, filled))) > 1 or len(set().union(*filled)) < len(filled)
+    return lists if combined else None

@@ -33,6 +33,7 @@ class Source:
     _derived: tuple[str, ...] = ()  # Columns that were added to the file's own.
     _parts: list[tuple[int, Path]] = field(default_factory=list)  # Each after so many rows.
     _native: bool = False  # Whether typed numbers stay numbers, until a column is asked for.
+    _indents: dict[tuple[str, str], int] = field(default_factory=dict)  # By text and its spans.
     _notices: set[str] = field(default_factory=set)
 
     def open(self) -> BinaryIO:

@@ -12,7 +12,7 @@ import pandas as pd
 from mltk.core import files
 from mltk.core.contract import registry
 from mltk.core.contract.settings import ReadOptions
-from mltk.core.data.readers import grid, parts
+from mltk.core.data.readers import grid, parts, spans
 from mltk.core.data.readers.source import Source
 from mltk.core.data.readers.summaries.rows import without_summaries
 from mltk.core.data.readers.table import Table, block_rows
@@ -168,4 +168,6 @@ def _from_frames(source: Source, frames: Iterable[pd.DataFrame], first: int) -> 
         size = block_rows(frame.shape[1] // 16)  # No Python object is made for a typed cell.
         for start in range(0, len(frame), size):
             part = slice(start, start + size)
-            yield Table.of_frame(source, frame.iloc[part], rows[part])
+            table = Table.of_frame(source, frame.iloc[part], rows[part])
+            spans.note_indents(frame.iloc[part], table)
+            yield table

@@ -22,8 +22,10 @@ from mltk.core.data.kinds.text.conll import is_conll
 from mltk.core.data.kinds.text.options import TextOptions
 from mltk.core.data.kinds.text.sketch import TextSketch
 from mltk.core.data.kinds.text.sources import TEXT, as_strings, is_lines, text_column
-from mltk.core.data.readers import large
+from mltk.core.data.readers import label_studio, large
+from mltk.core.data.readers.labels import holds_labels
 from mltk.core.data.readers.source import Source
+from mltk.core.data.readers.spans import span_columns
 from mltk.core.data.readers.table import Table, cell_text, text_array
 from mltk.core.data.readers.tables import Data, path_of, read_blocks, read_table
 from mltk.core.errors import MltkError, inform, silenced
@@ -60,18 +62,21 @@ class TextReader(Reader):
         return Examples(table, rest=rest)
 
     def recognise(self, data: Data) -> Level | None:
-        """Know a CoNLL file, and a table of nothing but a text and its label."""
+        """Know a CoNLL file, texts with spans, and a table of nothing but a text and its label."""
         if (path := path_of(data)) and path.is_file() and is_conll(Source(path, self.reading)):
             return "position"
         table = next(read_blocks(data, self.reading))
-        if len(table.cells) != 2:
+        if span_columns(table):
+            return "position"
+        if len(names := table.cells.keys() - label_studio.bookkeeping(table)) != 2:
             return None
-        distinct = (table[name].distinct[0] for name in table.cells)
+        names = {name for name in names if not holds_labels(table[name])}
+        distinct = (table[name].distinct[0] for name in names)
         phrases = [
             len(texts) > len(table) / 2 and np.mean([len(text.split()) for text in texts]) >= 3
             for texts in distinct
         ]
-        return "sequence" if all(phrases) else "example" if any(phrases) else None
+        return "sequence" if sum(phrases) == 2 else "example" if any(phrases) else None
 
     def arrange(self, examples: Examples, task: Task, settled: bool) -> Examples:
         if rest := examples.rest:

@@ -16,9 +16,11 @@ from mltk.core.data.kinds.sequences.ragged import MAX_POSITIONS, Ragged
 from mltk.core.data.kinds.text.conll import WORD, is_conll, read_conll
 from mltk.core.data.kinds.text.entities import is_unknown, marks_spans
 from mltk.core.data.kinds.text.options import TextOptions
-from mltk.core.data.kinds.text.sources import text_column
+from mltk.core.data.kinds.text.sources import TEXT, text_column
+from mltk.core.data.kinds.text.spans import Splitter, split_words
 from mltk.core.data.readers.lists import read_lists
 from mltk.core.data.readers.source import Source
+from mltk.core.data.readers.spans import holds_spans, span_columns
 from mltk.core.data.readers.table import Column, Table, name_key, text_array
 from mltk.core.data.readers.tables import Data, path_of, read_table
 from mltk.core.errors import MltkError, counted, notice, quoted
@@ -36,6 +38,7 @@ class Sentences:
     column: str  # That a table has its sentences in,
     layout: tuple[str, ...]  # among these.
     sentence: str | None = None  # In a table with a row a word, the column that tells them apart.
+    splitter: Splitter | None = None  # That made the words, if the data had raw texts and spans.
 
 
 def read(data: Data, reading: ReadOptions, text: str | None, expected: Collection[str]) -> Examples:
@@ -69,6 +72,14 @@ def _by_word_if_tagged(examples: Examples, options: TextOptions, task: Task) -> 
     if examples.groups is not None or task.parts or not (may_tag and target):
         return examples
     others = (*task.aside, task.group, task.order, *options.drop)
+    if holds_spans(table[target]):
+        named = options.text or table.find(TEXT)
+        column = text_column(table, named, (*others, *span_columns(table)))
+        notice(f"Reading {quoted(target)} as spans of the characters of {quoted(column)}.")
+        splitter = Splitter(finely=True)
+        words = split_words(table, column, target, splitter)
+        words = _with_context(words, column, column, tuple(table.cells))
+        return replace(words, context=replace(words.context, splitter=splitter))
     if (sentence := _sentence_column(table, task)) and sentence != table.find(options.text or ""):
         named = options.text or next(filter(None, map(table.find, _WORD_NAMES)), None)
         column = text_column(table, named, (*others, sentence))

@@ -25,9 +25,10 @@ from mltk.core.data.kinds.text.entities import Sentence, marks_spans
 from mltk.core.data.kinds.text.options import TextOptions
 from mltk.core.data.kinds.text.preprocessor import TextPreprocessor
 from mltk.core.data.kinds.text.sources import Lines
-from mltk.core.data.kinds.text.word_splitter import WordSplitter
+from mltk.core.data.kinds.text.spans import Splitter, split_words
 from mltk.core.data.readers.lists import read_lists
 from mltk.core.data.readers.source import Source
+from mltk.core.data.readers.spans import holds_spans
 from mltk.core.data.readers.table import Table
 from mltk.core.data.readers.tables import Data, path_of
 from mltk.core.errors import MltkError
@@ -49,19 +50,32 @@ class WordsInput(TextInput):
     """Finds the sentences of words in a file, whatever then tokenises them."""
 
     sentence: str | None = None  # As in Sentences.
-    splitter: WordSplitter | None = None  # For raw text, if the tags mark spans.
+    splitter: Splitter | None = None  # For raw text, if the tags mark spans.
 
     def with_conventions(self, examples: Examples, rows: Array) -> Self:
         """Return the preprocessor with how the training data marked sentences and split words."""
         context, tags = examples.context, examples.table[str(self.target)].distinct[0]
         words = context.words.values[examples.take(rows).items]
-        splitter = WordSplitter.fit(words) if marks_spans(tags) else None
+        splitter = context.splitter or (Splitter.fit(words) if marks_spans(tags) else None)
         return replace(self, sentence=context.sentence, splitter=splitter)
 
     def stream(
         self, data: Data, reading: ReadOptions, expected: Collection[str]
     ) -> Iterator[Block]:
-        for examples, column in self._words(data, reading, expected):
+        return self._stream(
+            data, reading, expected, self.target if self.target in expected else None
+        )
+
+    def stream_scored(
+        self, data: Data, reading: ReadOptions, expected: Collection[str]
+    ) -> Iterator[Block]:
+        return self._stream(data, reading, expected, next(iter(expected), None))
+
+    def _stream(
+        self, data: Data, reading: ReadOptions, expected: Collection[str], truth: str | None
+    ) -> Iterator[Block]:
+        """Yield the blocks, with the column `truth` divided among the words if there is one."""
+        for examples, column in self._words(data, reading, expected, truth):
             if len(examples):
                 assert examples.groups is not None
                 words = sentences.ragged_words(examples, column)
@@ -70,23 +84,36 @@ class WordsInput(TextInput):
                 yield Block(examples.table, feeds, shown, examples.groups)
 
     def _words(
-        self, data: Data, reading: ReadOptions, expected: Collection[str]
+        self, data: Data, reading: ReadOptions, expected: Collection[str], truth: str | None
     ) -> Iterator[tuple[Examples, str]]:
         """Yield blocks with a row for each word, and the column that holds it."""
         before = 0
         for block, column in self._blocks(data, reading, expected):
             if block.groups is None:
-                scored = self.target in expected and block.table.find(str(self.target))
-                words = sentences.by_word(block.table, column, self.target if scored else None)
+                words = self._by_word(block.table, column, truth)
                 numbers, before = before + np.asarray(words.groups), before + len(block)
                 block = replace(words, groups=numbers)
             yield block, column
+
+    def _by_word(self, table: Table, column: str, truth: str | None) -> Examples:
+        """Split raw texts as the server does. Lists and tagged texts are split already."""
+        target = table.find(str(truth or self.target))
+        if target and holds_spans(table[target]):
+            raw = True
+        else:
+            tagged = target and not set(table[target].distinct[0]) <= {"", "[]"}
+            raw = bool(self.splitter) and not tagged and read_lists(table[column]) is None
+        if raw:
+            return split_words(
+                table, column, target if truth else None, self.splitter or Splitter()
+            )
+        return sentences.by_word(table, column, target if truth else None)
 
     def raw_sentences(
         self, data: Data, reading: ReadOptions, expected: Collection[str]
     ) -> Iterator[tuple[Table, list[Sentence]]]:
         """Yield tables with a row for each sentence, and the sentences with their words' places."""
-        splitter = self.splitter or WordSplitter()
+        splitter = self.splitter or Splitter()
         for block, column in self._blocks(data, reading, expected):
             table = block.table
             if block.groups is not None:
