@@ -8,14 +8,13 @@ import math
 import time
 from typing import Any
 
-import lightgbm
 import numpy as np
 import torch
 from torch import Tensor
 
 from mltk.plugins import Dataset, Job, as_counts, inform, notice, repeat_rows
 
-from . import Options
+from . import Options, library
 from .model import BoostedTrees, as_matrix, threads_for
 from .objectives import Objective
 
@@ -44,22 +43,23 @@ class _Fold:
             # the others would count as none.
             least = job.options.min_leaf * objective.curvature(target) / 2
             parameters |= {"min_data_in_leaf": 0, "min_sum_hessian_in_leaf": max(least, 1e-3)}
-        dataset = lightgbm.Dataset(
-            matrix,
-            target.contiguous().numpy() if objective.native else np.zeros(len(matrix)),
+        self.booster = library.booster(
+            data=matrix,
+            label=target.contiguous().numpy() if objective.native else np.zeros(len(matrix)),
             weight=counts.contiguous().numpy() if weighted and objective.native else None,
             init_score=objective.start(len(matrix)).squeeze(),
             categorical_feature=list(range(len(job.shape.numbers), matrix.shape[1])),
             params=parameters,
         )
-        self.booster = lightgbm.Booster(parameters, dataset)
+        self._rate = job.options.learning_rate
         self._custom = (
             None if objective.native else lambda s, _: objective.custom(target, counts, s)
         )
         self.boosted = np.zeros((len(self._valid), objective.width))
 
     def grow(self, rounds: int, rate: float) -> None:
-        if rate != self.booster.params["learning_rate"]:
+        if rate != self._rate:
+            self._rate = rate
             self.booster.reset_parameter({"learning_rate": rate})
         before = self.booster.current_iteration()
         for _ in range(rounds):
@@ -131,7 +131,7 @@ def boost(job: Job) -> None:
 
     model.bias.copy_(objective.bias)
     model.boosters = [
-        lightgbm.Booster(model_str=fold.booster.model_to_string(num_iteration=length))
+        library.booster(text=fold.booster.model_to_string(num_iteration=length))
         for fold, length in zip(folds, lengths, strict=True)
     ]
     job.valid_outputs(best_outputs)

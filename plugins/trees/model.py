@@ -1,12 +1,14 @@
 """The model of the `trees` family: LightGBM's boosters, behind the interface of a module."""
 
 import json
+from typing import Any
 
-import lightgbm
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+
+from . import library
 
 
 def as_matrix(numbers: Tensor, categories: Tensor) -> NDArray[np.float32]:
@@ -32,7 +34,7 @@ class BoostedTrees(nn.Module):
     def __init__(self, outputs: int) -> None:
         super().__init__()
         self.register_buffer("bias", torch.zeros(outputs))
-        self.boosters: list[lightgbm.Booster] = []
+        self.boosters: list[Any] = []
 
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:  # -> [B, outputs]
         matrix = as_matrix(numbers, categories)
@@ -62,4 +64,4 @@ class BoostedTrees(nn.Module):
 
     def set_extra_state(self, state: Tensor) -> None:
         texts = json.loads(state.cpu().numpy().tobytes())
-        self.boosters = [lightgbm.Booster(model_str=text) for text in texts]
+        self.boosters = [library.booster(text=text) for text in texts]

@@ -1,7 +1,11 @@
 """The `trees` family, against LightGBM itself and against closed forms."""
 
+import copy
 import itertools
+import subprocess
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,7 +22,7 @@ from mltk.core.runs.loading import load_run
 from mltk.exports.onnx.assemble import Assembly
 from mltk.exports.onnx.versions import oldest_onnxruntime
 from mltk.plugins import Classify, Head, Regress
-from mltk.plugins.trees import Options
+from mltk.plugins.trees import Options, library
 from mltk.plugins.trees.boosting import _hurried_rate
 from mltk.plugins.trees.objectives import Objective, derivatives
 from mltk.plugins.trees.onnx_graph import to_onnx
@@ -192,3 +196,40 @@ def test_the_rate_rises_only_when_time_is_short():
     options = Options(learning_rate=0.04)
     rates = [_hurried_rate(options, rounds) for rounds in (np.inf, 750, 375, 0)]
     assert rates == pytest.approx([0.04, 0.04, 0.08, 0.15])
+
+
+@pytest.mark.parametrize("options", [{}, {"class_weights": "Left=2"}], ids=["native", "custom"])
+def test_in_a_process_of_its_own_lightgbm_grows_the_same_trees(shop, monkeypatch, options):
+    options = {"target": "Churn", "rounds": 20, "valid": shop[:99], **options}
+    inside = mltk.train("trees", shop, **options)
+    expected = inside.predict(shop[:9])
+    monkeypatch.setattr(library, "APART", True)
+    monkeypatch.setitem(sys.modules, "lightgbm", None)  # Importing it here now fails.
+    apart = mltk.train("trees", shop, **options)
+    assert (apart.path / store.WEIGHTS).read_bytes() == (inside.path / store.WEIGHTS).read_bytes()
+    pd.testing.assert_frame_equal(apart.predict(shop[:9]), expected)
+
+
+def test_that_process_has_one_openmp_and_loaded_trees_outlive_it(run, monkeypatch):
+    monkeypatch.setattr(library, "APART", True)
+    booster = copy.deepcopy(load_run(run).model).boosters[0]
+    count, child = booster.num_trees(), library._Proxy._current._child
+    if sys.platform == "linux":
+        loaded = Path(f"/proc/{child.pid}/maps").read_text()
+        assert "lightgbm" in loaded and "torch" not in loaded and "sklearn" not in loaded
+    with pytest.raises(mltk.MltkError, match=r"LightGBM failed .*number of features"):
+        booster.predict(np.zeros((1, 999)))
+    child.stdin.close()  # As when this process is killed.
+    assert child.wait(60) == 0
+    library._Proxy._current.stop()
+    assert booster.num_trees() == count > 0
+
+
+@pytest.mark.matrix
+def test_auto_with_lightgbm_apart_never_imports_it():
+    script = (
+        "import sys, mltk; from mltk.plugins.trees import library; library.APART = True\n"
+        "run = mltk.train('auto', member=['trees', 'linear'], processes=1, max_time=15)\n"
+        "mltk.export(run); mltk.diagnose(run, max_time=5); assert 'lightgbm' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
