@@ -71,7 +71,7 @@ def mltk_export(
 
 @hookspec
 def mltk_event(event: Event) -> None:
-    """Hear of a run's start, each epoch, its end, and each export. The result is ignored.
+    """Hear of a run's start, each epoch, its end or stop, and each export. The result is ignored.
 
     The run's family and every listener are called. An exception is reported and stops nothing.
     """

@@ -123,9 +123,10 @@ class Event:
     """Something that happened to the run in the folder `run`.
 
     `values` holds the settings at "start", the line of history at "epoch", the validation
-    metrics at "end", and the file's `path` and measured `error` at "export".
+    metrics at "end", and the file's `path` and measured `error` at "export". A training that does
+    not reach its end has a "stop", whose `error` is a line of text, or None if it was interrupted.
     """
 
-    name: Literal["start", "epoch", "end", "export"]
+    name: Literal["start", "epoch", "end", "stop", "export"]
     run: Path
     values: Mapping[str, Any]

@@ -5,6 +5,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -16,11 +17,11 @@ from mltk.core import files
 from mltk.core.contract.settings import Training
 from mltk.core.contract.types import Event
 from mltk.core.data.dataset import Batch, Dataset
-from mltk.core.errors import MltkError, notice
+from mltk.core.errors import MltkError, error_summary, notice
 from mltk.core.families.family import Family
 from mltk.core.heads.base import Head
 from mltk.core.onnx.ports import Array
-from mltk.core.runs import store
+from mltk.core.runs import staging, store
 from mltk.core.training.distributed import World
 
 
@@ -98,6 +99,13 @@ class Job:
         notice(message)
         self._record["out_of_time"] = True
 
+    def may_finish_early(self, stop: KeyboardInterrupt) -> bool:
+        """Tell whether this stop may end in a finished run, of the best that there is so far.
+
+        Only Ctrl-C asks for that, not SIGTERM, and it must not cost the user an earlier run.
+        """
+        return type(stop) is KeyboardInterrupt and self.folder.parent.name != staging.PENDING
+
     def _fresh(self, model: nn.Module, seed: int) -> "Job":
         """Return the same job for another model, with nothing logged."""
         return replace(
@@ -126,9 +134,23 @@ class Job:
         self._valid_outputs[:] = [outputs.float().numpy(force=True)]
         self._record.update({"refitted": True} if refitted else {})
 
-    def _announce(self, name: Literal["start", "epoch", "end"], values: Mapping[str, Any]) -> None:
+    def _announce(
+        self, name: Literal["start", "epoch", "end", "stop"], values: Mapping[str, Any]
+    ) -> None:
         if self._world.is_main and not self._scratch:
             self._family.announce(Event(name, self.folder, values))
+
+    @contextmanager
+    def _announcing_stop(self, folder: Path) -> Iterator[None]:
+        """Tell the listeners if the training of the run in `folder` fails or is stopped."""
+        try:
+            yield
+        except BaseException as error:
+            cause = error_summary(error) if isinstance(error, Exception) else None
+            with suppress(MltkError):  # The error that is on its way says more.
+                own = replace(self, folder=store.training_folder(folder))
+                own._announce("stop", {"error": cause})
+            raise
 
     def _rewind(self, history: list[dict[str, float]]) -> None:
         """Make the history that of a checkpoint, which a killed run's file may be ahead of."""

@@ -95,6 +95,7 @@ def run_training(
                 pending = stack.enter_context(lifecycle.starting(folder, overwrite))
                 _begin(replace(job, folder=pending), config, prepared, settings)
             job = replace(job, folder=store.training_folder(folder), _world=world)
+            stack.enter_context(job._announcing_stop(folder))
             job._rewind([])
             job._announce("start", settings)
             run_job(job)
