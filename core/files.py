@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +20,7 @@ if sys.platform != "win32":
 
 _LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 _DRAFT = re.compile(r"\.[0-9a-f]{32}\.part")
+_TEMPORARY = re.compile(r"mltk-[0-9a-f]{32}")
 
 
 @contextmanager
@@ -89,6 +91,41 @@ def _new_draft(folder: Path) -> Iterator[Path]:
             if draft.exists():  # Another process may have removed it just before the lock.
                 break
         yield draft
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Yield a private folder that goes after the block or, after a kill, when the next is made."""
+    root = Path(tempfile.gettempdir())
+    _remove_abandoned(root)
+    with ExitStack() as stack:
+        while True:
+            folder = root / f"mltk-{uuid.uuid4().hex}"
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            folder.mkdir(0o700)
+            with suppress(OSError):  # Where nothing can be locked, no folder is removed either.
+                _lock_folder(folder, stack, wait=True)
+            if folder.exists():  # Another process may have removed it just before the lock.
+                break
+        yield folder
+
+
+def _remove_abandoned(root: Path) -> None:
+    with suppress(OSError):
+        for name in filter(_TEMPORARY.fullmatch, os.listdir(root)):  # noqa: PTH208
+            with suppress(OSError), ExitStack() as stack:
+                _lock_folder(root / name, stack, wait=False)
+                shutil.rmtree(root / name)
+
+
+def _lock_folder(folder: Path, stack: ExitStack, wait: bool) -> None:
+    """Hold a folder of this user's until the stack closes or the process ends, or raise OSError."""
+    if sys.platform == "win32":
+        raise OSError("A folder cannot be locked.")
+    stack.callback(os.close, handle := os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW))
+    if os.fstat(handle).st_uid != os.geteuid():
+        raise PermissionError(folder)
+    fcntl.flock(handle, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def is_data(path: Path) -> bool:

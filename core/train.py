@@ -1,7 +1,6 @@
 """`mltk.train`: from data to a finished run folder, with its report."""
 
 import os
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from mltk.core.contract.registry import Builder
 from mltk.core.data.readers.tables import Data
 from mltk.core.errors import silenced
 from mltk.core.families.family import load_family
+from mltk.core.files import temporary_folder
 from mltk.core.runs import lifecycle, store
 from mltk.core.runs.loading import PathLike
 from mltk.core.training.config import resolve_config, resolve_resumed, stopped_run
@@ -62,7 +62,7 @@ def train(
     with ExitStack() as stack:
         if not world.is_main:  # It works in a folder that no one will see.
             stack.enter_context(silenced())
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mltk-")))
+            folder = stack.enter_context(temporary_folder())
         if resume:
             folder = stopped_run(loaded, given, folder) if world.is_main else folder
             assert folder

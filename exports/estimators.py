@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +24,7 @@ from mltk.core.contract.registry import Builder
 from mltk.core.data.readers.table import cell_text
 from mltk.core.errors import MltkError
 from mltk.core.families.family import load_family
+from mltk.core.files import temporary_folder
 from mltk.core.onnx.ports import Array
 from mltk.core.runs.loading import PathLike, Plugin
 from mltk.core.training.config import resolve_config
@@ -52,11 +52,11 @@ class _StoredRun:
 
     @contextlib.contextmanager
     def on_disk(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="mltk-") as folder:
+        with temporary_folder() as folder:
             for name, content in self.files.items():
                 (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
-            yield Path(folder)
+            yield folder
 
     @functools.cached_property
     def model(self) -> UnexportedModel:
@@ -125,7 +125,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if unscored := closed and len(frame) < 2 * MIN_EXAMPLES and "valid" not in options:
             options["valid"] = frame
         try:
-            with tempfile.TemporaryDirectory(prefix="mltk-") as folder:
+            with temporary_folder() as folder:
                 config = resolve_config(family, {"data": frame, **options}, None)
                 run = run_training(replace(config, always_refit=closed), Path(folder, "run"))
                 self._run = _StoredRun(run.path, plugin)

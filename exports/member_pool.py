@@ -14,6 +14,7 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from tqdm import tqdm
 
 from mltk.core.errors import error_summary, notice
+from mltk.core.files import temporary_folder
 from mltk.core.training.job import Job
 from mltk.exports.members import FittedMember, Member, Problem, fit_member
 
@@ -44,7 +45,10 @@ def fit_members(
     processes = min(processes or (min(cores, _MOST_PROCESSES) if worthwhile else 1), len(members))
     if processes > 1:
         try:
-            yield from _in_processes(queue, Problem.of(job), processes, max(1, cores // processes))
+            with temporary_folder() as folder:  # A stopped process leaves its own behind.
+                threads = str(max(1, cores // processes))
+                environment = {"OMP_NUM_THREADS": threads, "TMPDIR": str(folder)}
+                yield from _in_processes(queue, Problem.of(job), processes, environment)
         except BrokenProcessPool as error:
             notice(f"A process ended ({error_summary(error)}). Going on in this one alone.")
     while started := queue.start(1):
@@ -78,14 +82,14 @@ class _Queue:
 
 
 def _in_processes(
-    queue: _Queue, problem: Problem, processes: int, threads: int
+    queue: _Queue, problem: Problem, processes: int, environment: dict[str, str]
 ) -> Generator[FittedMember, None, None]:
     # Unlike multiprocessing's, loky's processes do not run the user's script again.
     pool = ProcessPoolExecutor(
         processes,
         initializer=_start_process,
         initargs=(os.getpid(),),
-        env={"OMP_NUM_THREADS": str(threads)},
+        env=environment,
     )
     running: set[futures.Future[FittedMember]] = set()
     try:

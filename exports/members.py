@@ -1,6 +1,5 @@
 """Other families as parts of one model: how an ensemble builds, fits and exports them."""
 
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +18,7 @@ from mltk.core.data.kinds import KINDS
 from mltk.core.data.kinds.graph.shape import GraphShape
 from mltk.core.errors import MltkError, error_summary, notice, silenced
 from mltk.core.families.family import Family, load_family
+from mltk.core.files import temporary_folder
 from mltk.core.heads.base import Head
 from mltk.core.onnx.sessions import time_one_row
 from mltk.core.runs.config import parse_options
@@ -173,8 +173,8 @@ def fit_member(member: Member, problem: Problem, deadline: float) -> FittedMembe
     """Train a member on every fold, hurried to end by the `deadline` of `time.monotonic`."""
     began = time.monotonic()
     try:
-        with silenced(), tempfile.TemporaryDirectory(prefix="mltk-") as folder:
-            fitted = _fit(member, problem, deadline, Path(folder))
+        with silenced(), temporary_folder() as folder:
+            fitted = _fit(member, problem, deadline, folder)
     except Exception as error:  # A plugin may fail in any way, and the others go on.
         cause = str(error) if isinstance(error, MltkError) else error_summary(error)
         return FittedMember(member, error=cause)

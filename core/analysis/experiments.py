@@ -1,9 +1,7 @@
 """Trains a model that is thrown away, and measures any model's loss in a way that compares."""
 
-import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,6 +12,7 @@ from mltk.core.data.dataset import Dataset
 from mltk.core.data.kinds.base import evenly_spaced
 from mltk.core.data.kinds.sequences.ragged import Ragged
 from mltk.core.errors import silenced
+from mltk.core.files import temporary_folder
 from mltk.core.heads.base import Head
 from mltk.core.onnx.ports import Array
 from mltk.core.training.config import TrainConfig
@@ -34,10 +33,10 @@ def experiment(
     """Train a model in silence. The `observer` is given each epoch's figures, and may raise."""
     with (
         silenced(),
-        tempfile.TemporaryDirectory(prefix="mltk-") as folder,
+        temporary_folder() as folder,
         new_job(config, prepared, device) as job,
     ):
-        run_job(job := replace(job, folder=Path(folder), _scratch=True, _observer=observer))
+        run_job(job := replace(job, folder=folder, _scratch=True, _observer=observer))
     job.model.eval()
     return job
 

@@ -17,6 +17,7 @@ from mltk.core.errors import MltkError, notice
 from mltk.core.runs import staging, store
 
 _LOCK = ".lock"
+_SEARCH = (store.STUDY, store.STUDY_LOCK)
 
 
 def claim(family: str, data_name: str) -> Path:
@@ -45,7 +46,7 @@ def check_free(folder: Path, overwrite: bool) -> None:
             raise MltkError(f"{folder} already holds a run. Pass {flags}, or choose another --out.")
     elif folder.exists() and (
         folder.is_file()
-        or any(p.name[0] != "." and p.name != store.STUDY for p in folder.iterdir())
+        or any(p.name[0] != "." and p.name not in _SEARCH for p in folder.iterdir())
     ):
         raise MltkError(f"{folder} is in use and is not a run. Choose another --out.")
 

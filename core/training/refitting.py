@@ -1,11 +1,10 @@
 """After validation on the latest rows: fits once more, on all the rows, as validation chose."""
 
-import tempfile
 import time
 from dataclasses import replace
-from pathlib import Path
 
 from mltk.core.errors import inform, silenced
+from mltk.core.files import temporary_folder
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.job import Job
 from mltk.core.training.prepare import PreparedData, prepare_all
@@ -32,10 +31,10 @@ def refit(config: TrainConfig, validated: Job, prepared: PreparedData) -> tuple[
     )
     with (
         silenced(),
-        tempfile.TemporaryDirectory(prefix="mltk-") as folder,
+        temporary_folder() as folder,
         new_job(config, whole, validated.device) as job,
     ):
-        job = replace(job, folder=Path(folder), _scratch=True)
+        job = replace(job, folder=folder, _scratch=True)
         job = replace(job, refitting=True, choices=validated.choices)
         left = job._max_time - (time.monotonic() - validated.started)
         run_job(job := job._hurried(max(left, (1 - FIRST_SHARE) * job._max_time)))

@@ -1,7 +1,6 @@
 """Tests a family against the contract: `mltk check`, and `assert_conforms` for pytest."""
 
 import functools
-import tempfile
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from mltk.core.contract import hookspecs, registry
 from mltk.core.data.kinds import KINDS
 from mltk.core.errors import MltkError, error_summary, silenced
 from mltk.core.families.family import Family, load_family
+from mltk.core.files import temporary_folder
 from mltk.core.onnx.ports import Array
 from mltk.core.onnx.sessions import Session
 from mltk.core.runs import store
@@ -76,8 +76,8 @@ def check(family: Family, options: Mapping[str, Any]) -> Iterator[Finding]:
     if str(options.get("attention")).lower() in registry.entries(registry.ATTENTION):
         yield from check_attention(options["attention"])
     for case in cases:
-        with tempfile.TemporaryDirectory(prefix="mltk-check-") as folder:
-            steps = Case(family, {**options, **case}, Path(folder)).steps()
+        with temporary_folder() as folder:
+            steps = Case(family, {**options, **case}, folder).steps()
             yield from run_steps(case["kind"], case["task"], steps, home)
 
 

@@ -1,6 +1,5 @@
 """`mltk gpu-check`: trains, exports, verifies, serves and times families on one device."""
 
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from mltk.core.contract import registry
 from mltk.core.data.kinds import KINDS
 from mltk.core.errors import MltkError, counted, error_summary, inform, silenced
 from mltk.core.families.family import load_family
+from mltk.core.files import temporary_folder
 from mltk.core.onnx.ports import PREFIX, tensor_difference
 from mltk.core.onnx.sessions import Session, usable_cpus
 from mltk.core.runs import store
@@ -69,7 +69,7 @@ def check_families(cases: Sequence[str], device: str, jobs: int | None = None) -
     torch_device(device)
     uses_gpu(device)
     jobs = min(len(cases), jobs or max(1, min(4, usable_cpus() // 2)))
-    with tempfile.TemporaryDirectory(prefix="mltk-gpu-check-") as root:
+    with temporary_folder() as root:
         folders = {case: Path(root, case.replace(":", "-")) for case in cases}
         inform(f"Training and exporting {counted(len(cases), 'model')}, {jobs} at a time.")
         results: list[Result] = joblib.Parallel(jobs)(

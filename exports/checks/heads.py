@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from mltk.core.contract import registry
 from mltk.core.data.kinds import KINDS
 from mltk.core.errors import MltkError
 from mltk.core.families.family import load_family
+from mltk.core.files import temporary_folder
 from mltk.core.heads.registry import load_head
 from mltk.core.runs import store
 from mltk.core.runs.spec import read_head
@@ -34,8 +34,8 @@ def check_head(task: str) -> Iterator[Finding]:
         of_kind = (family for family in families if kind.name in family.description.kinds)
         if able := [family for family in of_kind if task in family.heads_for(kind)]:
             family = min(able, key=lambda f: f.name not in _PLAIN)
-            with tempfile.TemporaryDirectory(prefix="mltk-check-") as folder:
-                case = _HeadCase(family, {"kind": kind.name, "task": task}, Path(folder))
+            with temporary_folder() as folder:
+                case = _HeadCase(family, {"kind": kind.name, "task": task}, folder)
                 yield from run_steps(kind.name, task, case.steps(), Path(inspect.getfile(head)))
             return
     raise MltkError(f"No built-in family takes the task '{task}'. Check your own with --task.")

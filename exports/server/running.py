@@ -7,7 +7,6 @@ import json
 import os
 import signal
 import socket
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from starlette.applications import Starlette
 from uvicorn.supervisors import Multiprocess
 
 from mltk.core.errors import MltkError, inform, listing, notice
+from mltk.core.files import temporary_folder
 from mltk.core.onnx.sessions import usable_cpus
 from mltk.exports.server.app import KEY, make_app, named
 from mltk.exports.server.connections import WatchedProtocol
@@ -44,13 +44,13 @@ def serve(
     # A bad file fails here, and only once. With several workers, each watches for itself.
     own = settings if workers == 1 else settings | {"reload": False}
     app: Starlette | str = make_app(*models, **own)
-    with _bound(address) as listener, tempfile.TemporaryDirectory(prefix="mltk-") as counts:
+    with _bound(address) as listener, temporary_folder() as counts:
         port = listener.getsockname()[1]
         shown = f"[{host}]" if ":" in host else host
         inform(f"Serving {listing(named(*models), 20)} at http://{shown}:{port}")
         if workers > 1:
             os.environ[_SETTINGS] = json.dumps([list(map(str, models)), settings])
-            os.environ[SHARED], app = counts, f"{__name__}:_for_worker"
+            os.environ[SHARED], app = str(counts), f"{__name__}:_for_worker"
         config = uvicorn.Config(
             app,
             factory=workers > 1,

@@ -86,8 +86,8 @@ def search(job: Job) -> None:
     board = Leaderboard(job)
     try:
         _try_candidates(job, board)
-    except KeyboardInterrupt:
-        if not board.chosen:
+    except KeyboardInterrupt as stop:
+        if not (board.chosen and job.may_finish_early(stop)):
             raise
         notice("Stopped. Keeping the best ensemble so far.")
     if not (chosen := board.chosen):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shlex
 import time
 from collections.abc import Mapping
@@ -10,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import BaseJournalBackend, JournalStorage
+from optuna.trial import TrialState
 
+from mltk.core import files
 from mltk.core.analysis.report import page
 from mltk.core.analysis.tuning.search import Search
 from mltk.core.analysis.tuning.space import search_space
@@ -85,30 +88,59 @@ def tune(
     preparing = time.monotonic() - (deadline - max_time)  # The last training reads the data again.
 
     folder = folder or lifecycle.claim(loaded.name, resolved.name)
-    with lifecycle.locked(folder):
-        study = _open_study(folder, resolved, resume)
-        search = Search(resolved, prepared, space, study, max_time / _LEAST_TRIALS)
-        try:
+    try:
+        with lifecycle.locked(folder):
+            study = _open_study(folder, resolved, resume)
+            search = Search(resolved, prepared, space, study, max_time / _LEAST_TRIALS)
             best = search.run(deadline - preparing, trials)
-        except KeyboardInterrupt:
-            notice(f"Stopped. To go on, give the same command with: --resume --out {folder}")
-            raise
-    flags = shlex.join(as_flags(best)) or "the defaults"
-    inform(f"The best of {counted(len(study.trials), 'trial')}, to be trained again: {flags}")
-    with silenced():
-        final = replace(resolved.updated(parse_options(loaded, best)), plan=prepared.plan)
-        return run_training(final, folder, overwrite=True, report=page.write)
+        flags = shlex.join(as_flags(best)) or "the defaults"
+        inform(f"The best of {counted(len(study.trials), 'trial')}, to be trained again: {flags}")
+        with silenced():
+            final = replace(resolved.updated(parse_options(loaded, best)), plan=prepared.plan)
+            return run_training(final, folder, overwrite=True, report=page.write)
+    except KeyboardInterrupt:
+        if (folder / store.STUDY).exists():
+            again = shlex.join(["--resume", "--out", str(folder)])
+            notice(f"Stopped. To go on, give the same command with: {again}")
+        raise
+
+
+class _Journal(BaseJournalBackend):
+    """A study as lines of JSON, for the one process that holds the run folder.
+
+    Optuna's own file has the same lines, but its lock is a symbolic link, which a kill leaves
+    behind and Windows refuses, and it cannot go on after a line that was cut short.
+    """
+
+    def __init__(self, path: Path) -> None:
+        content = path.read_bytes() if path.exists() else b""
+        whole = content[: content.rfind(b"\n") + 1]
+        self._path, self._logs = path, [json.loads(line) for line in whole.splitlines()]
+        if whole != content:
+            files.write(path, whole)
+
+    def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
+        return self._logs[log_number_from:]
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        lines = [json.dumps(log) for log in logs]
+        with self._path.open("ab") as stream:
+            stream.write("".join(f"{line}\n" for line in lines).encode())
+            stream.flush()
+            os.fsync(stream.fileno())
+        self._logs += map(json.loads, lines)
 
 
 def _open_study(folder: Path, config: TrainConfig, resume: bool) -> optuna.Study:
-    """Return the folder's study. It is kept as lines of JSON, so no trial that ends is lost."""
+    """Return the folder's study, which has every trial that ever ended."""
     path = folder / store.STUDY
     if not resume:
         path.unlink(missing_ok=True)
+    (folder / store.STUDY_LOCK).unlink(missing_ok=True)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with store.reading(path):
         study = optuna.create_study(
-            storage=JournalStorage(JournalFileBackend(str(path))),
+            storage=JournalStorage(_Journal(path)),
             study_name="mltk",
             load_if_exists=True,
             pruner=optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=8),
@@ -123,6 +155,8 @@ def _open_study(folder: Path, config: TrainConfig, resume: bool) -> optuna.Study
             "cannot be compared. Resume with the same data and options, or pass --overwrite."
         )
     study.set_user_attr("problem", now)
+    for trial in study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+        study.tell(trial.number, state=TrialState.FAIL)  # It was stopped.
     return study
 
 

@@ -17,6 +17,7 @@ import shlex
 import shutil
 import signal
 import sys
+import tempfile
 import traceback
 from pathlib import Path
 
@@ -25,13 +26,18 @@ import pandas as pd
 import torch
 
 from mltk.cli.main import main
+from mltk.core import files
 from mltk.core.analysis.report import page
+from mltk.exports import members
 
 RUN = Path("run")
 TRAIN = "train mlp data.csv --target y --epochs 2 --bins 0 --embedding 0 --out run"
 OLD, NEW = f"{TRAIN} --widths 3 --drop b", f"{TRAIN} --widths 4"
 OVERWRITE, RESUME = f"{NEW} --overwrite", "train mlp --resume --out run"
 EXPORT = "export run --threshold 0.3"
+MEMBERS = "--member linear --member gaussian --processes 1"
+AUTO = f"train auto data.csv --target y {MEMBERS} --out run --overwrite"
+TUNE = "tune linear data.csv --target y --trials 2 --out run"
 SIGNALS = (signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
 ALIKE = ("config.toml", "schema.json", "split.json", "weights.safetensors", "report.html")
 
@@ -116,7 +122,7 @@ def keep(name):
 
 def spare_the_slow_parts():
     """Draw no charts, and convert the network to ONNX just once."""
-    page._sections = lambda job, *_: [page.Safe(str(job.options.widths))]
+    page._sections = lambda job, *_: [page.Safe(str(job.options))]
     convert, converted = torch.onnx.export, []
 
     def once(*arguments, **settings):
@@ -124,6 +130,7 @@ def spare_the_slow_parts():
         return copy.copy(converted[0])
 
     torch.onnx.export = once
+    members._milliseconds = lambda *_: 0.01  # The clock must have no say in an ensemble.
 
 
 class Scenarios:
@@ -135,6 +142,8 @@ class Scenarios:
         frame.assign(y=np.where(frame["a"] > 0, "yes", "no")).to_csv("data.csv", index=False)
         cli(NEW)
         self.new = contents()
+        cli(AUTO)
+        self.auto = contents()
         reset(None)
         cli(f"{OLD} --onnx")
         (RUN / "notes.txt").write_text("mine")
@@ -160,11 +169,31 @@ class Scenarios:
             "overwrite an overwrite": ("stopped overwrite", OVERWRITE),
             "export": ("old", EXPORT),
             "finish moving in": ("ready", "inspect run"),
+            "auto": ("old", AUTO),
+            "tune": (None, TUNE),
+            "tune over a run": ("old", f"{TUNE} --overwrite"),
         }
+
+    def check_tune(self, start, command, number):
+        """The earlier run stays until the search's own is whole, and no finished trial is lost."""
+        study, said = RUN / "study.jsonl", Path("../said").read_text()
+        if start:
+            cli("runs")
+            record = json.loads((RUN / "run.json").read_text())
+            assert "finished" in record and (RUN / "notes.txt").read_text() == "mine"
+            assert record["family"] == "linear" or (contents() == self.old and exported())
+        before = study.read_bytes() if study.exists() else b""
+        assert not before or number == signal.SIGKILL or "--resume --out run" in said, said
+        cli(f"{command} --resume" if study.exists() else command)
+        assert study.read_bytes().startswith(before) and contents()["metrics"]["valid"]["auc"] > 0.9
+        assert not [p for p in RUN.iterdir() if p.is_symlink() or (p.name[0] == "." and p.is_dir())]
 
     def check(self, start, command, number):
         """The folder is one whole run with its own file, and the training can be finished."""
         had_run, said = start not in (None, "stopped"), Path("../said").read_text()
+        new, resume = (
+            (self.auto, RESUME.replace("mlp", "auto")) if command == AUTO else (self.new, RESUME)
+        )
         if exported():  # As a program that does not use mltk finds it.
             assert exported() in self.old_files and contents() == self.old
         try:
@@ -178,15 +207,15 @@ class Scenarios:
             assert "Error" not in opened and contents() == self.old
             assert exported() in self.old_files[: 1 + (command == EXPORT)]
         else:
-            assert "has not been exported" in opened and contents() == self.new, opened
+            assert "has not been exported" in opened and contents() == new, opened
         if command != EXPORT:
-            if RESUME in opened:
-                assert number == signal.SIGKILL or RESUME in said, said
-                cli(RESUME)
+            if resume in opened:
+                assert number == signal.SIGKILL or resume in said, said
+                cli(resume)
             elif "has not been exported" not in opened:  # It was stopped before it began.
-                assert not start or command == OVERWRITE
+                assert not start or command in (OVERWRITE, AUTO)
                 cli(command)
-            assert contents() == self.new and not exported()
+            assert contents() == new and not exported()
             assert not [p for p in RUN.iterdir() if p.name[0] == "." and p.is_dir()]
         assert not (RUN / "checkpoint.safetensors").exists()
         assert not had_run or (RUN / "notes.txt").read_text() == "mine"
@@ -194,6 +223,8 @@ class Scenarios:
 
 def run(sample):
     Path("work").mkdir()
+    Path("temporary").mkdir()
+    tempfile.tempdir = str(Path("temporary").resolve())
     os.chdir("work")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits none.
     spare_the_slow_parts()
@@ -203,12 +234,16 @@ def run(sample):
         changes = stopped(command)
         # SIGTERM takes the path of SIGINT, so the full grid leaves it to the sample.
         stops = list(itertools.product(range(len(changes)), SIGNALS[: 3 if sample else 2]))
-        stops = random.Random(name).sample(stops, min(sample or len(stops), len(stops)))
+        size = sample and (sample // 2 if command.startswith((AUTO, TUNE)) else sample)
+        stops = random.Random(name).sample(stops, min(size or len(stops), len(stops)))
         for point, number in stops:
             reset(start)
             try:
                 stopped(command, point, number)
-                scenarios.check(start, command, number)
+                check = scenarios.check_tune if command.startswith(TUNE) else scenarios.check
+                check(start, command, number)
+                with files.temporary_folder() as own:  # It clears away what a kill left.
+                    assert list(own.parent.glob("mltk-*")) == [own]
             except Exception as error:
                 error.add_note(f"{name}: {number.name} before change {point}, {changes[point]}")
                 raise

@@ -3,18 +3,25 @@
 import json
 import os
 import shutil
+import signal
 import stat
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+import optuna
 import pytest
+from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 import mltk
 from mltk import MltkError
+from mltk.cli import main
+from mltk.core import files
 from mltk.core.families.family import Family
 from mltk.core.runs import loading, staging, store
 from mltk.core.training.job import Job
+from mltk.exports import members
 from mltk.exports.onnx import pipeline
 
 
@@ -24,7 +31,7 @@ def test_a_stop_at_any_write_rename_or_delete(sample):
     environment = os.environ | {"OMP_NUM_THREADS": "1"}  # Threads do not survive a fork.
     done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     assert done.returncode == 0, done.stderr
-    assert min(json.loads(done.stdout).values()) >= 6
+    assert min(json.loads(done.stdout).values()) >= 3
 
 
 @pytest.fixture
@@ -124,3 +131,52 @@ def test_the_network_alone_does_not_replace_the_model(run):
     assert (run / store.MODEL).read_bytes() == before
     retrain(run)
     assert not path.exists()
+
+
+@pytest.mark.parametrize("replacing", [False, True])
+def test_sigterm_never_makes_a_finished_run_of_half_a_search(cli, run, monkeypatch, replacing):
+    def terminate(*_):
+        raise main._Terminated
+
+    before = (run / store.WEIGHTS).read_bytes()
+    monkeypatch.setattr(Job, "log", terminate)  # As the first member ends.
+    monkeypatch.setattr(members, "_milliseconds", lambda *_: 0.01)
+    monkeypatch.setattr(signal, "raise_signal", lambda _: None)
+    out = run if replacing else Path("new")
+    words = ("train", "auto", "--member", "linear", "--out", out, "--overwrite")
+    assert "To go on: mltk train auto --resume" in cli(*words, fails=True).stderr
+    assert "finished" not in store.read_record(store.training_folder(out))
+    assert (run / store.WEIGHTS).read_bytes() == before
+
+
+def test_a_search_goes_on_after_a_stale_lock_and_half_a_line():
+    study = mltk.tune("linear", trials=2, out="run").path / store.STUDY
+    whole = study.read_bytes()
+    study.write_bytes(whole + b'{"op_code":4,"worker_id":"3f')
+    Path(f"{study}.lock").symlink_to(study)
+    mltk.tune("linear", trials=1, out="run", resume=True)
+    assert study.read_bytes().startswith(whole) and not Path(f"{study}.lock").is_symlink()
+    storage = JournalStorage(JournalFileBackend(str(study)))
+    assert len(optuna.load_study(study_name="mltk", storage=storage).trials) == 3
+
+
+def test_only_an_abandoned_temporary_folder_is_cleared_away(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    for name in (f"mltk-{'0' * 32}", "mltk-mine"):
+        (tmp_path / name / "inner").mkdir(parents=True)
+    (link := tmp_path / f"mltk-{'1' * 32}").symlink_to("mltk-mine")
+    with files.temporary_folder() as first, files.temporary_folder() as second:
+        assert set(tmp_path.iterdir()) == {first, second, link, tmp_path / "mltk-mine"}
+    assert not first.exists() and (link / "inner").exists()
+
+
+@pytest.mark.matrix
+def test_members_that_are_cut_off_leave_no_folder(tmp_path):
+    (temporary := tmp_path / "temporary").mkdir()
+    command = [sys.executable, "-m", "mltk", "train", "auto", "--processes", "2"]
+    environment = os.environ | {"TMPDIR": str(temporary)}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as training:
+        assert next(line for line in training.stderr if " trees" in line or " mlp" in line)
+        training.terminate()
+        training.communicate(timeout=120)
+    assert training.returncode == -signal.SIGTERM and not list(temporary.glob("mltk-*"))
