@@ -128,7 +128,7 @@ def costs(data: Path, names: list[str]) -> None:
         given[f"all of {name}"] = {"data": data / file, "target": target, "task": task}
     for name, options in given.items():
         config = resolve_config(load_family("trees"), options, None)
-        read, start = read_data(config, download=False), time.perf_counter()
+        read, start = read_data(config, fresh=False), time.perf_counter()
         plan = plan_split(config, read, None).plan
         seconds = time.perf_counter() - start
         print(f"{name}: {seconds:.1f} s, held out by {plan.group or plan.order}", flush=True)

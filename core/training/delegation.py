@@ -9,6 +9,7 @@ from mltk.core.contract.options import as_flags, options_of, override
 from mltk.core.contract.settings import ReadOptions
 from mltk.core.data.kinds import KINDS
 from mltk.core.data.readers.tables import path_of
+from mltk.core.data.readers.unsupported import check_folder
 from mltk.core.errors import MltkError, notice, silenced, suggestion
 from mltk.core.families.family import Family, load_family
 from mltk.core.heads.registry import load_head
@@ -33,7 +34,9 @@ def delegate(
     options = override(usual, parse_options(family, named))
     data = merged.get("data")
     several = isinstance(data, Mapping) and "nodes" in data
-    several = several or bool((path := path_of(data, stem=True)) and path.is_dir())
+    if (path := path_of(data, stem=True)) and path.is_dir():
+        check_folder(path)  # Before any kind is said to suit it.
+        several = True
     tabular = not several and (own in kinds or (KINDS[kind].holds_table and data is not None))
     choose = family.description.delegate
     if kind == own or (choice := choose(options, kind, level, tabular)) is None:

@@ -93,7 +93,7 @@ def prepare_held(
     inner: bool = False,
 ) -> PreparedData:
     """Prepare what is held in memory: all the data, or else a large table's sample."""
-    data = read_data(config, download=not (known or config.start))
+    data = read_data(config, fresh=not (known or config.start))
     planned = plan_split(config, data, known.preprocessor if known else None)
     data, plan = planned.data, planned.plan
     for reason in () if config.plan else plan.reasons:

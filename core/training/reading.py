@@ -1,5 +1,7 @@
 """Reading a training's data, finding its task, and leaving out the rows that cannot be used."""
 
+import shlex
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,8 +11,9 @@ import numpy as np
 from mltk.core.contract.settings import ReadOptions
 from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Examples, Reader
-from mltk.core.data.readers import label_studio
+from mltk.core.data.readers import label_studio, unsupported
 from mltk.core.data.readers.table import Table
+from mltk.core.data.readers.tables import path_of
 from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
 from mltk.core.heads.base import Head, Supervised
 from mltk.core.heads.weighted import read_weights
@@ -26,6 +29,8 @@ from mltk.core.training.task import (
     heads_of,
     named_task,
 )
+
+_LISTED = 50  # Rows that show whether a column names files.
 
 
 @dataclass(frozen=True)
@@ -46,14 +51,16 @@ class RawData:
         return list(heads_of(self.task, self.head_type))
 
 
-def read_data(config: TrainConfig, download: bool) -> RawData:
-    """Read DATA and find its task. With `download`, a pretrained model is fetched first."""
+def read_data(config: TrainConfig, fresh: bool) -> RawData:
+    """Read DATA and find its task. `fresh` is for a model that nothing is known of yet."""
     family, kind, sources = config.family, config.kind, config.sources
     task = named_task(config, Task(load_run=load_run))
     head_type = family.named_head(kind, task.task)
     published = family.description.pretrained  # A table's own --pretrained is not the family's.
     task = replace(task, pretrained=published(config.options) if published else None)
-    if task.pretrained and download:
+    if fresh and (path := path_of(sources["data"], stem=True)) and path.is_dir():
+        unsupported.check_folder(path)
+    if task.pretrained and fresh:
         check_pretrained(config, task)
         prefetch(task.pretrained)  # A wrong name must not wait for the data to be read.
     reader: Reader = kind.load("reader", task.level)(
@@ -72,6 +79,8 @@ def read_data(config: TrainConfig, download: bool) -> RawData:
     columns, head = list(examples.table.cells), family.own_head(config.options)
     if head is None and issubclass(head_type or Supervised, Supervised):
         task = find_columns(examples, task)
+        if fresh:
+            _check_named_files(examples.table, config, task)
         examples = reader.arrange(examples, task, settled=False)
         task, head_type = choose_head(config, examples, task)
         if examples.rest:  # A sample may not do for the task that was chosen.
@@ -79,6 +88,8 @@ def read_data(config: TrainConfig, download: bool) -> RawData:
         examples = _drop_unlabelled(examples, has_target(examples.table, task))
         examples = _drop_zero_weights(examples, task)
         examples = _drop_bookkeeping(examples, config, task)
+        if fresh:
+            reader.check_unread(examples, task)
     elif task.aside:
         raise MltkError(
             f"The family '{family.name}' learns with no target. Leave out --target and --weight; "
@@ -138,14 +149,37 @@ def drop_unknown(examples: Examples, head: Supervised) -> tuple[Examples, float]
     return examples.take(np.flatnonzero(~unknown)), float(unknown.mean())
 
 
+def _named_columns(table: Table, config: TrainConfig) -> list[str | None]:
+    given = (value if isinstance(value, tuple) else [value] for value in config.values.values())
+    return [table.find(name) for values in given for name in values if isinstance(name, str)]
+
+
+def _check_named_files(table: Table, config: TrainConfig, task: Task) -> None:
+    """Refuse a table that lists masks or recordings, whose names would be learnt in their place."""
+    for name in table.cells:
+        cells = {cell for cell in table.cells[name][:_LISTED].to_pylist() if isinstance(cell, str)}
+        formats = Counter(unsupported.format_named(cell[-20:]) for cell in cells)
+        known = next((f for f, n in formats.items() if n > 0.8 * min(_LISTED, len(table))), None)
+        place = f"{table.source}, column {quoted(name)}"
+        if known is unsupported.IMAGE and name in task.targets and not task.task:
+            raise MltkError(
+                f"{place} names an image as each answer, such as a mask. {unsupported.MASKS} "
+                "Give --target a column of classes or numbers."
+            )
+        recorded = known in (unsupported.SOUND, unsupported.VIDEO)
+        if known and recorded and name not in (*task.aside, *_named_columns(table, config)):
+            raise MltkError(
+                f"{place} names files of {known.what}. {known.mend} To learn from the other "
+                f"columns alone, pass --drop {shlex.quote(name)}."
+            )
+
+
 def _drop_bookkeeping(examples: Examples, config: TrainConfig, task: Task) -> Examples:
     """Leave out what a labelling tool adds about its own work, unless an option names it."""
     table = examples.table
     if not label_studio.bookkeeping(table):
         return examples
-    given = (value if isinstance(value, tuple) else [value] for value in config.values.values())
-    named = [table.find(name) for values in given for name in values if isinstance(name, str)]
-    if unused := label_studio.bookkeeping(table, [*task.aside, *named]):
+    if unused := label_studio.bookkeeping(table, [*task.aside, *_named_columns(table, config)]):
         notice(f"Left out Label Studio's own columns, which new data lacks: {listing(unused)}.")
     cells = {name: column for name, column in table.cells.items() if name not in unused}
     return replace(examples, table=Table(table.source, cells, table.rows))

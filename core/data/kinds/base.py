@@ -105,6 +105,10 @@ class Reader(ABC):
         """Give the examples a row for each answer. `settled` says that the level cannot change."""
         return examples
 
+    def check_unread(self, examples: Examples, task: Task) -> None:
+        """Before a new model is fitted: refuse, or tell of, inputs that it would pass over."""
+        return
+
     def arrange_other(self, other: Examples, earlier: Examples, task: Task) -> Examples:
         """Arrange validation or test data, which comes after the `earlier` examples."""
         return self.arrange(other, task, settled=True)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mltk.core.data.readers import label_studio
+from mltk.core.data.readers import label_studio, unsupported
 from mltk.core.data.readers.source import Source
 from mltk.core.data.readers.table import block_rows
 from mltk.core.errors import MltkError, counted, listing, notice, quoted, suggestion
@@ -73,6 +73,11 @@ def _read_document(source: Source) -> Iterator[pd.DataFrame]:
         if text.write(line) and text.tell() > MAX_UNPACKED:
             raise MltkError(f"{source} is over 1 GiB. Save it as JSON Lines, which has no limit.")
     value = _parse(text.getvalue(), str(source))
+    if isinstance(value, dict) and {"images", "annotations", "categories"} <= value.keys():
+        raise MltkError(
+            f"{source} lists objects in images, as COCO does. {unsupported.BOXES} "
+            f"{unsupported.WHOLE_IMAGES}"
+        )
     if isinstance(value, dict) and all(isinstance(v, dict | list) for v in value.values()):
         return iter([pd.DataFrame(value, dtype=object)])  # Columns, as pandas writes by default.
     return _frames(source, enumerate(value if isinstance(value, list) else [value], 1))
@@ -128,6 +133,9 @@ def _spell(cell: Any, true: str, false: str) -> Any:
 def read_workbook(source: Source) -> Iterator[tuple[Any, ...]]:
     import openpyxl
 
+    if not zipfile.is_zipfile(source.path):
+        with source.open() as stream:
+            unsupported.check_content(source.path, stream.read(unsupported.HEAD))
     with zipfile.ZipFile(source.path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:
             raise MltkError(f"{source} unpacks to over 1 GiB. Save it as CSV or Parquet.")

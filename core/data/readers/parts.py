@@ -26,7 +26,10 @@ def parts_of(folder: Path) -> list[Path]:
     for name in map("/".join, named.values()):
         roles.setdefault(match[2] if (match := _ROLE.search(name.lower())) else None, name)
     if not named:
-        raise MltkError(f"{folder} is a folder. Name the table inside it.")
+        raise MltkError(
+            f"{folder} is a folder, with no CSV or Parquet files. Name the table inside it. Texts "
+            "in a file each must first be put in a table, with their answers."
+        )
     if len(roles) > 1:
         raise MltkError(
             f"{folder} is a folder. Name the table inside it: by their names, "

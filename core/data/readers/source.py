@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from mltk.core.contract.settings import ReadOptions
+from mltk.core.data.readers import unsupported
 from mltk.core.errors import MltkError, is_silenced, notice
 
 MAX_LINE = 16_000_000  # Characters.
@@ -68,6 +69,8 @@ class Source:
         try:
             codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
             with io.TextIOWrapper(self.open(), codec, newline="") as text:
+                head = cast(io.BufferedReader, text.buffer).peek(unsupported.HEAD)
+                unsupported.check_content(self.path, head[: unsupported.HEAD])
                 while line := text.readline(MAX_LINE + 1):
                     if "\0" in line:
                         raise UnicodeError

@@ -12,7 +12,7 @@ import pandas as pd
 from mltk.core import files
 from mltk.core.contract import registry
 from mltk.core.contract.settings import ReadOptions
-from mltk.core.data.readers import grid, parts, spans
+from mltk.core.data.readers import grid, parts, spans, unsupported
 from mltk.core.data.readers.source import Source
 from mltk.core.data.readers.summaries.rows import without_summaries
 from mltk.core.data.readers.table import Table, block_rows
@@ -21,7 +21,6 @@ from mltk.core.errors import MltkError, error_summary, listing, suggestion
 Data = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | Sequence[Any]
 
 MAX_CELLS = 250_000_000  # Of a table that is held whole, as for training.
-_REFUSED = {"xls", "ods", "numbers", "pkl", "pickle", "zip", "pdf", "docx", "png", "jpg", "onnx"}
 
 
 class NoRowsError(MltkError):
@@ -149,8 +148,8 @@ def _from_file(source: Source, expected: Collection[str]) -> Iterator[Table]:
 def reader_for(path: Path) -> Callable[[Source], Any]:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix[1:]
     readers = registry.entries(registry.READERS)
-    if suffix in _REFUSED and suffix not in readers:
-        raise MltkError(f"{path} is not in a format that is read. Save the table as CSV or xlsx.")
+    if suffix not in readers:
+        unsupported.check_name(path)
     read: Callable[[Source], Any] = readers.get(suffix, readers["csv"]).load()
     return read
 

@@ -9,7 +9,7 @@ from mltk.core.contract.types import Example
 from mltk.core.data.kinds.base import Examples, Reader, Sketch
 from mltk.core.data.kinds.graph.examples import clubs, trees
 from mltk.core.data.kinds.graph.sketch import GraphSketch
-from mltk.core.data.kinds.graph.sources import read_graphs
+from mltk.core.data.kinds.graph.sources import holds_graphs, read_graphs
 from mltk.core.data.kinds.table.sketch import MoleculeSketch
 from mltk.core.data.readers import smiles
 from mltk.core.data.readers.tables import Data, path_of, read_blocks
@@ -21,11 +21,11 @@ class GraphReader(Reader):
         return clubs(categorical) if categorical or self.options.fixed_graph else trees()
 
     def recognise(self, data: Data) -> Level | None:
-        """Know nodes with their edges, a table of molecules, and any folder that is left."""
+        """Know nodes with their edges, in memory or in a folder, and a table of molecules."""
         if isinstance(data, Mapping) and "nodes" in data and "edges" in data:
             return "example"
         if (path := path_of(data)) and path.is_dir():
-            return "example"
+            return "example" if holds_graphs(path) else None
         if self.options.smiles:
             return "example"
         molecules = next(read_blocks(data, self.reading)).find("smiles")

@@ -83,6 +83,10 @@ def _read_folder(
     )
 
 
+def holds_graphs(folder: Path) -> bool:
+    return any(_role(p) in ("nodes", "edges") or tu.is_part(p) for p in files.files_in(folder))
+
+
 def _role(path: Path) -> str:
     return path.name.lower().split(".")[0].removesuffix("s") + "s"
 

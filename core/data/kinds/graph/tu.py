@@ -25,6 +25,10 @@ _NAME = re.compile(
 _TARGETS: dict[str, TargetType] = {"graph_labels": "categorical", "graph_attributes": "continuous"}
 
 
+def is_part(path: Path) -> bool:
+    return _NAME.fullmatch(path.name.lower()) is not None
+
+
 def find(entries: list[Path]) -> dict[str, Path]:
     """Return the files of a data set among a folder's entries, by their role."""
     matches = {path: match for path in entries if (match := _NAME.fullmatch(path.name.lower()))}

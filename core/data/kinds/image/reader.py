@@ -1,5 +1,6 @@
-"""Reads images for training: folders, archives, listings and tables of pixels."""
+"""Reads images for training: folders, IDX files, listings and tables of pixels."""
 
+import shlex
 from collections.abc import Collection
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from mltk.core.data.kinds.image.listings import Finder, file_column
 from mltk.core.data.kinds.image.options import ImageOptions
 from mltk.core.data.kinds.image.pixels import PixelColumns
 from mltk.core.data.kinds.image.sketch import ImageSketch
+from mltk.core.data.readers.categories import ID_NAME
 from mltk.core.data.readers.table import Table
 from mltk.core.data.readers.tables import Data, path_of, read_blocks, read_table
+from mltk.core.errors import MltkError, listing, notice, quoted
 
 
 class ImageReader(Reader):
@@ -38,7 +41,12 @@ class ImageReader(Reader):
             return "example"
         table = next(read_blocks(data, self.reading))
         pixels = sum(name.lower().startswith("pixel") for name in table.cells)
-        return "example" if pixels >= 64 or (len(table.cells) == 2 and file_column(table)) else None
+        if pixels >= 64:
+            return "example"
+        if (name := find_file_column(table, self.options)) is None:
+            return None
+        first = next(filter(None, table[name].texts()), "")
+        return "example" if len(table.cells) == 2 or Finder(path).find(first).is_file() else None
 
     def read(self, data: Data, expected: Collection[str]) -> Examples:
         if (examples := sources.read_untabled(data)) is not None:
@@ -46,6 +54,25 @@ class ImageReader(Reader):
             return examples
         table = read_table(data, self.reading, expected)
         return with_files(table, find_file_column(table, self.options), Finder(path_of(data)))
+
+    def check_unread(self, examples: Examples, task: Task) -> None:
+        table = examples.table
+        files = None if examples.items is None else find_file_column(table, self.options)
+        if files is None:
+            return
+        used = (files, *task.aside, task.group, task.order, *self.options.drop, "split")
+        taken = {table.find(name) for name in used if name}
+        varied = (name for name in table.cells if len(table[name].distinct[0]) > 1)
+        unread = [name for name in varied if name not in taken and not ID_NAME.search(name)]
+        if unread and not self.options.image_column:
+            column = shlex.quote(files)
+            raise MltkError(
+                f"{table.source} has images in {quoted(files)}, and also {listing(unread)}. No "
+                f"family learns from both. For the images alone, pass --image-column {column}; "
+                f"for the other columns alone, train auto or trees with --drop {column}."
+            )
+        if unread:
+            notice(f"Learning from the images alone, and not from {listing(unread)}.")
 
     def sketch(self, examples: Examples, task: Task) -> Sketch:
         return ImageSketch(find_pixel_columns(examples, self.options, task))

@@ -39,8 +39,6 @@ def read_untabled(data: Any, label: str = LABEL) -> Examples | None:
         return _examples(path, [path], {FILE: [folders.printable(path)]})
     if idx.is_idx(path):
         return _read_idx(path, label)
-    if path.name.lower().endswith((".tar", ".tar.gz", ".tgz", ".zip", ".7z", ".rar")):
-        raise MltkError(f"{path} is an archive. Unpack it, and name the folder.")
     return None
 
 

@@ -1,0 +1,193 @@
+"""Data that is known and not read: says what it is, and what can be done with it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from mltk.core.errors import MltkError, counted
+from mltk.core.files import files_in
+
+HEAD = 512  # Bytes that tell a format.
+_AS_CSV = "Save the table as CSV, Parquet or xlsx."
+_AS_TEXT = "Put the text in a table, with a row for each document."
+MASKS = "Segmentation is not supported."
+BOXES = "Object detection is not supported."
+WHOLE_IMAGES = (
+    "For one answer an image, put the images in a folder for each class, or give a table of "
+    "their file names and answers."
+)
+
+
+@dataclass(frozen=True)
+class Format:
+    what: str
+    mend: str
+    suffixes: str
+    signature: bytes = b"(?!)"  # A pattern for its first bytes, which no text has.
+
+
+IMAGE = Format(
+    "an image",
+    "It is for a family that takes images, such as cnn.",
+    "png jpg jpeg tif tiff bmp gif webp",
+    rb"\x89PNG|\xff\xd8\xff",
+)
+SOUND = Format(
+    "sound",
+    "Sound is not supported. Train on a table of its features, or on spectrograms as images.",
+    "wav flac mp3 ogg opus m4a aac aif aiff wma",
+    rb"RIFF....WAVE|fLaC[\0\x80]|OggS\0|ID3[\x02-\x04]\0|FORM....AIF|....ftypM4A",
+)
+VIDEO = Format(
+    "video",
+    "Video is not supported. Save frames of it as images, and train on those.",
+    "mp4 mov avi mkv webm",
+    rb"RIFF....AVI |\x1aE\xdf\xa3|\0...ftyp(isom|mp4|qt)",
+)
+_FORMATS = (
+    IMAGE,
+    SOUND,
+    VIDEO,
+    Format(
+        "an SQLite database",
+        'Save one table as CSV: sqlite3 -header -csv FILE "select * from TABLE" > table.csv',
+        "sqlite sqlite3",
+        rb"SQLite format 3\0",
+    ),
+    Format("a DuckDB database", _AS_CSV, "duckdb", rb".{8}DUCK.\0"),
+    Format("an Access database", _AS_CSV, "mdb accdb", rb"\0\x01\0\0Standard (Jet|ACE)"),
+    Format("an old or encrypted Office file", _AS_CSV, "xls", rb"\xd0\xcf\x11\xe0"),
+    Format("a spreadsheet in a format that is not read", _AS_CSV, "ods numbers xlsb"),
+    Format("a PDF document", f"{_AS_TEXT} Save a table in it as CSV.", "pdf", rb"%PDF-\d"),
+    Format("a Word document", _AS_TEXT, "docx"),
+    Format("an HDF5 or NetCDF file", _AS_CSV, "h5 hdf5 nc", rb"\x89HDF|CDF[\x01\x02\x05]"),
+    Format(
+        "a NumPy array", f"{_AS_CSV} Python's mltk.train takes arrays.", "npy npz", rb"\x93NUMPY"
+    ),
+    Format("an Arrow, Avro or ORC file", _AS_CSV, "feather arrow avro orc", rb"ARROW1\0|Obj\x01"),
+    Format(
+        "a file of SPSS, Stata, SAS, R or MATLAB",
+        _AS_CSV,
+        "sav sas7bdat rds rdata",
+        rb"\$FL[23]@|<stata_dta>|RDX[23]\n|X\n\0\0\0|MATLAB \d\.\d MAT",
+    ),
+    Format(
+        "a medical scan",
+        "Save its slices as PNG or TIFF images, and train on those.",
+        "dcm nii",
+        rb".{128}DICM\x02\0",
+    ),
+    Format(
+        "a pickle",
+        f"It is never opened, since that can run code. {_AS_CSV}",
+        "pkl pickle joblib pt pth",
+        rb"\x80[\x02-\x05]",
+    ),
+    Format("a model", "The data comes after the model, or after the family's name.", "onnx"),
+    Format("a Parquet file", "Give it a name that ends in .parquet.", "", rb"PAR1\x15"),
+    Format(
+        "a workbook",
+        "Give it a name that ends in .xlsx.",
+        "",
+        rb"PK\x03\x04.*(xl/|docProps/|\[Content_T)",
+    ),
+    Format(
+        "compressed by gzip", "Unpack it, or give it a name that ends in .gz.", "", rb"\x1f\x8b"
+    ),
+    Format(
+        "an archive",
+        "Unpack it, and name the file or the folder that it holds.",
+        "zip tar tgz 7z rar bz2 xz zst",
+        rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a|BZh\d1AY&|\xfd7zXZ|\(\xb5/\xfd|.{257}ustar(\0|  \0)",
+    ),
+)
+_BY_SUFFIX = {suffix: each for each in _FORMATS for suffix in each.suffixes.split()}
+
+_PHOTOS = re.compile(
+    r"(jpeg|(train|val|valid|test)[_ -]?)?(images?|imgs?|photos)(_dir)?|leftimg8bit"
+)
+_MASK_FOLDER = re.compile(
+    r"(.*[_ -])?(masks?|labels?|annotations?|ann_dir|segmentation.*|segs?|gt|gtfine|trimaps"
+    r"|ground.?truths?)"
+)
+_MASK_FILE = re.compile(r"(.+)[_ -](mask|seg|segmentation|gt|label)")
+_PART = re.compile(r"(train(ing)?|val(id(ation)?)?|test(ing)?)\d*")
+_BOX_FILES = {
+    ".txt": ("YOLO", re.compile(rb"\A\s*\d+( +[01]\.\d+){4}")),
+    ".xml": ("Pascal VOC", re.compile(rb"<bndbox>")),
+    ".json": ("COCO", re.compile(rb'"(bbox|category_id|supercategory)"')),
+}
+_SNIFFED, _ENDS = 20, 2**16  # Files of each suffix, and bytes at each end of one.
+
+
+def format_named(name: str) -> Format | None:
+    return _BY_SUFFIX.get(PurePath(name.lower().removesuffix(".gz")).suffix[1:])
+
+
+def check_name(path: Path) -> None:
+    """Refuse a file whose name ends as those of a format that is not read."""
+    if known := format_named(path.name):
+        raise MltkError(f"{path} is {known.what}. {known.mend}")
+
+
+def check_content(path: Path, head: bytes) -> None:
+    """Refuse a file that was to be read as text, if its first bytes are of another format."""
+    if known := next((f for f in _FORMATS if re.match(f.signature, head, re.DOTALL)), None):
+        raise MltkError(f"{path} is {known.what}. {known.mend}")
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse to train on a folder of images with masks or boxes, or mostly of files not read."""
+    formats = {path.relative_to(folder): format_named(path.name) for path in files_in(folder)}
+    images = [path for path, known in formats.items() if known is IMAGE]
+    if mask := _find_mask(images):
+        raise MltkError(
+            f"{folder} holds images and their masks, such as {mask}. {MASKS} {WHOLE_IMAGES}"
+        )
+    names = {path.parent.name.lower() for path in images}
+    classes = [n for n in names if n and not (_PHOTOS.fullmatch(n) or _PART.fullmatch(n))]
+    if images and len(classes) < 2 and (boxes := _find_boxes(folder, formats)):
+        raise MltkError(f"{folder} holds images and their boxes, {boxes}. {BOXES} {WHOLE_IMAGES}")
+    others = Counter(known for known in formats.values() if known not in (None, IMAGE))
+    if others and 2 * others.total() > len(formats):
+        [(known, count)] = others.most_common(1)
+        first = next(path for path, own in formats.items() if own is known)
+        assert known
+        raise MltkError(
+            f"{folder} holds {counted(count, 'file')} like {first}, which is {known.what}. "
+            f"{known.mend}"
+        )
+
+
+def _find_mask(images: list[Path]) -> Path | None:
+    """Return a mask, if masks lie in a folder beside `images`, or are named after their images."""
+    folders = {path.parent: path for path in reversed(images)}
+    named = {
+        (f.parts[:depth], part.lower()): path
+        for f, path in folders.items()
+        for depth, part in enumerate(f.parts)
+    }
+    beside = {above for above, name in named if _PHOTOS.fullmatch(name)}
+    for (above, name), path in named.items():
+        if above in beside and _MASK_FOLDER.fullmatch(name):
+            return path
+    # Among classes `mask` and `no_mask`, a file 7_mask.png has no 7.png.
+    stems = {path.stem.lower() for path in images}
+    masks = [p for p in images if (m := _MASK_FILE.fullmatch(p.stem.lower())) and m[1] in stems]
+    return masks[0] if 3 * len(masks) > len(images) else None
+
+
+def _find_boxes(folder: Path, paths: Iterable[Path]) -> str | None:
+    sniffed: Counter[str] = Counter()
+    for path in paths:
+        sniffed[suffix := path.suffix.lower()] += 1
+        if suffix in _BOX_FILES and sniffed[suffix] <= _SNIFFED and (folder / path).is_file():
+            name, pattern = _BOX_FILES[suffix]
+            with (folder / path).open("rb") as file:
+                start = file.read(_ENDS)
+                file.seek(max(len(start), file.seek(0, 2) - _ENDS))
+                if pattern.search(start + file.read()):
+                    return f"as {name} lists them in {path}"
+    return None
