@@ -15,6 +15,16 @@ DEFAULT = "auto"  # What `--pretrained` alone stands for.
 # Never code, and never pickled weights.
 _WANTED = ["*.json", "*.txt", "*.model", "README.md", "model*.safetensors", "*/model.safetensors"]
 _UNWANTED = ["onnx/*", "openvino/*", "coreml/*"]
+# The commits of the models that mltk chooses, so that a change on the hub changes no result.
+PINNED = {
+    "distilbert/distilroberta-base": "fb53ab8802853c8e4fbdbcd0529f21fc6f459b2b",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": (
+        "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
+    ),
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+}
 _TIMEOUT = 10  # Seconds to wait for the hub's first answer.
 
 
@@ -98,7 +108,7 @@ def fetch(source: str) -> Checkpoint:
         )
     else:
         name, _, pinned = source.partition("@")
-        folder = _download(name, pinned or None)
+        folder = _download(name, pinned or PINNED.get(name))
         revision = folder.name
     if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
         raise MltkError(

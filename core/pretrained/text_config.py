@@ -33,6 +33,7 @@ class EncoderConfig:
     dense: int = 0  # The width of a layer after the pooling, if there is one,
     tanh: bool = False  # and whether it has an activation.
     normalize: bool = False
+    skipped: int = 0  # Tokens at the start that are not pooled: the first one and the prompt's.
 
     @property
     def vector_size(self) -> int:
@@ -97,6 +98,16 @@ def read_prefix(checkpoint: Checkpoint) -> str:
     return str(prompts.get("classification") or default or known)
 
 
+def _prompt_size(checkpoint: Checkpoint) -> int:
+    """Count the prompt's tokens as sentence-transformers does: alone, less the closing one."""
+    from transformers import AutoTokenizer
+
+    if not (prompt := read_prefix(checkpoint)):
+        return 0
+    lower = (checkpoint.read_json("sentence_bert_config.json") or {}).get("do_lower_case")
+    return len(checkpoint.load(AutoTokenizer).encode(prompt.lower() if lower else prompt)) - 1
+
+
 def _sentence_modules(checkpoint: Checkpoint) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for module, folder in module_folders(checkpoint):
@@ -105,10 +116,16 @@ def _sentence_modules(checkpoint: Checkpoint) -> dict[str, Any]:
             flags = (key.removeprefix("pooling_mode_") for key, on in config.items() if on is True)
             modes = [_POOLINGS.get(flag, flag) for flag in flags if flag != "include_prompt"]
             values["pooling"] = config.get("pooling_mode") or "+".join(modes)
+            values["skipped"] = (
+                0 if config.get("include_prompt", True) else _prompt_size(checkpoint)
+            )
             supported = values["pooling"] in _POOLINGS.values()
         elif module == "Dense" and config:
             activation = config["activation_function"].rpartition(".")[2]
-            supported = activation in ("Tanh", "Identity") and values.keys() == {"pooling"}
+            supported = activation in ("Tanh", "Identity") and values.keys() == {
+                "pooling",
+                "skipped",
+            }
             values |= {"dense": config["out_features"], "tanh": activation == "Tanh"}
         else:
             supported = module in ("Transformer", "Normalize")

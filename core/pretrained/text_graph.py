@@ -27,6 +27,10 @@ class EncoderGraph:
 
     def text_vectors(self, steps: Value, lengths: Value) -> Value:  # -> [B, vector_size]
         states, slots = self._states(steps, lengths)
+        if self.config.skipped:  # Each row starts after the prompt, and ends by repeating its last.
+            last = slots.op("Gather", ints(-1), axis=1)
+            slots = (slots + self.config.skipped).op("Min", last)
+            lengths = (lengths - self.config.skipped).op("Max", np.int64(1))
         if self.config.pooling == "cls":
             vectors = states[slots.op("Gather", 0, axis=1)]
         elif self.config.pooling == "max":

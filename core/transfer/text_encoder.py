@@ -76,6 +76,9 @@ class TextEncoder(nn.Module):
 
     def text_vectors(self, steps: Tensor, lengths: Tensor) -> Tensor:  # -> [B, vector_size]
         states, slots = self(steps, lengths)
+        if self.config.skipped:  # Each row starts after the prompt, and ends by repeating its last.
+            slots = torch.minimum(slots + self.config.skipped, slots[:, -1:])
+            lengths = (lengths - self.config.skipped).clamp(min=1)
         if self.config.pooling == "cls":
             vectors = states[slots[:, 0]]
         elif self.config.pooling == "max":

@@ -20,7 +20,8 @@ from mltk.core.onnx.sessions import Session
 def fitted(data, **flags):
     options = GraphOptions(edge_features=True, **flags)
     examples = read_graphs(data, ReadOptions(), options, [])
-    return GraphPreprocessor.fit(examples, np.arange(len(examples)), options, Task()), examples
+    task = Task(keep_rare=True)  # These graphs have a handful of edges.
+    return GraphPreprocessor.fit(examples, np.arange(len(examples)), options, task), examples
 
 
 @pytest.fixture(scope="module")

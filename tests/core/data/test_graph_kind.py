@@ -36,7 +36,7 @@ def read(data, **options):
 def front(data, **options):
     found = read(data, **options)
     preprocessor = GraphPreprocessor.fit(
-        found, np.arange(len(found)), GraphOptions(**options), Task()
+        found, np.arange(len(found)), GraphOptions(**options), Task(keep_rare=True)
     )
     return Session(preprocessor.to_onnx().SerializeToString())
 

@@ -5,15 +5,18 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from rdkit import Chem
+from rdkit import Chem, rdBase
 from rdkit.Chem import Crippen
 from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
 import mltk
 from mltk.core.contract.settings import ReadOptions
 from mltk.core.data.kinds.graph import molecules
+from mltk.core.data.kinds.table import descriptors
 from mltk.core.data.kinds.table.molecule_field import MoleculeField
+from mltk.core.data.readers.smiles import RDKitRelease
 from mltk.core.data.readers.tables import read_table
+from mltk.core.errors import MltkError
 from mltk.core.families.family import load_family
 from mltk.core.training.config import resolve_config
 from mltk.core.training.prepare import prepare
@@ -50,6 +53,30 @@ def test_bonds_and_the_chirality_of_known_molecules():
     assert not {"stereo=E", "stereo=Z"} & flags("CC=CC").keys()
     wanted = {"bond=aromatic": 6, "bond=single": 1, "bond=triple": 1, "conjugated": 8, "in_ring": 6}
     assert wanted.items() <= flags("N#Cc1ccccc1").items()
+
+
+def test_words_are_not_molecules(caplog):
+    cells = ["NO DATA", "CCO ethanol", "CC(=O) O", "N\tA", "*", "NO", "C[C@H](N)O |&1:1|"]
+    items = molecules.read(table(*cells), "smiles").items
+    assert items.tolist() == [-1, -1, -1, -1, -1, 0, 1]
+    assert "'NO DATA' is not a SMILES that RDKit reads. A SMILES has no spaces" in caplog.text
+
+
+def test_another_rdkit_is_refused_if_it_gives_other_numbers(monkeypatch, caplog):
+    column = table("CCO", "CCCO", "c1ccccc1O")["smiles"]
+    field, release = MoleculeField.fit(column), RDKitRelease.installed(molecules.measure)
+    trained = rdBase.rdkitVersion
+    assert field.release.version == release.version == trained
+    monkeypatch.setattr(rdBase, "rdkitVersion", "2098.09.1")
+    field.decode(column)
+    assert f"RDKit {trained}, and 2098.09.1 agrees" in caplog.text
+    monkeypatch.setattr(rdBase, "rdkitVersion", "2099.03.1")
+    monkeypatch.setitem(descriptors._functions(), "MolWt", Crippen.MolLogP)
+    with pytest.raises(MltkError, match=f"other values for 'MolWt'.*rdkit=={trained}"):
+        field.decode(column)
+    monkeypatch.setattr(molecules, "_HYBRIDS", ("SP", "SP3", "SP2"))
+    with pytest.raises(MltkError, match="other values for 'hybridisation=SP2'"):
+        molecules.read(column.table, "smiles", release=release)
 
 
 def test_descriptors_and_counts_of_a_new_molecule(caplog):

@@ -10,8 +10,11 @@ import pytest
 from huggingface_hub.utils._http import default_client_factory
 
 import mltk
+from mltk.core.data.kinds.image import pretrained
+from mltk.core.data.kinds.text import published
 from mltk.core.errors import MltkError
 from mltk.core.pretrained import hub
+from mltk.plugins import cnn
 
 COMMIT = "a" * 40
 
@@ -105,6 +108,17 @@ def test_a_revision_is_recorded_and_the_cache_serves_without_a_network(
 
 
 FILES = {"config.json": b"{}", "model.safetensors": b"weights", "modules.json": b"[]"}
+
+
+def test_a_default_model_is_pinned_and_then_needs_no_network(serve, monkeypatch, caplog):
+    defaults = (published._ENGLISH, published._ENGLISH_WORDS, published._MULTILINGUAL)
+    assert hub.PINNED.keys() == {*defaults, pretrained._DEFAULT, cnn.RESNET18}
+    monkeypatch.setitem(hub.PINNED, "some/model", COMMIT)
+    serve(repository(FILES, asked := []))
+    assert hub.fetch("some/model").origin.revision == COMMIT
+    assert asked and all(COMMIT in path for path in asked)
+    serve(unreachable)
+    assert hub.fetch("some/model").origin.revision == COMMIT and not caplog.text
 
 
 @pytest.mark.parametrize("source", ["some/model", f"some/model@{COMMIT}"])

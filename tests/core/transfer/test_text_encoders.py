@@ -63,15 +63,22 @@ def test_one_long_text_among_many_short_ones_is_attended_to_in_chunks(text_model
     np.testing.assert_allclose(vectors, (states * mask).sum(1) / mask.sum(1), atol=1e-5)
 
 
-@pytest.mark.parametrize("mode", ["cls_token", "max_tokens"])
+@pytest.mark.parametrize(
+    ("mode", "include_prompt"),
+    [("cls_token", True), ("max_tokens", True), ("max_tokens", False), ("mean_tokens", False)],
+)
 def test_a_sentence_transformer_keeps_its_prompt_pooling_dense_layer_and_norm(
-    text_model, tmp_path, mode
+    text_model, tmp_path, mode, include_prompt
 ):
     folder = shutil.copytree(text_model("bert"), tmp_path / "sentences")
     modules = {"": "Transformer", "1_Pooling": "Pooling", "2_Dense": "Dense", "3": "Normalize"}
     files = {
         "modules.json": [{"path": path, "type": f"models.{m}"} for path, m in modules.items()],
-        "1_Pooling/config.json": {f"pooling_mode_{mode}": True, "pooling_mode_mean_tokens": False},
+        "1_Pooling/config.json": {
+            "pooling_mode_mean_tokens": False,
+            f"pooling_mode_{mode}": True,
+            "include_prompt": include_prompt,
+        },
         "2_Dense/config.json": {"out_features": 5, "activation_function": "torch.nn.Tanh"},
         "config_sentence_transformers.json": {"prompts": {"Classification": "rate: "}},
     }
@@ -83,7 +90,13 @@ def test_a_sentence_transformer_keeps_its_prompt_pooling_dense_layer_and_norm(
         dense.state_dict(prefix="linear."), folder / "2_Dense/model.safetensors"
     )
     states, mask = library_states(folder, "rate: " + STRINGS)
-    pooled = states[:, 0] if mode == "cls_token" else states.masked_fill(mask == 0, -99).amax(1)
+    if not include_prompt:  # All of the prompt's own tokens, but the one that closes it.
+        mask[:, : library_states(folder, ["rate: "])[1].sum() - 1] = 0
+    pooled = {
+        "cls_token": states[:, 0],
+        "max_tokens": states.masked_fill(mask == 0, -99).amax(1),
+        "mean_tokens": (states * mask).sum(1) / mask.sum(1),
+    }[mode]
     for vectors in our_vectors(folder):
         expected = torch.nn.functional.normalize(dense(pooled).tanh())
         np.testing.assert_allclose(vectors, expected, atol=1e-5)

@@ -173,7 +173,8 @@ class MoleculeAdapter(_Graphs):
             check_limit(len(rows) * len(self._others), MAX_CELLS, "cells")
             others = cells(examples, [field.name for field in self._others], "Example")
             rows = [own | row for own, row in zip(others, rows, strict=True)]
-        decoded = molecules.read(read_table(rows, self.reading), "smiles", self.preprocessor.stereo)
+        fitted, table = self.preprocessor, read_table(rows, self.reading)
+        decoded = molecules.read(table, "smiles", fitted.stereo, fitted.release)
         assert decoded.items is not None
         if len(invalid := np.flatnonzero(decoded.items < 0)):
             raise decoded.table["smiles"].fault(invalid[0], smiles.INVALID)

@@ -13,6 +13,7 @@ from mltk.core.data.kinds.table.inference import fit_beside_molecules
 from mltk.core.data.kinds.table.molecule_field import MoleculeField
 from mltk.core.data.kinds.table.options import ColumnOptions
 from mltk.core.data.kinds.table.preprocessor import TablePreprocessor
+from mltk.core.data.privacy import Privacy
 from mltk.core.data.readers.table import Table
 from mltk.core.errors import MltkError, notice
 from mltk.core.onnx.ports import Array, Feeds
@@ -32,17 +33,21 @@ def fit_nodes(
     named = {flag: tuple(filter(own, getattr(options, flag))) for flag in _FLAGS}
     named["drop"] += graphs.structural
     task = task if graphs.graph is None else replace(task, group=None)
-    return NodeFeatures.fit(graphs.nodes, rows, ColumnOptions(**named), task)  # type: ignore[arg-type]
+    return NodeFeatures.fit(graphs.nodes, rows, ColumnOptions(**named), task, graphs.graph)  # type: ignore[arg-type]
 
 
-def fit_edges(graphs: Graphs, rows: Array, options: GraphOptions) -> EdgeFeatures | None:
+def fit_edges(
+    graphs: Graphs, rows: Array, options: GraphOptions, task: Task
+) -> EdgeFeatures | None:
     """Fit on the edges at `rows`, if they have features."""
     data, features = graphs.edge_features, None
     if data is not None and len(rows):
         named = {f: tuple(n for n in getattr(options, f) if _has(data, n)) for f in _FLAGS}
         if isinstance(data, Matrix):
             named = {"drop": named["drop"]}
-        features, _ = EdgeFeatures.fit(data, rows, ColumnOptions(**named), Task())  # type: ignore[arg-type]
+        owners = graphs.edges[0] if graphs.graph is None else graphs.graph[graphs.edges[0]]
+        own = Task(keep_rare=task.keep_rare)
+        features, _ = EdgeFeatures.fit(data, rows, ColumnOptions(**named), own, owners)  # type: ignore[arg-type]
     if options.edge_features and not (features and features.fields):
         notice("The edges have no features to use.")
         return None
@@ -67,9 +72,13 @@ def fit_table(
         fields += fit_beside_molecules(table, rows, own, task)
     if options.descriptors or options.fingerprint:
         column = table.take(np.unique(rows))[str(graphs.smiles)]
+        privacy = Privacy(1) if task.keep_rare else Privacy()
         fields.append(
             MoleculeField.fit(
-                column, descriptors=options.descriptors, fingerprint=options.fingerprint
+                column,
+                descriptors=options.descriptors,
+                fingerprint=options.fingerprint,
+                privacy=privacy,
             )
         )
     return TablePreprocessor.of_fields(fields, table.layout, task.target) if fields else None

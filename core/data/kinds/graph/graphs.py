@@ -21,6 +21,7 @@ class Matrix:
 
     names: tuple[str, ...]
     values: Array  # float32 [nodes or edges, len(names)]
+    levels: tuple[str, ...] = ()  # The names of flags for values that the data happened to have.
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from mltk.core.data.kinds.graph.features import EdgeFeatures, NodeFeatures
 from mltk.core.data.kinds.graph.graphs import WEIGHTS, Axes
 from mltk.core.data.kinds.graph.shape import GraphShape
 from mltk.core.data.kinds.table.preprocessor import TablePreprocessor
+from mltk.core.data.readers.smiles import RDKitRelease
 from mltk.core.onnx.ports import Port
 
 
@@ -26,6 +27,7 @@ class GraphInputs:
     edge_features: EdgeFeatures | None = None
     table: TablePreprocessor | None = None  # Of molecules, each as a whole.
     stereo: bool = False  # Whether molecules are read with their bonds and their chirality.
+    release: RDKitRelease | None = None  # That parsed them in training.
 
     @property
     def inputs(self) -> list[Port]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mltk.core.data.kinds.base import Examples
 from mltk.core.data.kinds.graph.graphs import Graphs, Matrix
-from mltk.core.data.readers.smiles import parse_molecules, warn_invalid
+from mltk.core.data.readers.smiles import RDKitRelease, parse_molecules, warn_invalid
 from mltk.core.data.readers.table import Table
 from mltk.core.onnx.ports import Array
 
@@ -31,12 +31,16 @@ BOND_FEATURES = (
 _CIP_STEPS = 100_000  # A symmetric cage can take exponentially many; other molecules, hundreds.
 
 
-def read(table: Table, name: str, stereo: bool = False) -> Examples:
+def read(
+    table: Table, name: str, stereo: bool = False, release: RDKitRelease | None = None
+) -> Examples:
     """Parse a column of SMILES. `items` has each row's graph, or -1 where there is none.
 
-    With `stereo`, bonds have features and atoms have their chirality.
+    With `stereo`, bonds have features and atoms have their chirality. `release` is training's.
     """
     column, names = table[name], FEATURES + CHIRALITY * stereo
+    if release:
+        release.check(column, measure)
     items, count = np.full(len(table), -1), 0
     atoms: list[Array] = []
     ends, bonds = [np.zeros((0, 2), np.int64)], [np.zeros((0, len(BOND_FEATURES)), np.float32)]
@@ -62,6 +66,12 @@ def read(table: Table, name: str, stereo: bool = False) -> Examples:
         edge_features=Matrix(BOND_FEATURES, np.vstack(bonds)) if stereo else None,
     )
     return Examples(table, items, context=graphs)
+
+
+def measure(molecule: Any) -> dict[str, float]:
+    """Return the sum of each of the atoms' features."""
+    sums = np.sum([_features(atom) for atom in molecule.GetAtoms()], 0)
+    return dict(zip(FEATURES, sums.tolist(), strict=True))
 
 
 def _label_stereo(molecule: Any) -> None:

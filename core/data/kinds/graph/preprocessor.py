@@ -76,9 +76,10 @@ class GraphPreprocessor(GraphInputs, Preprocessor):
             float(np.count_nonzero(numbers) / numbers.size) if numbers.size else 1.0,
             round(len(numbers) / (len(rows) if whole else 1)),
             1 + int(distinct) * (1 if options.directed else 2) / len(numbers),
-            edge_features=fit_edges(graphs, np.flatnonzero(inside), options),
+            edge_features=fit_edges(graphs, np.flatnonzero(inside), options, task),
             table=fit_table(graphs, examples.table, rows, options, task),
             stereo=bool(graphs.smiles and options.edge_features),
+            release=smiles.RDKitRelease.installed(molecules.measure) if graphs.smiles else None,
         )
         if (apart := preprocessor.reserve(())).features == features:
             preprocessor, graphs.made["feeds"] = apart, apart._with_edges(feeds, graphs)
@@ -98,6 +99,14 @@ class GraphPreprocessor(GraphInputs, Preprocessor):
         return replace(
             self, features=self.features.reserve(taken), edge_features=edges, table=table
         )
+
+    def stored_values(self) -> list[str]:
+        columns = (self.features, self.edge_features)
+        named = sum(len(c.levels) for part in columns if part for c in part.shape.categories)
+        phrases = [f"the names of up to {named:,} categories of nodes or edges"] if named else []
+        if self.checksum is not None:
+            phrases.append("what the network learnt of the training graph's own structure")
+        return phrases + (self.table.stored_values() if self.table else [])
 
     @property
     def batching(self) -> GraphBatching:
@@ -124,7 +133,7 @@ class GraphPreprocessor(GraphInputs, Preprocessor):
             alone = len(table.cells) == 1 and reading.no_header
             table = table if alone else with_layout(table, self.layout, self.features.target)
             name = "1" if alone else table.find(self.smiles) or table.find("smiles") or self.smiles
-            examples = with_split(molecules.read(table, name, self.stereo))
+            examples = with_split(molecules.read(table, name, self.stereo, self.release))
             assert examples.items is not None
             for rows in smiles.runs(valid := examples.items >= 0):
                 part = examples.take(rows)

@@ -89,9 +89,9 @@ def _features(
     if f"{owner}_attributes" in parts:
         part = table(f"{owner}_attributes", count)
         columns |= {f"attribute_{n}": read_numbers(part[n]).checked() for n in part.cells}
-    if f"{owner}_labels" in parts:
-        columns |= _one_hot(table(f"{owner}_labels", count))
-    return Matrix(tuple(columns), np.array(list(columns.values()), np.float32).reshape(-1, count).T)
+    flags = _one_hot(table(f"{owner}_labels", count)) if f"{owner}_labels" in parts else {}
+    values = np.array([*columns.values(), *flags.values()], np.float32).reshape(-1, count).T
+    return Matrix((*columns, *flags), values, tuple(flags))
 
 
 def _read_indices(table: Table, name: str, limit: float, noun: str) -> Array:

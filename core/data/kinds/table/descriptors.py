@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mltk.core.data.privacy import Privacy
 from mltk.core.errors import MltkError, listing
 from mltk.core.onnx.ports import Array
 
@@ -64,15 +65,25 @@ def _value(function: Callable[[Any], float], molecule: Any) -> float:
         return math.nan
 
 
-def commonest(descriptions: Sequence[Description], most: int) -> tuple[int, ...]:
+def commonest(descriptions: Sequence[Description], most: int, privacy: Privacy) -> tuple[int, ...]:
     """Return the substructures that the most molecules have (Dablander et al., 2024).
 
-    Unlike the bits of a folded fingerprint, each column then stands for just one.
+    Unlike the bits of a folded fingerprint, each column then stands for just one. A rare one
+    could give a compound away.
     """
     every = np.concatenate([description.substructures for description in descriptions])
-    identifiers, molecules = np.unique(every, return_counts=True)
-    ranked = np.argsort(-molecules, kind="stable")[:most]
-    return tuple(sorted(identifiers[ranked[molecules[ranked] > 2]].tolist()))
+    identifiers, keys, molecules = np.unique(every, return_inverse=True, return_counts=True)
+    owners = np.repeat(np.arange(len(descriptions)), [len(d.substructures) for d in descriptions])
+    usable = (molecules > 2) & privacy.shared(keys, len(identifiers), owners)
+    ranked = np.argsort(-molecules, kind="stable")
+    return tuple(sorted(identifiers[ranked[usable[ranked]][:most]].tolist()))
+
+
+def measure(molecule: Any, names: Sequence[str], fingerprint: bool) -> dict[str, float]:
+    """Return the descriptors by name, and a checksum of the substructures."""
+    values, substructures, counts = describe(molecule, names)
+    checksum = {"the fingerprint": float(substructures % 101 @ counts)} if fingerprint else {}
+    return dict(zip(names, values.tolist(), strict=True)) | checksum
 
 
 def as_row(description: Description, substructures: Array) -> Array:

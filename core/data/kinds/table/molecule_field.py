@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from mltk.core.data.kinds.table import descriptors as rdkit
 from mltk.core.data.kinds.table.shape import Number
 from mltk.core.data.kinds.table.statistics import ColumnStats
-from mltk.core.data.readers.smiles import parse_molecules
+from mltk.core.data.privacy import Privacy
+from mltk.core.data.readers.smiles import RDKitRelease, parse_molecules
 from mltk.core.data.readers.table import Column
 from mltk.core.errors import MltkError, counted, inform, quoted
 from mltk.core.onnx.ports import Array
@@ -26,14 +28,22 @@ class MoleculeField:
     descriptors: tuple[str, ...]  # RDKit's names.
     substructures: tuple[int, ...]  # Morgan identifiers, rising.
     spreads: tuple[ColumnStats, ...] = ()
+    release: RDKitRelease | None = None  # Files of format 2 or earlier do not record it.
 
     @staticmethod
-    def fit(column: Column, *, descriptors: bool = True, fingerprint: bool = True) -> MoleculeField:
+    def fit(
+        column: Column,
+        *,
+        descriptors: bool = True,
+        fingerprint: bool = True,
+        privacy: Privacy | None = None,
+    ) -> MoleculeField:
         """Keep the descriptors, and the commonest substructures, that vary in these cells."""
         names = rdkit.descriptor_names() if descriptors else ()
         inform(f"Describing {counted(len(column.cells), 'molecule')} with RDKit.")
         described = [rdkit.describe(molecule, names) for molecule in parse_molecules(column)]
-        common = np.array(rdkit.commonest(described, _SUBSTRUCTURES * fingerprint), np.int64)
+        most = _SUBSTRUCTURES if fingerprint else 0
+        common = np.array(rdkit.commonest(described, most, privacy or Privacy()), np.int64)
         values = np.array([rdkit.as_row(description, common) for description in described])
         varies = np.fmin.reduce(values) < np.fmax.reduce(values)
         if not varies.any():
@@ -45,8 +55,12 @@ class MoleculeField:
             tuple(common[varies[len(names) :]].tolist()),
             tuple(replace(ColumnStats.of(own.astype(float)), gaps=False) for own in values.T),
         )
+        field = replace(field, release=RDKitRelease.installed(field._measure))
         field._training_rows.update(zip(column.texts(), values, strict=True))
         return field
+
+    def _measure(self, molecule: Any) -> dict[str, float]:
+        return rdkit.measure(molecule, self.descriptors, bool(self.substructures))
 
     @functools.cached_property
     def _training_rows(self) -> dict[str, Array]:
@@ -64,6 +78,8 @@ class MoleculeField:
 
     def decode(self, column: Column) -> Array:
         """Return a row for each cell, which is infinite if the cell holds no molecule."""
+        if self.release:
+            self.release.check(column, self._measure)
         values = np.full((len(column.cells), len(self.spreads)), np.inf, np.float32)
         substructures = np.array(self.substructures, np.int64)
         for row, (text, molecule) in enumerate(
