@@ -171,6 +171,9 @@ def test_tables_that_list_images_beside_columns_or_masks_or_sound():
     for family in ("cnn", "auto"):
         with pytest.raises(MltkError, match=r"images in 'file', and also 'age'.*--image-column"):
             mltk.train(family, "data/rows.csv", target="y", from_scratch=family == "auto" or None)
+    aged.assign(back=names["png"]).to_csv("data/two.csv", index=False)
+    with pytest.raises(MltkError, match=r"names images in 'file', 'back'\. A model takes one"):
+        mltk.train("auto", "data/two.csv", target="y", from_scratch=True)
     with pytest.raises(MltkError, match="'y' names an image as each answer"):
         read("cnn", rows.assign(y=names["png"]), image_column="file")
     with pytest.raises(MltkError, match=r"'file' names files of sound.*--drop file"):

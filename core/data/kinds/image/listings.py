@@ -12,8 +12,8 @@ from mltk.core.data.readers.table import Table
 from mltk.core.errors import MltkError, listing, quoted
 
 
-def file_column(table: Table, aside: Collection[str] = ()) -> str | None:
-    """Return the column whose cells mostly end as image files' names do."""
+def file_columns(table: Table, aside: Collection[str] = ()) -> list[str]:
+    """Return the columns whose cells mostly end as image files' names do."""
     candidates = []
     for name, cells in table.cells.items():
         texts = [text.lower() for text in cells[:20].to_pylist() if text]
@@ -23,10 +23,15 @@ def file_column(table: Table, aside: Collection[str] = ()) -> str | None:
             )
         if 2 * sum(text.endswith(SUFFIXES) for text in texts) > len(texts) and name not in aside:
             candidates.append(name)
-    if len(candidates) > 1:
+    return candidates
+
+
+def file_column(table: Table, aside: Collection[str] = ()) -> str | None:
+    if len(candidates := file_columns(table, aside)) > 1:
         raise MltkError(
-            f"{table.source} names images in {listing(candidates)}. In training, choose with "
-            "--image-column; later, give the column the name that it had in training."
+            f"{table.source} names images in {listing(candidates)}. A model takes one. In "
+            "training, choose it with --image-column, or --drop them all to learn from the other "
+            "columns; later, give it the name that it had in training."
         )
     return candidates[0] if candidates else None
 

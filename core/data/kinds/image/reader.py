@@ -8,7 +8,7 @@ from mltk.core.contract.task import Level, Task
 from mltk.core.contract.types import Example
 from mltk.core.data.kinds.base import Examples, Reader, Sketch
 from mltk.core.data.kinds.image import folders, idx, sources
-from mltk.core.data.kinds.image.listings import Finder, file_column
+from mltk.core.data.kinds.image.listings import Finder, file_column, file_columns
 from mltk.core.data.kinds.image.options import ImageOptions
 from mltk.core.data.kinds.image.pixels import PixelColumns
 from mltk.core.data.kinds.image.sketch import ImageSketch
@@ -43,9 +43,11 @@ class ImageReader(Reader):
         pixels = sum(name.lower().startswith("pixel") for name in table.cells)
         if pixels >= 64:
             return "example"
-        if (name := find_file_column(table, self.options)) is None:
+        if not (
+            names := file_columns(table, list(filter(None, map(table.find, self.options.drop))))
+        ):
             return None
-        first = next(filter(None, table[name].texts()), "")
+        first = next(filter(None, table[names[0]].texts()))
         return "example" if len(table.cells) == 2 or Finder(path).find(first).is_file() else None
 
     def read(self, data: Data, expected: Collection[str]) -> Examples:
