@@ -71,7 +71,8 @@ class Multilabel(Supervised):
             labels = _names(column, [cells.split(text, found) for text in column.distinct[0]])
         # A # or a line break would not divide the file's answer plainly: C#, or a cell of CSV.
         separator = separator or (found if found and found in cells.SEPARATORS else ";")
-        if not 1 < len(labels) <= (most := min(MAX_CLASSES, MAX_CELLS // len(column.cells))):
+        most = min(MAX_CLASSES, MAX_CELLS // len(column.cells))
+        if not 1 < len(labels) <= most:
             raise MltkError(
                 f"Split at {found or separator!r}, {quoted(column.name)} has "
                 f"{counted(len(labels), 'label')}, and not 2 to {most:,}. "

@@ -121,6 +121,7 @@ def test_a_lone_label_beside_lists_is_not_split_at_its_comma():
     [
         (["[0, 1, 1]", "[1, 0, 0]", "[1, 1]"], "row 2.*a 0 or a 1 for each of 3 labels"),
         (["[0, 1, 1]", "[1, 0, 0]", "[1, 2, 0]"], "row 2.*a 0 or a 1 for each of 3 labels"),
+        (["a", "", "a"], "has 1 label, and not 2 to"),
         (["[0.2, 0.8]", "[0.6, 0.4]"], "row 0.*vector of numbers"),
         (["['a', 'b']", "['a', 'b"], "row 1.*not a whole one"),
         (['[{"x": 1.5, "y": 2, "rectanglelabels": ["car"]}]'], "row 0.*is nested"),
