@@ -12,6 +12,7 @@ from onnx import TensorProto
 from scipy import sparse
 
 from mltk.core.data.kinds.base import evenly_spaced
+from mltk.core.data.kinds.sequences.ragged import Ragged
 from mltk.core.data.kinds.sequences.shape import FIRST
 from mltk.core.data.kinds.table.encoders import (
     TextEncoder,
@@ -20,9 +21,13 @@ from mltk.core.data.kinds.table.encoders import (
     standardise_in,
 )
 from mltk.core.data.kinds.table.text_field import MOST_CHARACTERS
+from mltk.core.data.kinds.text.alphabet import plain
 from mltk.core.data.kinds.text.characters import CharacterTable, packed
+from mltk.core.data.kinds.text.fitting import withhold
+from mltk.core.data.kinds.text.identifiers import shared_in_texts, without_identifiers
 from mltk.core.data.kinds.text.onnx_graph import whole_words
 from mltk.core.data.kinds.text.vocabulary import Vocabulary, count_chunks, fit_vocabulary
+from mltk.core.data.privacy import Privacy
 from mltk.core.data.supervision import Supervision
 from mltk.core.errors import MltkError, quoted
 from mltk.core.onnx.builder import GraphBuilder
@@ -49,9 +54,13 @@ def fit_transform(name: str, texts: Array, supervision: Supervision) -> tuple[Te
     rows = evenly_spaced(len(texts), int(_FITTED_CHARACTERS / length))
     share = _MOST_WEIGHTS / sum(projection_size(supervision.outputs)) / sum(_MOST_NGRAMS.values())
     chunks = count_chunks(texts[rows], fold=True)
-    vocabulary = fit_vocabulary(chunks, "words", True, _MOST_NGRAMS["words"], least=2)
-    counted = texts[evenly_spaced(len(texts), int(_COUNTED_CHARACTERS / length))]
-    pools = _commonest_ngrams(vocabulary, counted, min(1, share))
+    shared = shared_in_texts(texts[rows], True, supervision.privacy.take(rows))
+    withheld = withhold(chunks, shared, "words")
+    vocabulary = fit_vocabulary(chunks, "words", True, _MOST_NGRAMS["words"], 2, withheld)
+    some = evenly_spaced(len(texts), int(_COUNTED_CHARACTERS / length))
+    pools = _commonest_ngrams(
+        vocabulary, texts[some], min(1, share), supervision.privacy.take(some)
+    )
     if not pools:
         raise MltkError(
             f"No word or run of letters comes twice in {quoted(name)}, so there is nothing to "
@@ -145,26 +154,44 @@ def _runner(
     )
 
 
-def _commonest_ngrams(vocabulary: Vocabulary, texts: Array, share: float) -> Pools:
-    """Return, of the n-grams that come twice or more, this `share` of the most that are kept."""
-    batches, pools = list(_runner(vocabulary)(texts)), {}
+def _commonest_ngrams(
+    vocabulary: Vocabulary, texts: Array, share: float, privacy: Privacy
+) -> Pools:
+    """Return, of the n-grams that come twice or more, this `share` of the most that are kept.
+
+    One that is only ever part of an identifier must be shared by enough rows.
+    """
+    public = np.array([without_identifiers(plain(text, True)) for text in texts], object)
+    run, pools = _runner(vocabulary), {}
+    batches, public_batches = list(run(texts)), list(run(public))
     for unit, sizes in _SIZES.items():
-        # All texts end to end, with one zero between them.
-        ids = np.concatenate([np.pad(batch[unit], ((0, 0), (0, 1))).ravel() for batch in batches])
-        ids = np.pad(ids[(ids > 0) | (np.roll(ids, 1) > 0)], (0, sizes[-1]))
+        ids, public_ids = (_joined(each, unit) for each in (batches, public_batches))
         ngrams, counts = [], []
         for size in sizes:
-            windows = sliding_window_view(ids, size)
-            windows = windows[windows.min(1) >= FIRST]
-            keys = windows @ (2**15) ** np.arange(size)  # No vocabulary or alphabet is larger.
-            _, first, count = np.unique(keys, return_index=True, return_counts=True)
+            windows, keys, rows = _ngrams_in(ids, size)
+            keys, first, codes, count = np.unique(keys, True, True, True)
+            ordinary = np.isin(keys, _ngrams_in(public_ids, size)[1])
             ngrams.append(np.pad(windows[first], ((0, 0), (0, sizes[-1] - size))))
-            counts.append(count)
+            counts.append(count * (ordinary | privacy.shared(codes, len(keys), rows)))
         count = np.concatenate(counts)
         kept = np.argsort(-count, kind="stable")[: int(share * _MOST_NGRAMS[unit])]
         if len(kept := np.sort(kept[count[kept] > 1])):
             pools[unit] = np.concatenate(ngrams)[kept]
     return pools
+
+
+def _joined(batches: list[Feeds], unit: str) -> Ragged:
+    """Return each text's ids, and a zero after them."""
+    grids = (np.pad(batch[unit], ((0, 0), (0, 1))) for batch in batches)
+    return Ragged.join([Ragged.of_padded(ids, 1 + np.count_nonzero(ids, axis=1)) for ids in grids])
+
+
+def _ngrams_in(ids: Ragged, size: int) -> tuple[Array, Array, Array]:
+    """Return each run of `size` known ids, a number that tells it from others, and its row."""
+    windows = sliding_window_view(np.pad(ids.values, (0, size - 1)), size)
+    known = windows.min(1) >= FIRST
+    keys = windows[known] @ (2**15) ** np.arange(size)  # No vocabulary or alphabet is larger.
+    return windows[known], keys, ids.owners[known]
 
 
 def _counter(

@@ -17,9 +17,8 @@ WIDEST = 4  # Characters that one may turn into.
 _MOST_LETTERS = 30_000
 _ASSIGNED = range(0xD800), range(0xE000, 0x20000), range(0x2F800, 0x2FA1E), range(0xE0000, 0xE01F0)
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces.
-_UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]"
-)
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
+_UNSPACED = re.compile(f"[{UNSPACED}]")
 _JAMO = re.compile("[\u1160-\u11ff]")  # These end a Korean syllable, as an accent ends a letter.
 _SELECTOR = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 

@@ -111,6 +111,9 @@ class TextBase(TextInput):
     def shape(self) -> TextShape:
         return TextShape(self.lengths, self.vocabulary.tokens, self.seen, 0, self.vector_size)
 
+    def stored_values(self) -> list[str]:
+        return [self.vocabulary.describe()]
+
     def to_onnx(self) -> onnx.ModelProto:
         from mltk.core.data.kinds.text import onnx_graph
 

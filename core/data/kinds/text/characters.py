@@ -5,10 +5,14 @@ An id is 0 for padding, then UNSEEN, BLANK, and one for each character of the al
 
 import functools
 import hashlib
+import itertools
+from collections.abc import Callable
 
 import numpy as np
 
+from mltk.core.data.kinds.sequences.shape import UNKNOWN
 from mltk.core.data.kinds.text import alphabet
+from mltk.core.data.kinds.text.identifiers import shape_token, tally
 from mltk.core.data.kinds.text.vocabulary import LONGEST, Vocabulary
 from mltk.core.onnx.builder import GraphBuilder, ints
 from mltk.core.onnx.ports import Array
@@ -20,6 +24,7 @@ UNSEEN, BLANK = 1, 2
 FACTORS = np.array(
     [int.from_bytes(hashlib.sha256(bytes([i])).digest()[:5]) for i in range(LONGEST)], np.int64
 )
+_TALLY = 64 ** np.arange(3)  # Packs a word's counts of digits, letters and @ into one number.
 
 
 class CharacterTable:
@@ -65,6 +70,23 @@ class CharacterTable:
             keys.setdefault(sum(self.ids.get(c, UNSEEN) * factor for c, factor in terms), id_)
         mapping = {"keys_int64s": list(keys), "values_int64s": list(keys.values())}
         return graph.op("LabelEncoder", hashes, **mapping, default_int64=absent)
+
+    def look_up_words(self, graph: GraphBuilder, hashes: str, total: Callable[[Array], str]) -> str:
+        """Return the id of each word, or else of its shape, or else UNKNOWN.
+
+        `total` adds up a table's entries for the ids of each word's first LONGEST characters.
+        """
+        known = self.vocabulary.ids
+        counts = itertools.product(range(LONGEST + 1), range(LONGEST + 1), range(3))
+        possible = (count for count in counts if sum(count) <= LONGEST)
+        shapes = {int(_TALLY @ n): known[s] for n in possible if (s := shape_token(*n)) in known}
+        if not shapes:
+            return self.look_up(graph, hashes, UNKNOWN)
+        tallies = total(np.array([(0, 0, 0)] * BLANK + list(map(tally, self.ids))) @ _TALLY)
+        mapping = {"keys_int64s": list(shapes), "values_int64s": list(shapes.values())}
+        shaped = graph.op("LabelEncoder", tallies, **mapping, default_int64=UNKNOWN)
+        words = self.look_up(graph, hashes, UNKNOWN)
+        return graph.op("Where", graph.op("Equal", words, np.int64(UNKNOWN)), shaped, words)
 
     def _rows(self) -> dict[str, tuple[int, ...]]:
         """Return the ids that each character turns into, for those that are not simply UNSEEN.

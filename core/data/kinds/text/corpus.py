@@ -16,6 +16,8 @@ from mltk.core.data.kinds.sequences.shape import FIRST, Lengths
 from mltk.core.data.kinds.text.alphabet import plain
 from mltk.core.data.kinds.text.base import LIMIT, TextBase
 from mltk.core.data.kinds.text.encoding import TextEncoder
+from mltk.core.data.kinds.text.fitting import withhold
+from mltk.core.data.kinds.text.identifiers import SHAPES, privacy_of, shared_in_lines
 from mltk.core.data.kinds.text.options import TextOptions
 from mltk.core.data.kinds.text.vocabulary import LONGEST, fit_vocabulary
 from mltk.core.errors import MltkError
@@ -38,7 +40,8 @@ class CorpusPreprocessor(TextBase):
         if options.target_unit:
             raise MltkError("--target-unit is for --task generate. Leave it out.")
         corpus, fold = examples.context, not options.keep_case
-        counts = np.bincount(corpus.lines.take(rows).values, minlength=len(corpus.chunks))
+        lines = corpus.lines.take(rows)
+        counts = np.bincount(lines.values, minlength=len(corpus.chunks))
         chunks: Counter[str] = Counter()
         for chunk, count in zip(corpus.chunks, counts.tolist(), strict=True):
             for part in plain(chunk, fold).split() if count else ():
@@ -46,10 +49,13 @@ class CorpusPreprocessor(TextBase):
         # A small corpus has few words that occur five times.
         least = options.min_count or int(np.clip(np.log10(counts.sum()) * 2 - 7, 1, 5))
         unit = options.unit or "words"
-        vocabulary = fit_vocabulary(chunks, unit, fold, options.vocabulary, least)
+        shared = shared_in_lines(corpus.chunks, lines, fold, privacy_of(examples.table, rows, task))
+        withheld = withhold(chunks, shared, unit)
+        vocabulary = fit_vocabulary(chunks, unit, fold, options.vocabulary, least, withheld)
+        tokens = [token for token in vocabulary.tokens if token not in SHAPES]  # They are no words.
         if vocabulary.unit == "words":  # Punctuation would take up places in every window.
-            tokens = (t for t in vocabulary.tokens if unicodedata.category(t[0])[0] != "P")
-            vocabulary = replace(vocabulary, tokens=tuple(tokens))
+            tokens = [token for token in tokens if unicodedata.category(token[0])[0] != "P"]
+        vocabulary = replace(vocabulary, tokens=tuple(tokens))
         if len(vocabulary.tokens) < 2:
             raise MltkError(
                 f"{examples.table.source} has under two words that occur {least} times or more. "

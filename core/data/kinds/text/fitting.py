@@ -1,10 +1,11 @@
 """Chooses the unit and learns the vocabulary, with the user's word vectors if there are any."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from mltk.core.contract.task import Task
 from mltk.core.data.kinds.text.alphabet import composed, fit_alphabet, plain, words_in
+from mltk.core.data.kinds.text.identifiers import rare_identifiers
 from mltk.core.data.kinds.text.options import TextOptions, Unit
 from mltk.core.data.kinds.text.vectors import read_vectors
 from mltk.core.data.kinds.text.vocabulary import (
@@ -14,6 +15,7 @@ from mltk.core.data.kinds.text.vocabulary import (
     count_words,
     fit_vocabulary,
 )
+from mltk.core.data.privacy import MIN_ROWS
 from mltk.core.errors import MltkError, counted, inform
 
 
@@ -28,14 +30,35 @@ def choose_unit(chunks: Mapping[str, int], texts: int) -> Unit:
     return "subwords" if novel > 0.15 or len(words) > MOST_WORDS else "words"
 
 
+def withhold(chunks: Mapping[str, int], shared: Collection[str], unit: Unit) -> set[str]:
+    """Return the identifiers that a vocabulary must not hold, and say how many they are."""
+    if unit == "characters":  # One character tells nothing of anybody.
+        return set()
+    if withheld := rare_identifiers(chunks, shared, split=unit != "symbols"):
+        inform(
+            f"Known only by shape: {counted(len(withheld), 'word')} of addresses, accounts or "
+            f"numbers that under {MIN_ROWS} rows share. --keep-rare stores them."
+        )
+    return withheld
+
+
 def fit_tokens(
-    chunks: Mapping[str, int], unit: Unit, options: TextOptions, task: Task
+    chunks: Mapping[str, int],
+    unit: Unit,
+    options: TextOptions,
+    task: Task,
+    shared: Collection[str] = (),
 ) -> tuple[Vocabulary, int, int]:
-    """Return the vocabulary, its count of tokens from the chunks, and the size of given vectors."""
+    """Return the vocabulary, its count of tokens from the chunks, and the size of given vectors.
+
+    Of identifiers, it has those that are `shared`.
+    """
     if options.target_unit and task.level != "sequence":
         raise MltkError("--target-unit is for --task generate. Leave it out.")
     fold = not options.keep_case
-    vocabulary = fit_vocabulary(chunks, unit, fold, options.vocabulary, options.min_count or 1)
+    withheld = () if task.keep_rare else withhold(chunks, shared, unit)
+    least = options.min_count or 1
+    vocabulary = fit_vocabulary(chunks, unit, fold, options.vocabulary, least, withheld)
     seen = len(vocabulary.tokens)
     if not chunks or not seen:
         raise MltkError("The text has no token that is common enough to learn. Is it empty?")

@@ -34,6 +34,9 @@ class LinesPreprocessor(TextPreprocessor, Invertible):
         size = options.vocabulary or (size and min(size, 4000))
         return replace(options, keep_case=keep_case, unit=unit, vocabulary=size)
 
+    def stored_values(self) -> list[str]:
+        return [*super().stored_values(), "texts learnt by heart, which it can write out"]
+
     @property
     def shape(self) -> LineShape:
         return LineShape(**vars(super().shape))

@@ -3,12 +3,11 @@
 import numpy as np
 import onnx
 
-from mltk.core.data.kinds.sequences.shape import UNKNOWN
 from mltk.core.data.kinds.text import alphabet
 from mltk.core.data.kinds.text.characters import BLANK, FACTORS, CharacterTable, packed, zeros
 from mltk.core.data.kinds.text.vocabulary import LONGEST, Vocabulary, characters_read
 from mltk.core.onnx.builder import GraphBuilder, ints
-from mltk.core.onnx.ports import MASK, PREFIX, Port
+from mltk.core.onnx.ports import MASK, PREFIX, Array, Port
 
 TEXT = Port("text", "string", ("batch",))
 WORDS = Port("words", "string", ("batch", "length"))
@@ -40,7 +39,11 @@ def for_words(vocabulary: Vocabulary) -> onnx.ModelProto:
 
     first = graph.op("Slice", ids, ints(0), ints(LONGEST), ints(1))
     small = graph.op("Mod", first, np.int64(letters.count))
-    tokens = letters.look_up(graph, graph.op("MatMul", small, FACTORS[:, None]), UNKNOWN)
+    tokens = letters.look_up_words(
+        graph,
+        graph.op("MatMul", small, FACTORS[:, None]),
+        lambda table: graph.op("ReduceSum", graph.op("Gather", table, small), ints(1)),
+    )
 
     size = graph.op("ReduceSum", graph.op("Sign", ids), ints(1))
     skipped = graph.op("Max", graph.op("Sub", size, np.int64(SPELT)), _ZERO)
@@ -88,10 +91,15 @@ def whole_words(graph: GraphBuilder, letters: CharacterTable, ids: str, limit: i
     offsets = graph.op("Sub", places, graph.op("GatherElements", beginnings, word, axis=1))
     factors = graph.op("Gather", np.append(FACTORS, 0), graph.op("Min", offsets, np.int64(LONGEST)))
     visible = np.arange(letters.count) * (letters.roles != alphabet.SPACE)
-    terms = graph.op("Mul", graph.op("Gather", visible, after), factors)
-    hashes = graph.op("ScatterElements", slots, word, terms, axis=1, reduction="add")
-    hashes = graph.op("Slice", hashes, ints(1), ints(1 + limit), ints(1))
-    return letters.look_up(graph, hashes, UNKNOWN)
+
+    def total(table: Array, weights: str) -> str:
+        terms = graph.op("Mul", graph.op("Gather", table, after), weights)
+        sums = graph.op("ScatterElements", slots, word, terms, axis=1, reduction="add")
+        return graph.op("Slice", sums, ints(1), ints(1 + limit), ints(1))
+
+    return letters.look_up_words(
+        graph, total(visible, factors), lambda table: total(table, graph.op("Sign", factors))
+    )
 
 
 def _longest_matches(graph: GraphBuilder, letters: CharacterTable, ids: str, limit: int) -> str:

@@ -5,19 +5,23 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
 from mltk.core.contract.settings import ReadOptions
+from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Examples
 from mltk.core.data.kinds.sequences.ragged import Ragged
 from mltk.core.data.kinds.sequences.shape import Lengths, PairShape
 from mltk.core.data.kinds.text import aligned
 from mltk.core.data.kinds.text.encoding import TextEncoder
+from mltk.core.data.kinds.text.fitting import withhold
+from mltk.core.data.kinds.text.identifiers import has_identifier, privacy_of, shared_in_texts
 from mltk.core.data.kinds.text.options import TextOptions, Unit
 from mltk.core.data.kinds.text.preprocessor import TextPreprocessor
 from mltk.core.data.kinds.text.vocabulary import Vocabulary, count_chunks, fit_vocabulary
+from mltk.core.data.privacy import MIN_ROWS
 from mltk.core.data.readers.table import Table
 from mltk.core.data.readers.tables import Data, path_of
 from mltk.core.errors import inform
@@ -33,6 +37,15 @@ _MOST_SYMBOLS = 300
 class PairsPreprocessor(TextPreprocessor):
     SAMPLE: ClassVar[tuple[int, int]] = (30, 20)
     BATCH: ClassVar[int] = 3000  # A beam or candidates multiply it.
+
+    # What decides which identifiers the answers' vocabulary may hold.
+    keep_rare: bool = False
+    group: str | None = None
+
+    @classmethod
+    def fit(cls, examples: Examples, rows: Array, options: TextOptions, task: Task) -> Self:
+        fitted = super().fit(examples, rows, options, task)
+        return replace(fitted, keep_rare=task.keep_rare, group=task.group)
 
     @classmethod
     def settled(cls, options: TextOptions, texts: Array) -> TextOptions:
@@ -51,7 +64,10 @@ class PairsPreprocessor(TextPreprocessor):
         texts = examples.table[self.target].texts()
         chunks = count_chunks(texts, fold=False)
         unit, size = unit_and_size(chunks, len(texts), options.target_unit)
-        vocabulary = fit_vocabulary(chunks, unit, False, options.vocabulary or size)
+        task = Task(keep_rare=self.keep_rare, group=self.group)
+        privacy = privacy_of(examples.table, np.arange(len(texts)), task)
+        withheld = withhold(chunks, shared_in_texts(texts, False, privacy), unit)
+        vocabulary = fit_vocabulary(chunks, unit, False, options.vocabulary or size, 1, withheld)
         encoding = TextEncoder(vocabulary, self.lengths.limit)
         counts = encoding.fit_ids(texts).lengths
         encoding.warn_truncated(encoding.too_long(texts[counts == encoding.limit]))
@@ -62,6 +78,9 @@ class PairsPreprocessor(TextPreprocessor):
             f"{lengths.usual:,} on average."
         )
         return vocabulary, lengths, round(float(np.quantile(ratios, 0.995)), 2)
+
+    def stored_values(self) -> list[str]:
+        return [*super().stored_values(), "the answers' vocabulary, and answers learnt by heart"]
 
     @property
     def shape(self) -> PairShape:
@@ -88,7 +107,7 @@ class PairsPreprocessor(TextPreprocessor):
 def unit_and_size(chunks: Counter[str], texts: int, named: Unit | None) -> tuple[Unit, int | None]:
     """Choose a unit and a vocabulary's size: small for a small set, so that each token recurs."""
     total = chunks.total()
-    lone = sum(count == 1 for count in chunks.values())
+    lone = sum(n for c, n in chunks.items() if n == 1 or (n < MIN_ROWS and has_identifier(c)))
     letters = sum(len(chunk) * count for chunk, count in chunks.items())
     if named is not None:
         unit = named

@@ -12,6 +12,7 @@ from mltk.core.data.kinds.sequences.shape import Lengths
 from mltk.core.data.kinds.text import fitting
 from mltk.core.data.kinds.text.base import LIMIT, TextBase
 from mltk.core.data.kinds.text.encoding import TextEncoder
+from mltk.core.data.kinds.text.identifiers import privacy_of, shared_in_texts
 from mltk.core.data.kinds.text.options import TextOptions
 from mltk.core.data.kinds.text.vocabulary import count_chunks
 from mltk.core.onnx.ports import Array
@@ -28,7 +29,9 @@ class TextPreprocessor(TextBase):
         options = cls.settled(options, texts)
         chunks = count_chunks(texts, not options.keep_case)
         unit = options.unit or fitting.choose_unit(chunks, len(rows))
-        vocabulary, seen, size = fitting.fit_tokens(chunks, unit, options, task)
+        privacy = privacy_of(examples.table, rows, task)
+        shared = shared_in_texts(texts, not options.keep_case, privacy)
+        vocabulary, seen, size = fitting.fit_tokens(chunks, unit, options, task, shared)
         limit = options.max_length or LIMIT
         lengths = Lengths.of(TextEncoder(vocabulary, limit).fit_ids(texts).lengths, limit)
         layout = tuple(examples.table.cells)

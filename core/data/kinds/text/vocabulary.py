@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from mltk.core.data.kinds.sequences.ragged import Ragged
 from mltk.core.data.kinds.sequences.shape import FIRST
 from mltk.core.data.kinds.text.alphabet import MARK, composed, fit_alphabet, plain, role, words_in
+from mltk.core.data.kinds.text.identifiers import HIDDEN, shape_token, tally
 from mltk.core.data.kinds.text.options import Unit
 from mltk.core.onnx.ports import Array
 
@@ -52,6 +53,11 @@ class Vocabulary:
     def encoded(self) -> list[tuple[Array, int, Ragged]]:
         """The training texts, a limit and their ids, once `TextEncoder.fit_ids` has had them."""
         return []
+
+    def describe(self) -> str:
+        """Say in a phrase what it holds of the training texts."""
+        names = "" if self.unit == "characters" else ", among which may be names"
+        return f"a vocabulary of {len(self.tokens):,} {self.unit}{names}"
 
     def split(self, text: str) -> list[str]:
         """Return the normalised spellings of a text's tokens, as the graph finds them."""
@@ -100,12 +106,24 @@ def count_words(chunks: Mapping[str, int]) -> Counter[str]:
 
 
 def fit_vocabulary(
-    chunks: Mapping[str, int], unit: Unit, fold: bool, most: int | None, least: int = 1
+    chunks: Mapping[str, int],
+    unit: Unit,
+    fold: bool,
+    most: int | None,
+    least: int = 1,
+    withheld: Collection[str] = (),
 ) -> Vocabulary:
-    """Return the `most` commonest tokens of `chunks` that are seen at least `least` times."""
+    """Return the `most` commonest tokens of `chunks` that are seen at least `least` times.
+
+    A word or symbol that is `withheld` counts as the token for its shape, and gives no subwords.
+    """
     alphabet = fit_alphabet(chunks, fold)
     if unit in ("words", "symbols"):
-        counts = count_words(chunks) if unit == "words" else chunks
+        counts = count_words(chunks) if unit == "words" else Counter(chunks)
+        for word in withheld:
+            count = counts.pop(word)
+            if shape := shape_token(*tally(word[:LONGEST])):
+                counts[shape] += count
         tokens = commonest(counts, least)[: most or MOST_WORDS]
         return Vocabulary(unit, fold, alphabet, tuple(map(composed, tokens)))
     letters = Counter({" ": sum(chunks.values())})
@@ -114,7 +132,7 @@ def fit_vocabulary(
             letters[character] += count
     tokens = commonest(letters, least)[: most or _MOST_SUBWORDS]
     if unit == "subwords":
-        tokens = list(dict.fromkeys([*tokens, *_merges(chunks, most or _MOST_SUBWORDS)]))
+        tokens = list(dict.fromkeys([*tokens, *_merges(chunks, most or _MOST_SUBWORDS, withheld)]))
     short = (token for token in tokens if len(plain(token, fold)) <= LONGEST)
     return Vocabulary(unit, fold, alphabet, tuple(short)[: most or _MOST_SUBWORDS])
 
@@ -123,7 +141,7 @@ def commonest(counts: Mapping[str, int], least: int) -> list[str]:
     return sorted((key for key in counts if counts[key] >= least), key=lambda k: (-counts[k], k))
 
 
-def _merges(chunks: Mapping[str, int], size: int) -> list[str]:
+def _merges(chunks: Mapping[str, int], size: int, withheld: Collection[str]) -> list[str]:
     """Byte-pair encoding's pieces (Sennrich et al., 2016), in the order that they were merged."""
     from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
@@ -132,7 +150,11 @@ def _merges(chunks: Mapping[str, int], size: int) -> list[str]:
     trainer = trainers.BpeTrainer(
         vocab_size=size, min_frequency=2, max_token_length=_SUBWORD, show_progress=False
     )
-    lines = (f" {composed(chunk)}" * count for chunk, count in chunks.items())
+
+    def public(chunk: str) -> str:
+        return "".join(HIDDEN if word in withheld else word for word in words_in(chunk))
+
+    lines = (f" {composed(public(chunk))}" * count for chunk, count in chunks.items())
     tokenizer.train_from_iterator(lines, trainer)
     pieces: dict[str, int] = tokenizer.get_vocab()
-    return sorted(pieces, key=pieces.__getitem__)
+    return sorted((piece for piece in pieces if HIDDEN not in piece), key=pieces.__getitem__)

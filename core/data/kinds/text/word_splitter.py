@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from mltk.core.data.kinds.text.entities import Sentence
+from mltk.core.data.kinds.text.identifiers import has_identifier
 
 _CLITIC = re.compile(r"n['’]t|['’](s|re|ve|ll|d|m)", re.IGNORECASE)
 _HYPHEN = re.compile(r"(?<=[^\W\d_])-(?=[^\W\d_])")
@@ -23,6 +24,7 @@ class WordSplitter:
         leading: The marks that training kept at the start of a word, as in `@name`.
         trailing: Those that it kept at the end.
         whole: Words with other marks at an edge that it had more than once, such as `U.S.`.
+            None is an identifier.
         clitics: Whether it had `'s` and `n't` as words.
         hyphens: Whether it split words at hyphens.
     """
@@ -50,7 +52,7 @@ class WordSplitter:
         joined = sum(count for word, count in counts.items() if 0 < _clitic_start(word) < len(word))
         hyphenated = sum(count for word, count in counts.items() if _HYPHEN.search(word))
         rules = cls(leading, trailing, (), apart > joined, alone["-"] > 5 * hyphenated > 0)
-        common = (word for word, count in counts.most_common() if count > 1)
+        common = (word for word, n in counts.most_common() if n > 1 and not has_identifier(word))
         whole = [word for word in common if len(list(rules._cuts(word))) > 1][:_MOST_WHOLE]
         return cls(leading, trailing, tuple(whole), rules.clitics, rules.hyphens)
 
