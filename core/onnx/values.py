@@ -140,8 +140,13 @@ def take(table: Array, indices: Value) -> Value:
     return op("Gather", table, indices)
 
 
-def do_while(body: Callable[..., Sequence[Value]], *state: Value, stacked: int = 0) -> list[Value]:
-    """Repeat `body(iteration, *state)`, and return the last state.
+def do_while(
+    body: Callable[..., Sequence[Value]],
+    *state: Value,
+    stacked: int = 0,
+    given: Value | None = None,
+) -> list[Value]:
+    """Repeat `body(iteration, *state)`, and return the last state. Unless `given` holds, skip it.
 
     The body returns whether to go on, the next state, and then `stacked` more values. Those of all
     iterations are stacked, and follow the state in the result.
@@ -156,7 +161,8 @@ def do_while(body: Callable[..., Sequence[Value]], *state: Value, stacked: int =
     graph = builder.model().graph
     graph.input.extend(map(helper.make_empty_tensor_value_info, names))
     graph.output.extend(helper.make_empty_tensor_value_info(value.name) for value in results)
-    inputs: tuple[str | np.generic, ...] = ("", np.True_, *(value.name for value in state))
+    start = np.True_ if given is None else given.name
+    inputs: tuple[str | np.generic, ...] = ("", start, *(value.name for value in state))
     outputs = outer.graph.ops("Loop", len(state) + stacked, *inputs, body=graph)
     return [Value(outer.graph, name, outer.depth) for name in outputs]
 

@@ -6,18 +6,20 @@ import unicodedata
 import numpy as np
 import pytest
 import regex
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mltk.core.data.kinds.sequences.shape import Lengths
-from mltk.core.data.kinds.text import onnx_graph
+from mltk.core.data.kinds.text import onnx_graph, unicode_forms
 from mltk.core.data.kinds.text.encoding import TextEncoder
 from mltk.core.data.kinds.text.fitting import choose_unit
+from mltk.core.data.kinds.text.subwords import stream
 from mltk.core.data.kinds.text.vocabulary import count_chunks, fit_vocabulary
 from mltk.core.heads.generate import Generate
 from mltk.core.onnx.builder import GraphBuilder
 from mltk.core.onnx.ports import Port
 from mltk.core.onnx.sessions import Session
+from mltk.core.onnx.values import Value
 
 CORPUS = [
     "The café wasn't open, so we ate 12 crêpes!",
@@ -42,8 +44,8 @@ def encoding(unit, fold=True, limit=200):
     return TextEncoder(fit_vocabulary(count_chunks(CORPUS, fold), unit, fold, 300), limit)
 
 
-def tokens(text, unit="words", **settings):
-    used = encoding(unit, **settings)
+def tokens(text, unit="words", **options):
+    used = encoding(unit, **options)
     names = ["", "?", *used.vocabulary.tokens]
     return [names[i] for i in used.ids(np.array([text], object)).values if i]
 
@@ -99,6 +101,35 @@ def test_round_trip(unit, text):
 def test_composed_and_decomposed_are_alike(unit, fold, text):
     one, other = (unicodedata.normalize(form, text) for form in ("NFC", "NFD"))
     assert tokens(one, unit, fold=fold) == tokens(other, unit, fold=fold)
+
+
+@pytest.mark.parametrize("fold", [True, False])
+@pytest.mark.parametrize("unit", ["words", "symbols", "subwords", "characters"])
+def test_marks_in_any_order_are_alike(unit, fold):
+    for typed in ("Vi\u00ea\u0323t", "Vi\u1eb9\u0302t", "Vie\u0302\u0323t", "Vie\u0323\u0302t"):
+        assert "".join(tokens(typed, unit, fold=fold)).strip().title() == "Việt"
+
+
+@given(
+    st.text(
+        "aeu <=かハ가각ᄀ\u1161\u11a8\u3099\u309aệǖ\u0301\u0302\u0304\u0308\u031b\u0323"
+        "\u0338\u0344\u0345\u0915\u093c\u0958\u0cc6\u0cc2\u0cd5\u0f71\u0f73\u212b豈"
+    )
+)
+@example("".join(f"{c} {unicodedata.normalize('NFD', c)}" for c in stream.characters(range(3))))
+@settings(deadline=None)
+def test_the_graph_composes_as_python_does(text):
+    codes = np.array([stream.BOUNDARY, *map(ord, text)])
+    found = composer().run({"codes": codes})["composed"]
+    assert "".join(map(chr, found[1:])) == unicodedata.normalize("NFC", text)
+
+
+@functools.cache
+def composer():
+    graph = GraphBuilder("test")
+    codes = Value(graph, graph.input(Port("codes", "int64", ("size",))))
+    graph.output(unicode_forms.compose(codes).name, Port("composed", "int64", ("fewer",)))
+    return Session(graph.model().SerializeToString(), threads=1)
 
 
 @pytest.mark.parametrize("unit", ["words", "subwords", "characters"])

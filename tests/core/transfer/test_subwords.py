@@ -1,6 +1,7 @@
 """The tokenisers' graphs, held to the `tokenizers` library on real vocabularies."""
 
 import functools
+from unicodedata import normalize
 
 import numpy as np
 import pytest
@@ -36,7 +37,7 @@ TEXTS = st.lists(st.sampled_from(PARTS) | st.characters(codec="utf-8"), max_size
 def graph_of(library):
     graph = GraphBuilder("test")
     texts = Value(graph, graph.input(Port("text", "string", ("batch",))))
-    for name, value in vars(Tokens.of_texts(texts, library.to_str(), "", LIMIT)).items():
+    for name, value in vars(Tokens.of_texts(texts, library.to_str(), "", LIMIT, nfc=True)).items():
         graph.output(value.name, Port(name, "int64", (name,)))
     return Session(graph.model().SerializeToString(), threads=1)
 
@@ -53,7 +54,9 @@ def compare(published):
     def assert_same(name, texts):
         library, session = load(name)
         ids, offsets, counts = session.run({"text": np.array(texts, object)}).values()
-        expected = library.encode_batch_fast(texts, add_special_tokens=False)
+        expected = library.encode_batch_fast(
+            [normalize("NFC", t) for t in texts], add_special_tokens=False
+        )
         for text, start, count, encoding in zip(texts, offsets, counts, expected, strict=True):
             assert ids[start : start + count].tolist() == encoding.ids, ascii(text)
 
@@ -67,7 +70,8 @@ def compare(published):
     texts=["a" * 100, "a" * 101, "a" * 900 + " b", " " * 900 + "b", "word " * 900, "中文" * 300]
 )
 @example(texts=["a  <mask> b", "don't 'tis I'LL ''s", "e\u0301 ｶﾞ ª\u0301 ª\u0301\u0301\r\n"])
-def test_ids_are_the_librarys(compare, name, texts):
+@example(texts=[normalize("NFD", "배송이 늦어요 がんばって パン Tiếng Việt"), "Vi\u00ea\u0323t"])
+def test_ids_are_the_librarys_for_the_composed_text(compare, name, texts):
     compare(name, texts)
 
 

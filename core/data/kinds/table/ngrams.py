@@ -22,7 +22,7 @@ from mltk.core.data.kinds.table.encoders import (
 )
 from mltk.core.data.kinds.table.text_field import MOST_CHARACTERS
 from mltk.core.data.kinds.text.alphabet import plain
-from mltk.core.data.kinds.text.characters import CharacterTable, packed
+from mltk.core.data.kinds.text.characters import CharacterTable
 from mltk.core.data.kinds.text.fitting import withhold
 from mltk.core.data.kinds.text.identifiers import shared_in_texts, without_identifiers
 from mltk.core.data.kinds.text.onnx_graph import whole_words
@@ -116,7 +116,6 @@ def _tokenise(graph: GraphBuilder, vocabulary: Vocabulary, strings: str) -> dict
     """Add the nodes from strings to rows of ids, for each unit. Ids below FIRST are not known."""
     table = CharacterTable(vocabulary)
     ids = table.read(graph, strings, MOST_CHARACTERS)
-    ids = packed(graph, ids, graph.op("Greater", ids, np.int64(0)))
     return {"words": whole_words(graph, table, ids, _MOST_WORDS), "characters": ids}
 
 

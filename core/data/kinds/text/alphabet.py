@@ -70,9 +70,10 @@ class _Plain(dict[int, str]):
 _PLAIN = {fold: _Plain(fold) for fold in (False, True)}
 
 
-def plain(text: str, fold: bool) -> str:
-    """Return the text as the graph sees it."""
-    return text.translate(_PLAIN[fold])
+def plain(text: str, fold: bool, sort_marks: bool = True) -> str:
+    """Return the text as the graph sees it: taken apart, with marks in Unicode's order."""
+    text = text.translate(_PLAIN[fold])
+    return unicodedata.normalize("NFD", text) if sort_marks else text
 
 
 def composed(text: str) -> str:

@@ -6,6 +6,7 @@ An id is 0 for padding, then UNSEEN, BLANK, and one for each character of the al
 import functools
 import hashlib
 import itertools
+import unicodedata
 from collections.abc import Callable
 
 import numpy as np
@@ -13,9 +14,11 @@ import numpy as np
 from mltk.core.data.kinds.sequences.shape import UNKNOWN
 from mltk.core.data.kinds.text import alphabet
 from mltk.core.data.kinds.text.identifiers import shape_token, tally
+from mltk.core.data.kinds.text.unicode_forms import canonical_order
 from mltk.core.data.kinds.text.vocabulary import LONGEST, Vocabulary
 from mltk.core.onnx.builder import GraphBuilder, ints
 from mltk.core.onnx.ports import Array
+from mltk.core.onnx.values import Value, do_while, take
 
 UNSEEN, BLANK = 1, 2
 
@@ -45,7 +48,7 @@ class CharacterTable:
         return roles
 
     def read(self, graph: GraphBuilder, strings: str, most: int) -> str:  # [B] -> [B, N]
-        """Return the ids of a space and then up to `most` characters. Zeros may stand anywhere."""
+        """Return the ids of a space and then up to `most` characters. Every row ends in a zero."""
         # The space keeps N above 0 in a batch of empty strings.
         spaced = graph.op("StringConcat", np.array(" ", object), strings)
         split = graph.op("Tokenizer", spaced, mark=0, mincharnum=1, pad_value="", separators=[""])
@@ -60,7 +63,22 @@ class CharacterTable:
             "LabelEncoder", split, keys_strings=keys, values_int64s=values, default_int64=0
         )
         ids = graph.op("Reshape", graph.op("Gather", table, numbers), ints(0, -1))
-        return graph.cast(ids, "int64")
+        ids = graph.cast(ids, "int64")
+        ids = packed(graph, ids, graph.op("Greater", ids, np.int64(0)))
+        return self._sort_marks(Value(graph, ids)).name if self.vocabulary.sort_marks else ids
+
+    def _sort_marks(self, ids: Value) -> Value:
+        by_id = np.tile([0] * BLANK + list(map(unicodedata.combining, self.ids)), 2)
+        if len(set(by_id)) < 3:  # Marks of one class keep their order.
+            return ids
+        classes = take(by_id, ids)
+        first, second = classes.slice(0, -1, axis=1), classes.slice(1, axis=1)
+        unsorted = ((first - second) * second).max() > 0
+
+        def sort(iteration: Value, ids: Value) -> list[Value]:
+            return [iteration < 0, canonical_order(ids, take(by_id, ids))]
+
+        return do_while(sort, ids, given=unsorted)[0]
 
     def look_up(self, graph: GraphBuilder, hashes: str, absent: int) -> str:
         """Return the id of the token with each hash. A hash of 0 is padding."""

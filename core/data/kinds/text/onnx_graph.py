@@ -19,7 +19,6 @@ _ONE, _ZERO, _END = np.int64(1), np.int64(0), np.iinfo(np.int64).max
 def for_text(vocabulary: Vocabulary, limit: int) -> onnx.ModelProto:
     graph, letters = GraphBuilder("front"), CharacterTable(vocabulary)
     ids = letters.read(graph, graph.input(TEXT), characters_read(limit))
-    ids = packed(graph, ids, graph.op("Greater", ids, _ZERO))
     tokens = (whole_words if vocabulary.whole else _longest_matches)(graph, letters, ids, limit)
     counts = graph.op("ReduceSum", graph.op("Sign", tokens), ints(1), keepdims=0)
     lengths = graph.op("Max", counts, _ONE)  # An empty text is one token of padding.

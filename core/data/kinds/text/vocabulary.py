@@ -28,6 +28,7 @@ class Vocabulary:
     fold: bool  # Whether case, and the like, is ignored.
     alphabet: str  # Taken apart, as `plain` leaves it.
     tokens: tuple[str, ...]  # Composed, and commonest first.
+    sort_marks: bool = False  # Whether the marks on a letter count as the same in any order.
 
     @property
     def whole(self) -> bool:
@@ -39,7 +40,7 @@ class Vocabulary:
         """By each token's plain spelling."""
         ids: dict[str, int] = {}
         for id_, token in enumerate(self.tokens, FIRST):
-            ids.setdefault(plain(token, self.fold)[:LONGEST], id_)
+            ids.setdefault(plain(token, self.fold, self.sort_marks)[:LONGEST], id_)
         return ids
 
     @functools.cached_property
@@ -61,7 +62,7 @@ class Vocabulary:
 
     def split(self, text: str) -> list[str]:
         """Return the normalised spellings of a text's tokens, as the graph finds them."""
-        text = plain(text, self.fold)
+        text = plain(text, self.fold, self.sort_marks)
         if self.whole:
             return words_in(text) if self.unit == "words" else text.split()
         text = "".join(f" {chunk}" for chunk in text.split())[self.unit == "characters" :]
@@ -125,7 +126,7 @@ def fit_vocabulary(
             if shape := shape_token(*tally(word[:LONGEST])):
                 counts[shape] += count
         tokens = commonest(counts, least)[: most or MOST_WORDS]
-        return Vocabulary(unit, fold, alphabet, tuple(map(composed, tokens)))
+        return Vocabulary(unit, fold, alphabet, tuple(map(composed, tokens)), sort_marks=True)
     letters = Counter({" ": sum(chunks.values())})
     for chunk, count in chunks.items():
         for character in composed(chunk):
@@ -134,7 +135,7 @@ def fit_vocabulary(
     if unit == "subwords":
         tokens = list(dict.fromkeys([*tokens, *_merges(chunks, most or _MOST_SUBWORDS, withheld)]))
     short = (token for token in tokens if len(plain(token, fold)) <= LONGEST)
-    return Vocabulary(unit, fold, alphabet, tuple(short)[: most or _MOST_SUBWORDS])
+    return Vocabulary(unit, fold, alphabet, tuple(short)[: most or _MOST_SUBWORDS], sort_marks=True)
 
 
 def commonest(counts: Mapping[str, int], least: int) -> list[str]:

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 from tokenizers import pre_tokenizers
 
+from mltk.core.data.kinds.text import unicode_forms
 from mltk.core.data.kinds.text.subwords import stream, trie
 from mltk.core.data.kinds.text.subwords.added import AddedTokens
 from mltk.core.data.kinds.text.subwords.stream import (
@@ -26,7 +27,7 @@ _SHIFTS = 64 ** np.array([[0, 4, 4, 4], [1, 0, 4, 4], [2, 1, 0, 4], [3, 2, 1, 0]
 _MARKS = np.array([[0, -1, -1, -1], [192, 128, -1, -1], [224, 128, 128, -1], [240, 128, 128, 128]])
 
 
-def tokenize(texts: Value, config: Config, limit: int) -> Value:
+def tokenize(texts: Value, config: Config, limit: int, nfc: bool) -> Value:
     """Return the stream of token ids, with NOTHING before each text's."""
     model, splitter = config["model"], config["pre_tokenizer"] or {}
     require(config["normalizer"] is None, "a normaliser before byte-level BPE")
@@ -39,9 +40,8 @@ def tokenize(texts: Value, config: Config, limit: int) -> Value:
     # Any character can be spelt in bytes, and no operator gives those, so all are listed.
     everything = stream.characters(range(17))
     table = {"": NOTHING} | dict(zip(everything, map(ord, everything), strict=True)) | added.raw
-    codes = added.find_normalized(
-        stream.join(stream.split(texts, added.raw).lookup(table, UNKNOWN))
-    )
+    codes = stream.join(stream.split(texts, added.raw).lookup(table, UNKNOWN))
+    codes = added.find_normalized(unicode_forms.compose(codes) if nfc else codes)
     if greedy := [ADDED + token["id"] for token in config["added_tokens"] if token["lstrip"]]:
         codes = _strip_before(codes, greedy)
     if splitter["add_prefix_space"]:

@@ -22,12 +22,17 @@ class Tokens:
     counts: Value  # and how many they are.
 
     @staticmethod
-    def of_texts(texts: Value, definition: str, prefix: str, limit: int) -> "Tokens":
-        """Tokenise `[B]` strings as a tokenizer.json says, and keep `limit` ids of each."""
+    def of_texts(
+        texts: Value, definition: str, prefix: str, limit: int, nfc: bool = False
+    ) -> "Tokens":
+        """Tokenise `[B]` strings as a tokenizer.json says, and keep `limit` ids of each.
+
+        With `nfc`, their accents and syllables are composed first.
+        """
         config = json.loads(definition)
         require(config["model"]["type"] in _MODELS, f"a {config['model']['type']} model")
         texts = op("StringConcat", np.array(prefix, object), texts) if prefix else texts
-        ids = _MODELS[config["model"]["type"]](texts, config, limit)
+        ids = _MODELS[config["model"]["type"]](texts, config, limit, nfc)
         offsets = ids.equals(NOTHING).nonzero() + 1
         ends = op("Concat", offsets.slice(1) - 1, ids.op("Shape"), axis=0)
         return Tokens(ids, offsets, (ends - offsets).op("Min", limit))

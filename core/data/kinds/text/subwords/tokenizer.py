@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mltk.core.data.kinds.sequences.ragged import Ragged, within
+from mltk.core.data.kinds.text.alphabet import composed
 from mltk.core.data.kinds.text.subwords import MAX_CHARACTERS
 from mltk.core.errors import MltkError, counted, notice
 from mltk.core.onnx.ports import PREFIX, Array, Feeds, Port
@@ -46,6 +47,7 @@ class Tokenizer:
     prefix: str = ""
     by_word: bool = False
     outside: str = ""  # If the library must tokenise, and the graph takes ids: the reason.
+    nfc: bool = False  # Whether a text's accents and syllables are composed first.
 
     @staticmethod
     def read(checkpoint: Checkpoint, positions: int, prefix: str, *, by_word: bool) -> Tokenizer:
@@ -73,7 +75,7 @@ class Tokenizer:
             )
         packed = base64.b64encode(zlib.compress(library.to_str().encode())).decode()
         unknown = last if loaded.unk_token_id is None else loaded.unk_token_id
-        return Tokenizer(packed, first, last, unknown, positions, prefix, by_word)
+        return Tokenizer(packed, first, last, unknown, positions, prefix, by_word, nfc=True)
 
     @property
     def room(self) -> int:
@@ -137,6 +139,7 @@ class Tokenizer:
     def ids(self, texts: Iterable[str]) -> list[list[int]]:
         """Return the library's ids for each text, uncut and with no special tokens."""
         prefixed = [(self.prefix + text)[:MAX_CHARACTERS] for text in texts]
+        prefixed = list(map(composed, prefixed)) if self.nfc else prefixed
         encoded = self.library.encode_batch_fast(prefixed, add_special_tokens=False)
         return [encoding.ids for encoding in encoded]
 
@@ -178,7 +181,8 @@ class Tokenizer:
         if self.outside:
             tokens = Tokens.of_rows(*inputs[:2])
         else:
-            tokens = Tokens.of_texts(inputs[0].reshape(-1), self.definition, self.prefix, self.room)
+            texts = inputs[0].reshape(-1)
+            tokens = Tokens.of_texts(texts, self.definition, self.prefix, self.room, self.nfc)
         if not self.by_word:
             return layout.for_texts(tokens)
         if self.outside:

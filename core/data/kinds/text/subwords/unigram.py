@@ -5,6 +5,7 @@ import functools
 import numpy as np
 from tokenizers import pre_tokenizers
 
+from mltk.core.data.kinds.text import unicode_forms
 from mltk.core.data.kinds.text.subwords import stream, trie
 from mltk.core.data.kinds.text.subwords.added import AddedTokens
 from mltk.core.data.kinds.text.subwords.charsmap import CharsMap
@@ -19,7 +20,7 @@ _SPLITTERS = [
 _UNKNOWN_PENALTY = 10.0
 
 
-def tokenize(texts: Value, config: Config, limit: int) -> Value:
+def tokenize(texts: Value, config: Config, limit: int, nfc: bool) -> Value:
     """Return the stream of token ids, with NOTHING before each text's."""
     model, normalizer = config["model"], config["normalizer"]
     splitters = (config["pre_tokenizer"] or {}).get("pretokenizers")
@@ -31,8 +32,10 @@ def tokenize(texts: Value, config: Config, limit: int) -> Value:
 
     known = {*"".join([*(piece for piece, _ in model["vocab"]), *added.normalized]), _MARKER}
     known |= _spaces() | (charsmap.characters if charsmap else set())
+    known |= unicode_forms.characters() if nfc else set()
     table = {"": NOTHING} | {character: ord(character) for character in sorted(known)} | added.raw
     codes = stream.join(stream.split(texts, added.raw).lookup(table, UNKNOWN))
+    codes = unicode_forms.compose(codes) if nfc else codes
     codes = added.find_normalized(charsmap.normalize(codes) if charsmap else codes)
     return _viterbi(_split_words(codes).bound(limit), model, added)
 

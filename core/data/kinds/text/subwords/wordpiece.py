@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from tokenizers import normalizers, pre_tokenizers
 
+from mltk.core.data.kinds.text import unicode_forms
 from mltk.core.data.kinds.text.subwords import stream, trie
 from mltk.core.data.kinds.text.subwords.added import AddedTokens
 from mltk.core.data.kinds.text.subwords.stream import (
@@ -27,7 +28,7 @@ _SPACE, _LETTER, _ALONE = range(3)
 _FLAGS = ("clean_text", "handle_chinese_chars", "strip_accents", "lowercase")
 
 
-def tokenize(texts: Value, config: Config, limit: int) -> Value:
+def tokenize(texts: Value, config: Config, limit: int, nfc: bool) -> Value:
     """Return the stream of token ids, with NOTHING before each text's."""
     model, normalizer = config["model"], config["normalizer"] or {}
     require(normalizer.get("type") == "BertNormalizer", "a normaliser that is not BERT's")
@@ -35,11 +36,13 @@ def tokenize(texts: Value, config: Config, limit: int) -> Value:
     flags = tuple(normalizer[flag] for flag in _FLAGS)
     added = AddedTokens.of(config, _normalizer(flags).normalize_str)
     known = {*"".join([*model["vocab"], *added.normalized]), *_roles()}
-    codes = added.find_normalized(_normalize(texts, flags, known, added))
+    codes = added.find_normalized(_normalize(texts, flags, known, added, nfc))
     return _longest_pieces(_split_words(codes).truncate(limit), model, added)
 
 
-def _normalize(texts: Value, flags: tuple[Any, ...], known: set[str], added: AddedTokens) -> Value:
+def _normalize(
+    texts: Value, flags: tuple[Any, ...], known: set[str], added: AddedTokens, nfc: bool
+) -> Value:
     """Replace each character by a row of codes."""
     changes = _changes(flags)
     # Decomposing also sorts a letter's marks. That cannot show unless two kinds are left to sort.
@@ -49,14 +52,22 @@ def _normalize(texts: Value, flags: tuple[Any, ...], known: set[str], added: Add
     rows = {character: (ord(character),) for character in sorted(known)} | {
         character: tuple(ord(part) if part in known else UNKNOWN for part in parts)
         for character, parts in changes.items()
-        if parts
+        if parts or unicodedata.category(character) != "Co"  # Private ones are too many to list.
     }
     rows |= {token: (code,) for token, code in added.raw.items()}
     distinct = dict.fromkeys([(UNKNOWN,), (BOUNDARY,), *rows.values()])
     numbers = {row: number for number, row in enumerate(distinct)}
-    units = stream.split(texts, added.raw, [c for c, parts in changes.items() if not parts])
-    table = {"": NOTHING} | {unit: numbers[row] for unit, row in rows.items()}
-    joined = stream.join(units.lookup(table, numbers[UNKNOWN,]), numbers[BOUNDARY,])
+    if nfc and "é" not in changes:  # One that takes accents apart has a normal form of its own.
+        units = stream.split(texts, added.raw, changes.keys() - rows.keys())
+        codes = {c: ord(c) for c in sorted({*rows, *unicode_forms.characters()} - {*added.raw})}
+        codes |= added.raw
+        composed = unicode_forms.compose(stream.join(units.lookup({"": NOTHING} | codes, UNKNOWN)))
+        by_code = {codes[unit]: numbers[row] for unit, row in rows.items()}
+        joined = composed.lookup(by_code | {BOUNDARY: numbers[BOUNDARY,]}, numbers[UNKNOWN,])
+    else:
+        units = stream.split(texts, added.raw, [c for c, parts in changes.items() if not parts])
+        table = {"": NOTHING} | {unit: numbers[row] for unit, row in rows.items() if row}
+        joined = stream.join(units.lookup(table, numbers[UNKNOWN,]), numbers[BOUNDARY,])
     return stream.flatten(take(stream.padded(list(distinct)), joined).cast("int64"))
 
 
