@@ -26,26 +26,21 @@ def photos(tmp_path_factory):
     return folder
 
 
-def prepared(picture, crop):
-    if crop:
-        width, height = (40 * side // min(picture.size) for side in picture.size)
-        left, top = (width - 32) // 2, (height - 32) // 2
-        picture = picture.resize((width, height), Image.BICUBIC)
-        picture = picture.crop((left, top, left + 32, top + 32))
-    pixels = np.asarray(picture.resize((32, 32), Image.BILINEAR)) / 255
+def prepared(picture, cubic):
+    pixels = np.asarray(picture.resize((32, 32), Image.BICUBIC if cubic else Image.BILINEAR)) / 255
     scaled = (pixels - [0.4, 0.5, 0.6]) / [0.2, 0.25, 0.3]
     return torch.tensor(scaled, dtype=torch.float32).permute(2, 0, 1)[None]
 
 
 @pytest.mark.parametrize("kind", ["resnet", "resnet-basic", "vit", "dinov2"])
-def test_images_are_prepared_and_encoded_as_published(image_model, photos, kind):
+def test_images_are_resized_whole_and_encoded_as_published(image_model, photos, kind):
     trained = load_run(mltk.train("cnn", photos, pretrained=str(image_model(kind)), freeze=True))
     session = Session(trained.spec.preprocessor.to_onnx().SerializeToString())
     library = transformers.AutoModel.from_pretrained(image_model(kind))
     for path in sorted(photos.glob("red/*")):
         picture = Image.open(path)
         [image] = session.run({"image": np.asarray(picture)[None]}).values()
-        expected = prepared(picture, crop=kind != "vit")
+        expected = prepared(picture, cubic=kind != "vit")
         np.testing.assert_allclose(image, expected, atol=1.5 / 255 / 0.2)
         with torch.no_grad():
             result, vector = library(expected), trained.model.vectors(expected)
@@ -53,6 +48,10 @@ def test_images_are_prepared_and_encoded_as_published(image_model, photos, kind)
         np.testing.assert_allclose(vector, pooled.flatten(1), atol=1e-4)
     [strip] = session.run({"image": np.zeros((1, 1, 100_000, 3), np.uint8)}).values()
     assert strip.shape == (1, 3, 32, 32)
+    wide = np.zeros((2, 40, 400, 3), np.uint8)
+    wide[1, :3, -10:] = 255  # A defect in a corner.
+    [[clean, marked]] = session.run({"image": wide}).values()
+    assert (marked - clean)[:, 0, -1].min() > 1
 
 
 @pytest.mark.matrix

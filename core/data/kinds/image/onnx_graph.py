@@ -36,7 +36,10 @@ def resize(graph: GraphBuilder, pixels: str, shape: ImageShape) -> tuple[str, Po
 
 
 def resize_and_crop(graph: GraphBuilder, pixels: str, shape: ImageShape) -> tuple[str, Port]:
-    """Prepare an image as a published encoder's own processor does, with Pillow's filters."""
+    """Resize an image with the filter of a published encoder's processor, as Pillow has it.
+
+    Only a run of an earlier release has a crop.
+    """
     assert isinstance(shape, PretrainedImageShape)
     image, size, crop = Value(graph, pixels), ints(*shape.encoder.size), shape.encoder.crop
     sizes = graph.op("Identity", size)

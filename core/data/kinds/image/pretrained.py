@@ -1,4 +1,4 @@
-"""Images for a published encoder, at its own size, crop and scale."""
+"""Images for a published encoder, at its own size and scale."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ class PretrainedImagePreprocessor(ImagePreprocessor):
     ) -> PretrainedImageShape:
         chosen = task.pretrained == DEFAULT
         encoder = ImageEncoder.read(fetch(_DEFAULT if chosen else str(task.pretrained)))
+        encoder = replace(encoder, crop=None)  # What is near an edge must count too.
         if chosen:
             notice(f"Chose {encoder.origin}; --pretrained NAME takes another.")
         if options.channels == 1:
