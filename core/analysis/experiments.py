@@ -56,7 +56,8 @@ def losses(job: Job, data: Dataset, *, baseline: bool = False) -> Array:
             parts = rows[:: max(1, len(rows) // 512)].tensor_split(min(_GROUPS, len(rows)))
             return np.array([float(job.loss(data.batch(part))) for part in parts])
         parts = rows.tensor_split(min(data.steps(4 * job.training.batch_size), -(-len(rows) // 64)))
-        pairs = [head.flatten(job.model(*b.inputs), b.target) for b in map(data.batch, parts)]
+        batches = (data.batch(some) for part in parts for some in data._bounded(part))
+        pairs = [head.flatten(job.model(*b.inputs), b.target) for b in batches]
     outputs, target = (torch.cat(side).cpu() for side in zip(*pairs, strict=True))
     if data is job.valid and job._valid_outputs:  # The model may have trained on these.
         [given] = job._valid_outputs

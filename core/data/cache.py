@@ -102,6 +102,9 @@ class CachedDataset(Dataset):
             alike = ordered.split(list(map(len, pool)))
             yield from (alike[n] for n in torch.randperm(len(pool), generator=random).tolist())
 
+    def _bounded(self, rows: Tensor) -> Sequence[Tensor]:
+        return list(rows.split(list(map(len, self._stored._bounded(self._own(rows))))))
+
     def _shared(self, rank: int, size: int) -> Self:
         return self
 

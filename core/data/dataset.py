@@ -80,6 +80,10 @@ class Dataset:
         """Split some rows into batches that need little padding."""
         return list(rows.split(size))
 
+    def _bounded(self, rows: Tensor) -> Sequence[Tensor]:
+        """Split some rows, in order, if padding them to their longest would fill the memory."""
+        return [rows]
+
     def _shared(self, rank: int, size: int) -> Self:
         part = copy.copy(self)
         part._share = slice(rank, None, size)
@@ -87,7 +91,8 @@ class Dataset:
 
     def in_order(self, size: int) -> Iterator[Batch]:
         """Yield every example once, in its own order even where `batches` groups them."""
-        return map(self.batch, torch.arange(len(self)).tensor_split(self.steps(size)))
+        groups = torch.arange(len(self)).tensor_split(self.steps(size))
+        return (self.batch(rows) for group in groups for rows in self._bounded(group))
 
     def steps(self, size: int) -> int:
         """Return how many batches `batches` gives."""

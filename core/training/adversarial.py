@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mltk.core.data.dataset import Batch
 from mltk.core.data.kinds.sequences.layers import SequenceEncoder, real_positions
+from mltk.core.data.kinds.sequences.ragged import PADDED, alike
 from mltk.core.heads.base import Head
 
 
@@ -23,11 +24,23 @@ def adversarial_loss(
     and validation get the plain loss.
     """
     steps, lengths = batch.inputs
-    encoded = encoder(steps)
-    if strength and encoder.training and head.level == "example" and not steps.is_floating_point():
-        probe = encoded.detach().requires_grad_()
-        [slope] = torch.autograd.grad(head.loss(read(probe, lengths), batch.target), probe)
-        real = real_positions(lengths, steps.shape[1])[..., None]
-        size, steepness = (v.flatten(1).norm(dim=1) for v in (probe.detach() * real, slope))
-        encoded = encoded + slope * (strength * size / steepness.clamp(min=1e-12))[:, None, None]
-    return head.loss(read(encoded, lengths), batch.target)
+    whole_texts = head.level == "example" and not steps.is_floating_point()
+
+    def outputs(steps: Tensor, lengths: Tensor, target: Tensor) -> Tensor:
+        encoded = encoder(steps)
+        if strength and encoder.training and whole_texts:
+            probe = encoded.detach().requires_grad_()
+            [slope] = torch.autograd.grad(head.loss(read(probe, lengths), target), probe)
+            real = real_positions(lengths, steps.shape[1])[..., None]
+            size, steepness = (v.flatten(1).norm(dim=1) for v in (probe.detach() * real, slope))
+            encoded = (
+                encoded + slope * (strength * size / steepness.clamp(min=1e-12))[:, None, None]
+            )
+        return read(encoded, lengths)
+
+    if not whole_texts or steps.numel() <= PADDED:
+        return head.loss(outputs(steps, lengths, batch.target), batch.target)
+    # One long text must not make all the others as long.
+    groups = [torch.from_numpy(rows).to(steps.device) for rows in alike(lengths.cpu().numpy())]
+    parts = [outputs(steps[r, : lengths[r].max()], lengths[r], batch.target[r]) for r in groups]
+    return head.loss(torch.cat(parts), batch.target[torch.cat(groups)])

@@ -12,7 +12,7 @@ def fine_tuning(shape: object, examples: int) -> Training:
     if isinstance(shape, PretrainedTextShape):
         # A wider or deeper encoder is upset by a smaller step.
         rate = 1.5e-4 * (384 / shape.encoder.width) * (6 / shape.encoder.layers) ** 0.5
-        rate, batch = min(rate, 3e-4), min(32, max(4, _TOKENS // shape.lengths.longest))
+        rate, batch = min(rate, 3e-4), min(32, max(4, _TOKENS // shape.lengths.span))
     else:
         assert isinstance(shape, PretrainedImageShape)
         rate, batch = 1e-5 if shape.encoder.vit else 3e-5, 16

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from mltk.core.contract.types import Graph
 from mltk.core.data.kinds.image.shape import PretrainedImageShape
 from mltk.core.data.kinds.sequences.shape import PretrainedTextShape
+from mltk.core.data.kinds.text.windows import pooled_vectors
 from mltk.core.heads.base import Head
 from mltk.core.onnx.builder import GraphBuilder
 from mltk.core.onnx.ports import Port
@@ -82,7 +83,7 @@ class _TextNetwork(PretrainedNetwork):
     def _encode(self, *inputs: Tensor) -> Tensor:
         if self._by_word:
             return self.encoder.word_vectors(*inputs[:3])
-        return self.encoder.text_vectors(*inputs)
+        return self.encoder.pooled_vectors(*inputs)
 
     def to_graph(self, example: Mapping[str, Tensor]) -> Graph:
         graph = GraphBuilder("network")
@@ -93,7 +94,7 @@ class _TextNetwork(PretrainedNetwork):
         weights = {name: value.numpy() for name, value in self.encoder.state_dict().items()}
         encoder = EncoderGraph(self.encoder.config, weights)
         vectors = (
-            encoder.word_vectors(*inputs[:3]) if self._by_word else encoder.text_vectors(*inputs)
+            encoder.word_vectors(*inputs[:3]) if self._by_word else pooled_vectors(encoder, *inputs)
         )
         weight, bias = (value.numpy() for value in self.output.state_dict().values())
         outputs = ((vectors - self.mean.numpy()) / self.spread.numpy()) @ weight.T + bias

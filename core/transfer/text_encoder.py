@@ -7,12 +7,14 @@ attention. pretrained/text_graph.py writes the same network in ONNX.
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from mltk.core.pretrained.text_config import EncoderConfig
 from mltk.core.training.dropout import Dropout
 from mltk.core.transfer.attention import attend
 
 _ROWS = 32
+_TOKENS = 4096  # Of long texts' windows that are encoded at once.
 _MASKED = -1e4  # Added to the attention score of padding. It is finite in float16 too.
 
 
@@ -90,6 +92,30 @@ class TextEncoder(nn.Module):
         if self.dense:
             vectors = self.dense(vectors).tanh() if self.config.tanh else self.dense(vectors)
         return functional.normalize(vectors) if self.config.normalize else vectors
+
+    def pooled_vectors(self, steps: Tensor, lengths: Tensor) -> Tensor:  # -> [B, vector_size]
+        """Return the mean or the maximum over the windows that each row holds end to end."""
+        size = self.config.positions
+        if steps.shape[1] <= size:
+            return self.text_vectors(steps, lengths)
+        windows = functional.pad(steps, (0, -steps.shape[1] % size)).view(len(steps), -1, size)
+        skipped = size * torch.arange(windows.shape[1], device=steps.device)
+        sizes = (lengths[:, None] - skipped).clamp(0, size)
+        used, most = sizes > 0, max(1, _TOKENS // size)
+        parts = list(zip(windows[used].split(most), sizes[used].split(most), strict=True))
+        # Only one part's activations are held at a time; the backward pass works them out again.
+        again = torch.is_grad_enabled() and int(lengths.sum()) > 2 * _TOKENS
+        encode = self.text_vectors
+        encoded = [
+            checkpoint(encode, *p, use_reentrant=False) if again else encode(*p) for p in parts
+        ]
+        slots = used.flatten().cumsum(0).view_as(used) - 1
+        vectors = functional.embedding(slots, torch.cat(encoded))
+        if self.config.pooling == "max":
+            pooled = vectors.amax(1)
+        else:
+            pooled = (vectors * (sizes / lengths[:, None])[..., None]).sum(1)
+        return functional.normalize(pooled) if self.config.normalize else pooled
 
     def word_vectors(self, steps: Tensor, sizes: Tensor, starts: Tensor) -> Tensor:
         """Return `[B, words, D]`: the state of each word's first token, in windows `[B, K, L]`."""

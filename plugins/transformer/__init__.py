@@ -97,7 +97,7 @@ class Export:
 
 def training(options: Stack, shape: plugins.SequenceShape, examples: int) -> plugins.Training:
     """Return defaults that give a small set more epochs, so that it has a few thousand steps."""
-    usual, longest = shape.lengths.usual, shape.lengths.longest
+    usual, longest = shape.lengths.usual, shape.lengths.span
     cap = 1_000_000 // longest**2 if options.attention.lower() == "additive" else 16_384 // usual
     if isinstance(shape, plugins.LineShape):
         batch = min(max(16, examples // 100), max(2, 1000 // usual))

@@ -26,10 +26,11 @@ class LanguageModel(nn.Module):
         sizes = Sizes.of(options, width=128, layers=2, positions="rotary", dropout=0.1)
         if options.attention.lower() != "full" or sizes.positions != "rotary":
             raise MltkError("A language model has full attention and rotary positions.")
-        tokens, self.limit = 2 + len(shape.tokens), shape.lengths.limit
+        tokens, lengths = 2 + len(shape.tokens), shape.lengths
+        self.limit = None if lengths.window else lengths.limit
         self.table = nn.Parameter(torch.randn(tokens, sizes.width) * sizes.width**-0.5 / 2)
         self.bias = nn.Parameter(torch.zeros(tokens))
-        self.encoder = Encoder(sizes, shape.lengths.longest + 1, causal=True)
+        self.encoder = Encoder(sizes, lengths.longest + 1, causal=True, reach=lengths.window)
 
     def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:  # -> [B, 2]
         """Return the mean loss a token, and the count of tokens with the end."""
@@ -50,9 +51,9 @@ class LanguageModel(nn.Module):
 
     def _states(self, steps: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return each position's state, the token that follows, and whether that is scored."""
-        positions = torch.arange(steps.shape[1] + 1, device=steps.device)
-        # A text that was cut at the limit did not end there.
-        scored = pad(steps > 0, (1, 0), value=True) & (positions < self.limit)
+        scored = pad(steps > 0, (1, 0), value=True)
+        if self.limit:  # A text that was cut there did not end there.
+            scored = scored & (torch.arange(scored.shape[1], device=steps.device) < self.limit)
         return self.encoder(self.embed(pad(steps, (1, 0))), lengths + 1), pad(steps, (0, 1)), scored
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import torch
 from torch import Tensor, nn
 
 from mltk.plugins import (
@@ -28,9 +29,11 @@ class Transformer(nn.Module):
         width, dropout = (64, 0.3) if whole else (128, 0.15)
         sizes = Sizes.of(options, width=width, layers=2, positions="rotary", dropout=dropout)
         self.embed = SequenceEncoder(shape, sizes.width)
-        reach = lengths.limit if tagging else None  # Other sequences have been cut already.
-        self.encoder = Encoder(sizes, lengths.longest, options.causal, reach)
+        reach = lengths.limit if tagging else lengths.window
+        self.encoder = Encoder(sizes, lengths.span, options.causal, reach)
         self.pooling = None if tagging else Pooling(options.pooling, sizes.width)
+        # The last state knows only its own window.
+        self.window = lengths.window and options.pooling == "last" and self.encoder.window
         self.output = nn.Sequential(Dropout(sizes.dropout), nn.Linear(sizes.width, head.outputs))
 
     def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
@@ -38,7 +41,14 @@ class Transformer(nn.Module):
 
     def from_vectors(self, encoded: Tensor, lengths: Tensor) -> Tensor:  # -> [B, (L,) outputs]
         states = self.encoder(encoded, lengths)
-        outputs: Tensor = self.output(self.pooling(states, lengths) if self.pooling else states)
+        if self.window:
+            places = 1 + torch.arange(states.shape[1], device=states.device)
+            full = (places % self.window == 0) & (places < lengths[:, None])
+            ends = (full | (places == lengths[:, None]))[..., None]
+            states = torch.where(ends, states, 0.0).sum(1) / ends.float().sum(1)
+        elif self.pooling:
+            states = self.pooling(states, lengths)
+        outputs: Tensor = self.output(states)
         return outputs
 
 

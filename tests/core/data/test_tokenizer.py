@@ -10,10 +10,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mltk.core.data.kinds.sequences.shape import Lengths
-from mltk.core.data.kinds.text import onnx_graph, unicode_forms
+from mltk.core.data.kinds.text import onnx_graph
 from mltk.core.data.kinds.text.encoding import TextEncoder
 from mltk.core.data.kinds.text.fitting import choose_unit
-from mltk.core.data.kinds.text.subwords import stream
+from mltk.core.data.kinds.text.subwords import stream, unicode_forms
 from mltk.core.data.kinds.text.vocabulary import count_chunks, fit_vocabulary
 from mltk.core.heads.generate import Generate
 from mltk.core.onnx.builder import GraphBuilder
@@ -148,6 +148,17 @@ def test_long_text_is_cut_and_counted(unit):
     count = len(tokens(CORPUS[0], unit))
     texts = np.array([CORPUS[0], "we", text], object)
     assert [encoding(unit, True, n).too_long(texts) for n in (count - 1, count)] == [2, 1]
+
+
+@pytest.mark.parametrize("unit", ["words", "subwords", "characters"])
+def test_with_no_cut_a_text_is_read_to_its_end(unit):
+    text = " ".join(CORPUS)
+    whole = encoding(unit, True, None)
+    expected = [whole.vocabulary.ids[token] for token in whole.vocabulary.split(f"{text} " * 40)]
+    assert len(expected) > 2000
+    ids = whole.ids(np.array(["we", f"{text} " * 40], object))
+    assert ids.values[ids.lengths[0] :].tolist() == expected
+    assert whole.too_long(["open" + " " * 99_996, "open" + " " * 99_997, "! " * 32_769]) == 2
 
 
 def test_the_words_of_a_tagger():

@@ -34,9 +34,9 @@ def library_states(folder, strings):
     return states, batch["attention_mask"][..., None]
 
 
-def our_vectors(folder, strings=STRINGS):
+def our_vectors(folder, strings=STRINGS, max_length=24):
     """Returns the vectors of the graph, and those of the torch module."""
-    encoder = PublishedEncoder.read(str(folder), strings)
+    encoder = PublishedEncoder.read(str(folder), strings, max_length)
     assert not encoder.tokenizer.outside
     weights, graph = encoder.weights(str(folder)), GraphBuilder("test")
     vectors = encoder.add_vectors(graph, graph.input(Port("text", "string", ("batch",))), weights)
@@ -45,7 +45,7 @@ def our_vectors(folder, strings=STRINGS):
     module.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})
     tensors = map(torch.from_numpy, encoder.tokenizer.tensors(strings).values())
     from_graph = Session(graph.model().SerializeToString()).run({"text": strings})["vectors"]
-    return from_graph, module.text_vectors(*tensors).detach()
+    return from_graph, module.pooled_vectors(*tensors).detach()
 
 
 @pytest.mark.parametrize("kind", ["bert", "distilbert", "xlm-roberta", "mpnet", ROBERTA])
@@ -61,6 +61,34 @@ def test_one_long_text_among_many_short_ones_is_attended_to_in_chunks(text_model
     states, mask = library_states(text_model(kind), strings)
     vectors, _ = our_vectors(text_model(kind), strings)
     np.testing.assert_allclose(vectors, (states * mask).sum(1) / mask.sum(1), atol=1e-5)
+
+
+@pytest.mark.parametrize("prompt", ["", "rate the "])
+def test_a_long_text_is_the_mean_of_its_windows(text_model, tmp_path, prompt):
+    folder = shutil.copytree(text_model("bert"), tmp_path / "prompted")
+    prompts = json.dumps({"prompts": {"classification": prompt}})
+    (folder / "config_sentence_transformers.json").write_text(prompts)
+    words = np.random.default_rng(0).choice(["a", "bank", "of", "goal", "fee"], 4400).tolist()
+    room, expected = 22 - len(prompt.split()), []  # Each of these words is one token.
+    counts = [3, room, room + 1, 0, 2 * room, 4400]
+    for count in counts:
+        windows = [words[start : min(count, start + room)] for start in range(0, count or 1, room)]
+        states, mask = library_states(folder, [prompt + " ".join(window) for window in windows])
+        expected.append((states * mask).sum((0, 1)) / mask.sum())
+    strings = np.array([" ".join(words[:count]) for count in counts], object)
+    for vectors in our_vectors(folder, strings, None):
+        np.testing.assert_allclose(vectors, torch.stack(expected), atol=1e-5)
+
+
+def test_the_end_of_a_long_text_counts_in_the_file(tuned_run, caplog):
+    model, filler = mltk.load(tuned_run), "the a of " * 8
+    texts = [filler + "soup rice bread " * 9, filler + "loan cash bank " * 9]
+    together = model.predict([*texts, "goal"])
+    assert together.prediction[:2].tolist() == ["food", "money"]
+    pd.testing.assert_frame_equal(together[:1], model.predict(texts[:1]), atol=1e-5)
+    assert "Cut" not in caplog.text
+    model.predict(["goal" + " " * 100_000 + "fee"])
+    assert "Cut 1 text: a text is read whole, up to 100,000 characters" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mltk.core.data.dataset import Batch, Dataset
-from mltk.core.data.kinds.sequences.ragged import Ragged
+from mltk.core.data.kinds.sequences.ragged import PADDED, Ragged, consecutive
 from mltk.core.onnx.ports import Array
 
 
@@ -70,6 +70,9 @@ class SequenceDataset(Dataset):
 
     def _alike(self, rows: Tensor, size: int) -> Sequence[Tensor]:
         return super()._alike(rows[torch.from_numpy(self._sizes)[rows].argsort()], size)
+
+    def _bounded(self, rows: Tensor) -> Sequence[Tensor]:
+        return [rows[part] for part in consecutive(self._steps.lengths[rows.numpy()], PADDED)]
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
         keys = torch.from_numpy(self._sizes).double()

@@ -9,7 +9,7 @@ from mltk.core.contract.options import option
 class SequenceOptions:
     max_length: int | None = option(
         None,
-        "The most tokens or steps. By default 512 for text, up to 4,096 for series.",
+        "The most tokens or steps. By default a whole text, and up to 4,096 for series.",
         min=2,
         max=100_000,
     )

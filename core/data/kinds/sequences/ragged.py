@@ -9,6 +9,7 @@ import numpy as np
 from mltk.core.onnx.ports import Array, Feeds, concatenate
 
 MAX_POSITIONS = 1_000_000  # In one sequence.
+PADDED = 2**17  # Positions, padding included, past which a batch of training is run in parts.
 _BUDGET = 8192  # Positions in a batch that is predicted, padding included.
 
 
@@ -78,6 +79,15 @@ def alike(lengths: Array, budget: int = _BUDGET) -> Iterator[Array]:
         count = max(1, budget // max(1, int(lengths[order[0]])))
         yield order[:count]
         order = order[count:]
+
+
+def consecutive(lengths: Array, budget: int, most: int | None = None) -> Iterator[slice]:
+    """Yield runs of up to `most` sequences that are within the budget once padded, or alone."""
+    start = 0
+    while start < len(lengths):
+        longest = np.maximum.accumulate(lengths[start : start + (most or budget)])
+        count = max(1, int((longest * np.arange(1, 1 + len(longest)) <= budget).sum()))
+        yield slice(start, start := start + count)
 
 
 def in_batches(lengths: Array, run: Callable[[Array], Feeds], budget: int = _BUDGET) -> Feeds:

@@ -19,16 +19,24 @@ class Lengths:
         longest: The greatest in training. Later ones may be longer.
         limit: `--max-length`. A sequence with one answer is cut to it. With an answer for each
             position it is trained on in pieces of that length, and predicted whole.
+        window: If texts are read whole, the most tokens that a network should attend to at once.
+            A language model is then given more than `limit`, which bounds only what it writes.
     """
 
     usual: int
     longest: int
     limit: int
+    window: int | None = None
+
+    @property
+    def span(self) -> int:
+        """The most that was attended to at once in training."""
+        return min(self.longest, self.window or self.longest)
 
     @staticmethod
-    def of(lengths: Array, limit: int) -> "Lengths":
+    def of(lengths: Array, limit: int, window: int | None = None) -> "Lengths":
         kept = np.clip(lengths, 1, limit)
-        return Lengths(round(float(kept.mean())), int(kept.max()), limit)
+        return Lengths(round(float(kept.mean())), int(kept.max()), limit, window)
 
 
 @dataclass(frozen=True)

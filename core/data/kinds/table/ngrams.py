@@ -12,7 +12,7 @@ from onnx import TensorProto
 from scipy import sparse
 
 from mltk.core.data.kinds.base import evenly_spaced
-from mltk.core.data.kinds.sequences.ragged import Ragged
+from mltk.core.data.kinds.sequences.ragged import Ragged, consecutive
 from mltk.core.data.kinds.sequences.shape import FIRST
 from mltk.core.data.kinds.table.encoders import (
     TextEncoder,
@@ -20,11 +20,12 @@ from mltk.core.data.kinds.table.encoders import (
     standardise,
     standardise_in,
 )
-from mltk.core.data.kinds.table.text_field import MOST_CHARACTERS
+from mltk.core.data.kinds.text import encoding
 from mltk.core.data.kinds.text.alphabet import plain
 from mltk.core.data.kinds.text.characters import CharacterTable
 from mltk.core.data.kinds.text.fitting import withhold
 from mltk.core.data.kinds.text.identifiers import shared_in_texts, without_identifiers
+from mltk.core.data.kinds.text.limits import MAX_CHARACTERS
 from mltk.core.data.kinds.text.onnx_graph import whole_words
 from mltk.core.data.kinds.text.vocabulary import Vocabulary, count_chunks, fit_vocabulary
 from mltk.core.data.privacy import Privacy
@@ -34,13 +35,14 @@ from mltk.core.onnx.builder import GraphBuilder
 from mltk.core.onnx.ports import Array, Feeds, Port
 from mltk.core.onnx.sessions import Session
 
-_MOST_WORDS = 1000  # Of a text.
+_LIMITS = (MAX_CHARACTERS, MAX_CHARACTERS)  # The characters and the words that are read of a text,
+_UNSTATED_LIMITS = (4000, 1000)  # and what they are for an encoder that stores none.
 _SIZES = {"words": (1, 2), "characters": (3, 4)}
 _MOST_NGRAMS = {"words": 30_000, "characters": 15_000}  # The commonest.
 _MOST_WEIGHTS = 2_500_000  # With many classes, fewer n-grams are kept.
 _FITTED_CHARACTERS = 20_000_000  # The rows beyond these are only transformed.
 _COUNTED_CHARACTERS = 3_000_000  # In choosing the n-grams.
-_BATCH = 256
+_BATCH, _BATCH_CHARACTERS = 256, 2**20  # Padding included.
 
 Pools = Mapping[str, Array]  # For each unit, its n-grams as rows of ids that end in zeros.
 
@@ -82,7 +84,7 @@ def fit_transform(name: str, texts: Array, supervision: Supervision) -> tuple[Te
         block = others[start : start + len(rows)]
         values[block] = _tfidf(count(texts[block]), idf) @ projection
 
-    weights: Feeds = {}
+    weights: Feeds = {"limits": np.array(_LIMITS)}
     ends = np.cumsum([len(pool) for pool in pools.values()])
     for (unit, pool), part in zip(pools.items(), np.split(projection, ends[:-1]), strict=True):
         weights[f"{unit}/ngrams"], weights[f"{unit}/idf"] = pool.astype(np.int32), idf[unit]
@@ -95,7 +97,8 @@ def fit_transform(name: str, texts: Array, supervision: Supervision) -> tuple[Te
 def to_onnx(graph: GraphBuilder, encoder: TextEncoder, strings: str) -> str:
     """Add the nodes from the column's `strings` to the matrix `[batch, len(encoder.numbers)]`."""
     weights, parts = safetensors.numpy.load(encoder.weights), []
-    for unit, ids in _tokenise(graph, encoder.vocabulary, strings).items():
+    limits = weights.get("limits", _UNSTATED_LIMITS)
+    for unit, ids in _tokenise(graph, encoder.vocabulary, strings, *map(int, limits)).items():
         if f"{unit}/ngrams" not in weights:
             continue
         # The order of a sum follows the batch's size, and in float32 a tree could tell.
@@ -112,11 +115,13 @@ def to_onnx(graph: GraphBuilder, encoder: TextEncoder, strings: str) -> str:
     return standardise_in(graph, graph.op("Sum", *parts), encoder.numbers)
 
 
-def _tokenise(graph: GraphBuilder, vocabulary: Vocabulary, strings: str) -> dict[str, str]:
+def _tokenise(
+    graph: GraphBuilder, vocabulary: Vocabulary, strings: str, characters: int, words: int
+) -> dict[str, str]:
     """Add the nodes from strings to rows of ids, for each unit. Ids below FIRST are not known."""
     table = CharacterTable(vocabulary)
-    ids = table.read(graph, strings, MOST_CHARACTERS)
-    return {"words": whole_words(graph, table, ids, _MOST_WORDS), "characters": ids}
+    ids = table.read(graph, strings, characters)
+    return {"words": whole_words(graph, table, ids, words), "characters": ids}
 
 
 def _count(graph: GraphBuilder, ids: str, pool: Array) -> str:  # [B, N] -> [B, len(pool)]
@@ -141,15 +146,15 @@ def _runner(
     """Return a function from texts to batches of their ids or, given `pools`, of their counts."""
     graph = GraphBuilder("ngrams")
     strings = graph.input(Port("text", "string", ("batch",)))
-    for unit, ids in _tokenise(graph, vocabulary, strings).items():
+    for unit, ids in _tokenise(graph, vocabulary, strings, *_LIMITS).items():
         if pools is None:
             graph.output(ids, Port(unit, "int64", ("batch", unit)))
         elif unit in pools:
             graph.output(_count(graph, ids, pools[unit]), Port(unit, "float32", ("batch", unit)))
     session = Session(graph.model().SerializeToString(), threads=1)
     return lambda texts: (
-        session.run({"text": texts[start : start + _BATCH]})
-        for start in range(0, len(texts), _BATCH)
+        session.run({"text": texts[part]})
+        for part in consecutive(encoding.sizes(texts), _BATCH_CHARACTERS, _BATCH)
     )
 
 

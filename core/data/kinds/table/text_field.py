@@ -5,10 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from mltk.core.data.kinds.base import evenly_spaced
+from mltk.core.data.kinds.batching import Batching, Runner
+from mltk.core.data.kinds.sequences.ragged import consecutive
+from mltk.core.data.kinds.text.encoding import sizes
+from mltk.core.data.kinds.text.limits import MAX_CHARACTERS
 from mltk.core.data.readers.table import Column
-from mltk.core.onnx.ports import Array
+from mltk.core.errors import quoted
+from mltk.core.onnx.ports import Array, Feeds, concatenate
 
-MOST_CHARACTERS = 4000  # Of a text. The rest is not read.
+_GLANCE = 4000  # Characters that are enough to tell what a cell is.
+_ROWS = 64  # In a batch. A row takes 1 MB to count, and more to attend to.
+_CHARACTERS = 2**17  # In a batch, padding included.
 
 
 @dataclass(frozen=True)
@@ -19,13 +26,29 @@ class TextField:
 
     def decode(self, column: Column) -> Array:
         texts = np.where(column.present(), column.texts(), "")
-        return np.array([text[:MOST_CHARACTERS] for text in texts], object)
+        if any(len(text) > MAX_CHARACTERS for text in texts):
+            column.table.source._notice(
+                f"a text in {quoted(self.name)} has over {MAX_CHARACTERS:,} characters, and the "
+                "rest of it does not count."
+            )
+        return np.array([text[:MAX_CHARACTERS] for text in texts], object)
+
+
+class TextRowsBatching(Batching):
+    """Runs a table's rows a few at a time, and fewer where their texts are long."""
+
+    def run(self, feeds: Feeds, run: Runner) -> Feeds:
+        lengths = sum(sizes(values) for values in feeds.values() if values.dtype == object)
+        parts = list(consecutive(np.asarray(lengths), _CHARACTERS, _ROWS))
+        if len(parts) < 2:
+            return run(feeds)
+        return concatenate([run({name: v[part] for name, v in feeds.items()}) for part in parts])
 
 
 def is_free_text(column: Column) -> bool:
     """Tell whether cells that are neither numbers nor dates are phrases, and not codes."""
     distinct = column.distinct[0]
-    texts = [distinct[place][:MOST_CHARACTERS] for place in evenly_spaced(len(distinct), 200)]
+    texts = [distinct[place][:_GLANCE] for place in evenly_spaced(len(distinct), 200)]
     words = np.mean([sum(any(map(str.isalpha, w)) for w in text.split()) for text in texts])
     # Chinese, Japanese and Thai have no spaces to count.
     unspaced = np.mean([sum(c >= "\u0e00" and c.isalpha() for c in text) for text in texts]) >= 6

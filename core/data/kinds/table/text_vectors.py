@@ -5,7 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import safetensors.numpy
 
+from mltk.core.data.kinds.sequences.ragged import consecutive
 from mltk.core.data.kinds.table.encoders import VectorEncoder, describe, standardise, standardise_in
+from mltk.core.data.kinds.text.encoding import sizes
 from mltk.core.data.kinds.text.published import PublishedEncoder
 from mltk.core.data.supervision import Supervision
 from mltk.core.errors import counted, inform
@@ -14,7 +16,7 @@ from mltk.core.onnx.ports import Array, Feeds, Port
 from mltk.core.onnx.sessions import Session
 
 _PROJECTION = "projection"  # Stored among the published weights: [columns, vector, numbers].
-_BATCH = 32
+_BATCH, _CHARACTERS = 32, 2**16  # The most texts in a batch, and their size with padding.
 
 
 def fit_transform(
@@ -67,9 +69,9 @@ def _encode(published: PublishedEncoder, weights: Feeds, texts: Array) -> Array:
     vectors = _vectors(graph, published, weights, graph.input(Port("text", "string", ("batch",))))
     graph.output(vectors, Port("vectors", "float32", ("batch", "size")))
     session = Session(graph.model().SerializeToString())
-    distinct = sorted(dict.fromkeys(texts), key=len)
+    distinct = np.array(sorted(dict.fromkeys(texts), key=len), object)
     inform(f"Reading {counted(len(distinct), 'text')} with {published.origin}.")
-    batches = (distinct[start : start + _BATCH] for start in range(0, len(distinct), _BATCH))
-    encoded = [session.run({"text": np.array(batch, object)})["vectors"] for batch in batches]
+    parts = consecutive(sizes(distinct), _CHARACTERS, _BATCH)
+    encoded = [session.run({"text": distinct[part]})["vectors"] for part in parts]
     places = {text: place for place, text in enumerate(distinct)}
     return np.concatenate(encoded)[[places[text] for text in texts]]

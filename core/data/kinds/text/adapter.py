@@ -21,9 +21,10 @@ class TextAdapter(Adapter):
     takes_tables = True
 
     def items(self, examples: list[Any]) -> list[Any]:
-        return [
-            self._text(member(example, ("text", self.preprocessor.column))) for example in examples
-        ]
+        preprocessor = self.preprocessor
+        texts = [self._text(member(example, ("text", preprocessor.column))) for example in examples]
+        preprocessor.warn_truncated(preprocessor.too_long(texts))
+        return texts
 
     def _text(self, value: Any) -> str:
         if type(value) in (list, dict):

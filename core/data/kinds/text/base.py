@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from abc import abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 
-LIMIT = 512  # Tokens, by default.
+LIMIT = 512  # Tokens that a network attends to at once, by default.
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,13 @@ class TextInput(Preprocessor):
     @abstractmethod
     def encoding(self) -> TextEncoder | Tokenizer:
         """What cuts texts to length, and counts those that it cuts."""
+
+    def too_long(self, texts: Iterable[str]) -> int:
+        """Count the texts whose end may not count."""
+        return self.encoding.too_long(texts)
+
+    def warn_truncated(self, count: int) -> None:
+        self.encoding.warn_truncated(count)
 
     @staticmethod
     def find_texts(
@@ -81,9 +88,9 @@ class TextInput(Preprocessor):
         cut = 0
         for table in self.tables(data, reading, expected):
             texts = table[self.column].texts()
-            cut += self.encoding.too_long(texts)
+            cut += self.too_long(texts)
             yield Block(table, {"text": self.encoding.clipped(texts)})
-        self.encoding.warn_truncated(cut)
+        self.warn_truncated(cut)
 
     def sample(self, examples: Examples) -> Feeds:
         """Include an empty text and a long one, as padding's faults show at the extremes."""
@@ -92,7 +99,9 @@ class TextInput(Preprocessor):
             examples.table.take(evenly_spaced(len(examples), count))[self.column].texts().tolist()
         )
         long = " ".join(texts)[: 8 * self.lengths.usual + extra]
-        return {"text": self.encoding.clipped(np.array([*texts[:8], "", long, *texts[8:]], object))}
+        most = 8 * (self.lengths.window or self.lengths.limit)  # For a window or two.
+        texts = [text[:most] for text in (*texts[:8], "", long, *texts[8:])]
+        return {"text": self.encoding.clipped(np.array(texts, object))}
 
 
 @dataclass(frozen=True)
@@ -115,9 +124,7 @@ class TextBase(TextInput):
         return [self.vocabulary.describe()]
 
     def to_onnx(self) -> onnx.ModelProto:
-        from mltk.core.data.kinds.text import onnx_graph
-
-        return onnx_graph.for_text(self.vocabulary, self.lengths.limit)
+        return self.encoding.to_onnx()
 
     def initialize(self, model: nn.Module, options: TextOptions, task: Task) -> None:
         import torch
@@ -140,4 +147,4 @@ class TextBase(TextInput):
 
     @functools.cached_property
     def encoding(self) -> TextEncoder:
-        return TextEncoder(self.vocabulary, self.lengths.limit)
+        return TextEncoder(self.vocabulary, None if self.lengths.window else self.lengths.limit)

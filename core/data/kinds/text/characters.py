@@ -14,7 +14,7 @@ import numpy as np
 from mltk.core.data.kinds.sequences.shape import UNKNOWN
 from mltk.core.data.kinds.text import alphabet
 from mltk.core.data.kinds.text.identifiers import shape_token, tally
-from mltk.core.data.kinds.text.unicode_forms import canonical_order
+from mltk.core.data.kinds.text.subwords.unicode_forms import canonical_order
 from mltk.core.data.kinds.text.vocabulary import LONGEST, Vocabulary
 from mltk.core.onnx.builder import GraphBuilder, ints
 from mltk.core.onnx.ports import Array

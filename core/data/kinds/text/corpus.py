@@ -18,6 +18,7 @@ from mltk.core.data.kinds.text.base import LIMIT, TextBase
 from mltk.core.data.kinds.text.encoding import TextEncoder
 from mltk.core.data.kinds.text.fitting import withhold
 from mltk.core.data.kinds.text.identifiers import SHAPES, privacy_of, shared_in_lines
+from mltk.core.data.kinds.text.limits import MAX_TOKENS
 from mltk.core.data.kinds.text.options import TextOptions
 from mltk.core.data.kinds.text.vocabulary import LONGEST, fit_vocabulary
 from mltk.core.errors import MltkError
@@ -61,7 +62,8 @@ class CorpusPreprocessor(TextBase):
                 f"{examples.table.source} has under two words that occur {least} times or more. "
                 "Give more text, or lower --min-count."
             )
-        lengths = Lengths(_PASSAGE, _PASSAGE, options.max_length or LIMIT)
+        window = None if options.max_length else LIMIT
+        lengths = Lengths(_PASSAGE, _PASSAGE, options.max_length or MAX_TOKENS, window)
         seen = len(vocabulary.tokens)
         return cls(corpus.column, (corpus.column,), None, lengths, vocabulary, seen, 0)
 

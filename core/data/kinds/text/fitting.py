@@ -68,14 +68,14 @@ def fit_tokens(
         raise MltkError(f"--vectors holds words, so it cannot go with --unit {unit}.")
     words, vectors = read_vectors(options.vectors, task.load_run)
     spelt = dict.fromkeys(plain(word, fold)[:LONGEST] for word in words)
-    shared = len(spelt.keys() & vocabulary.ids.keys())
-    if not shared:
+    covered = len(spelt.keys() & vocabulary.ids.keys())
+    if not covered:
         raise MltkError(f"{options.vectors} has none of the words in the training text.")
     single = (w for w in spelt if [w] == (words_in(w) if unit == "words" else w.split()))
     added = [word for word in single if word not in vocabulary.ids]
     added = added[: max(0, (options.vocabulary or MOST_WORDS) - seen)]
     inform(
-        f"{options.vectors} has {shared:,} of the {counted(seen, 'training word')}, "
+        f"{options.vectors} has {covered:,} of the {counted(seen, 'training word')}, "
         f"and adds {len(added):,}."
     )
     alphabet = fit_alphabet([vocabulary.alphabet, *added], fold)

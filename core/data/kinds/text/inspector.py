@@ -37,8 +37,7 @@ class TextInspector(Inspector):
         )
 
     def describe_inputs(self) -> dict[str, str]:
-        limit, unit = self.preprocessor.lengths.limit, self.preprocessor.vocabulary.unit
-        return {"text": f"any text; the first {limit:,} {unit} count"}
+        return {"text": f"any text; {self.preprocessor.encoding.reach}"}
 
     def typical_inputs(self) -> dict[str, object]:
         return {"text": "Any text."}
@@ -123,7 +122,7 @@ class PretrainedTextInspector(TextInspector):
         tokenizer = self.preprocessor.encoding
         prefix = f", after the prefix {tokenizer.prefix!r}" * bool(tokenizer.prefix)
         return {
-            "text": f"any text; the first {tokenizer.room:,} tokens count",
+            "text": f"any text; {tokenizer.reach}",
             "words": "a sentence in each row, padded with ''",
             "input_ids": f"not text: ids from the tokeniser in the file's metadata{prefix}",
             "attention_mask": "1 for each id, then 0 for padding",

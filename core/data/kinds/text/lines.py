@@ -10,6 +10,7 @@ import numpy as np
 from mltk.core.data.kinds.base import Invertible
 from mltk.core.data.kinds.sequences.shape import LineShape
 from mltk.core.data.kinds.text.alphabet import plain
+from mltk.core.data.kinds.text.base import LIMIT
 from mltk.core.data.kinds.text.options import TextOptions
 from mltk.core.data.kinds.text.pairs import unit_and_size
 from mltk.core.data.kinds.text.preprocessor import TextPreprocessor
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 class LinesPreprocessor(TextPreprocessor, Invertible):
     SAMPLE: ClassVar[tuple[int, int]] = (30, 100)
     BATCH: ClassVar[int] = 4000  # Each position has a logit for every token.
+    LIMITS: ClassVar[tuple[int, int | None]] = (LIMIT, LIMIT)
 
     @classmethod
     def settled(cls, options: TextOptions, texts: Array) -> TextOptions:

@@ -1,24 +1,26 @@
-"""The tokeniser as a graph, with no loop: strings to the tensors `steps` and `lengths`."""
+"""The tokeniser as a graph: strings to the tensors `steps` and `lengths`."""
 
 import numpy as np
 import onnx
 
 from mltk.core.data.kinds.text import alphabet
 from mltk.core.data.kinds.text.characters import BLANK, FACTORS, CharacterTable, packed, zeros
-from mltk.core.data.kinds.text.vocabulary import LONGEST, Vocabulary, characters_read
+from mltk.core.data.kinds.text.vocabulary import LONGEST, Vocabulary
 from mltk.core.onnx.builder import GraphBuilder, ints
 from mltk.core.onnx.ports import MASK, PREFIX, Array, Port
+from mltk.core.onnx.values import Value, do_while, op
 
 TEXT = Port("text", "string", ("batch",))
 WORDS = Port("words", "string", ("batch", "length"))
 SPELT = 16  # Characters of a word that a tagger sees. Of a longer word, the first and last 8.
 
+_DOUBLINGS = 6  # In one turn of a loop, which is then enough for most texts.
 _ONE, _ZERO, _END = np.int64(1), np.int64(0), np.iinfo(np.int64).max
 
 
-def for_text(vocabulary: Vocabulary, limit: int) -> onnx.ModelProto:
+def for_text(vocabulary: Vocabulary, limit: int, characters: int) -> onnx.ModelProto:
     graph, letters = GraphBuilder("front"), CharacterTable(vocabulary)
-    ids = letters.read(graph, graph.input(TEXT), characters_read(limit))
+    ids = letters.read(graph, graph.input(TEXT), characters)
     tokens = (whole_words if vocabulary.whole else _longest_matches)(graph, letters, ids, limit)
     counts = graph.op("ReduceSum", graph.op("Sign", tokens), ints(1), keepdims=0)
     lengths = graph.op("Max", counts, _ONE)  # An empty text is one token of padding.
@@ -126,13 +128,17 @@ def _longest_matches(graph: GraphBuilder, letters: CharacterTable, ids: str, lim
     tokens = graph.op("Squeeze", graph.op("GatherElements", result, best, axis=2), ints(2))
     tokens = graph.op("Max", tokens, graph.op("Sign", ids))  # UNKNOWN where nothing matches.
     jumps = graph.op("Add", graph.op("Squeeze", best, ints(2)), graph.op("Add", places, _ONE))
-    jumps = graph.op("Min", jumps, graph.op("ReduceMax", places))  # The zero that ends each row.
+    end = Value(graph, places).max()  # The zero that ends each row.
+    jumps = graph.op("Min", jumps, end.name)
 
-    # Pointer doubling: from the first n starts, and jumps over n tokens, come the next n.
-    starts = zeros(graph, ids, graph.op("Identity", ints(1)))
-    for _ in range((limit - 1).bit_length()):
-        later = graph.op("GatherElements", jumps, starts, axis=1)
-        starts = graph.op("Concat", starts, later, axis=1)
-        jumps = graph.op("GatherElements", jumps, jumps, axis=1)
-    starts = graph.op("Slice", starts, ints(0), ints(limit), ints(1))
-    return graph.op("GatherElements", tokens, starts, axis=1)
+    def double(_: Value, starts: Value, jumps: Value) -> list[Value]:
+        """From the first n starts, and jumps over n tokens, come the next n."""
+        for _level in range(_DOUBLINGS):
+            starts = op("Concat", starts, jumps.op("GatherElements", starts, axis=1), axis=1)
+            jumps = jumps.op("GatherElements", jumps, axis=1)
+        unfinished = Value(graph, ids).op("GatherElements", jumps.slice(0, 1, axis=1), axis=1)
+        return [unfinished.max() > 0, starts, jumps]
+
+    first = zeros(graph, ids, graph.op("Identity", ints(1)))
+    starts = do_while(double, Value(graph, first), Value(graph, jumps))[0]
+    return graph.op("GatherElements", tokens, starts.slice(0, limit, axis=1).name, axis=1)

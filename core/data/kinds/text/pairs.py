@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -15,6 +15,7 @@ from mltk.core.data.kinds.base import Examples
 from mltk.core.data.kinds.sequences.ragged import Ragged
 from mltk.core.data.kinds.sequences.shape import Lengths, PairShape
 from mltk.core.data.kinds.text import aligned
+from mltk.core.data.kinds.text.base import LIMIT
 from mltk.core.data.kinds.text.encoding import TextEncoder
 from mltk.core.data.kinds.text.fitting import withhold
 from mltk.core.data.kinds.text.identifiers import has_identifier, privacy_of, shared_in_texts
@@ -24,7 +25,7 @@ from mltk.core.data.kinds.text.vocabulary import Vocabulary, count_chunks, fit_v
 from mltk.core.data.privacy import MIN_ROWS
 from mltk.core.data.readers.table import Table
 from mltk.core.data.readers.tables import Data, path_of
-from mltk.core.errors import inform
+from mltk.core.errors import counted, inform, notice
 from mltk.core.onnx.ports import Array
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ _MOST_SYMBOLS = 300
 class PairsPreprocessor(TextPreprocessor):
     SAMPLE: ClassVar[tuple[int, int]] = (30, 20)
     BATCH: ClassVar[int] = 3000  # A beam or candidates multiply it.
+    LIMITS: ClassVar[tuple[int, int | None]] = (LIMIT, None)  # An answer cannot be pooled.
 
     # What decides which identifiers the answers' vocabulary may hold.
     keep_rare: bool = False
@@ -78,6 +80,22 @@ class PairsPreprocessor(TextPreprocessor):
             f"{lengths.usual:,} on average."
         )
         return vocabulary, lengths, round(float(np.quantile(ratios, 0.995)), 2)
+
+    def too_long(self, texts: Iterable[str]) -> int:
+        return TextEncoder(self.vocabulary, self._answerable).too_long(texts)
+
+    def warn_truncated(self, count: int) -> None:
+        if count:
+            notice(
+                f"The answers to {counted(count, 'text')} of over {self._answerable:,} "
+                f"{self.vocabulary.unit} may leave out the end: the longest in training had "
+                f"{self.lengths.longest:,}. Split such a text into several."
+            )
+
+    @property
+    def _answerable(self) -> int:
+        """The longest source whose answer has room, as `fit_target` bounds an answer."""
+        return min(self.lengths.limit, 2 * self.lengths.longest + 8)
 
     def stored_values(self) -> list[str]:
         return [*super().stored_values(), "the answers' vocabulary, and answers learnt by heart"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Examples
@@ -11,8 +11,9 @@ from mltk.core.data.kinds.sequences.ragged import Ragged
 from mltk.core.data.kinds.sequences.shape import Lengths
 from mltk.core.data.kinds.text import fitting
 from mltk.core.data.kinds.text.base import LIMIT, TextBase
-from mltk.core.data.kinds.text.encoding import TextEncoder
+from mltk.core.data.kinds.text.encoding import TextEncoder, sizes
 from mltk.core.data.kinds.text.identifiers import privacy_of, shared_in_texts
+from mltk.core.data.kinds.text.limits import MAX_TOKENS
 from mltk.core.data.kinds.text.options import TextOptions
 from mltk.core.data.kinds.text.vocabulary import count_chunks
 from mltk.core.onnx.ports import Array
@@ -23,6 +24,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TextPreprocessor(TextBase):
+    LIMITS: ClassVar[tuple[int, int | None]] = (
+        MAX_TOKENS,
+        LIMIT,
+    )  # As Lengths has them.
+
     @classmethod
     def fit(cls, examples: Examples, rows: Array, options: TextOptions, task: Task) -> Self:
         column, texts = cls.find_texts(examples, rows, options, task)
@@ -32,8 +38,9 @@ class TextPreprocessor(TextBase):
         privacy = privacy_of(examples.table, rows, task)
         shared = shared_in_texts(texts, not options.keep_case, privacy)
         vocabulary, seen, size = fitting.fit_tokens(chunks, unit, options, task, shared)
-        limit = options.max_length or LIMIT
-        lengths = Lengths.of(TextEncoder(vocabulary, limit).fit_ids(texts).lengths, limit)
+        limit, window = (options.max_length, None) if options.max_length else cls.LIMITS
+        counts = TextEncoder(vocabulary, None if window else limit).fit_ids(texts).lengths
+        lengths = Lengths.of(counts, limit, window)
         layout = tuple(examples.table.cells)
         return cls(column, layout, task.target, lengths, vocabulary, seen, size)
 
@@ -48,8 +55,8 @@ class TextPreprocessor(TextBase):
         return SequenceDataset(self.encoded(examples.table[self.column].texts()), target)
 
     def encoded(self, texts: Array) -> Ragged:
-        ids = self.encoding.ids(texts)
-        self.encoding.warn_truncated(
-            self.encoding.too_long(texts[ids.lengths == self.lengths.limit])
-        )
+        encoding = self.encoding
+        ids = encoding.ids(texts)
+        suspect = (ids.lengths == encoding.limit) | (sizes(texts) > encoding.characters)
+        encoding.warn_truncated(encoding.too_long(texts[suspect]))
         return ids

@@ -15,6 +15,7 @@ from mltk.core.data.kinds.sequences.shape import Lengths, PretrainedTextShape
 from mltk.core.data.kinds.text.base import TextInput
 from mltk.core.data.kinds.text.batching import TokenizerBatching, TokenizerWordsBatching
 from mltk.core.data.kinds.text.encoding import sizes
+from mltk.core.data.kinds.text.limits import MAX_TOKENS
 from mltk.core.data.kinds.text.options import TextOptions
 from mltk.core.data.kinds.text.published import PublishedEncoder
 from mltk.core.data.kinds.text.subwords.tokenizer import Tokenizer
@@ -77,9 +78,9 @@ class PretrainedTextPreprocessor(TextInput):
     def transform(self, examples: Examples, target: Array, options: TextOptions) -> Dataset:
         from mltk.core.data.kinds.text.dataset import TokenizedDataset
 
-        texts = self.encoding.clipped(examples.table[self.column].texts())
-        self.encoding.warn_truncated(self.encoding.too_long(texts))
-        steps = Ragged(texts, np.ones(len(texts), np.int64))
+        texts = examples.table[self.column].texts()
+        self.warn_truncated(self.too_long(texts))
+        steps = Ragged(self.encoding.clipped(texts), np.ones(len(texts), np.int64))
         return TokenizedDataset(steps, target).using(self.encoding)
 
     def verify(self, sample: Feeds) -> None:
@@ -127,4 +128,7 @@ def _read(strings: Array, options: TextOptions, task: Task) -> tuple[Lengths, Pu
     counts = np.zeros(strings.shape, int)
     counts[real] = list(map(len, encoder.tokenizer.ids(strings[real])))
     tokens = 2 + counts.reshape(len(strings), -1).sum(1)
-    return Lengths.of(tokens, encoder.config.positions), encoder
+    positions = encoder.config.positions
+    if encoder.tokenizer.whole:
+        return Lengths.of(tokens, MAX_TOKENS, positions), encoder
+    return Lengths.of(tokens, positions), encoder

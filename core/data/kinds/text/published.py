@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from mltk.core.data.kinds.base import evenly_spaced
@@ -35,6 +35,7 @@ class PublishedEncoder:
         """Fetch a model for texts `[B]`, or for sentences of words `[B, L]` padded with ''.
 
         `source` is a folder, a name on Hugging Face, or "auto" for one that suits the strings.
+        Texts are cut at `max_length`, and without it are read whole.
         """
         by_word, chosen = strings.ndim == 2, source == DEFAULT
         english = chosen and is_english(strings.ravel())
@@ -44,6 +45,7 @@ class PublishedEncoder:
         config = read_config(checkpoint, max_length)
         prefix = "" if by_word else read_prefix(checkpoint)
         tokenizer = Tokenizer.read(checkpoint, config.positions, prefix, by_word=by_word)
+        tokenizer = replace(tokenizer, whole=not (by_word or max_length))
         if max(tokenizer.library.get_vocab().values()) >= config.vocabulary:
             raise MltkError(f"The tokeniser of {source} has ids that its encoder lacks.")
         if chosen:
@@ -61,13 +63,14 @@ class PublishedEncoder:
 
     def add_vectors(self, graph: GraphBuilder, texts: str, weights: dict[str, Array]) -> str:
         """Add the nodes from `[B]` strings to their vectors, float32 `[B, config.vector_size]`."""
+        from mltk.core.data.kinds.text.windows import pooled_vectors
         from mltk.core.onnx.values import Value
         from mltk.core.pretrained.text_graph import EncoderGraph
 
         if reason := self.tokenizer.outside:
             raise MltkError(f"The tokeniser of {self.origin.name} cannot be in a graph: {reason}.")
         tensors = self.tokenizer.add_nodes(Value(graph, texts))
-        return EncoderGraph(self.config, weights).text_vectors(**tensors).name
+        return pooled_vectors(EncoderGraph(self.config, weights), **tensors).name
 
 
 def is_english(texts: Array) -> bool:

@@ -81,11 +81,6 @@ class Vocabulary:
         return max(map(len, self.ids), default=1)
 
 
-def characters_read(limit: int) -> int:
-    """Return how many characters are looked at, of a text that is cut to `limit` tokens."""
-    return LONGEST * limit
-
-
 def count_chunks(texts: Iterable[str], fold: bool) -> Counter[str]:
     """Count each normalised stretch between spaces. No token reaches across a space."""
     raw: Counter[str] = Counter()

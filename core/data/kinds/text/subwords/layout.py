@@ -68,8 +68,22 @@ class Layout:
     last: int
     room: int
 
-    def for_texts(self, tokens: Tokens) -> dict[str, Value]:
-        steps, lengths = self._rows(tokens)
+    def for_texts(self, tokens: Tokens, limit: int, lead: int) -> dict[str, Value]:
+        """Return rows `[B, T]` with `limit` ids of each text, and the length of each row.
+
+        A row holds windows end to end, each between the special tokens. All but the last are full,
+        and each begins with the text's first `lead` ids, which are its prompt.
+        """
+        size, stride = self.room + 2, self.room - lead
+        counts = tokens.counts.op("Min", limit)
+        later = ((counts - (lead + 1)) / stride).op("Max", 0)  # Windows after the first.
+        lengths = counts + later * (lead + 2) + 2
+        places, ends = lengths.max().arange(), lengths.unsqueeze(1) - 1
+        within = places % size
+        own = where(within > lead, places / size * stride, 0) + (within - 1)
+        steps = tokens.ids[(tokens.offsets.unsqueeze(1) + own).op("Min", tokens.ids.size() - 1)]
+        steps = where(places.equals(ends) | within.equals(size - 1), self.last, steps)
+        steps = where(places > ends, 0, where(within > 0, steps, self.first))
         return {"steps": steps, "lengths": lengths}
 
     def _rows(self, tokens: Tokens) -> tuple[Value, Value]:

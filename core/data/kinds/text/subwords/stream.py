@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.data.kinds.text.subwords import MAX_CHARACTERS
+from mltk.core.data.kinds.text.limits import MAX_CHARACTERS
 from mltk.core.onnx.builder import ints
 from mltk.core.onnx.ports import Array
 from mltk.core.onnx.values import Value, do_while, op, where

@@ -14,7 +14,7 @@ import numpy as np
 
 from mltk.core.data.kinds.sequences.ragged import Ragged, within
 from mltk.core.data.kinds.text.alphabet import composed
-from mltk.core.data.kinds.text.subwords import MAX_CHARACTERS
+from mltk.core.data.kinds.text.limits import MAX_CHARACTERS, MAX_TOKENS, WHOLE, warn_past_limits
 from mltk.core.errors import MltkError, counted, notice
 from mltk.core.onnx.ports import PREFIX, Array, Feeds, Port
 from mltk.core.onnx.sessions import Session
@@ -48,6 +48,7 @@ class Tokenizer:
     by_word: bool = False
     outside: str = ""  # If the library must tokenise, and the graph takes ids: the reason.
     nfc: bool = False  # Whether a text's accents and syllables are composed first.
+    whole: bool = False  # Whether a text of over `positions` is read in windows, and not cut.
 
     @staticmethod
     def read(checkpoint: Checkpoint, positions: int, prefix: str, *, by_word: bool) -> Tokenizer:
@@ -82,6 +83,16 @@ class Tokenizer:
         return self.positions - 2
 
     @property
+    def limit(self) -> int:
+        """The most tokens that are read of a text, or in tagging of a word."""
+        return MAX_TOKENS if self.whole else self.room
+
+    @property
+    def reach(self) -> str:
+        """How much of a text counts."""
+        return WHOLE if self.whole else f"the first {self.room:,} tokens count"
+
+    @property
     def definition(self) -> str:
         return zlib.decompress(base64.b64decode(self.packed)).decode()
 
@@ -111,19 +122,24 @@ class Tokenizer:
         """Cut off what the graph would split into characters only to pass over."""
         return np.array([text[:MAX_CHARACTERS] for text in texts], object)
 
-    def too_long(self, texts: Array) -> int:
-        long = [text for text in texts if len((self.prefix + text).encode()) > self.room]
-        return sum(len(ids) > self.room for ids in self.ids(long)) if long else 0
+    def too_long(self, texts: Iterable[str]) -> int:
+        long = [text for text in texts if len((self.prefix + text).encode()) > self.limit]
+        return sum(
+            len(self.prefix + text) > MAX_CHARACTERS or len(ids) > self.limit
+            for text, ids in zip(long, self.ids(long) if long else (), strict=True)
+        )
 
     def warn_truncated(self, count: int) -> None:
-        if count:
+        if self.whole:
+            warn_past_limits(count)
+        elif count:
             notice(f"Cut {counted(count, 'text')} to the {self.positions:,} tokens that are read.")
 
     def feeds(self, strings: Array) -> Feeds:
         """Return the graph's inputs for texts `[B]`, or for words `[B, L]` padded with ''."""
         if not self.outside:
             return {self.inputs[0].name: strings}
-        pieces = [ids[: self.room] for ids in self.ids(strings.ravel())]
+        pieces = [ids[: self.limit] for ids in self.ids(strings.ravel())]
         extra = {}
         if self.by_word:
             words = zip(strings.ravel(), pieces, strict=True)
@@ -173,6 +189,10 @@ class Tokenizer:
             return replace(self, outside=f"it has {error}")
         return replace(self, outside="the graph gave other ids") if wrong else self
 
+    @property
+    def _prompt_length(self) -> int:
+        return len(self.library.encode(self.prefix.rstrip(), add_special_tokens=False).ids)
+
     def add_nodes(self, *inputs: Value) -> dict[str, Value]:
         """Add the nodes from values like `inputs` to the encoder's tensors, to their graph."""
         from mltk.core.data.kinds.text.subwords.layout import Layout, Tokens
@@ -182,9 +202,10 @@ class Tokenizer:
             tokens = Tokens.of_rows(*inputs[:2])
         else:
             texts = inputs[0].reshape(-1)
-            tokens = Tokens.of_texts(texts, self.definition, self.prefix, self.room, self.nfc)
+            tokens = Tokens.of_texts(texts, self.definition, self.prefix, self.limit, self.nfc)
         if not self.by_word:
-            return layout.for_texts(tokens)
+            lead = self._prompt_length if self.prefix else 0
+            return layout.for_texts(tokens, self.limit, min(lead, self.room // 2))
         if self.outside:
             return layout.for_words(tokens, (inputs[2] - 1).op("Max", 0), inputs[2] > 0)
         present = ~inputs[0].equals(np.array("", object))

@@ -5,8 +5,7 @@ import functools
 import numpy as np
 from tokenizers import pre_tokenizers
 
-from mltk.core.data.kinds.text import unicode_forms
-from mltk.core.data.kinds.text.subwords import stream, trie
+from mltk.core.data.kinds.text.subwords import stream, trie, unicode_forms
 from mltk.core.data.kinds.text.subwords.added import AddedTokens
 from mltk.core.data.kinds.text.subwords.charsmap import CharsMap
 from mltk.core.data.kinds.text.subwords.stream import NOTHING, UNKNOWN, Config, Words, require

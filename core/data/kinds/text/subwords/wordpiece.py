@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from tokenizers import normalizers, pre_tokenizers
 
-from mltk.core.data.kinds.text import unicode_forms
-from mltk.core.data.kinds.text.subwords import stream, trie
+from mltk.core.data.kinds.text.subwords import stream, trie, unicode_forms
 from mltk.core.data.kinds.text.subwords.added import AddedTokens
 from mltk.core.data.kinds.text.subwords.stream import (
     BOUNDARY,
