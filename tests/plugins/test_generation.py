@@ -149,7 +149,8 @@ def test_metrics():
 
 def test_one_run_takes_a_string_to_a_string(teacher, cli):
     path = teacher.path / "model.onnx"
-    assert [node.op_type for node in onnx.load(path).graph.node].count("Loop") == 1
+    network = [node for node in onnx.load(path).graph.node if "front" not in node.name]
+    assert [node.op_type for node in network].count("Loop") == 1
     texts = np.array(["ABK", "", "dex"], object)
     [written] = onnxruntime.InferenceSession(path).run(None, {"text": texts})
     assert written.tolist() == ["alfa bravo kilo", "", "delta echo x ray"]

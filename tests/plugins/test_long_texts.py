@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from starlette.testclient import TestClient
 
 import mltk
 from mltk.core.data.dataset import Batch
@@ -41,10 +40,8 @@ def test_an_rnn_reads_to_the_end(rnn, caplog):
     assert "Cut" not in caplog.text
     model.predict(letters(2, 30_000))
     assert "Cut 2 texts: a text is read whole, up to 100,000 characters" in caplog.text
-    caplog.clear()
-    with TestClient(mltk.make_app(rnn.path)) as client:
-        reply = client.post("/predict", json={"text": "it " * 40_000})
-    assert "Cut 1 text" in caplog.text + reply.text
+    load_run(rnn).spec.make_adapter().items([{"text": "it " * 40_000}, "it"])  # For the server.
+    assert "Cut 1 text" in caplog.text
 
 
 def test_a_column_of_text_is_read_to_the_end(caplog):

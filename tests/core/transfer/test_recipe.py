@@ -12,9 +12,11 @@ from sklearn.linear_model import LogisticRegression
 from torch.nn.functional import cross_entropy
 
 import mltk
+from mltk.core.data.dataset import Dataset
 from mltk.core.runs import store
 from mltk.core.runs.loading import load_run
 from mltk.core.training.checkpoint import State
+from mltk.core.training.row_weights import repeat_rows
 from mltk.core.transfer import probe, recipe
 from mltk.core.transfer.network import PretrainedNetwork
 from mltk.core.transfer.text_encoder import TextEncoder
@@ -40,9 +42,11 @@ def test_the_frozen_head_is_a_logistic_regression_on_all_rows_unless_some_are_ke
     train, texts, monkeypatch, held_out
 ):
     monkeypatch.setattr(probe, "_PENALTIES", [0.1])
-    encoded, forward = [], TextEncoder.forward
+    encoded, pooled = [], TextEncoder.pooled_vectors
     monkeypatch.setattr(
-        TextEncoder, "forward", lambda *given: encoded.append(len(given[1])) or forward(*given)
+        TextEncoder,
+        "pooled_vectors",
+        lambda *given: encoded.append(len(given[1])) or pooled(*given),
     )
     run = train(freeze=True, valid_fraction=0.25 if held_out else None)
     assert sum(encoded) == len(texts)
@@ -160,3 +164,11 @@ def test_training_from_scratch_on_a_small_set_names_pretrained(texts, train, cap
         assert "DATA --pretrained" not in caplog.text
         mltk.train("rnn", texts, target="topic", epochs=1)
     assert caplog.messages[-1].endswith("mltk train transformer DATA --pretrained")
+
+
+def test_few_weighted_examples_are_tuned_on_again_with_their_weights():
+    parts = [Dataset([np.arange(n)], np.array([[1.0, 2.0]] * n)) for n in (30, 20)]
+    head = SimpleNamespace(split_weights=lambda target: (None, target[:, 0], target[:, 1]))
+    repeated = repeat_rows(recipe._Joined(*parts), head)
+    weights = torch.cat([batch.target[:, 1] for batch in repeated.batches(8, shuffle=True)])
+    assert weights.tolist() == [1.0] * 100
