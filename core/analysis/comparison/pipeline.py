@@ -18,7 +18,7 @@ from mltk.core.contract.options import as_flags, options_of
 from mltk.core.contract.settings import ReadOptions, TaskOptions
 from mltk.core.data.kinds import KINDS
 from mltk.core.data.readers.tables import Data, path_of
-from mltk.core.errors import MltkError, counted, error_summary, inform, notice, silenced
+from mltk.core.errors import MltkError, counted, error_summary, inform, notice, silenced, suggestion
 from mltk.core.heads.base import Supervised
 from mltk.core.heads.registry import installed_heads
 from mltk.core.runs.config import read_config
@@ -104,11 +104,24 @@ def _of_config(config: PathLike | None) -> dict[str, Any]:
     if config is None:
         return {}
     stored = read_config(Path(config).expanduser())
-    owners: list[Any] = [*KINDS.values(), *installed_heads().values()]
-    groups = (TaskOptions, ReadOptions, *(owner.options for owner in owners))
+    # A run stores all the options of its kind. Two kinds may give one name different types.
+    own = {name: {o.name for o in options_of(kind.options)} for name, kind in KINDS.items()}
+    kind = str(stored.get("kind", "")).lower() or max(
+        own, key=lambda k: len(own[k] & stored.keys())
+    )
+    if kind not in KINDS:
+        raise MltkError(f"{config} names the kind {kind!r}. {suggestion(kind, KINDS)}")
+    heads = (head.options for head in installed_heads().values())
+    groups = (TaskOptions, ReadOptions, KINDS[kind].options, *heads)
     known = {option.name: option for group in groups for option in options_of(group)}
     values = {name: known[name].parse(v) for name, v in stored.items() if name in known}
-    return {name: value for name, value in values.items() if value != known[name].default}
+    changed = {name: value for name, value in values.items() if value != known[name].default}
+    return changed | ({"kind": kind} if own[kind] <= stored.keys() | _unset(kind) else {})
+
+
+def _unset(kind: str) -> set[str]:
+    """Return the options of a kind that a config leaves out, as TOML has no None."""
+    return {option.name for option in options_of(KINDS[kind].options) if option.default is None}
 
 
 class _CrossValidator:
