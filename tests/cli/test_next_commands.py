@@ -27,7 +27,9 @@ def follow(cli, monkeypatch, write_report):
     real, advice = diagnosis._next, []
 
     def for_every_verdict(verdict, *arguments):
-        verdicts = [Verdict(name, "", needs_data=name == "no_signal") for name in VERDICTS]
+        # A mismatch asks for test data, which for a forecast the training data cannot stand for.
+        names = [n for n in VERDICTS if n != "mismatch" or arguments[-1].kind.name != "forecast"]
+        verdicts = [Verdict(name, "", needs_data=name == "no_signal") for name in names]
         advice.extend(real(each, *arguments) for each in verdicts)
         return real(verdict, *arguments)
 

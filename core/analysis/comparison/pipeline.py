@@ -104,6 +104,9 @@ def _of_config(config: PathLike | None) -> dict[str, Any]:
     if config is None:
         return {}
     stored = read_config(Path(config).expanduser())
+    task = installed_heads().get(str(stored.get("task")).lower())
+    if task and not issubclass(task, Supervised):
+        raise MltkError(f"{config} is of a run with no target, and comparing needs one to score.")
     # A run stores all the options of its kind. Two kinds may give one name different types.
     own = {name: {o.name for o in options_of(kind.options)} for name, kind in KINDS.items()}
     kind = str(stored.get("kind", "")).lower() or max(

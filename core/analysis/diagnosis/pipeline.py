@@ -156,7 +156,10 @@ def _next(verdict: Verdict, trained: TrainedRun, job: Job, config: TrainConfig) 
     data = str(paths.get("data") or (store.example(trained.path) if config.example else "DATA"))
     again, change = ["--config", str(trained.path / store.CONFIG)], dict(verdict.change)
     if verdict.name in ("model_bias", "unclear") and not change:
-        return shlex.join(["mltk", "compare", data, *again])
+        if isinstance(trained.spec.head, Supervised):
+            return shlex.join(["mltk", "compare", data, *again])
+        change = trials.resized(job, family.description.larger)  # With no target, none compares.
+        data = data if change else "MORE-DATA"
     if verdict.needs_data:
         data = "MORE-DATA"
     elif verdict.name == "mismatch":  # Choose the epoch, and judge, by data like that of real use.
