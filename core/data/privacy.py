@@ -35,6 +35,11 @@ class Privacy:
         groups = identities(table[str(task.group)])[rows] if grouped else None
         return cls(MIN_ROWS, rows if np.bincount(rows, minlength=1).max() > 1 else None, groups)
 
+    @property
+    def counts_rows(self) -> bool:
+        """Whether a plain count of a value tells if it is shared."""
+        return self.originals is None and self.groups is None
+
     def take(self, rows: Array) -> Self:
         originals, groups = (a if a is None else a[rows] for a in (self.originals, self.groups))
         return replace(self, originals=originals, groups=groups)
@@ -50,7 +55,8 @@ class Privacy:
         shared: Array = _count_owners(keys, originals, size) >= self.min_rows
         if self.groups is not None:
             # A handful of groups, such as sites, would otherwise share nothing.
-            needed = np.clip(np.count_nonzero(np.bincount(self.groups)) // 2, 2, self.min_rows)
+            count = np.count_nonzero(np.bincount(self.groups))
+            needed = min(count, max(2, count // 2), self.min_rows)
             shared &= _count_owners(keys, own.groups, size) >= needed
         return shared
 
@@ -70,24 +76,30 @@ class Privacy:
         moved = _between(distinct[rare[inner]], distinct[rare[inner] + 1])
         return np.unique(np.concatenate([distinct[kept], moved, ends]))
 
-    def median(self, values: Array) -> float:
-        """Return the median if enough rows have it, and otherwise a round number next to it."""
+    def quantile(self, values: Array, rank: float) -> float:
+        """Return a quantile if enough rows have it, and otherwise a round number next to it."""
         distinct, counts, shared = self._distinct(values)
-        middle = (counts.sum() - 1) / 2
-        low, high = np.searchsorted(counts.cumsum(), [np.floor(middle), np.ceil(middle)], "right")
+        place = rank * (counts.sum() - 1)
+        low, high = np.searchsorted(counts.cumsum(), [np.floor(place), np.ceil(place)], "right")
         if (shared[low] and shared[high]) or len(distinct) == 1:
-            return float(distinct[low] + distinct[high]) / 2
+            return float(distinct[low] + place % 1 * (distinct[high] - distinct[low]))
         low = min(low, len(distinct) - 2)
         return float(_between(distinct[low], distinct[low + 1]))
+
+    def median(self, values: Array) -> float:
+        return self.quantile(values, 0.5)
 
     def _distinct(self, values: Array) -> tuple[Array, Array, Array]:
         """Return the different finite values in order, their counts, and which are shared."""
         present = np.flatnonzero(np.isfinite(values))
         distinct, counts = np.unique(values[present].astype(float), return_counts=True)
-        if self.originals is None and self.groups is None:
+        if self.counts_rows:
             return distinct, counts, counts >= self.min_rows
         keys = np.searchsorted(distinct, values[present])
         return distinct, counts, self.shared(keys, len(distinct), present)
+
+
+BY_ROWS = Privacy()
 
 
 def _count_owners(keys: Array, owners: Array | None, size: int) -> Array:

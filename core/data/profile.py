@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from mltk.core.data.privacy import BY_ROWS, Privacy
 from mltk.core.onnx.ports import Array
 
 ANSWER = "({})"  # The name of an output's histogram, which no input's is likely to have.
@@ -18,7 +19,7 @@ class Bounds:
     """What a preprocessor knows of one input, in a file of any format."""
 
     gaps: bool  # Whether it was ever missing.
-    limits: tuple[float, float, float] | None = None  # A number's least, median and greatest.
+    limits: tuple[float, float, float] | None = None  # Near a number's least, median and greatest.
     levels: tuple[str, ...] = ()
     is_date: bool = False
 
@@ -43,7 +44,7 @@ class Histogram:
     design_effect: float = 1.0  # How many rows are worth one, as those of one thing are alike.
 
     @classmethod
-    def of(cls, values: Array, known: Sequence[str] = ()) -> Self:
+    def of(cls, values: Array, known: Sequence[str] = (), privacy: Privacy = BY_ROWS) -> Self:
         """Of strings, name only those that are `known`, so that no rare value is given away."""
         if values.dtype == object:
             common = pd.Series(values).value_counts().index
@@ -51,8 +52,10 @@ class Histogram:
         else:
             present = values[np.isfinite(values)]
             ranks = np.linspace(0, 1, _CUTS)
-            cuts = np.quantile(present, ranks, method="nearest") if len(present) else [0]
-            blank = cls(0, (), tuple(np.unique(cuts).astype(float).tolist()))
+            cuts = np.zeros(1)
+            if len(present):
+                cuts = privacy.quantiles(values, np.quantile(present, ranks, method="nearest"))
+            blank = cls(0, (), tuple(cuts.tolist()))
         shares = (blank.tally(values) / len(values)).round(5)
         return cls(len(values), tuple(shares.tolist()), blank.cuts, blank.levels)
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mltk.core.data.privacy import Privacy
+from mltk.core.data.privacy import BY_ROWS, Privacy
 from mltk.core.onnx.ports import Array
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Supervision:
     outputs: int
     target: Array
     folds: Array  # The number of each example's fold.
-    privacy: Privacy = field(default_factory=Privacy)
+    privacy: Privacy = BY_ROWS
 
     @functools.cached_property
     def residuals(self) -> Array:

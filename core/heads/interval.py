@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from mltk.core.contract.options import option
+from mltk.core.data.privacy import BY_ROWS
 from mltk.core.errors import MltkError, counted, inform
 from mltk.core.heads import plots
 from mltk.core.heads.base import Charts, Metrics, Target
@@ -59,7 +60,8 @@ class Interval(Regress):
     def fit(cls, target: Target, options: IntervalOptions) -> Self:
         head, coverage = super().fit(target, options), options.interval or 0.9
         values = head.read(target.column)[0][target.rows]
-        low, high = np.quantile(values, [(1 - coverage) / 2, (1 + coverage) / 2]).tolist()
+        ranks = (1 - coverage) / 2, (1 + coverage) / 2
+        low, high = (BY_ROWS.quantile(values, rank) for rank in ranks)
         floor = 0.0 if np.nanmin(head.read(target.column)[0]) >= 0 else None
         return replace(head, coverage=coverage, plain=(low, high), floor=floor)
 

@@ -34,6 +34,7 @@ class Regress(Supervised):
     _: KW_ONLY  # So that a subclass's own fields keep their places.
     unit: str = ""  # What training's cells had beside the number, such as kg.
     dtype: Literal["float32", "float64"] = "float32"  # Of the prediction.
+    symbol: str | None = None  # Their currency, "%" or "". None if it was not recorded.
 
     @property
     def outputs(self) -> int:
@@ -70,12 +71,20 @@ class Regress(Supervised):
         if (dtype := float_type(values)) == "float64":
             notice(f"The prediction is float64, since float32 would blur {quoted(column.name)}.")
         mean, scale = float(values.mean()), float(values.std())
-        return cls(column.name, mean, scale, numbers.mark, unit=numbers.unit, dtype=dtype)
+        return cls(
+            column.name,
+            mean,
+            scale,
+            numbers.mark,
+            unit=numbers.unit,
+            dtype=dtype,
+            symbol=numbers.symbol,
+        )
 
     def read(self, column: Column) -> tuple[Array, Array]:
-        from mltk.core.data.readers.numbers import read_numbers
+        from mltk.core.data.readers.numbers import Notation
 
-        values = read_numbers(column, self.mark, self.unit).checked()
+        values = Notation(self.mark, self.unit, self.symbol, self.mean, self.scale).read(column)
         return values, ~np.isnan(values)
 
     def encode(self, truth: Array) -> Array:

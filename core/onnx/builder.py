@@ -23,7 +23,7 @@ class GraphBuilder:
     def __init__(self, part: str) -> None:
         self._prefix = f"{PREFIX}{part}/"
         self._graph = helper.make_graph([], part, [], [])
-        self._opsets = {"": OPSET}
+        self.opsets = {"": OPSET}
         self.suffix = ""  # Of the names of the outputs that are added next.
 
     def input(self, port: Port) -> str:
@@ -38,7 +38,7 @@ class GraphBuilder:
     ) -> list[str]:
         """Add a node with `count` outputs. If it fails, onnxruntime's error holds the `refusal`."""
         domain, version = _DOMAINS.get(kind, ("", OPSET))
-        self._opsets[domain] = version
+        self.opsets[domain] = version
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         name = f"{self._prefix}{kind}_{len(self._graph.node)}"
         outputs = [name, *(f"{name}_{number}" for number in range(1, count))]
@@ -76,7 +76,7 @@ class GraphBuilder:
         self._graph.output.append(value_info(port))
 
     def model(self) -> onnx.ModelProto:
-        opsets = [helper.make_opsetid(*opset) for opset in self._opsets.items()]
+        opsets = [helper.make_opsetid(*opset) for opset in self.opsets.items()]
         return helper.make_model(self._graph, opset_imports=opsets, ir_version=IR_VERSION)
 
     def constant(self, value: NDArray[Any] | np.generic) -> str:

@@ -167,6 +167,20 @@ def do_while(
     return [Value(outer.graph, name, outer.depth) for name in outputs]
 
 
+def if_else(condition: Value, change: Callable[..., Value], value: Value, *others: Value) -> Value:
+    """Return `change(value, *others)` if the condition holds, and otherwise the value."""
+    outer, branches = value.graph, {}
+    part = condition.name.removeprefix(PREFIX)
+    for name, body in (("then", change), ("else", lambda same, *_: same.op("Identity"))):
+        builder = GraphBuilder(f"{part}/{name}")
+        result = body(*(Value(builder, each.name, value.depth + 1) for each in (value, *others)))
+        model = builder.model()
+        model.graph.output.append(helper.make_empty_tensor_value_info(result.name))
+        outer.opsets |= {opset.domain: opset.version for opset in model.opset_import}
+        branches[f"{name}_branch"] = model.graph
+    return Value(outer, outer.op("If", condition.name, **branches), value.depth)
+
+
 def _input(operand: Operand) -> str | Array | np.generic:
     if isinstance(operand, Value):
         return operand.name

@@ -44,6 +44,7 @@ class ModelSpec(InputSpec):
 
     head: Head
     profile: dict[str, Histogram] = field(default_factory=dict)  # Of the inputs and the answers.
+    keep_rare: bool = True  # Whether it may hold values of a few rows, as formats 1 and 2 did.
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -56,6 +57,7 @@ class ModelSpec(InputSpec):
             "head": msgspec.to_builtins(self.head),
             "answers": msgspec.to_builtins(self.head.describe()),
             "missing": self.missing,
+            "keep_rare": self.keep_rare,
             "profile": msgspec.to_builtins(self.profile),
         }
 
@@ -78,7 +80,8 @@ def read_head(stored: Mapping[str, Any], own: Head | None = None) -> Head:
 def read_spec(stored: Mapping[str, Any], own: Head | None = None) -> ModelSpec:
     stored = migrate(stored)
     profile = msgspec.convert(stored.get("profile", {}), dict[str, Histogram])
-    return ModelSpec(**vars(read_inputs(stored)), head=read_head(stored, own), profile=profile)
+    head, keep_rare = read_head(stored, own), stored.get("keep_rare", True)
+    return ModelSpec(**vars(read_inputs(stored)), head=head, profile=profile, keep_rare=keep_rare)
 
 
 def migrate(stored: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -21,7 +21,7 @@ from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import staging
 from mltk.core.runs.display import headline, scores_html
 
-FORMAT = 2
+FORMAT = 3
 RUNS = Path("runs")
 
 RECORD = "run.json"

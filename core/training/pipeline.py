@@ -73,6 +73,11 @@ def run_training(
         where = "the CPU" if device.type == "cpu" else torch.cuda.get_device_name(device)
         many = f", in {world.size} processes" * (world.size > 1)
         inform(f"Training {family.name}{f' ({size:,} parameters)' * (size > 0)} on {where}{many}.")
+        if prepared.task.keep_rare:
+            notice(
+                "With --keep-rare, the exported file holds values that only one row may have, and "
+                "that row's target may be worked out from it. Guard it as you do the data."
+            )
         if config.start:
             notice(
                 f"Going on from {config.start}, with its inputs, scaling and vocabulary. "

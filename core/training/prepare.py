@@ -103,7 +103,8 @@ def prepare_held(
         places["train"] = divide(examples, data.task, validate=False)["train"]
     data, task = replace(data, examples=examples), data.task
     spec = known or fit_spec(config, data, places["train"])
-    spec = replace(spec, head=validated_head or spec.head)
+    keep_rare = task.keep_rare or (spec.keep_rare and bool(known or config.start))
+    spec = replace(spec, head=validated_head or spec.head, keep_rare=keep_rare)
     head, options = spec.head, config.resolve(config.kind.options())
 
     parts = {name: examples.take(at) for name, at in places.items() if len(at) or name != "test"}
@@ -150,7 +151,8 @@ def prepare_held(
         spec.inspector.log_summary(datasets["train"])
         profiled = parts["valid" if spec.inspector.held_out else "train"]
         units = dependence(profiled, task, plan).get(UNIT)
-        spec = replace(spec, profile=spec.inspector.profile(profiled, units))
+        privacy = Privacy.of(profiled.table, np.arange(len(profiled)), task)
+        spec = replace(spec, profile=spec.inspector.profile(profiled, units, privacy))
     if summary := spec.head.summary():
         inform(summary)
     plan = replace(plan, summary=describe(task, len(by_fold), given=not drawn))

@@ -24,6 +24,7 @@ from mltk.core.onnx.ports import UNIT, Feeds
 from mltk.core.onnx.recurrent import without_sequence_lens
 from mltk.core.runs import store
 from mltk.core.runs.loading import PathLike, Plugin, TrainedRun, load_run
+from mltk.core.runs.spec import ModelSpec
 from mltk.core.training.scoring import rescore
 from mltk.exports.onnx.assemble import Assembly
 from mltk.exports.onnx.docker import check_context, write_context
@@ -173,6 +174,7 @@ def export(
             f"Also wrote {beside(path, name)}, "
             f"which differs from torch by at most {errors[name]:.1e}."
         )
+    _log_contents(trained.spec)
     if main.excused:
         notice(
             f"That leaves out {counted(len(main.excused), 'example')} whose answer hangs on a "
@@ -191,6 +193,17 @@ def export(
         inform(f"Wrote a build context. Next: docker build {shlex.quote(str(flags.docker))}")
     trained.family.announce(Event("export", trained.path, {"path": path, "error": errors["model"]}))
     return path
+
+
+def _log_contents(spec: ModelSpec) -> None:
+    """Say what of the training data is in the file, since it is meant to be passed on."""
+    classes = any(output.choices or output.labels for output in spec.head.describe())
+    held = [*(["class names"] if classes else []), *spec.preprocessor.stored_values()]
+    listed = "; ".join(held) or "nothing but the weights"
+    if spec.keep_rare and held:
+        notice(f"The file holds data, with values that only one row may have: {listed}.")
+    else:
+        inform(f"Of the data, the file holds: {listed}.")
 
 
 def _answers_profile(head: Head, validation: Feeds, run: Path) -> dict[str, Histogram]:

@@ -27,7 +27,7 @@ from mltk.exports.runtime.effects import Explainer
 from mltk.exports.runtime.monitor import Monitor
 
 KEY = "mltk"  # Of the JSON that a file carries about itself.
-FORMAT = 2
+FORMAT = 3
 ALL = ("\0all",)  # In the place of the names of columns to keep.
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from mltk.core.data.kinds.base import Examples, evenly_spaced
+from mltk.core.data.privacy import Privacy
 from mltk.core.data.profile import Bounds, Histogram
 from mltk.core.errors import silenced
 from mltk.core.onnx.ports import Array, Feeds
@@ -59,18 +60,19 @@ class Inspector(ABC):
     def warn_unknown(self, examples: Examples) -> None:  # noqa: B027
         """Tell the user of categories or words in these examples that the preprocessor lacks."""
 
-    def profile(self, examples: Examples, units: Array | None) -> dict[str, Histogram]:
+    def profile(
+        self, examples: Examples, units: Array | None, privacy: Privacy
+    ) -> dict[str, Histogram]:
         """Describe each watched value. Examples with one of the `units` are not independent."""
         rows, bounds = evenly_spaced(len(examples), _PROFILED), self.bounds()
         with silenced():  # Whatever decoding has to say, it has said.
             columns = self.reference(examples.take(rows))
-        own = None if units is None else units[rows]
-        return {
-            name: Histogram.of(values, bounds[name].levels if name in bounds else ()).among(
-                values, own
-            )
-            for name, values in columns.items()
-        }
+        units, histograms = None if units is None else units[rows], {}
+        for name, values in columns.items():
+            own = privacy.take(rows) if len(values) == len(rows) else Privacy(privacy.min_rows)
+            known = bounds[name].levels if name in bounds else ()
+            histograms[name] = Histogram.of(values, known, own).among(values, units)
+        return histograms
 
     def column_masks(self) -> dict[str, list[list[bool]]]:
         """If the tensors are a table: return which of each one's columns come from each input."""

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 
 import numpy as np
+import pyarrow.compute as pc
 
-from mltk.core.data.readers.table import Column, fold
+from mltk.core.data.readers.table import Column, Table, fold
+from mltk.core.data.readers.typed import is_text
 from mltk.core.errors import listing, notice, quoted
 from mltk.core.onnx.ports import Array
 
@@ -19,17 +21,44 @@ ID_NAME = re.compile(
     r"|transaction|record|serial)[\W_]?(id|num|number)$)"
     r"|[a-z]I[dD]$|^(?i:id)[\W_]"
 )
-_NUMBER = re.compile(r"[-+]?[0-9]{1,30}([.,][0-9]{1,30})?")
+NUMBER = re.compile(r"[-+]?[0-9]{1,30}([.,][0-9]{1,30})?")
 _TRUE, _FALSE = ("true", "yes", "y", "t"), ("false", "no", "n", "f")
 _BOOLEANS = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
+_ANSWERS = {*_BOOLEANS, "pos", "neg", "pass", "fail", "good", "bad", "high", "low", "ham", "spam"}
+
+
+def has_category(column: Column) -> Array:
+    """Return which cells are not missing, where `NA` among codes such as `EU` is one of those."""
+    texts, codes = column.distinct
+    present = [not column.is_missing(text) for text in texts]
+    for text in ("NA", "na"):
+        if text in texts and text.lower() not in column.table.own_markers:
+            others = [other for other, kept in zip(texts, present, strict=True) if kept]
+            present[texts.index(text)] |= _is_code(text, others, column.table)
+    return np.array(present, bool)[codes]
+
+
+def _is_code(text: str, others: Sequence[str], table: Table) -> bool:
+    """Tell North America or Namibia from the `NA` that R writes for no value."""
+    alike = re.compile("[A-Z]{2,5}" if text.isupper() else "[a-z]{2}")
+    codes = [other for other in others if alike.fullmatch(other) and fold(other) not in _ANSWERS]
+    if 2 * len(codes) <= len(others):
+        return False
+    for cells in filter(is_text, table.cells.values()):
+        if (marked := pc.equal(cells, text)).true_count:
+            rest = cells.filter(pc.invert(marked))[:100]
+            if pc.match_substring_regex(rest, r"^[-+]?[\d.,]+$").true_count > len(rest) / 2:
+                return False  # A column of numbers has it too.
+    return True
 
 
 def count_categories(column: Column, *, exact: bool = False) -> Counter[str]:
     """Count a column's categories. Unless `exact`, the spellings of one are merged."""
     texts, codes = column.distinct
     spellings: dict[str, Counter[str]] = {}
-    for text, count in zip(texts, np.bincount(codes, minlength=len(texts)).tolist(), strict=True):
-        if not column.is_missing(text):
+    sizes = np.bincount(codes[has_category(column)], minlength=len(texts))
+    for text, count in zip(texts, sizes.tolist(), strict=True):
+        if count:
             spellings.setdefault(text if exact else _spelling_key(text), Counter())[text] = count
     varied = [key for key, group in spellings.items() if len(group) > 1]
     inconsistent = any(len(key) > 2 or not key.isalpha() for key in varied)
@@ -61,14 +90,14 @@ def _spelling_key(text: str) -> str:
 
 def in_order(names: Sequence[str]) -> list[str]:
     """Sort the names as numbers if all are numbers, and otherwise alphabetically."""
-    if all(_NUMBER.fullmatch(name) for name in names):
+    if all(NUMBER.fullmatch(name) for name in names):
         return sorted(names, key=lambda name: (Decimal(name.replace(",", ".")), name))
     return sorted(names, key=lambda name: (fold(name), name))
 
 
 def _numeric_key(text: str) -> str:
     """Return a key that survives a spreadsheet's turning 007 into 7 and 1.50 into 1,5."""
-    if not _NUMBER.fullmatch(text):
+    if not NUMBER.fullmatch(text):
         return fold(text)
     digits = f"{Decimal(text.replace(',', '.')):f}"
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
@@ -83,15 +112,25 @@ class Matcher:
 
     def __init__(self, names: Sequence[str]) -> None:
         keys: list[Callable[[str], str]] = [str, _spelling_key, _numeric_key]
-        if {_boolean_key(name) for name in names} == {"0", "1"}:
+        self._is_boolean = {_boolean_key(name) for name in names} == {"0", "1"}
+        if self._is_boolean:
             keys.append(_boolean_key)
-        self._names = set(names)
+        self._names = {name: position for position, name in enumerate(names)}
         self._lookups = []
         for key in keys:
             lookup: dict[str, int] = {}
             for position, name in enumerate(names):
                 lookup[key(name)] = UNKNOWN if key(name) in lookup else position
             self._lookups.append((key, lookup))
+
+    @property
+    def aliases(self) -> dict[str, int]:
+        """The names, and the other words that mean one, but for case, spacing and zeros."""
+        others = [*_BOOLEANS, "0", "1"] if self._is_boolean else []
+        for name in self._names:
+            if (days := name.removesuffix(" 00:00:00")).endswith(" days"):
+                others += [days, f"{days} 00:00:00"]
+        return {text: at for text in others if (at := self.find(text)) >= 0} | self._names
 
     def positions(self, column: Column) -> Array:
         """Return each cell's position among the names, or MISSING or UNKNOWN."""

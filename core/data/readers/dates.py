@@ -62,8 +62,19 @@ class Dates:
     doubt: int | None  # A cell such as 01/02/2024 that nothing in the file decides.
     clash: tuple[int, int] | None = None  # A cell with the day first and one with the month first.
 
+    reversed: int | None = None  # A cell that can only be in the other order than training's.
+
     def checked(self, advice: str = "") -> Array:
         """Return the values, or raise for the first cell that is invalid or ambiguous."""
+        if self.reversed is not None:
+            own, then = ("month", "day") if self.order == "dmy" else ("day", "month")
+            raise self.column.fault(
+                self.reversed,
+                f"has the {own} first, and training's dates had the {then} first. "
+                "Write them as 2024-01-31.",
+                f"If all of the file's have the {own} first, pass --date-order "
+                f"{'mdy' if own == 'month' else 'dmy'}.",
+            )
         if self.clash:
             advice = f"Write them all in one order{advice}."
             raise self.column.mixture(self.clash, "two orders of day and month", advice)
@@ -81,7 +92,7 @@ class Dates:
 
 
 def read_dates(column: Column, usual: str | None = None) -> Dates:
-    """Parse a column of dates. `usual`, its order in training, decides if the file cannot."""
+    """Parse a column of dates. `usual`, its order in training, holds for every cell."""
     texts, codes = column.distinct
     source = column.table.source
     year_last = {i: parts for i, text in enumerate(texts) if (parts := _YEAR_LAST.fullmatch(text))}
@@ -89,7 +100,7 @@ def read_dates(column: Column, usual: str | None = None) -> Dates:
     if year_last:
         inferred = _infer_order(list(year_last.values()))
         used = source._date_orders.get(column.name)
-        order = source.reading.date_order or used or inferred or _table_order(column.table) or usual
+        order = source.reading.date_order or usual or used or inferred or _table_order(column.table)
         if order is None and all(parts[2] == "." for parts in year_last.values()):
             order = "dmy"  # Hardly anybody writes the month first with full stops.
         if order:  # A later block that shows the other order then has cells that are no dates.
@@ -103,7 +114,11 @@ def read_dates(column: Column, usual: str | None = None) -> Dates:
     days[~present] = np.nan
     wrong = present & np.isnan(days)
     clash = _both_orders(year_last, codes) if wrong.any() else None
-    return Dates(column, days[codes], wrong[codes], order, doubt, clash)
+    first = None
+    if usual and not source.reading.date_order:
+        others = [i for i, parts in year_last.items() if _shown_order(parts) not in (None, usual)]
+        first = int(np.argmax(codes == others[0])) if others else None
+    return Dates(column, days[codes], wrong[codes], order, doubt, clash, first)
 
 
 def commonest_offset(column: Column) -> int | None:
@@ -128,6 +143,14 @@ def _both_orders(dates: dict[int, re.Match[str]], codes: Array) -> tuple[int, in
     if None in firsts or len(valid) < 0.9 * len(pairs):  # Or versions, such as 10.20.30.
         return None
     return int(np.argmax(codes == firsts[0])), int(np.argmax(codes == firsts[1]))
+
+
+def _shown_order(parts: re.Match[str]) -> str | None:
+    """Return the one order in which a date with the year last can be read, if there is one."""
+    first, second = int(parts[1]), int(parts[3])
+    if 0 < min(first, second) <= 12 < max(first, second) <= 31:
+        return "dmy" if first > 12 else "mdy"
+    return None
 
 
 def _infer_order(dates: list[re.Match[str]]) -> str | None:

@@ -1,9 +1,12 @@
 """Numbers as people write them: `1234.5`, `1.234,5`, `1 234,5`, `$1,234.50`, `(12)`, `12 kg`."""
 
+from __future__ import annotations
+
 import contextlib
 import itertools
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -22,6 +25,7 @@ _BLANKS = pa.array(["", "NA", "N/A", "?", "null", "NULL"], pa.large_string())
 LARGEST = float(np.finfo(np.float32).max)
 FloatType = Literal["float32", "float64"]
 _WITNESSES = 200  # Columns that are asked for the decimal mark.
+_LEAST_FRACTION, _MOST_FRACTION = 0.05, 3  # Of a column in which 48% and 0.48 can be told alike.
 _MAX_ROUNDING = 2e-4  # Of a standard deviation.
 _CURRENCY = r"(?:US\$|R\$|[$€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF)"
 _FORMATTED = re.compile(
@@ -70,6 +74,29 @@ def is_number(text: str) -> bool:
 
 
 @dataclass(frozen=True)
+class Notation:
+    """How a column of numbers was written in training, and how large its values were."""
+
+    mark: str | None
+    unit: str
+    symbol: str | None  # A currency, "%" or "". None if it was not recorded.
+    centre: float
+    scale: float
+
+    @property
+    def reach(self) -> float:
+        return abs(self.centre) + 4 * self.scale
+
+    @property
+    def surely_fraction(self) -> float:
+        """Among percents, the size below which a bare number is a fraction, as 0.48 is 48%."""
+        return 1 if abs(self.centre) >= _LEAST_FRACTION else min(1, self.reach)
+
+    def read(self, column: Column) -> Array:
+        return read_numbers(column, self.mark, self.unit).held_to(self)
+
+
+@dataclass(frozen=True)
 class Numbers:
     """A column read as numbers."""
 
@@ -80,6 +107,47 @@ class Numbers:
     doubt: int | None = None  # A cell such as 1,234 that nothing in the file decides.
     unit: str = ""  # As the cells spell it, or `units.DURATION` or `units.MAGNITUDE`.
     clash: tuple[int, int] | None = None  # Two cells in different units, such as 48% and 48.
+
+    symbols: Array | None = None  # Each cell's currency or "%", or "". None if all are plain.
+
+    @property
+    def symbol(self) -> str:
+        """The currency or the "%" that the cells have, or ""."""
+        found = () if self.symbols is None else self.symbols[np.abs(self.values) > 0]
+        return next(filter(None, found), "")
+
+    def held_to(self, notation: Notation) -> Array:
+        """Return the values, or raise for the first that is in other terms than training's."""
+        symbol, column = notation.symbol, self.column
+        values = replace(self, clash=None if symbol else self.clash).checked()
+        if self.symbols is None and symbol != "%":
+            return values
+        symbols = np.full(len(values), "", object) if self.symbols is None else self.symbols
+        sizes = np.abs(values)
+        foreign = (sizes > 0) & (symbols != "") & (symbols != symbol)  # Zero is zero in any unit.
+        if not symbol:  # A workbook's amounts and fractions come with no sign of their format.
+            measured = notation.unit not in ("", units.MAGNITUDE)
+            fits = np.where(symbols == "%", notation.reach <= _MOST_FRACTION, symbol is None)
+            foreign &= ~(fits | ((symbols != "%") & (not measured)))
+        if foreign.any():
+            then = symbol or notation.unit
+            held = f"were in {quoted(then)}" if then else "had no % sign"
+            mend = "Convert it." if then else "Write it as they were."
+            at = int(foreign.argmax())
+            raise column.fault(
+                at, f"is in {quoted(symbols[at])}, and training's values {held}. {mend}"
+            )
+        if symbol == "%":
+            # A typed 1 is 100%, as a workbook stores it. In text, it may well be 1%.
+            fraction = (sizes <= notation.reach) & (column.table.source._typed | (sizes % 1 > 0))
+            if (bare := (symbols == "") & (sizes >= notation.surely_fraction) & ~fraction).any():
+                value = values[at := int(bare.argmax())]
+                raise column.fault(
+                    at,
+                    f"has no % sign, and training's values had one. Write {value:g}% or "
+                    f"{value / 100:g} for so many percent.",
+                )
+        return values
 
     def checked(self, advice: str = "") -> Array:
         """Return the values, or raise for the first cell that is invalid or ambiguous."""
@@ -163,21 +231,22 @@ def _read_unitless(column: Column, usual: str | None) -> Numbers:
     special = mark == "," or any("," in text for text in texts)
     wrong = present & np.isnan(values)
     mark = (mark or ".") if special else None
-    clash = _mixed_symbols(column, values)
-    return Numbers(column, values[codes], wrong[codes], mark, doubt, clash=clash)
+    found = (match[0] if (match := _SYMBOL.search(text)) else "" for text in texts)
+    symbols = np.array([_SAME_SYMBOL.get(symbol, symbol) for symbol in found], object)
+    clash = _mixed_symbols(codes, values, symbols)
+    own = symbols[codes] if any(symbols) else None
+    return Numbers(column, values[codes], wrong[codes], mark, doubt, clash=clash, symbols=own)
 
 
-def _mixed_symbols(column: Column, values: Array) -> tuple[int, int] | None:
-    """Find cells in two currencies, or with and without `%`. `values` are the distinct texts'."""
-    texts, codes = column.distinct
+def _mixed_symbols(codes: Array, values: Array, symbols: Array) -> tuple[int, int] | None:
+    """Find cells in two currencies, or with and without `%`, from those of the distinct texts."""
     by_symbol: dict[str, list[int]] = {}
     for code in np.flatnonzero(np.abs(values) > 0).tolist():  # Zero is zero in any unit.
-        symbol = match[0] if (match := _SYMBOL.search(texts[code])) else ""
-        by_symbol.setdefault(_SAME_SYMBOL.get(symbol, symbol), []).append(code)
+        by_symbol.setdefault(symbols[code], []).append(code)
     bare = by_symbol.pop("", [])
     if bare and "%" in by_symbol:
         # A spreadsheet shows 0.48 for a cell that has lost its format. Among 0.3%, it is unclear.
-        fractions = np.median(np.abs(values[by_symbol["%"]])) >= 0.05
+        fractions = np.median(np.abs(values[by_symbol["%"]])) >= _LEAST_FRACTION
         if unclear := [code for code in bare if not (fractions and abs(values[code]) < 1)]:
             by_symbol[""] = unclear
     firsts = [int(np.argmax(codes == group[0])) for group in by_symbol.values()]
@@ -261,8 +330,10 @@ def _table_mark(table: Table) -> str | None:
     return table.source._decimal
 
 
-def has_percents(column: Column) -> bool:
-    return bool(pc.any(pc.ends_with(column.cells, "%")).as_py())
+def numeric_markers(missing: Sequence[str]) -> tuple[float, ...]:
+    """Return those of the user's spellings of a missing value that are numbers."""
+    values = {parse(text.strip(), mark) for text in missing for mark in ".,"}
+    return tuple(sorted(v for v in values if v is not None and abs(v) <= LARGEST))
 
 
 def float_type(values: Array) -> FloatType:

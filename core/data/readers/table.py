@@ -25,11 +25,13 @@ from mltk.core.errors import CellError, InputError, MltkError, listing, quoted, 
 from mltk.core.onnx.ports import Array
 
 MAX_COLUMNS = 20_000
-_MISSING = frozenset({"", "?", "na", "n/a", "n.a.", "#n/a", "nan", "null", "<na>", "nat", "\\n"})
+MISSING_WORDS = frozenset(
+    {"", "?", "na", "n/a", "n.a.", "#n/a", "nan", "null", "<na>", "nat", "\\n"}
+)
 # These are missing among numbers and dates, and mean something among categories.
 _SPREADSHEET_ERRORS = {"#div/0!", "#value!", "#ref!", "#num!"}
 _NO_MEASUREMENT = {"none", "nil", "missing", "unknown", "--", *"-–—.", *_SPREADSHEET_ERRORS}
-_NOT_MISSING = frozenset({"Na", "Nan", "Nat"})  # Sodium, and two names.
+NOT_MISSING = frozenset({"Na", "Nan", "Nat"})  # Sodium, and two names.
 
 
 def block_rows(columns: int) -> int:
@@ -42,7 +44,7 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def _without_zeros(text: str) -> str:
+def without_zeros(text: str) -> str:
     return re.sub(r"(?<=\d)[.,]0+$", "", text)
 
 
@@ -74,9 +76,9 @@ class Column:
         low = text.lower()
         if text in self.table.source.reading.not_missing:
             return False
-        if self.table.own_markers and _without_zeros(low) in self.table.own_markers:
+        if self.table.own_markers and without_zeros(low) in self.table.own_markers:
             return True
-        if low in _MISSING and (measured or text not in _NOT_MISSING):
+        if low in MISSING_WORDS and (measured or text not in NOT_MISSING):
             return True
         return measured and low in _NO_MEASUREMENT
 
@@ -109,7 +111,7 @@ class Table:
         self.source = source
         self.rows = rows
         self.cells = cells
-        self.own_markers = {_without_zeros(m.strip().lower()) for m in source.reading.missing}
+        self.own_markers = {without_zeros(m.strip().lower()) for m in source.reading.missing}
         self.evidence: dict[str, str | None] = {}  # What its cells show of how it was written.
 
     def __len__(self) -> int:

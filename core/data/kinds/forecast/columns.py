@@ -13,10 +13,12 @@ from mltk.core.data.kinds.table.adapter import typical
 from mltk.core.data.kinds.table.fields import CategoryField, ColumnStats, NumberField
 from mltk.core.data.kinds.table.inference import fit_fields
 from mltk.core.data.kinds.table.options import TableOptions
+from mltk.core.data.kinds.table.unusable import ADVICE, RARE
+from mltk.core.data.privacy import Privacy
 from mltk.core.data.readers.categories import count_categories
-from mltk.core.data.readers.numbers import has_percents, read_numbers
+from mltk.core.data.readers.numbers import read_numbers
 from mltk.core.data.readers.table import Column, Table
-from mltk.core.errors import MltkError, listing, notice, quoted
+from mltk.core.errors import MltkError, listing, notice, quoted, silenced
 from mltk.core.onnx.ports import Array
 
 Role = Literal["target", "past", "known", "static"]
@@ -79,14 +81,15 @@ def fit_variables(timeline: Timeline, options: ForecastOptions, task: Task) -> t
     """Give each useful column its role, with statistics from the steps before the cuts."""
     panel = timeline.panel
     table, rows = panel.table, panel.rows.values[timeline.training]
-    variables = [Variable("target", _target(table[name], rows)) for name in task.targets]
+    privacy = Privacy.of(table, rows, task)
+    variables = [Variable("target", _target(table[name], rows, privacy)) for name in task.targets]
     known = {table[name].name for name in options.known}
     drop = (*options.drop, *panel.ids, *filter(None, [panel.time]))
     declared_otherwise = {table[name].name for name in (*drop, *options.numeric)}
     events = [name for name in known - declared_otherwise if _marks_events(table[name])]
     categorical = (*options.categorical, *events)
     declared = TableOptions(drop=drop, numeric=options.numeric, categorical=categorical)
-    unusable = []
+    unusable, rare, exact_names = [], [], {table[name].name for name in categorical}
     if _INDEX in table.cells.keys() - {*declared_otherwise, *categorical, *known, *task.targets}:
         notice(f"Dropped as the rows' index: {quoted(_INDEX)}.")
         declared = replace(declared, drop=(*drop, _INDEX))
@@ -99,9 +102,21 @@ def fit_variables(timeline: Timeline, options: ForecastOptions, task: Task) -> t
             unusable.append(field.name)
             continue
         role: Role = "static" if _is_static(variable, panel) else "past"
+        if role == "static" and variable.category and not task.keep_rare:
+            # However long a series is, it is one thing, and may be one person.
+            by_series = replace(privacy, groups=panel.owners[timeline.training])
+            column, exact = table.take(rows)[field.name], field.name in exact_names
+            with silenced():
+                shared = _commonest(CategoryField.learn(column, by_series, exact=exact), column)
+            if not shared.levels:
+                rare.append(field.name)
+                continue
+            variable = replace(variable, category=shared)
         variables.append(
             replace(variable, role="known" if field.name in known and role == "past" else role)
         )
+    if rare:
+        notice(f"Dropped as values that too few series share: {listing(rare)}.{ADVICE[RARE]}")
     if unusable:
         notice(f"Dropped as constant in training, or as further dates: {listing(unusable)}.")
     if ahead := [v.name for v in variables if v.role == "past" and _goes_on(v, panel)]:
@@ -109,13 +124,13 @@ def fit_variables(timeline: Timeline, options: ForecastOptions, task: Task) -> t
     return tuple(variables)
 
 
-def _target(column: Column, rows: Array) -> NumberField:
+def _target(column: Column, rows: Array, privacy: Privacy) -> NumberField:
     numbers = read_numbers(column)
     values = numbers.checked()[rows]
     if np.isnan(values).all():
         raise MltkError(f"No training row has a value in {quoted(column.name)}.")
-    stats = ColumnStats(float(np.nanmedian(values)), float(np.nanstd(values)), (), gaps=True)
-    return NumberField(column.name, stats, numbers.mark, has_percents(column), unit=numbers.unit)
+    stats = ColumnStats(privacy.median(values), float(np.nanstd(values)), (), gaps=True)
+    return NumberField.learn(numbers, stats)
 
 
 def _marks_events(column: Column) -> bool:

@@ -8,6 +8,7 @@ import onnx
 from mltk.core.data.kinds.forecast.columns import Variable
 from mltk.core.data.kinds.forecast.frequency import Frequency
 from mltk.core.data.kinds.forecast.shape import ForecastShape
+from mltk.core.data.kinds.table import spellings
 from mltk.core.onnx.builder import GraphBuilder, ints
 from mltk.core.onnx.ports import PREFIX, Port
 from mltk.core.onnx.values import Value, op, take, where
@@ -34,6 +35,8 @@ def build(
     for port, variable in variables.items():
         raw = Value(graph, graph.input(port))
         if variable.role == "target":
+            assert variable.number
+            raw = spellings.nan_if_marked(raw, variable.number.markers, port.type)
             parts["history"].append(_latest(raw, shape.context, _NAN).unsqueeze(1))
             negative = (raw < 0.0).cast("float32").max(1).unsqueeze(1)
             parts["nonnegative"].append(op("Sub", 1.0, negative) * float(next(floors_left)))
@@ -84,7 +87,9 @@ def _encode(raw: Value, variable: Variable, steps: int | None = None) -> Value:
     if variable.category:
         levels = variable.category.levels
         missing, unknown = len(levels), len(levels) + 1
-        ids = raw.lookup({"": missing} | {level: i for i, level in enumerate(levels)}, unknown)
+        table = {"": missing} | {level: i for i, level in enumerate(levels)}
+        ids = spellings.match([variable.category], [raw.reshape(-1)]).ids([table], unknown)
+        ids = op("Reshape", ids, op("Shape", raw), allowzero=1)
         if steps:
             ids = _latest(ids, steps, np.int64(levels.index("") if "" in levels else missing))
         rows = np.eye(len(levels) + 2, len(levels), dtype=np.float32)
@@ -92,6 +97,7 @@ def _encode(raw: Value, variable: Variable, steps: int | None = None) -> Value:
         return take(rows, ids)
     assert variable.number
     stats, dtype = variable.number.spread, np.dtype(variable.number.dtype).type
+    raw = spellings.nan_if_marked(raw, variable.number.markers, variable.number.dtype)
     scaled = ((raw - dtype(stats.centre)) / dtype(stats.scale)).cast("float32")
     fill = np.float32(0) if variable.role == "static" else _NAN
     scaled = where(scaled.op("IsNaN"), fill, scaled.op("Clip", -_FARTHEST, _FARTHEST))

@@ -4,8 +4,10 @@ import numpy as np
 import onnx
 
 from mltk.core.data.kinds.table.fields import NumberField, matrix_type
+from mltk.core.data.kinds.table.spellings import nan_if_marked
 from mltk.core.onnx.builder import GraphBuilder, ints
 from mltk.core.onnx.ports import MASK, PREFIX, Port
+from mltk.core.onnx.values import Value
 
 _ONE, _ZERO = np.int64(1), np.int64(0)
 
@@ -30,6 +32,7 @@ def build(
 
     spreads = [channel.spread for channel in channels]
     dtype = matrix_type(channels)
+    values = nan_if_marked(Value(graph, values), channels[0].markers, dtype).name
     centred = graph.op("Sub", values, np.array([spread.centre for spread in spreads], dtype))
     scaled = graph.op("Div", centred, np.array([spread.scale for spread in spreads], dtype))
     scaled = scaled if dtype == "float32" else graph.cast(scaled, "float32")

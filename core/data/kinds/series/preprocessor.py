@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -67,7 +67,11 @@ class SeriesPreprocessor(Preprocessor):
         training = context.rows.values[items] if each_step else sequences.values
         drop = (*options.drop, *filter(None, (context.id, context.time)))
         fields = fit_fields(table, training, ColumnOptions(drop), task, numbers_only=True)
-        channels = tuple(field for field in fields if isinstance(field, NumberField))
+        channels = tuple(
+            replace(field, spread=replace(field.spread, edges=()))  # Nothing reads the quantiles.
+            for field in fields
+            if isinstance(field, NumberField)
+        )
         if not channels:
             raise MltkError(f"{table.source} has no column of numbers to make a series of.")
         # A few long sequences are trained on in pieces, or an epoch would be a step or two.

@@ -12,6 +12,7 @@ from mltk.core.data.kinds.table.molecule_field import MoleculeField
 from mltk.core.data.kinds.table.records import Records, Row
 from mltk.core.data.kinds.table.text_field import TextField
 from mltk.core.data.readers import smiles
+from mltk.core.data.readers.zones import SEVERAL, local_days
 from mltk.core.errors import MltkError, check_limit, listing
 from mltk.core.onnx.ports import Feeds
 
@@ -84,9 +85,13 @@ def typical(field: Field) -> object:
         return ASPIRIN
     if isinstance(field, NumberField):
         return field.typical
+    days = field.spread.centre
+    if field.zone == SEVERAL:
+        return f"{np.datetime64(round(days * 24 * 60), 'm')}Z"
+    days = local_days(days, field.zone) if field.zone else days
     if field.has_time:
-        return str(np.datetime64(round(field.spread.centre * 24 * 60), "m"))
-    return str(np.datetime64(int(field.spread.centre), "D"))
+        return str(np.datetime64(round(days * 24 * 60), "m"))
+    return str(np.datetime64(int(days + 1e-6), "D"))
 
 
 def _typical_input(field: Field) -> object:
@@ -104,6 +109,8 @@ def control(field: Field) -> Json:
         return {"name": field.name, "type": "text", "each_line": True}
     if isinstance(field, TextField):
         return {"name": field.name, "type": "text"}
+    if isinstance(field, DateField) and field.zone == SEVERAL:  # A picker gives no offset.
+        return {"name": field.name, "type": "code"}
     about: Json
     if isinstance(field, CategoryField):
         listed = len(field.known) <= _MOST_CHOICES or not field.rare

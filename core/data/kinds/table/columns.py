@@ -48,6 +48,7 @@ class TableColumns:
     vector_encoder: VectorEncoder | None = None
     target_encoder: TargetEncoder | None = None
     molecules: tuple[MoleculeField, ...] = ()
+    markers: tuple[str, ...] = ()  # The spellings that `--missing` named, for the columns of text.
 
     @classmethod
     def of_fields(
@@ -80,6 +81,15 @@ class TableColumns:
         """The encoders, in the order of their columns at the end of the tensor `numbers`."""
         others = (self.vector_encoder, self.target_encoder)
         return [*self.text_encoders, *(other for other in others if other)]
+
+    def stored_values(self) -> list[str]:
+        categories = sum(len(field.known) for field in self.categories)
+        phrases = [counted(categories, "category name")] if categories else []
+        if encoder := self.target_encoder:
+            phrases.append(f"mean targets by {listing([*encoder.levels, *encoder.codes], 3)}")
+        if self.numbers or self.dates:
+            phrases.append("quantiles of numbers")
+        return phrases
 
     @property
     def wide(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Self, TypeVar
 
+import numpy as np
 from torch import Tensor
 
 from mltk.core.data.dataset import Dataset
@@ -17,6 +18,7 @@ from mltk.core.errors import inform, listing, notice
 from mltk.core.onnx.ports import Array, Feeds
 
 T = TypeVar("T", bound=TableColumns)
+_MUCH, _BY_CHANCE = 0.01, 10  # A share of the variance, and one times the number of rows.
 _MOST_ENCODED = 64  # Columns with target statistics: those with the most values.
 
 
@@ -59,7 +61,10 @@ def fit_encoders(
     most = options.many_levels or MAX_LEVELS
     sizes = {field.name: len(field.levels) + len(field.rare) for field in table.categories}
     many = sorted((n for n in sizes if sizes[n] > most), key=lambda n: -sizes[n])
-    if names := [*many, *_codes(table, columns, options, supervision)][:_MOST_ENCODED]:
+    codes = _codes(table, columns, options, supervision)
+    pooled = [field.name for field in table.categories if field.pooled]
+    _suggest_keep_rare({name: columns[name] for name in (*pooled, *codes)}, supervision)
+    if names := [*many, *codes][:_MOST_ENCODED]:
         inform(f"Counts and target means: {listing(names, 20)}")
         encoded = {name: columns[name] for name in names}
         statistics, out_of_fold = target_statistics.fit(encoded, supervision)
@@ -68,6 +73,24 @@ def fit_encoders(
         table, text_encoders=tuple(texts), vector_encoder=vectors, target_encoder=statistics
     )
     return table, values, out_of_fold
+
+
+def _suggest_keep_rare(columns: Mapping[str, Array], supervision: Supervision) -> None:
+    """Say so if the values that are too rare to store would explain much of the target."""
+    residual = supervision.residuals[:, supervision.residuals.std(0).argmax()] if columns else 0
+
+    def explained(means: Array) -> float:
+        agreement = max(0, np.sum(means * residual))
+        return float(agreement**2 / (np.square(means).sum() * np.square(residual).sum() or 1))
+
+    means = {n: target_statistics.rare_means(own, supervision) for n, own in columns.items()}
+    by_chance = _BY_CHANCE / len(supervision.target)
+    useful = [name for name in means if explained(means[name]) > by_chance]
+    if useful and (share := explained(np.sum([means[n] for n in useful], 0))) > _MUCH:
+        notice(
+            f"The rare values of {listing(useful)} are left out, though alone they would explain "
+            f"{share:.0%} of the target's variance. --keep-rare puts them in the file."
+        )
 
 
 def _codes(

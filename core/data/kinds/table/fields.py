@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -12,10 +14,18 @@ import pyarrow.compute as pc
 from mltk.core.data.kinds.table.molecule_field import MoleculeField
 from mltk.core.data.kinds.table.statistics import ColumnStats as ColumnStats
 from mltk.core.data.kinds.table.text_field import TextField
+from mltk.core.data.privacy import Privacy
 from mltk.core.data.readers.categories import MISSING, UNKNOWN, Matcher, count_categories, in_order
-from mltk.core.data.readers.dates import commonest_offset, read_dates
-from mltk.core.data.readers.numbers import FloatType, has_percents, read_numbers
+from mltk.core.data.readers.dates import Dates, commonest_offset, read_dates
+from mltk.core.data.readers.numbers import (
+    FloatType,
+    Notation,
+    Numbers,
+    numeric_markers,
+    read_numbers,
+)
 from mltk.core.data.readers.table import Column
+from mltk.core.data.readers.zones import find_zone, in_zone
 from mltk.core.errors import quoted, silenced
 from mltk.core.onnx.ports import Array
 
@@ -33,6 +43,27 @@ class NumberField:
     decimals: int | None = None  # The decimal places that a sampler rounds to, if they are few.
     unit: str = ""  # What training's cells had beside the number, such as kg.
     dtype: FloatType = "float32"  # Of its input.
+    currency: str | None = None  # The sign on training's cells, or "". None if it was not recorded.
+    markers: tuple[float, ...] = ()  # The numbers that `--missing` named.
+
+    @staticmethod
+    def learn(numbers: Numbers, spread: ColumnStats, dtype: FloatType = "float32") -> NumberField:
+        column, percents = numbers.column, numbers.symbol == "%"
+        return NumberField(
+            column.name,
+            spread,
+            numbers.mark,
+            percents,
+            unit=numbers.unit,
+            dtype=dtype,
+            currency="" if percents else numbers.symbol,
+            markers=numeric_markers(column.table.source.reading.missing),
+        )
+
+    @property
+    def notation(self) -> Notation:
+        symbol = "%" if self.percents else self.currency
+        return Notation(self.mark, self.unit, symbol, self.spread.centre, self.spread.scale)
 
     @property
     def typical(self) -> float:
@@ -51,12 +82,9 @@ class NumberField:
             for word, digit in (("true", "1"), ("false", "0")):
                 cells = pc.if_else(pc.equal(pc.utf8_lower(cells), word), digit, cells)
             numbers = read_numbers(replace(column, cells=cells), self.mark, self.unit)
-        values, notify = numbers.checked(), column.table.source._notice
+        values, notify = numbers.held_to(self.notation), column.table.source._notice
         if not self.spread.gaps and len(values) >= 10 and np.isnan(values).all():
             notify(f"{quoted(self.name)} is empty, so it takes the training median.")
-        if has_percents(column) != self.percents and np.nan_to_num(values).any():
-            then = "had" if self.percents else "had no"
-            notify(f"in training {quoted(self.name)} {then} % signs. 48% is read as 0.48.")
         return values.astype(self.dtype)
 
 
@@ -68,14 +96,20 @@ class DateField:
     weekdays: bool
     order: str | None = None
     offset: int | None = None  # The minutes ahead of UTC that a sampler writes its times in.
+    zone: str | None = None  # As in `zones.py`. None if it was not recorded.
 
     @staticmethod
-    def learn(name: str, days: Array, order: str | None) -> DateField:
+    def learn(dates: Dates, rows: Array, privacy: Privacy) -> DateField:
+        zone = find_zone(dates)
+        days = in_zone(dates, zone, hours_matter=False)[rows]
         present = days[~np.isnan(days)]
         span = np.ptp(present)
         cycles = {YEAR: span >= 0.9 * YEAR, 1.0: np.ptp(present % 1) > 0}
         periods = tuple(period for period, seen in cycles.items() if seen)
-        return DateField(name, ColumnStats.of(days), periods, bool(span >= 6), order)
+        spread = ColumnStats.of(days, privacy)
+        return DateField(
+            dates.column.name, spread, periods, bool(span >= 6), dates.order, zone=zone
+        )
 
     @property
     def has_time(self) -> bool:
@@ -86,7 +120,10 @@ class DateField:
         return replace(self, offset=commonest_offset(column))
 
     def decode(self, column: Column) -> Array:
-        return read_dates(column, self.order).checked()
+        dates = read_dates(column, self.order)
+        if self.zone is None:
+            return dates.checked()
+        return in_zone(dates, self.zone, hours_matter=self.has_time)
 
 
 @dataclass(frozen=True)
@@ -96,24 +133,31 @@ class CategoryField:
     fill: str  # The level that a missing cell takes.
     mode: str | None = None  # The commonest level.
     rare: tuple[str, ...] = ()  # Categories with no id, which have target statistics all the same.
+    pooled: int = 0  # Training rows whose category is too rare to be stored.
+    markers: tuple[str, ...] = ()  # The spellings that `--missing` named.
 
     @staticmethod
-    def learn(column: Column, *, exact: bool) -> CategoryField:
-        counts = count_categories(column, exact=exact)
-        if gaps := len(column.cells) - counts.total():
+    def learn(column: Column, privacy: Privacy, *, exact: bool) -> CategoryField:
+        """Learn from the training rows' cells. It has no levels if all are too rare to store."""
+        every = count_categories(column, exact=exact)
+        counts = _shared(every, column, privacy)
+        pooled = every.total() - counts.total()
+        if gaps := len(column.cells) - every.total():
             counts[""] = gaps
-        min_count = (
-            1 if len(counts) <= 32 else 2
-        )  # Among many, one row teaches nothing about a level.
+        least = 1 if len(counts) <= 32 else 2  # Among many, one row teaches nothing about a level.
         ranked = sorted(counts, key=lambda level: (-counts[level], level))[:MAX_LEVELS]
-        kept = [level for level in ranked if counts[level] >= min_count] or ranked
+        kept = [level for level in ranked if counts[level] >= least] or ranked
         levels = in_order([level for level in kept if level]) + ([""] if "" in kept else [])
-        return CategoryField(column.name, tuple(levels), "" if "" in kept else ranked[0], ranked[0])
+        mode, markers = next(iter(ranked), ""), column.table.source.reading.missing
+        fill = "" if "" in kept else mode
+        return CategoryField(column.name, tuple(levels), fill, mode, (), pooled, markers)
 
-    def with_rare(self, column: Column, *, exact: bool, many: int) -> CategoryField:
+    def with_rare(
+        self, column: Column, privacy: Privacy, *, exact: bool, many: int
+    ) -> CategoryField:
         """Return the field with its rare categories, if it has more than `many` in all."""
         with silenced():  # Merged spellings were reported when it was learnt.
-            counts = count_categories(column, exact=exact)
+            counts = _shared(count_categories(column, exact=exact), column, privacy)
         if len({*counts, *self.levels}) <= many:
             return self
         # With a weight for a small level, a model can get each row's target from its statistics.
@@ -141,6 +185,16 @@ class CategoryField:
         if (unknown := positions == UNKNOWN).any():
             texts[unknown] = column.texts()[unknown]
         return texts, unknown
+
+
+def _shared(counts: Counter[str], column: Column, privacy: Privacy) -> Counter[str]:
+    """Return the counts of those of a column's categories that may be stored."""
+    names = [name for name, count in counts.items() if count >= privacy.min_rows]
+    if not privacy.counts_rows:
+        positions = Matcher(names).positions(column)
+        rows = np.flatnonzero(positions >= 0)
+        names = list(itertools.compress(names, privacy.shared(positions[rows], len(names), rows)))
+    return Counter({name: counts[name] for name in names})
 
 
 Field = NumberField | CategoryField | DateField | TextField | MoleculeField

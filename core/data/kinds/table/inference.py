@@ -21,25 +21,26 @@ from mltk.core.data.kinds.table.unusable import (
     FREE_TEXT,
     IDENTIFIER,
     NOT_NUMBERS,
+    RARE,
     UNASKED_TEXT,
     is_identifier,
     is_shared_code,
     reason_to_drop,
     share,
 )
+from mltk.core.data.privacy import Privacy
 from mltk.core.data.readers import units
 from mltk.core.data.readers.categories import ID_NAME
 from mltk.core.data.readers.dates import PERIOD, looks_like_date, read_dates
 from mltk.core.data.readers.numbers import (
     Numbers,
     float_type,
-    has_percents,
     is_number,
     parse_plain,
     read_numbers,
 )
 from mltk.core.data.readers.table import Column, Table
-from mltk.core.errors import MltkError, listing, notice, quoted
+from mltk.core.errors import MltkError, inform, listing, notice, quoted
 from mltk.core.onnx.ports import Array
 
 _TYPED_DURATION = re.compile(r"-?\d+ days \+?(?!00:00:00$)\d\d:\d\d:[\d.]+")
@@ -80,19 +81,22 @@ def fit_fields(
 
     fields: list[Field] = []
     dropped: dict[str, list[str]] = {}
+    privacy, alone = Privacy.of(table, rows, task), len(names) == 1
     for name in names:
-        field = _fit_field(table[name], rows, declared.get(name), len(names) == 1, numbers_only)
+        field = _fit_field(table[name], rows, privacy, declared.get(name), alone, numbers_only)
         if optional and field == CONSTANT and not read_numbers(table[name], unit="").wrong.any():
             field = NumberField(name, ColumnStats(0, 1, (), False))
         if task.level == "density" and field == CONSTANT and table[name].present().any():
-            field = CategoryField.learn(table[name], exact=False)  # Any other is an anomaly.
-        wordy = isinstance(field, CategoryField) or field in (IDENTIFIER, FREE_TEXT)
+            whole = Privacy.of(table, np.arange(len(table)), task)  # Any other value is an anomaly.
+            field = CategoryField.learn(table[name], whole, exact=False)
+            field = field if field.levels else RARE
+        wordy = isinstance(field, CategoryField) or field in (IDENTIFIER, FREE_TEXT, RARE)
         if free_text and name not in declared and wordy and is_free_text(table[name]):
             field = TextField(name)
         elif codes and isinstance(field, str) and is_shared_code(table[name], field):
-            notice(f"Rows share values of {quoted(name)}, so it is read as categories.")
-            training = replace(table[name], cells=table[name].cells.take(rows))
-            field = CategoryField.learn(training, exact=False)
+            field = _fit_categories(table[name], rows, privacy, exact=False)
+            if not isinstance(field, str):
+                notice(f"Rows share values of {quoted(name)}, so it is read as categories.")
         elif free_text is not None and field == FREE_TEXT:
             field = UNASKED_TEXT
         if isinstance(field, str):
@@ -101,9 +105,12 @@ def fit_fields(
             fields.append(field)
     for reason, columns in dropped.items():
         notice(f"Dropped as {reason}: {listing(columns)}.{ADVICE.get(reason, '')}")
+    if pooled := [f.name for f in fields if isinstance(f, CategoryField) and f.pooled]:
+        inform(f"Categories that too few rows share to be stored count as one: {listing(pooled)}")
     if not (fields or optional):
         goal = f"predict {task.target!r} from" if task.target else "learn from"
-        raise MltkError(f"{table.source} has no column left to {goal}.")
+        cause = f" The others are {RARE}.{ADVICE[RARE]}" if RARE in dropped else ""
+        raise MltkError(f"{table.source} has no column left to {goal}.{cause}")
     return fields
 
 
@@ -120,7 +127,12 @@ def fit_beside_molecules(
 
 
 def _fit_field(
-    column: Column, rows: Array, declared: str | None, only_column: bool, numbers_only: bool
+    column: Column,
+    rows: Array,
+    privacy: Privacy,
+    declared: str | None,
+    only_column: bool,
+    numbers_only: bool,
 ) -> Field | str:
     """Return the column's field, or the reason to drop it."""
     if declared == "text":
@@ -128,7 +140,7 @@ def _fit_field(
     advice = f", or pass --{'drop' if numbers_only else 'categorical'} {quoted(column.name)}"
     if not declared and _has_fractions(column):  # Most columns of a wide table: no more to ask.
         plain = read_numbers(column)
-        return _fit_numbers(plain, plain.checked(advice)[rows])
+        return _fit_numbers(plain, plain.checked(advice)[rows], privacy)
     texts, count = column.distinct[0], len(column.cells)
     varied = len(texts) == count > 5 or len(texts) > max(20, count / 2)  # Too much for categories.
     sample = [] if declared else _sample_texts(column)
@@ -148,7 +160,7 @@ def _fit_field(
             return IDENTIFIER
         if not (declared or numbers_only) and _may_be_serial_dates(column.name, values):
             notice(f"{quoted(column.name)} is read as numbers. If they are dates, pass --date.")
-        return _fit_numbers(numbers, values[rows])
+        return _fit_numbers(numbers, values[rows], privacy)
 
     if numbers_only:
         return NOT_NUMBERS
@@ -158,17 +170,25 @@ def _fit_field(
         clocks = dates.wrong.any() and np.nan_to_num(dates.values).max() < 1  # Or 25:10, a lap.
         # Many that are wrong are something else: versions, such as 10.20.30.
         if declared or dates.clash or (dates.wrong.mean() < 0.1 and not clocks):
-            days = dates.checked(advice)[rows]
-            return DateField.learn(column.name, days, dates.order) if _varies(days) else CONSTANT
+            varies = _varies(dates.checked(advice)[rows])
+            return DateField.learn(dates, rows, privacy) if varies else CONSTANT
 
     if varied and not declared:
         return reason_to_drop(column, sample)
+    return _fit_categories(column, rows, privacy, exact=bool(declared))
+
+
+def _fit_categories(column: Column, rows: Array, privacy: Privacy, *, exact: bool) -> Field | str:
     training = replace(column, cells=column.cells.take(rows))
-    field = CategoryField.learn(training, exact=bool(declared))
-    return field if len(field.levels) > 1 or len(texts) > 32 else CONSTANT
+    field = CategoryField.learn(training, privacy, exact=exact)
+    if not field.levels:
+        return RARE
+    return (
+        field if len(field.levels) > 1 or field.pooled or len(column.distinct[0]) > 32 else CONSTANT
+    )
 
 
-def _fit_numbers(numbers: Numbers, values: Array) -> NumberField | str:
+def _fit_numbers(numbers: Numbers, values: Array, privacy: Privacy) -> NumberField | str:
     column, dtype = numbers.column, float_type(values)
     values = values.astype(dtype).astype(float)  # As the preprocessing graph will see them.
     if not _varies(values):
@@ -179,8 +199,7 @@ def _fit_numbers(numbers: Numbers, values: Array) -> NumberField | str:
         notice(
             f"The input for {quoted(column.name)} is float64, since float32 would blur its values."
         )
-    stats, percents = ColumnStats.of(values), has_percents(column)
-    return NumberField(column.name, stats, numbers.mark, percents, unit=numbers.unit, dtype=dtype)
+    return NumberField.learn(numbers, ColumnStats.of(values, privacy), dtype)
 
 
 def _has_fractions(column: Column) -> bool:

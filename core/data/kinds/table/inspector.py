@@ -81,7 +81,15 @@ class TableInspector(Inspector):
             f.name: "a fraction, 0.48 for 48%; NaN if missing" for f in table.numbers if f.percents
         }
         lines |= {f.name: f"{describe(f.unit)}; NaN if missing" for f in table.numbers if f.unit}
-        lines |= {field.name: "days since 1970-01-01; NaN if missing" for field in table.dates}
+        lines |= {
+            f.name: f"an amount in {quoted(f.currency)}; NaN if missing"
+            for f in table.numbers
+            if f.currency and not f.unit
+        }
+        for date in table.dates:
+            lines[date.name] = (
+                f"days since 1970-01-01{' in UTC' if date.zone else ''}; NaN if missing"
+            )
         lines |= {field.name: "free text; '' if missing" for field in table.texts}
         lines |= {
             field.name: f"of {quoted(field.name)}: RDKit's descriptors, then counts of Morgan "

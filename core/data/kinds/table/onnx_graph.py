@@ -9,11 +9,12 @@ import itertools
 import numpy as np
 import onnx
 
-from mltk.core.data.kinds.table import ngrams, target_statistics, text_vectors
+from mltk.core.data.kinds.table import ngrams, spellings, target_statistics, text_vectors
 from mltk.core.data.kinds.table.columns import TableColumns
 from mltk.core.data.kinds.table.fields import CategoryField, ColumnStats, DateField, matrix_type
 from mltk.core.onnx.builder import GraphBuilder, ints
 from mltk.core.onnx.ports import PREFIX, Port
+from mltk.core.onnx.values import Value
 
 
 def build(table: TableColumns) -> onnx.ModelProto:
@@ -44,12 +45,17 @@ def encode(graph: GraphBuilder, table: TableColumns) -> tuple[list[str], list[st
     source = table.input_names
     floats: list[str] = []
     ids: list[str] = []
+    positions = None
     if table.categories:
-        ids.append(_stack(graph, [_encode(graph, source[f.name], f) for f in table.categories]))
+        columns = [Value(graph, source[field.name]) for field in table.categories]
+        positions = spellings.match(table.categories, columns)
+        own = positions.ids([_level_ids(field) for field in table.categories])
+        ids.append(own.reshape(len(columns), -1).op("Transpose").name)
     shared = [(matrix_type(table.numbers), table.numbers)] if table.wide and table.numbers else []
     for dtype, group in shared or itertools.groupby(table.numbers, lambda field: field.dtype):
         fields = list(group)
         raw = table.matrix if table.wide else _stack(graph, [source[f.name] for f in fields])
+        raw = spellings.nan_if_marked(Value(graph, raw), fields[0].markers, dtype).name
         scaled, gaps = _scale(graph, raw, [field.spread for field in fields], np.dtype(dtype).type)
         floats.append(scaled)
         ids += gaps
@@ -60,11 +66,20 @@ def encode(graph: GraphBuilder, table: TableColumns) -> tuple[list[str], list[st
         ids += gaps + _weekday(graph, days, field)
     for molecule in table.molecules:
         floats.append(_scale(graph, source[molecule.name], list(molecule.spreads), np.float32)[0])
-    floats += [ngrams.to_onnx(graph, own, source[own.column]) for own in table.text_encoders]
+    texts = {
+        field.name: spellings.blank_if_missing(Value(graph, source[field.name]), table.markers).name
+        for field in (table.texts if table.text_encoders or table.vector_encoder else ())
+    }
+    floats += [ngrams.to_onnx(graph, own, texts[own.column]) for own in table.text_encoders]
     if table.vector_encoder:
-        floats.append(text_vectors.to_onnx(graph, table.vector_encoder, source))
+        floats.append(text_vectors.to_onnx(graph, table.vector_encoder, texts))
     if table.target_encoder:
-        floats.append(target_statistics.to_onnx(graph, table.target_encoder, source))
+        codes = {
+            f.name: spellings.nan_if_marked(Value(graph, source[f.name]), f.markers, f.dtype)
+            for f in table.numbers
+            if f.name in table.target_encoder.codes
+        }
+        floats.append(target_statistics.to_onnx(graph, table.target_encoder, positions, codes))
     return floats, ids
 
 
@@ -76,16 +91,9 @@ def _stack(graph: GraphBuilder, columns: list[str]) -> str:  # N of [B] -> [B, N
     return graph.op("Transpose", graph.op("Reshape", end_to_end, ints(len(columns), -1)))
 
 
-def _encode(graph: GraphBuilder, column: str, field: CategoryField) -> str:
+def _level_ids(field: CategoryField) -> dict[str, int]:
     ids = {level: position for position, level in enumerate(field.levels, 1)}
-    ids[""] = ids.get(field.fill, 0)
-    return graph.op(
-        "LabelEncoder",
-        column,
-        keys_strings=list(ids),
-        values_int64s=list(ids.values()),
-        default_int64=0,
-    )
+    return ids | {"": ids.get(field.fill, 0)}
 
 
 def _scale(

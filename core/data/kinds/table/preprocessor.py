@@ -28,6 +28,7 @@ from mltk.core.data.kinds.table.inference import fit_beside_molecules, fit_field
 from mltk.core.data.kinds.table.molecule_field import MoleculeField
 from mltk.core.data.kinds.table.options import TableOptions
 from mltk.core.data.kinds.table.text_field import TextField
+from mltk.core.data.privacy import Privacy
 from mltk.core.data.readers import smiles
 from mltk.core.data.readers.tables import Data, read_blocks
 from mltk.core.data.supervision import Supervision
@@ -71,18 +72,21 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
         if options.pretrained and not any(isinstance(field, TextField) for field in fields):
             raise MltkError("--pretrained reads a table's text. Name a column of it with --text.")
         exact = {table[name].name for name in options.categorical}
-        many = options.many_levels or MAX_LEVELS
+        many, privacy = options.many_levels or MAX_LEVELS, Privacy.of(table, rows, task)
         for place, field in enumerate(fields if supervised else ()):
             if isinstance(field, CategoryField):
                 column = replace(table[field.name], cells=table[field.name].cells.take(rows))
-                fields[place] = field.with_rare(column, exact=field.name in exact, many=many)
+                fields[place] = field.with_rare(
+                    column, privacy, exact=field.name in exact, many=many
+                )
         if task.level == "density":  # Samples are to be written as the data was.
             for place, field in enumerate(fields):
                 if isinstance(field, NumberField):
                     fields[place] = field.with_decimals(examples.table[field.name])
                 elif isinstance(field, DateField):
                     fields[place] = field.with_offset(examples.table[field.name])
-        return cls.of_fields(fields, table.layout, task.target)
+        fitted = cls.of_fields(fields, table.layout, task.target)
+        return replace(fitted, markers=table.source.reading.missing)
 
     def to_onnx(self) -> onnx.ModelProto:
         from mltk.core.data.kinds.table import onnx_graph

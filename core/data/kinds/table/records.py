@@ -17,9 +17,9 @@ import numpy as np
 
 from mltk.core.contract.settings import ReadOptions
 from mltk.core.data.kinds.table.columns import TableColumns, warn_unknown
-from mltk.core.data.kinds.table.fields import CategoryField, DateField
+from mltk.core.data.kinds.table.fields import CategoryField, DateField, NumberField
 from mltk.core.data.kinds.table.text_field import TextField
-from mltk.core.data.readers.numbers import LARGEST, parse
+from mltk.core.data.readers.numbers import LARGEST, numeric_markers
 from mltk.core.data.readers.source import Source
 from mltk.core.data.readers.table import Column, Table, cell_text, text_array
 from mltk.core.onnx.ports import Feeds
@@ -43,9 +43,12 @@ def _never_plain(value: Any) -> NoReturn:
 class Records:
     def __init__(self, preprocessor: TableColumns, missing: tuple[str, ...]) -> None:
         self.preprocessor, self._reading = preprocessor, ReadOptions(missing=missing)
-        self._markers = {parse(text.strip(), mark) for text in missing for mark in ".,"} - {None}
+        self._markers = numeric_markers(missing)
         self._readers = [
-            *((field.name, self._number) for field in preprocessor.numbers),
+            *(
+                (field.name, self._fraction(field) if field.percents else self._number)
+                for field in preprocessor.numbers
+            ),
             *((field.name, self._category(field)) for field in preprocessor.categories),
             *((field.name, self._date(field)) for field in preprocessor.dates),
             *((field.name, self._text(field)) for field in preprocessor.texts),
@@ -135,6 +138,16 @@ class Records:
             raise _NotPlain
         return float(value)
 
+    def _fraction(self, field: NumberField) -> Callable[[Any], float]:
+        limit = field.notation.surely_fraction
+
+        def read(value: Any) -> float:
+            if abs(number := self._number(value)) >= limit:
+                raise _NotPlain
+            return number
+
+        return read
+
     def _category(self, field: CategoryField) -> Callable[[Any], str]:
         @functools.lru_cache(_KEPT, typed=True)
         def read(value: Any) -> str:
@@ -156,7 +169,7 @@ class Records:
         def read(value: Any) -> float:
             if value is None:
                 return math.nan
-            if type(value) is not str or not _ISO.fullmatch(value):
+            if field.zone or type(value) is not str or not _ISO.fullmatch(value):
                 raise _NotPlain
             try:
                 return float(

@@ -105,7 +105,7 @@ def _fit(table: Table, options: TableOptions, task: Task, left_out: list[str]) -
     options = replace(options, drop=(*options.drop, *(n for n in left_out if n not in named)))
     supervised = task.target is not None
     free_text, codes = supervised and bool(options.free_text), supervised and bool(options.codes)
-    rows = np.arange(len(table))
+    rows, task = np.arange(len(table)), replace(task, keep_rare=True)  # A sketch is not stored.
     return fit_fields(table, rows, options, task, optional=True, free_text=free_text, codes=codes)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mltk.core.data.privacy import BY_ROWS, Privacy
 from mltk.core.onnx.ports import Array
 
 BINS = 64
@@ -13,7 +14,10 @@ BINS = 64
 
 @dataclass(frozen=True)
 class ColumnStats:
-    """Where a column's values lie. The centre is the median, and stands in for missing values."""
+    """Where a column's values lie. The centre stands in for missing values.
+
+    It is the median and the edges are quantiles, each moved a little if it is a few rows' own.
+    """
 
     centre: float
     scale: float
@@ -22,9 +26,9 @@ class ColumnStats:
     sparse: bool = False  # Whether most were.
 
     @staticmethod
-    def of(values: Array) -> ColumnStats:
+    def of(values: Array, privacy: Privacy = BY_ROWS) -> ColumnStats:
         present = values[~np.isnan(values)]
-        centre, scale = float(np.median(present)), float(present.std())
+        centre, scale = privacy.median(values), float(present.std())
         distinct, counts = np.unique(present, return_counts=True)
         if len(distinct) > BINS + 1:
             # A value that fills most rows (no capital gain) must not use up the other values' bins.
@@ -33,6 +37,6 @@ class ColumnStats:
                 cap = max(1, np.minimum(counts, cap).sum() // BINS)
             mass = np.minimum(counts, cap).cumsum()
             distinct = distinct[np.searchsorted(mass, np.linspace(0, mass[-1], BINS + 1))]
-        edges = np.unique(np.float32((distinct - centre) / scale))
+        edges = np.unique(np.float32((privacy.quantiles(values, distinct) - centre) / scale))
         gaps, sparse = len(present) < len(values), 2 * len(present) < len(values)
         return ColumnStats(centre, scale, tuple(float(str(e)) for e in edges), gaps, sparse)

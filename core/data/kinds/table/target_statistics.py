@@ -2,12 +2,14 @@
 
     count = log(1 + n)        mean = sum of the rows' residuals / (n + PRIOR_ROWS)
 
-over the n training rows that have the value. Both are 0 for a value that training never saw.
+over the n training rows that have the value. Values that too few rows share to be stored count as
+one, with those that training never saw. Both are 0 for a pair that is too rare.
 """
 
 import itertools
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -19,9 +21,12 @@ from mltk.core.data.kinds.table.encoders import (
     standardise_in,
 )
 from mltk.core.data.kinds.table.shape import Number
+from mltk.core.data.kinds.table.spellings import Positions
+from mltk.core.data.privacy import Privacy
 from mltk.core.data.supervision import Supervision
 from mltk.core.onnx.builder import GraphBuilder, ints
 from mltk.core.onnx.ports import Array
+from mltk.core.onnx.values import Value, op, where
 
 PRIOR_ROWS = 4  # A value is taken to have this many more rows, all of them average.
 _MOST_MEANS = 8  # For each value. With more classes, those of the commonest.
@@ -40,6 +45,7 @@ class OutOfFold:
     residuals: Array
     folds: Array
     least: int  # Rows that a key must have.
+    stored: Array  # Whether the file has each key.
     numbers: Sequence[Number] = ()  # To standardise by.
 
     def raw(self, rows: Array | slice = slice(None)) -> Array:
@@ -50,7 +56,7 @@ class OutOfFold:
             held = folds == fold
             growth = len(self.keys) / max(1, int((~held).sum()))
             table = _statistics(keys[~held], residuals[~held], keys.max() + 1, growth, self.least)
-            values[held] = table[keys[held]]
+            values[held] = table[keys[held]] * self.stored[keys[held], None]
         return values.reshape(len(keys), -1)
 
     def __call__(self, rows: Array | slice = slice(None)) -> Array:
@@ -60,7 +66,8 @@ class OutOfFold:
 def fit(columns: Mapping[str, Array], supervision: Supervision) -> tuple[TargetEncoder, OutOfFold]:
     """Return the encoder of these decoded columns, and what encodes their own rows."""
     names = sorted(columns, key=lambda name: columns[name].dtype != object)
-    values, ids = zip(*(_factorise(columns[name]) for name in names), strict=True)
+    privacy = supervision.privacy
+    values, ids = zip(*(_factorise(columns[name], privacy) for name in names), strict=True)
     by_size = sorted(range(len(names)), key=lambda position: -len(values[position]))
     paired = sorted(p for p in by_size[:_MOST_PAIRED] if len(values[p]) >= _PAIRED_FROM)
     groups = np.array([*((p, p) for p in range(len(names))), *itertools.combinations(paired, 2)])
@@ -70,14 +77,19 @@ def fit(columns: Mapping[str, Array], supervision: Supervision) -> tuple[TargetE
     keys = np.stack(ids, axis=1) @ _digits(groups, len(names)) + _offsets(groups)  # [N, groups]
     known, rows, counts = np.unique(keys, return_inverse=True, return_counts=True)
     rows = rows.reshape(keys.shape)
-    least = 1 if len(known) <= _MOST_KEYS else np.sort(counts)[-_MOST_KEYS] + 1
-    out_of_fold = OutOfFold(rows, residuals, supervision.folds, least)
-    table = _statistics(rows, residuals, len(known), 1, least)[counts >= least]
+    owners = np.arange(len(rows)).repeat(rows.shape[1])
+    shared = privacy.shared(rows.ravel(), len(known), None if privacy.counts_rows else owners)
+    least = privacy.min_rows
+    if shared.sum() > _MOST_KEYS:
+        least = np.sort(counts[shared])[-_MOST_KEYS] + 1
+    stored = shared & (counts >= least)
+    out_of_fold = OutOfFold(rows, residuals, supervision.folds, least, stored)
+    table = _statistics(rows, residuals, len(known), 1, least)[stored]
     # Most keys have a row or two, so with classes few of the table's rows differ.
     table, places = np.unique(table, axis=0, return_inverse=True)
     weights = {
         "groups": groups,
-        "keys": known[counts >= least],
+        "keys": known[stored],
         "places": places.ravel() + 1,
         "table": np.pad(table, ((1, 0), (0, 0))),  # Row 0 is for a key that was never seen.
     }
@@ -98,12 +110,26 @@ def fit(columns: Mapping[str, Array], supervision: Supervision) -> tuple[TargetE
     return encoder, replace(out_of_fold, numbers=encoder.numbers)
 
 
-def _factorise(column: Array) -> tuple[Array, Array]:
-    """Return the column's different values, and each row's place among them, from 1."""
+def rare_means(column: Array, supervision: Supervision) -> Array:
+    """Return, for each row whose value is too rare to store, its mean residual in the other folds.
+
+    These are the estimates that `--keep-rare` would add. All other rows get 0.
+    """
+    values, ids = _factorise(column, Privacy(1))
+    keys, rare = ids[:, None], _factorise(column, supervision.privacy)[1] == 0
+    residuals = supervision.residuals[:, [supervision.residuals.std(0).argmax()]]
+    centred = residuals - (residuals[rare].mean() if rare.any() else 0)
+    means = OutOfFold(keys, centred, supervision.folds, 1, np.ones(len(values) + 1, bool)).raw()
+    return np.asarray(means[:, 1] * rare)
+
+
+def _factorise(column: Array, privacy: Privacy) -> tuple[Array, Array]:
+    """Return the values that may be stored, and each row's place among them from 1, or else 0."""
     if column.dtype != object:
         column = np.nan_to_num(column, nan=_MISSING).clip(_MISSING, -_MISSING).astype(np.int64)
     values, places = np.unique(column, return_inverse=True)
-    return values, places + 1
+    shared = privacy.shared(places, len(values))
+    return values[shared], (shared.cumsum() * shared)[places]
 
 
 def _digits(groups: Array, columns: int) -> Array:  # -> [columns, groups]
@@ -127,23 +153,29 @@ def _statistics(rows: Array, residuals: Array, keys: int, growth: float, least: 
     return np.where(growth * counts[:, None] >= least, table, 0).astype(np.float32)
 
 
-def to_onnx(graph: GraphBuilder, encoder: TargetEncoder, inputs: Mapping[str, str]) -> str:
-    """Add the nodes from the columns' `inputs` to the matrix `[batch, len(encoder.numbers)]`."""
+def to_onnx(
+    graph: GraphBuilder,
+    encoder: TargetEncoder,
+    positions: Positions | None,
+    codes: Mapping[str, Value],
+) -> str:
+    """Add the nodes from the categories and the codes to `[batch, len(encoder.numbers)]`."""
     weights = safetensors.numpy.load(encoder.weights)
 
-    def look_up(values: str, **keys: Sized) -> str:
-        [count] = map(len, keys.values())
-        return graph.op(
-            "LabelEncoder", values, values_int64s=range(1, count + 1), default_int64=0, **keys
-        )
+    def numbered(values: Sequence[Any]) -> dict[Any, int]:
+        return {value: id_ for id_, value in enumerate(values, 1)}
 
-    ids = [look_up(inputs[name], keys_strings=own) for name, own in encoder.levels.items()]
-    for name, codes in encoder.codes.items():
-        values = graph.cast(inputs[name], "float64")
-        filled = graph.op("Where", graph.op("IsNaN", values), np.float64(_MISSING), values)
-        ids.append(look_up(graph.cast(filled, "int64"), keys_int64s=codes))
-    columns = graph.op("Reshape", graph.op("Concat", *ids, axis=0), ints(len(ids), -1))
-    keys = graph.op("MatMul", graph.op("Transpose", columns), _digits(weights["groups"], len(ids)))
+    ids = []  # Each [columns, batch].
+    if positions and encoder.levels:
+        names = [field.name for field in positions.fields]
+        every = positions.ids([numbered(encoder.levels.get(name, ())) for name in names])
+        ids.append(every.reshape(len(names), -1)[ints(*map(names.index, encoder.levels))])
+    for name, known in encoder.codes.items():
+        values = codes[name].cast("float64")
+        filled = where(values.op("IsNaN"), np.float64(_MISSING), values).cast("int64")
+        ids.append(filled.lookup(numbered(known) or {0: 0}, 0).unsqueeze(0))
+    columns, count = op("Concat", *ids, axis=0).name, len(encoder.levels) + len(encoder.codes)
+    keys = graph.op("MatMul", graph.op("Transpose", columns), _digits(weights["groups"], count))
     places = graph.op(
         "LabelEncoder",
         graph.op("Add", keys, _offsets(weights["groups"])),

@@ -17,7 +17,9 @@ _TIME_NAME = re.compile(
 CONSTANT, IDENTIFIER, FREE_TEXT = "empty or constant", "identifiers", "free text"
 NOT_NUMBERS, _SOME_NUMBERS = "not numbers", "numbers that cannot all be read"
 UNASKED_TEXT = "free text, which may hold much of what there is to learn"
+RARE = "values that too few rows share for the file to hold them"
 ADVICE = {
+    RARE: " --keep-rare keeps them.",
     IDENTIFIER: " --numeric or --categorical keeps one.",
     FREE_TEXT: " --categorical keeps one.",
     UNASKED_TEXT: " --text reads one as text, and --categorical as categories.",
