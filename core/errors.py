@@ -101,17 +101,19 @@ def is_informing() -> bool:
 
 
 def is_silenced() -> bool:
-    return _silenced.get()
+    """Say whether a notice would go nowhere."""
+    return _silenced.get() and _recorded.get() is None
 
 
 @contextmanager
 def silenced() -> Iterator[None]:
     """Give no notices and no progress from this thread, within the block."""
-    token = _silenced.set(True)
+    tokens = _silenced.set(True), _recorded.set(None)
     try:
         yield
     finally:
-        _silenced.reset(token)
+        _silenced.reset(tokens[0])
+        _recorded.reset(tokens[1])
 
 
 @contextmanager

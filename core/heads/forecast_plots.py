@@ -10,7 +10,7 @@ import numpy as np
 
 from mltk.core.heads.base import Charts
 from mltk.core.heads.forecast_scores import mean_of_present, scaled_errors
-from mltk.core.heads.plots import BLUE, GREY
+from mltk.core.heads.plots import BLUE, GREY, OfExamples
 from mltk.core.heads.short_names import short_names
 from mltk.core.onnx.ports import Array
 
@@ -36,7 +36,7 @@ def charts(names: Sequence[str], ends: Sequence[Array], truth: Truth) -> Charts:
     for place, title in reversed(titles.items()):
         at = np.unravel_index(place, each.shape)
         parts = labels[at[1]], truth.history[at], truth.actual[at], [end[at] for end in ends]
-        drawn[f"{title} forecast"] = functools.partial(_forecast, *parts)
+        drawn[f"{title} forecast"] = OfExamples(functools.partial(_forecast, *parts))
     by_step = mean_of_present(errors, (0, 1), np.nan)
     naive = mean_of_present(scaled_errors(truth.naive, truth), (0, 1), np.nan)
     return drawn | {"Error by step": functools.partial(_errors_by_step, by_step, naive)}

@@ -179,7 +179,8 @@ class Interval(Regress):
 
     def charts(self, answers: Feeds, truth: Array) -> Charts:
         ends = [answers[name] for name in _NAMES]
-        return super().charts(answers, truth) | {"Ranges": lambda a: plots.ranges(a, truth, *ends)}
+        ranges = plots.OfExamples(lambda axes: plots.ranges(axes, truth, *ends))
+        return super().charts(answers, truth) | {"Ranges": ranges}
 
     def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:
         badness, columns = super().rank(answers, truth)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,16 @@ if TYPE_CHECKING:
 
 BLUE, ORANGE, GREY = "#2667c9", "#e07b26", "#8a8f98"
 _CLASSES, _BARS, _POINTS = 20, 15, 1500
+
+
+@dataclass(frozen=True)
+class OfExamples:
+    """Marks a chart of single examples. The report, which is passed on, leaves it out."""
+
+    draw: Callable[[Axes], None]
+
+    def __call__(self, axes: Axes) -> None:
+        self.draw(axes)
 
 
 def confusion(axes: Axes, classes: Sequence[str], truth: Array, chosen: Array) -> None:
@@ -101,6 +112,20 @@ def residuals(axes: Axes, predicted: Array, truth: Array) -> None:
     axes.axhline(0, color=GREY, linestyle=":")
     axes.plot(predicted[some], (truth - predicted)[some], ".", color=BLUE, alpha=0.5, markersize=4)
     axes.set(xlabel="predicted", ylabel="true less predicted")
+
+
+def residual_bands(axes: Axes, predicted: Array, truth: Array) -> None:
+    """Draw the middle and the spread of the errors, in groups of equal size by prediction."""
+    parts = np.array_split(np.argsort(predicted), int(np.clip(len(truth) // 20, 1, 12)))
+    centres = [predicted[part].mean() for part in parts]
+    ranks = [0.1, 0.25, 0.5, 0.75, 0.9]
+    errors = np.array([np.quantile((truth - predicted)[part], ranks) for part in parts]).T
+    axes.axhline(0, color=GREY, linestyle=":")
+    axes.vlines(centres, errors[0], errors[4], color=BLUE, alpha=0.4, label="80% of a group")
+    axes.vlines(centres, errors[1], errors[3], color=BLUE, linewidth=4, label="half of it")
+    axes.plot(centres, errors[2], "o", color=ORANGE, label="median")
+    axes.set(xlabel="predicted", ylabel="true less predicted")
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
 
 
 def mean_by_prediction(axes: Axes, predicted: Array, truth: Array) -> None:

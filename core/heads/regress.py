@@ -126,11 +126,11 @@ class Regress(Supervised):
         return [MeanMetric("rmse", np.square(errors), np.sqrt), MeanMetric("mae", np.abs(errors))]
 
     def charts(self, answers: Feeds, truth: Array) -> Charts:
+        pairs = answers["prediction"], truth
         return {
-            "Residuals": lambda axes: plots.residuals(axes, answers["prediction"], truth),
-            "Calibration": lambda axes: plots.mean_by_prediction(
-                axes, answers["prediction"], truth
-            ),
+            "Residuals": lambda axes: plots.residual_bands(axes, *pairs),
+            "Calibration": lambda axes: plots.mean_by_prediction(axes, *pairs),
+            "Each residual": plots.OfExamples(lambda axes: plots.residuals(axes, *pairs)),
         }
 
     def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:

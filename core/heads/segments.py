@@ -1,9 +1,11 @@
 """Scores for each part of the examples that a column marks out."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from mltk.core.data.privacy import BY_ROWS
 from mltk.core.data.readers.categories import Matcher, count_categories, in_order
 from mltk.core.data.readers.dates import read_dates
 from mltk.core.data.readers.numbers import read_numbers
@@ -16,8 +18,13 @@ from mltk.core.onnx.ports import Array, Feeds
 _FEW, _RANGES = 24, 5  # More numbers or dates than the first are put into so many ranges.
 
 
-def segments(column: Column, most: int = 100, least: int = 1) -> dict[str, Array]:
-    """Return a mask for each value or range. The `most` commonest with `least` rows are named."""
+def segments(
+    column: Column, most: int = 100, least: int = 1, allowed: Sequence[str] = ()
+) -> dict[str, Array]:
+    """Return a mask for each value or range. The `most` commonest with `least` rows are named.
+
+    If some names are `allowed`, no other is.
+    """
     with silenced():
         counts, dated = count_categories(column), holds_dates(column)
         measured = read_dates(column) if dated else read_numbers(column)
@@ -28,6 +35,9 @@ def segments(column: Column, most: int = 100, least: int = 1) -> dict[str, Array
         masks = _ranges(values, present, dated)
     else:
         names = in_order([name for name, count in counts.most_common(most) if count >= least])
+        if allowed:
+            matcher = Matcher(allowed)
+            names = [name for name in names if matcher.find(name) >= 0]
         positions = Matcher(list(counts)).positions(column)
         places = {name: place for place, name in enumerate(counts)}
         masks = {name: positions == places[name] for name in names}
@@ -45,8 +55,9 @@ def _ranges(values: Array, present: Array, dated: bool) -> dict[str, Array]:
         return f"{value:,.10g}"
 
     cuts = np.unique(np.quantile(values[present], np.arange(1, _RANGES) / _RANGES, method="lower"))
-    cuts = cuts[cuts < values[present].max()]
-    if not dated and (cuts % 1).any():  # Short, and so nobody's own value.
+    cuts = BY_ROWS.quantiles(values, cuts)  # They are written in the report.
+    cuts = cuts[(values[present].min() <= cuts) & (cuts < values[present].max())]
+    if not dated and (cuts % 1).any():
         short = np.unique([float(f"{cut:.3g}") for cut in cuts])
         cuts = short if len(short) == len(cuts) else cuts
     if not len(cuts):

@@ -1,5 +1,6 @@
 """Walks and rewrites ONNX graphs, with the bodies of their loops and branches."""
 
+import itertools
 from collections.abc import Callable, Iterator
 
 import onnx
@@ -81,19 +82,21 @@ def replace_nodes(
     matches: Callable[[onnx.NodeProto], bool],
     build: Callable[[GraphBuilder, onnx.NodeProto], str],
 ) -> onnx.ModelProto:
-    """Replace each matching node of the outermost graph; `build` returns its first output anew."""
-    nodes = []
-    for number, node in enumerate(model.graph.node):
-        if not matches(node):
-            nodes.append(node)
-            continue
-        graph = GraphBuilder(f"{name}_{number}")
-        graph.name(build(graph, node), node.output[0])
-        replacement = graph.model().graph
-        nodes += replacement.node
-        model.graph.initializer.extend(replacement.initializer)
-    model.graph.ClearField("node")
-    model.graph.node.extend(nodes)
+    """Replace each matching node, in bodies too; `build` returns its first output anew."""
+    numbers = itertools.count()
+    for owner in reversed(list(graphs_in(model.graph))):  # Bodies first: their nodes get copied.
+        nodes = []
+        for node in owner.node:
+            if not matches(node):
+                nodes.append(node)
+                continue
+            graph = GraphBuilder(f"{name}_{next(numbers)}")
+            graph.name(build(graph, node), node.output[0])
+            replacement = graph.model().graph
+            nodes += replacement.node
+            model.graph.initializer.extend(replacement.initializer)
+        owner.ClearField("node")
+        owner.node.extend(nodes)
     return model
 
 

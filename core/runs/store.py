@@ -40,6 +40,7 @@ MODEL = "model.onnx"
 SAMPLER = "sampler.onnx"
 TENSORS = "tensors.onnx"  # The network alone.
 REPORT = "report.html"
+MISTAKES = "mistakes.html"  # What the report leaves out, since it shows examples.
 STUDY = "study.jsonl"  # The trials of `mltk tune`. They outlast the run that is trained from them.
 STUDY_LOCK = f"{STUDY}.lock"  # What a search of an earlier release left, if it was killed.
 TAUGHT = "taught"  # A folder of the answers that the run gave as a teacher.
@@ -50,6 +51,7 @@ _OWN = (
     TENSORS,
     f"tensors.{SAMPLER}",
     REPORT,
+    MISTAKES,
     CONFIG,
     SCHEMA,
     SPLIT,

@@ -12,7 +12,6 @@ import torch
 from mltk.core.data.readers.tables import Data
 from mltk.core.errors import MltkError, counted, inform, notice
 from mltk.core.heads.base import Supervised
-from mltk.core.onnx.passes import graphs_in
 from mltk.core.onnx.ports import SEQUENCE, WEIGHT, Array, Feeds
 from mltk.core.onnx.sessions import Session
 from mltk.core.runs import store
@@ -161,16 +160,7 @@ def _accepted(before: Assembly, after: Assembly, about: dict[str, Any]) -> Reduc
     error = new.difference(
         *(new.rows(feeds, result) for result in (sessions[1].run(feeds), new.expect(feeds)))
     )
-    # Rounding tips an int8 over now and then, whatever the batch. Only these scale by the batch.
-    scaled = any("DynamicQuantize" in n.op_type for g in graphs_in(new.proto.graph) for n in g.node)
-    if scaled:
-        gaps = verify.neighbour_gaps(new, sessions[1])
-        notice(
-            "In this file an answer depends on the rest of its batch. "
-            f"{int((gaps > verify.TOLERANCE).sum())} "
-            f"of {len(gaps)} examples changed when they ran alone, by {gaps.max():.2g} at most."
-        )
-    about |= {"depends_on_batch": scaled, "milliseconds": {}}
+    about |= {"milliseconds": {}}
     for size in (1, _BATCH):
         batch = new.take(np.arange(size) % new.count)
         times = time_interleaved(

@@ -16,7 +16,7 @@ from mltk.core.errors import notice
 from mltk.core.onnx.passes import graphs_in, prune, strip_metadata
 from mltk.core.onnx.ports import Array, Feeds
 from mltk.exports.onnx.convert import quiet
-from mltk.exports.onnx.row_scales import with_row_scales
+from mltk.exports.onnx.row_scales import RECURRENT, with_row_scales
 
 _SMALL = 1024  # A matrix of fewer weights gains nothing, and often is a constant of geometry.
 _HEAVY = ("MatMul", "Gemm", "Conv")
@@ -32,12 +32,12 @@ def in_int8(
 
     Scales that are fixed by calibration are fastest, and scales for each row lose least, above all
     under attention, where a few tokens have very large values. Both keep an answer apart from its
-    batch. In a loop or an LSTM there is one scale for each call, which does not.
+    batch. Calibration reaches neither a loop's body nor a recurrent layer.
     """
     model = _without_gemm(strip_metadata(network))
     nodes = [node for graph in graphs_in(model.graph) for node in graph.node]
     weights, operators = _weights(model), {node.op_type for node in nodes}
-    chosen = [n for n in nodes if n.op_type in (*_HEAVY, "LSTM") and n.input[1] in weights]
+    chosen = [n for n in nodes if n.op_type in (*_HEAVY, *RECURRENT) and n.input[1] in weights]
     # The integer kernel has no scale by column for a stack of matrices.
     chosen = [n for n in chosen if n.op_type != "MatMul" or weights[n.input[1]].ndim == 2]
     for number, node in enumerate(chosen):
@@ -50,19 +50,15 @@ def in_int8(
             "activation_type": quantization.QuantType.QUInt8,
             "extra_options": {"OpTypesToExcludeOutputQuantization": ["MatMul"]},
         }
-        result = _quantised(quantization.quantize_static, model, chosen, **static)
+        result = _quantised(model, chosen, **static)
         return "calibrated on validation examples", result
 
     def by_row() -> tuple[str, onnx.ModelProto]:
         return "scaled for each row", with_row_scales(copy.deepcopy(model), weights)
 
-    if not operators & {"Loop", "LSTM"}:
-        ways = [calibrated] * bool(chosen) + [by_row] * bool(products)
-        yield from (way() for way in (ways[::-1] if "Softmax" in operators else ways))
-    elif products:
-        how = {"extra_options": {"EnableSubgraph": True}}
-        dynamic = _quantised(quantization.quantize_dynamic, model, products, **how)
-        yield "scaled in each call", dynamic
+    calibrates = bool(chosen) and not operators & {"Loop", *RECURRENT}
+    ways = [calibrated] * calibrates + [by_row] * bool(products)
+    yield from (way() for way in (ways[::-1] if "Softmax" in operators else ways))
 
 
 class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -73,16 +69,16 @@ class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(self._examples, None)
 
 
-def _quantised(
-    method: Callable[..., None], model: onnx.ModelProto, nodes: list[onnx.NodeProto], **how: Any
-) -> onnx.ModelProto:
+def _quantised(model: onnx.ModelProto, nodes: list[onnx.NodeProto], **how: Any) -> onnx.ModelProto:
     with tempfile.TemporaryDirectory(prefix="mltk-") as folder, quiet():
         before, after = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
         onnx.save(model, before)
         names, types = [node.name for node in nodes], list({node.op_type for node in nodes})
-        method(before, after, nodes_to_quantize=names, op_types_to_quantize=types, **_SAFE, **how)
+        quantization.quantize_static(
+            before, after, nodes_to_quantize=names, op_types_to_quantize=types, **_SAFE, **how
+        )
         result = onnx_ir.load(after)
-        result.graph.sort()  # It leaves the body of a loop out of order.
+        result.graph.sort()
         return prune(strip_metadata(onnx_ir.to_proto(result)))
 
 

@@ -18,7 +18,7 @@ from mltk.core.data.kinds.base import Block
 from mltk.core.data.kinds.batching import Runner
 from mltk.core.data.readers.table import Column, Table
 from mltk.core.data.readers.tables import Data
-from mltk.core.errors import MltkError, error_summary
+from mltk.core.errors import MltkError, error_summary, notice
 from mltk.core.onnx.ports import Array, Feeds, Output
 from mltk.core.onnx.sessions import Session
 from mltk.core.runs.spec import InputSpec, migrate, read_inputs
@@ -59,6 +59,8 @@ class ExportedFile:
                     content, self.metadata, session.run, threads
                 )
             )
+            if self._depends_on_batch:
+                notice(f"In {path} an answer depends a little on its batch. Export its run again.")
         except (MltkError, OSError):
             raise
         except Exception as error:  # onnxruntime's exceptions have no common base.
@@ -66,6 +68,11 @@ class ExportedFile:
                 f"{path} is not a whole ONNX file that this mltk can load "
                 f"({error_summary(error)}). Export it again, or upgrade mltk."
             ) from error
+
+    @property
+    def _depends_on_batch(self) -> bool:
+        """Whether it is in int8 with one scale for each call, as formats 1 and 2 could be."""
+        return bool(self.metadata.get("precision", {}).get("depends_on_batch"))
 
     @functools.cached_property
     def _monitor(self) -> Monitor:

@@ -8,7 +8,7 @@ from mltk.core.onnx.ports import Array, Feeds
 
 ODDITIES = ("missing", "out_of_range", "unseen")
 _MARGIN = 0.5  # A number is far outside if it passes training's range by this share of its width.
-_ENOUGH = 10  # Rows, from which a column that is mostly empty is no chance.
+ENOUGH_ROWS = 10  # Rows, from which a column that is mostly empty is no chance.
 
 
 class Monitor:
@@ -44,6 +44,14 @@ class Monitor:
                 counts[row, 2] = sum(text not in levels for text in texts)
         return counts
 
+    def has_outliers(self, feeds: Feeds) -> bool:
+        """Say whether any number is far outside training's range, in less time than `count`."""
+        if not self._numbers:
+            return False
+        columns = self._inspector.monitored(feeds)
+        values = np.array([columns[name] for name in self._numbers])
+        return bool(((values < self._low) | (values > self._high)).any())
+
     def warn(self, counts: Array, rows: int) -> None:
         """Tell the user of what decoding has not: it names unseen categories, and blank numbers."""
         for (name, bounds), (missing, outside, _) in zip(
@@ -56,7 +64,7 @@ class Monitor:
                 )
             is_new = missing == rows if bounds.gaps else missing > rows / 2
             said = missing == rows and bounds.limits and not (bounds.gaps or bounds.is_date)
-            if rows >= _ENOUGH and is_new and not said:
+            if rows >= ENOUGH_ROWS and is_new and not said:
                 notice(
                     f"{quoted(name)} is empty in {missing:,} of {rows:,} rows. In training it was "
                     f"{'not always' if bounds.gaps else 'never'} empty."

@@ -2,10 +2,9 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
-import msgspec
-
+from mltk.core.data.kinds.batching import Runner
 from mltk.core.errors import check_limit
 from mltk.core.onnx.ports import Feeds, concatenate
 from mltk.exports.server.plain import PlainCall, json_rows
@@ -23,19 +22,22 @@ class ExplainCall(PlainCall):
 
     @classmethod
     def answer(cls, calls: Sequence[Self]) -> list[Reply]:
-        return [Reply(200, msgspec.json.encode(call._explained())) for call in calls]
+        return [call.reply(call._explained()) for call in calls]
 
-    def _explained(self) -> object:
+    def _explained(self) -> list[dict[str, Any]]:
         served, explainer = self.served, self.served.model._explainer
         batches: list[Feeds] = []
 
-        def run(feeds: Feeds) -> Feeds:
-            batches.append(feeds)
-            return served.run(feeds)
+        def answer(run: Runner) -> Feeds:
+            def keeping(feeds: Feeds) -> Feeds:
+                batches.append(feeds)
+                return run(feeds)
+
+            return served.adapter.answer(self.items, keeping)
 
         if not self.items:
             return []
-        answers = served.adapter.answer(self.items, run)
+        answers = served.run_noting([self], answer)
         base, effects = explainer.explain(concatenate(batches), answers)
         rows = json_rows(served, answers)
         for row, own, each in zip(rows, base.tolist(), effects, strict=True):
@@ -44,4 +46,4 @@ class ExplainCall(PlainCall):
             row["reasons"] = [name for name, _ in explainer.reasons(each, len(each))]
             if explainer.positive:
                 row["effect_class"] = explainer.positive
-        return rows[0] if self.single else rows
+        return rows

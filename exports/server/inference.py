@@ -1,5 +1,6 @@
 """A request of the Open Inference Protocol (KServe V2), whose tensors are the file's own."""
 
+import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Self
@@ -78,7 +79,9 @@ class InferenceCall(Call):
         served.adapter.check(self.feeds)
         shapes = tuple(values.shape[1:] for values in self.feeds.values())
         size = sum(values.size for values in self.feeds.values())
-        return shapes if served.adapter.preprocessor.batching.stacks else id(self), size
+        rows = len(next(iter(self.feeds.values())))
+        shared = served.adapter.preprocessor.batching.stacks and self.shares_batch(rows)
+        return shapes if shared else id(self), size
 
     def _wanted(self, request: Request) -> dict[str, bool]:
         binary, known = (request.parameters or Parameters()).binary_data_output, self.served.outputs
@@ -123,9 +126,10 @@ class InferenceCall(Call):
     @classmethod
     def answer(cls, calls: Sequence[Self]) -> list[Reply]:
         served = calls[0].served
+        feeds = calls[0].feeds if len(calls) == 1 else concatenate([call.feeds for call in calls])
+        outputs = served.run_noting(calls, functools.partial(served.adapter.answer_tensors, feeds))
         if len(calls) == 1:
-            return [calls[0]._reply(served.adapter.answer_tensors(calls[0].feeds, served.run))]
-        outputs = served.adapter.answer_tensors(concatenate([c.feeds for c in calls]), served.run)
+            return [calls[0]._reply(outputs)]
         replies, stop = [], 0
         for call in calls:
             start, stop = stop, stop + len(next(iter(call.feeds.values())))
@@ -143,7 +147,9 @@ class InferenceCall(Call):
             else:
                 entry["data"] = values.ravel().tolist()
             listed.append(entry)
-        named = {} if self.id is None else {"id": self.id}
+        named: dict[str, Any] = {} if self.id is None else {"id": self.id}
+        if self.notes:  # The protocol's parameters are scalars.
+            named["parameters"] = {"notes": "\n".join(self.client_notes())}
         head = msgspec.json.encode(
             {"model_name": self.served.name, "model_version": "1", **named, "outputs": listed}
         )

@@ -111,7 +111,8 @@ def _plain(served: ServedModel) -> Json:
             for _ in port.shape[2 if adapter.many and "length" in port.shape else 1 :]:
                 value = array(value)
         answer[name] = value
-    result = obj({name: array(v) for name, v in answer.items()} if adapter.many else answer)
+    answer = {name: array(value) for name, value in answer.items()} if adapter.many else answer
+    result = obj({"notes": array({"type": "string"})} | answer, required=answer)
     operation = _operation("Answer one example, or a list.", {"anyOf": [result, array(result)]})
     one = adapter.json_schema()
     either = {"anyOf": [one, array(one) | {"maxItems": served.limits.max_rows}]}

@@ -1,5 +1,6 @@
 """The plain protocol: one example or a list in, and answers of the same shape out."""
 
+import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -46,22 +47,28 @@ class PlainCall(Call):
         widest = max((len(example) for example in examples if type(example) is dict), default=0)
         check_limit(widest, MAX_FIELDS, "fields in one example")
         self.items = adapter.items(examples) if examples else []
-        return None, adapter.size(self.items)
+        return None if self.shares_batch(len(self.items)) else id(self), adapter.size(self.items)
 
     @classmethod
     def answer(cls, calls: Sequence[Self]) -> list[Reply]:
         served = calls[0].served
         items = [item for call in calls for item in call.items]
-        rows = json_rows(served, served.adapter.answer(items, served.run)) if items else []
+        answer = functools.partial(served.adapter.answer, items)
+        rows = json_rows(served, served.run_noting(calls, answer)) if items else []
         answers, replies, start = served.adapter.gathered(items, rows), [], 0
         for call in calls:
-            own = answers[start] if call.single else answers[start : start + len(call.items)]
-            replies.append(Reply(200, msgspec.json.encode(own)))
+            replies.append(call.reply(answers[start : start + len(call.items)]))
             start += len(call.items)
 
         for call in calls:
             call.items = []  # Decoded images are large, and the call lives until its batch ends.
         return replies
+
+    def reply(self, answers: list[dict[str, Any]]) -> Reply:
+        """A list has no place for the request's notes but in its first answer."""
+        if self.notes and answers:
+            answers[0].setdefault("notes", self.client_notes())
+        return Reply(200, msgspec.json.encode(answers[0] if self.single else answers))
 
 
 def json_rows(served: ServedModel, outputs: Feeds) -> list[dict[str, Any]]:

@@ -3,21 +3,33 @@
 import gc
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from starlette.types import Scope
 
-from mltk.core.errors import CellError, InputError, LimitError, MltkError, error_summary, silenced
+from mltk.core.data.kinds.batching import Runner
+from mltk.core.errors import (
+    CellError,
+    InputError,
+    LimitError,
+    MltkError,
+    error_summary,
+    recording,
+    silenced,
+    with_keywords,
+)
 from mltk.core.onnx.ports import Feeds, Port
 from mltk.exports.runtime.model import Model
+from mltk.exports.runtime.monitor import ENOUGH_ROWS
 from mltk.exports.server.batching import Batcher
 from mltk.exports.server.limits import HTTPError, Limits, invalid
 from mltk.exports.server.metrics import Meters, Oddities
 
+MAX_NOTES = 20
 _BATCH = 2**24  # Numbers that are held decoded before they are answered.
 
 
@@ -50,10 +62,18 @@ class Call(ABC):
     body: bytes
     headers: dict[bytes, bytes]
     query: bytes = b""
+    notes: list[str] = field(default_factory=list)  # What `predict` would have printed.
 
     async def unpack(self, scope: Scope) -> None:
         """Take a multipart body apart, if the protocol has them. This runs on the event loop."""
         return
+
+    def client_notes(self) -> list[str]:
+        return [with_keywords(note) for note in list(dict.fromkeys(self.notes))[:MAX_NOTES]]
+
+    def shares_batch(self, rows: int) -> bool:
+        """Say whether to run it with others. Of many rows, what is said must be of its own."""
+        return rows < ENOUGH_ROWS or not self.served.model._monitor.bounds
 
     @abstractmethod
     def decode(self) -> tuple[Hashable, int]:
@@ -94,17 +114,41 @@ class ServedModel:
         self.oddities.add(feeds)
         return outputs
 
+    def run_noting(self, calls: Sequence[Call], answer: Callable[[Runner], Feeds]) -> Feeds:
+        """Return `answer(run)` for some calls together, and note for a lone call what was odd.
+
+        If there is anything to say of several, they are answered apart, so that each gets its own.
+        """
+        monitor, batches = self.model._monitor, []
+
+        def run(feeds: Feeds) -> Feeds:
+            batches.append(feeds)
+            return self.run(feeds)
+
+        with recording() as notices:
+            outputs = answer(run)
+            rows = len(next(iter(outputs.values())))
+            if (len(calls) == 1 and rows >= ENOUGH_ROWS) or any(map(monitor.has_outliers, batches)):
+                monitor.warn(np.sum(list(map(monitor.count, batches)), axis=0), rows)
+        if notices and len(calls) > 1:
+            raise MltkError("These calls must be answered apart.")
+        calls[0].notes += notices
+        return outputs
+
     def work(self, calls: Sequence[Call]) -> list[Reply]:
         replies: dict[int, Reply] = {}
         groups: dict[Hashable, list[int]] = {}
         held = 0
-        with silenced():  # A notice is for the person at the terminal, and a client is not there.
+        with silenced():  # Notices go to the clients, and not to the terminal.
             for place, call in enumerate(calls):
                 # Collections during the parsing of a large body would take most of its time.
                 collecting = gc.isenabled()
                 gc.disable()
                 try:
-                    key, size = call.decode()
+                    with recording() as notices:
+                        key, size = call.decode()
+                    call.notes += notices
+                    key = id(call) if self.model._depends_on_batch else key
                     groups.setdefault((type(call), key), []).append(place)
                     held += size
                 except Exception as error:

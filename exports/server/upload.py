@@ -33,7 +33,7 @@ from mltk.exports.runtime.writing import write_csv
 from mltk.exports.server.bodies import inflated
 from mltk.exports.server.forms import read_form
 from mltk.exports.server.limits import HTTPError, body_too_large, invalid
-from mltk.exports.server.served import Call, Reply, ServedModel
+from mltk.exports.server.served import MAX_NOTES, Call, Reply, ServedModel
 
 _SWITCHES = ("no_header", "all_rows")
 OPTIONS = ("encoding", "sheet", "separator", "decimal", "date_order", *_SWITCHES)
@@ -41,7 +41,7 @@ _ZIP = b"PK\x03\x04"
 _OTHER_FORMATS = (b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b", b"%PDF", b"\x89PNG", b"\xff\xd8\xff")
 _SHEET_ROWS = 2**20  # A spreadsheet may save this many, most of them empty.
 _PREVIEW_ROWS, _PREVIEW_CELLS = 200, 10_000
-_NOTES, _NOTES_BYTES = 20, 3000  # Proxies refuse long headers.
+_NOTES_BYTES = 3000  # Proxies refuse long headers.
 
 
 @dataclass(slots=True)
@@ -74,7 +74,7 @@ class UploadCall(Call):
             except MltkError as error:
                 status = 413 if isinstance(error, LimitError) else 422
                 raise HTTPError(status, _for_client(str(error), path)) from None
-        notes = [_for_client(text, path) for text in notices[:_NOTES]]
+        notes = [_for_client(text, path) for text in notices[:MAX_NOTES]]
         if b"application/json" in self.headers.get(b"accept", b""):
             whole = {"count": count, "notes": notes, "csv": csv.getvalue().decode()}
             return Reply(200, msgspec.json.encode(_preview(blocks) | whole))

@@ -52,7 +52,8 @@ def by_segment(
     names = dict.fromkeys(filter(None, [time, *few[: _COLUMNS - 2], *ranked[:1], *few]))
     answers, tables = head.answers(validation), []
     for name in list(filter(valid.find, names))[:_COLUMNS]:
-        if len(masks := segments(valid[name], _SEGMENTS, _ROWS)) > 1:
+        stored = bounds[name].levels if name in bounds else ()
+        if len(masks := segments(valid[name], _SEGMENTS, _ROWS, stored)) > 1:
             rows = scores_by(head, answers, masks)
             header = [name, *next(iter(rows.values()))]
             tables.append(table(header, ([title, *row.values()] for title, row in rows.items())))

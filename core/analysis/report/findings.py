@@ -21,10 +21,12 @@ from mltk.core.training.prepare import PreparedData
 _MISTAKES, _COLUMNS, _CHARACTERS, _NAMES = 10, 40, 240, 100
 
 
-def figures(head: Head, validation: Feeds) -> Iterator[Safe]:
+def figures(head: Head, validation: Feeds, *, of_examples: bool = False) -> Iterator[Safe]:
+    """Yield the head's charts that sum examples up, or else those that show single ones."""
     truth = validation.get("truth", np.zeros(0))
     for title, draw in head.charts(head.answers(validation), truth).items():
-        yield charts.chart(title, draw)
+        if isinstance(draw, plots.OfExamples) == of_examples:
+            yield charts.chart(title, draw)
 
 
 def measure_importance(job: Job, prepared: PreparedData, validation: Feeds) -> Importance | None:

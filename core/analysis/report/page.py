@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from mltk.core.training.prepare import PreparedData
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_WARNING = (
+    tag("h1", "Single validation examples"),
+    tag("p", f"This page holds your data. {store.REPORT} is the one to pass on.", style="caution"),
+)
 
 
 def write(
@@ -43,21 +47,38 @@ def write(
     found = None
     try:
         found = measure_importance(job, prepared, validation)
-        style = (resources.files(__package__) / "report.css").read_text("utf-8")
-        head = Safe(
-            '<!doctype html><html lang="en"><meta charset="utf-8">'
-            '<meta name="viewport" content="width=device-width, initial-scale=1">'
-            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><style>{style}</style>'
-        )
-        parts = [
-            head,
-            tag("title", job.folder.resolve().name),
-            *_sections(job, prepared, validation, settings, record, found),
-        ]
-        files.write(job.folder / store.REPORT, "\n".join([*parts, "</html>\n"]).encode())
+        name, examples = job.folder.resolve().name, list(_examples(job, prepared, validation))
+        if examples:
+            _write_page(job.folder / store.MISTAKES, f"{name}: examples", [*_WARNING, *examples])
+        sections = _sections(job, prepared, validation, settings, record, found, bool(examples))
+        _write_page(job.folder / store.REPORT, name, sections)
     except Exception as error:
         notice(f"The report could not be written ({error_summary(error)}).")
     return {"importance": found.rises} if found and found.rises else {}
+
+
+def _write_page(path: Path, title: str, sections: Iterable[Safe]) -> None:
+    style = (resources.files(__package__) / "report.css").read_text("utf-8")
+    head = (
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><style>{style}</style>'
+    )
+    files.write(path, "\n".join([head, tag("title", title), *sections, "</html>\n"]).encode())
+
+
+def _examples(job: Job, prepared: PreparedData, validation: Feeds) -> Iterator[Safe]:
+    """Yield all that shows single examples: the worst, their charts, the family's pictures."""
+    from mltk.core.analysis.report import findings
+
+    if worst := findings.mistakes(prepared, validation):
+        yield join(tag("h2", worst[0]), worst[1])
+    if drawn := list(findings.figures(prepared.spec.head, validation, of_examples=True)):
+        yield join(tag("h2", "Charts"), tag("div", *drawn, style="charts"))
+    for path in sorted(job.folder.glob("*.png")):
+        if path.stat().st_mtime >= (job.folder / store.CONFIG).stat().st_mtime:  # The family's own.
+            picture = image(path.read_bytes(), "png", path.stem, "picture")
+            yield join(tag("h2", path.stem.capitalize()), picture)
 
 
 def _sections(
@@ -67,6 +88,7 @@ def _sections(
     settings: Mapping[str, Any],
     record: Mapping[str, Any],
     importance: Importance | None,
+    has_examples: bool,
 ) -> Iterator[Safe]:
     from mltk.core.analysis.report import card, charts, findings
 
@@ -97,20 +119,16 @@ def _sections(
         yield tag("div", slot("charts", *drawn), *ranked, style="charts")
     yield slot("tables", *findings.tables(head, validation, run))
     yield from card.by_segment(prepared, validation, importance.rises if importance else {})
-    if worst := findings.mistakes(prepared, validation):
-        yield join(tag("h2", worst[0]), worst[1])
+    if has_examples:
+        link = Safe(f'<a href="{store.MISTAKES}">{store.MISTAKES}</a>')
+        rest = " shows those that went worst. It stays in the run, since it holds data."
+        yield join(tag("h2", "Single examples"), tag("p", link, rest))
     yield slot("as-trained")
     if history and "valid_loss" in history[0]:
         curves = [charts.chart("Loss", charts.loss_curves, history)]
         if all("learning_rate" in line for line in history):
             curves.append(charts.chart("Learning rate", charts.rate_curve, history))
         yield join(tag("h2", "Training"), tag("div", *curves, style="charts"))
-    for path in sorted(job.folder.glob("*.png")):
-        if path.stat().st_mtime >= (job.folder / store.CONFIG).stat().st_mtime:  # The family's own.
-            yield join(
-                tag("h2", path.stem.capitalize()),
-                image(path.read_bytes(), "png", path.stem, "picture"),
-            )
     export = f"mltk export --onnx {run}{plugin}"
     yield slot("export", _hint("The exported file", export, "writes and checks it."))
     options = [

@@ -87,7 +87,7 @@ class Adapter(ABC):
         return answers
 
     def check(self, feeds: Feeds) -> None:
-        """Refuse tensors that have the right types and shapes, and still cannot be answered."""
+        """Refuse tensors of the right types and shapes that cannot be answered; note odd ones."""
         return
 
     def answer_tensors(self, feeds: Feeds, run: Runner) -> Feeds:

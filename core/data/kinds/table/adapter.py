@@ -32,6 +32,7 @@ class TableAdapter(Adapter):
 
     def items(self, examples: list[Any]) -> list[Row]:
         if (rows := self._records.rows(examples)) is not None:
+            self._records.warn_of_rows(rows)
             return rows
         decoded = cells(
             examples, [*self._names, *self.preprocessor.input_names.values()], "Example"
@@ -46,6 +47,9 @@ class TableAdapter(Adapter):
         if unread := next((block.table for block in blocks if not block.feeds), None):
             raise unread[self.preprocessor.molecules[0].name].fault(0, smiles.INVALID)
         return [row for block in blocks for row in self._records.rows_of(block.feeds)]
+
+    def check(self, feeds: Feeds) -> None:
+        self._records.warn_of_feeds(feeds)
 
     def decode_plain(self, data: Any) -> Feeds | None:
         return self._records.decode(data)

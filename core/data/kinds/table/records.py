@@ -9,7 +9,7 @@ import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -22,7 +22,7 @@ from mltk.core.data.kinds.table.text_field import TextField
 from mltk.core.data.readers.numbers import LARGEST, numeric_markers
 from mltk.core.data.readers.source import Source
 from mltk.core.data.readers.table import Column, Table, cell_text, text_array
-from mltk.core.onnx.ports import Feeds
+from mltk.core.onnx.ports import Array, Feeds
 
 Row = Sequence[Any]  # A value for each of the table's fields.
 
@@ -97,12 +97,30 @@ class Records:
             )
             feeds = self.feeds(rows) if rows else None
         if feeds:
-            unknown = {}
-            for field, levels in self._levels:
-                if not levels.issuperset(texts := feeds[self.preprocessor.input_names[field.name]]):
-                    unknown[field.name] = Counter(text for text in texts if text not in levels)
-            warn_unknown(unknown)
+            self.warn_of_feeds(feeds)
         return feeds
+
+    def warn_of_rows(self, rows: Sequence[Row]) -> None:
+        """Tell the user of unknown categories, as decoding a table does."""
+        first = len(self.preprocessor.numbers)
+        self._warn_unknown([row[first + n] for row in rows] for n in range(len(self._levels)))
+
+    def warn_of_feeds(self, feeds: Feeds) -> None:
+        """Do the same for the file's own inputs, which may be in any spelling."""
+        columns = []
+        for field, levels in self._levels:
+            texts = feeds[self.preprocessor.input_names[field.name]]
+            if not levels.issuperset(texts):
+                texts = field.decode(self._cells(field.name, texts))[0]
+            columns.append(texts)
+        self._warn_unknown(columns)
+
+    def _warn_unknown(self, columns: Iterable[Sequence[str] | Array]) -> None:
+        unknown = {}
+        for (field, levels), texts in zip(self._levels, columns, strict=True):
+            if not levels.issuperset(texts):
+                unknown[field.name] = Counter(text for text in texts if text not in levels)
+        warn_unknown(unknown)
 
     def _of_columns(self, columns: Mapping[str, Any]) -> Feeds | None:
         try:
@@ -153,7 +171,7 @@ class Records:
         def read(value: Any) -> str:
             if type(value) not in _SCALARS or len(str(value)) > _LONGEST:
                 raise _NotPlain
-            return str(field.decode(self._cell(field.name, value))[0][0])
+            return str(field.decode(self._cells(field.name, [value]))[0][0])
 
         return read
 
@@ -161,7 +179,7 @@ class Records:
         def read(value: Any) -> str:
             if value is not None and type(value) is not str:
                 raise _NotPlain
-            return str(field.decode(self._cell(field.name, value))[0])
+            return str(field.decode(self._cells(field.name, [value]))[0])
 
         return read
 
@@ -180,6 +198,7 @@ class Records:
 
         return read
 
-    def _cell(self, name: str, value: Any) -> Column:
+    def _cells(self, name: str, values: Sequence[Any] | Array) -> Column:
         source = Source(Path("the data"), self._reading)
-        return Table(source, {name: text_array([cell_text(value)])}, np.zeros(1, int))[name]
+        cells = text_array(list(map(cell_text, values)))
+        return Table(source, {name: cells}, np.arange(len(values)))[name]
