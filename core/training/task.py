@@ -7,6 +7,7 @@ import numpy as np
 from mltk.core.contract.options import options_of
 from mltk.core.contract.task import TargetType, Task
 from mltk.core.data.kinds.base import Examples
+from mltk.core.data.readers.categories import has_class
 from mltk.core.data.readers.labels import find_separator, has_labels, holds_labels, looks_joined
 from mltk.core.data.readers.numbers import read_numbers
 from mltk.core.data.readers.spans import holds_spans, span_columns
@@ -174,7 +175,9 @@ def has_target(table: Table, task: Task) -> Array:
         return np.asarray(column.texts() != "")
     numbers = _numbers(column)
     varied = numbers is not None and bool(numbers.min() < numbers.max())
-    return column.present(measured=varied or task.target_type == "continuous")
+    if varied or task.target_type == "continuous":
+        return column.present(measured=True)
+    return has_class(column)
 
 
 def _numbers(column: Column) -> Array | None:

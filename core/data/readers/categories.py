@@ -38,6 +38,19 @@ def has_category(column: Column) -> Array:
     return np.array(present, bool)[codes]
 
 
+def has_class(column: Column) -> Array:
+    """Return which cells of a target name a class, and say how words such as `NA` were read."""
+    (texts, codes), present = column.distinct, has_category(column)
+    source = column.table.source
+    for code in np.unique(codes[~column.present()]):
+        text, place = texts[code], f"{quoted(texts[code])} in {quoted(column.name)}"
+        if present[np.argmax(codes == code)]:
+            source._notice(f"{place} is a class, like the other codes. --missing {text} skips it.")
+        elif text[:1].isalpha() and text.lower() not in column.table.own_markers:
+            source._notice(f"{place} stands for no value. --not-missing {text} makes it a class.")
+    return present
+
+
 def _is_code(text: str, others: Sequence[str], table: Table) -> bool:
     """Tell North America or Namibia from the `NA` that R writes for no value."""
     alike = re.compile("[A-Z]{2,5}" if text.isupper() else "[a-z]{2}")

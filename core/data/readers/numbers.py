@@ -119,9 +119,9 @@ class Numbers:
     def held_to(self, notation: Notation) -> Array:
         """Return the values, or raise for the first that is in other terms than training's."""
         symbol, column = notation.symbol, self.column
-        values = replace(self, clash=None if symbol else self.clash).checked()
         if self.symbols is None and symbol != "%":
-            return values
+            return self.checked()
+        values = replace(self, clash=None).checked()
         symbols = np.full(len(values), "", object) if self.symbols is None else self.symbols
         sizes = np.abs(values)
         foreign = (sizes > 0) & (symbols != "") & (symbols != symbol)  # Zero is zero in any unit.
@@ -147,7 +147,7 @@ class Numbers:
                     f"has no % sign, and training's values had one. Write {value:g}% or "
                     f"{value / 100:g} for so many percent.",
                 )
-        return values
+        return values if symbol else self.checked()
 
     def checked(self, advice: str = "") -> Array:
         """Return the values, or raise for the first cell that is invalid or ambiguous."""

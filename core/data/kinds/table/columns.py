@@ -137,7 +137,7 @@ class TableColumns:
 
     @functools.cached_property
     def shape(self) -> TableShape:
-        categories = [Category(field.name, field.levels, field.name) for field in self.categories]
+        categories = [Category(field.name, field.with_ids, field.name) for field in self.categories]
         numbers = []
         measured: list[NumberField | DateField] = [*self.numbers, *self.dates]
         for field in measured:

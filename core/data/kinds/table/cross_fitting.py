@@ -59,7 +59,7 @@ def fit_encoders(
         vectors, own = text_vectors.fit_transform(strings, source, supervision)
         values.append(own)
     most = options.many_levels or MAX_LEVELS
-    sizes = {field.name: len(field.levels) + len(field.rare) for field in table.categories}
+    sizes = {f.name: len(f.levels) + len(f.rare) + len(f.pools) for f in table.categories}
     many = sorted((n for n in sizes if sizes[n] > most), key=lambda n: -sizes[n])
     codes = _codes(table, columns, options, supervision)
     pooled = [field.name for field in table.categories if field.pooled]
@@ -67,6 +67,7 @@ def fit_encoders(
     if names := [*many, *codes][:_MOST_ENCODED]:
         inform(f"Counts and target means: {listing(names, 20)}")
         encoded = {name: columns[name] for name in names}
+        encoded |= {f.name: f.pooling(columns[f.name]) for f in table.categories if f.name in names}
         statistics, out_of_fold = target_statistics.fit(encoded, supervision)
         values.append(out_of_fold())
     table = replace(

@@ -9,8 +9,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pyarrow.compute as pc
 
+from mltk.core.data.kinds.table import prefixes
 from mltk.core.data.kinds.table.molecule_field import MoleculeField
 from mltk.core.data.kinds.table.statistics import ColumnStats as ColumnStats
 from mltk.core.data.kinds.table.text_field import TextField
@@ -135,6 +137,8 @@ class CategoryField:
     rare: tuple[str, ...] = ()  # Categories with no id, which have target statistics all the same.
     pooled: int = 0  # Training rows whose category is too rare to be stored.
     markers: tuple[str, ...] = ()  # The spellings that `--missing` named.
+    prefixes: tuple[int, ...] = ()  # Of the pools that those rows are in. See `prefixes.py`.
+    pool_ids: int = 0  # How many of the first pools have an id.
 
     @staticmethod
     def learn(column: Column, privacy: Privacy, *, exact: bool) -> CategoryField:
@@ -164,6 +168,36 @@ class CategoryField:
         least = _LEAST_ROWS if many < MAX_LEVELS else 0
         levels = [n for n in self.levels if counts[n] >= least or n in ("", self.mode)]
         return replace(self, levels=tuple(levels), rare=tuple(sorted(counts.keys() - set(levels))))
+
+    def with_pools(self, column: Column, privacy: Privacy, *, many: int) -> CategoryField:
+        """Return the field with pools for the categories that are too rare to store."""
+        if not self.pooled:
+            return self
+        rows = np.flatnonzero(self._matcher.positions(column) == UNKNOWN)
+        texts, codes = replace(column, cells=column.cells.take(rows)).distinct
+        pools = prefixes.fit(texts, codes, privacy.take(rows))
+        has_statistics = len(self.levels) + len(self.rare) + len(pools) > many
+        return replace(self, prefixes=pools, pool_ids=1 if has_statistics else len(pools))
+
+    @functools.cached_property
+    def pools(self) -> tuple[str, ...]:
+        """A name for each pool. No cell can have one, since cells are trimmed."""
+        return tuple(f" other {place or ''}".rstrip() for place in range(len(self.prefixes)))
+
+    @property
+    def with_ids(self) -> tuple[str, ...]:
+        """The categories and the pools that the network tells apart."""
+        return (*self.levels, *self.pools[: self.pool_ids])
+
+    def pooling(self, texts: Array) -> Array:
+        """Return decoded cells with each unknown one's pool in its place, as the graph reads it."""
+        if not self.prefixes:
+            return texts
+        codes, distinct = pd.factorize(texts)
+        unknown = ~pd.Index(distinct).isin(self._spellings)
+        pools = prefixes.find(distinct[unknown].tolist(), self.prefixes)
+        distinct[unknown] = np.array(self.pools, object)[pools]
+        return np.asarray(distinct[codes])
 
     @functools.cached_property
     def known(self) -> tuple[str, ...]:

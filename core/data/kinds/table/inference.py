@@ -106,7 +106,7 @@ def fit_fields(
     for reason, columns in dropped.items():
         notice(f"Dropped as {reason}: {listing(columns)}.{ADVICE.get(reason, '')}")
     if pooled := [f.name for f in fields if isinstance(f, CategoryField) and f.pooled]:
-        inform(f"Categories that too few rows share to be stored count as one: {listing(pooled)}")
+        inform(f"Categories that too few rows share to be stored are pooled: {listing(pooled)}")
     if not (fields or optional):
         goal = f"predict {task.target!r} from" if task.target else "learn from"
         cause = f" The others are {RARE}.{ADVICE[RARE]}" if RARE in dropped else ""

@@ -92,7 +92,7 @@ def _stack(graph: GraphBuilder, columns: list[str]) -> str:  # N of [B] -> [B, N
 
 
 def _level_ids(field: CategoryField) -> dict[str, int]:
-    ids = {level: position for position, level in enumerate(field.levels, 1)}
+    ids = {level: position for position, level in enumerate(field.with_ids, 1)}
     return ids | {"": ids.get(field.fill, 0)}
 
 

@@ -76,9 +76,8 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
         for place, field in enumerate(fields if supervised else ()):
             if isinstance(field, CategoryField):
                 column = replace(table[field.name], cells=table[field.name].cells.take(rows))
-                fields[place] = field.with_rare(
-                    column, privacy, exact=field.name in exact, many=many
-                )
+                field = field.with_rare(column, privacy, exact=field.name in exact, many=many)
+                fields[place] = field.with_pools(column, privacy, many=many)
         if task.level == "density":  # Samples are to be written as the data was.
             for place, field in enumerate(fields):
                 if isinstance(field, NumberField):

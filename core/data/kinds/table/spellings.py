@@ -6,8 +6,8 @@ case, but for StringNormalizer, which fails where the locale en_US is absent.
 """
 
 import functools
-import hashlib
 import re
+import string
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mltk.core.data.kinds.table.fields import CategoryField
+from mltk.core.data.kinds.table.prefixes import FACTORS, LONGEST_CODE
 from mltk.core.data.readers.categories import NUMBER, Matcher
 from mltk.core.data.readers.table import MISSING_WORDS, NOT_MISSING, fold, without_zeros
 from mltk.core.onnx.values import Value, if_else, op, take, where
@@ -23,9 +24,6 @@ _BLANK = r"[\s\p{Z}]*"
 _SPACE, _OTHER = 1, 2  # Ids of characters. 0 pads.
 _LONGEST = 200  # Characters. A longer category must be spelt exactly.
 _PARTS = 4  # The most characters that one is folded to.
-_FACTORS = np.array(
-    [int.from_bytes(hashlib.sha256(bytes([n])).digest()[:4]) for n in range(_LONGEST + 2)], np.int64
-)
 _COLUMN_FACTOR = 1_000_000_000_039
 
 
@@ -33,7 +31,8 @@ _COLUMN_FACTOR = 1_000_000_000_039
 class Positions:
     """Where the cells of some columns of categories are in one list.
 
-    For each column in turn, the list has an entry for what is unknown, then "", then its `known`.
+    For each column in turn, the list has an entry for what is unknown, then "", its `known` and
+    its `pools`.
     """
 
     fields: Sequence[CategoryField]
@@ -44,14 +43,14 @@ class Positions:
         ids = [
             id_
             for field, table in zip(self.fields, tables, strict=True)
-            for id_ in (unknown, *(table.get(name, unknown) for name in ("", *field.known)))
+            for id_ in (unknown, *(table.get(name, unknown) for name in _entries(field)))
         ]
         return take(np.array(ids, np.int64), self.values)
 
 
 def match(fields: Sequence[CategoryField], columns: Sequence[Value]) -> Positions:
     """Find the categories that the cells of these vectors of strings mean."""
-    starts = np.cumsum([0, *(2 + len(field.known) for field in fields)])
+    starts = np.cumsum([0, *(1 + len(_entries(field)) for field in fields)])
     exact = [
         column.lookup({name: int(start) + n for n, name in enumerate(("", *field.known), 1)}, ~at)
         for at, (field, column, start) in enumerate(zip(fields, columns, starts, strict=False))
@@ -67,6 +66,10 @@ def match(fields: Sequence[CategoryField], columns: Sequence[Value]) -> Position
     # The padding gives a batch of no rows a minimum.
     inexact = op("ReduceMin", found.pad(0, 1, 0), keepdims=0) < 0
     return Positions(fields, if_else(inexact, with_others, found, *columns))
+
+
+def _entries(field: CategoryField) -> tuple[str, ...]:
+    return ("", *field.known, *field.pools)
 
 
 def blank_if_missing(texts: Value, markers: Sequence[str]) -> Value:
@@ -101,12 +104,14 @@ def _fold_and_find(fields: Sequence[CategoryField], texts: Value, owners: Value)
             key = owner, bool(NUMBER.fullmatch(name)), _folded(name)
             if len(key[2]) <= _LONGEST:  # One that two categories share means neither.
                 entries[key] = position + 2 if entries.get(key, position + 2) == position + 2 else 0
-    alphabet = sorted({*"0123456789.,+-", *"".join(key[2] for key in entries)} - {" "})
+    has_codes = any(len(field.prefixes) > 1 for field in fields)
+    usual = string.digits + (string.ascii_lowercase + string.punctuation if has_codes else ".,+-")
+    alphabet = sorted({*usual, *"".join(key[2] for key in entries)} - {" "})
     ids = {character: id_ for id_, character in enumerate(alphabet, _OTHER + 1)}
     longest = max((len(key[2]) for key in entries), default=0)
 
     # One long cell would pad all the others to its length.
-    short = texts.op("RegexFullMatch", pattern=f"(?s).{{0,{longest + 32}}}")
+    short = texts.op("RegexFullMatch", pattern=f"(?s).{{0,{longest + 2 * LONGEST_CODE}}}")
     texts = where(short, texts, np.array("\ufffd", object))
     spaced = op("StringConcat", np.array(" ", object), texts)
     split = spaced.op("Tokenizer", mark=0, mincharnum=1, pad_value="", separators=[""])
@@ -115,6 +120,10 @@ def _fold_and_find(fields: Sequence[CategoryField], texts: Value, owners: Value)
     numbers = split.lookup({character: n for n, character in enumerate(rows, 1)}, 0)
     characters = take(table, numbers).reshape(0, -1).cast("int64")  # [cells, characters]
 
+    firsts = [2 + len(field.known) if field.prefixes else 0 for field in fields]
+    pools = take(np.array(firsts), owners)
+    if has_codes:
+        pools += _longest_prefix(fields, characters, owners, alphabet)
     kept, tags = characters > _SPACE, owners * 2
     if any(key[1] for key in entries):
         numeric = _spells(texts, NUMBER.pattern)
@@ -123,14 +132,29 @@ def _fold_and_find(fields: Sequence[CategoryField], texts: Value, owners: Value)
     ranks = kept.cast("int64").op("CumSum", 1)
     before = op("Pad", characters, np.array([0, 1, 0, -1]))
     words = characters * 2 + (before.equals(_SPACE) & (ranks > 1)).cast("int64")
-    terms = (
-        words * kept.cast("int64") * take(_FACTORS[: longest + 2], op("Min", ranks, longest + 1))
-    )
+    terms = words * kept.cast("int64") * take(FACTORS[: longest + 2], op("Min", ranks, longest + 1))
     hashes = {
         (2 * owner + numeric) * _COLUMN_FACTOR + _hash(text, ids): entry
         for (owner, numeric, text), entry in entries.items()
     }
-    return (terms.sum(1) + tags * _COLUMN_FACTOR).lookup(hashes or {-1: 0}, 0)
+    found = (terms.sum(1) + tags * _COLUMN_FACTOR).lookup(hashes or {-1: 0}, 0)
+    return where(found > 0, found, pools)
+
+
+def _longest_prefix(
+    fields: Sequence[CategoryField], characters: Value, owners: Value, alphabet: Sequence[str]
+) -> Value:
+    """Return the place of each text's pool, as `prefixes.find` does."""
+    ranks = (characters > _SPACE).cast("int64").op("CumSum", 1)
+    points = take(np.array([0, 0, 0xFFFD, *map(ord, alphabet)]), characters)
+    factors = take(FACTORS[: LONGEST_CODE + 2], op("Min", ranks, LONGEST_CODE + 1))
+    hashes = (points * factors).op("CumSum", 1) + (owners * _COLUMN_FACTOR).unsqueeze(1)
+    places = {
+        owner * _COLUMN_FACTOR + prefix: place
+        for owner, field in enumerate(fields)
+        for place, prefix in enumerate(field.prefixes)
+    }
+    return hashes.lookup(places, 0).max(1)
 
 
 def _number_parts(characters: Value, numeric: Value, ids: dict[str, int]) -> tuple[Value, Value]:
@@ -155,7 +179,7 @@ def _folded(text: str) -> str:
 
 def _hash(text: str, ids: dict[str, int]) -> int:
     words = [2 * ids[c] + (text[at - 1 : at] == " ") for at, c in enumerate(text) if c != " "]
-    return int(_FACTORS[1 : 1 + len(words)] @ np.array(words, np.int64))
+    return int(FACTORS[1 : 1 + len(words)] @ np.array(words, np.int64))
 
 
 def _character_rows(ids: dict[str, int], known: str) -> dict[str, list[int]]:

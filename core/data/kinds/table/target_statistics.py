@@ -2,8 +2,8 @@
 
     count = log(1 + n)        mean = sum of the rows' residuals / (n + PRIOR_ROWS)
 
-over the n training rows that have the value. Values that too few rows share to be stored count as
-one, with those that training never saw. Both are 0 for a pair that is too rare.
+over the n training rows that have the value. Values that too few rows share to be stored have those
+of their pool, as do values that training never saw. Both are 0 for a pair that is too rare.
 """
 
 import itertools

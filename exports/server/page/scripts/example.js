@@ -37,7 +37,10 @@ export function exampleSection(model, leaving) {
 
     const answers = [await post("predict")].flat();
     calling.replaceChildren(jsonSnippets(routeOf(model, "predict"), sent));
-    const drawn = answers.map((answer, place) => drawAnswer(model, examples[place], answer));
+    const drawn = answers.map(({ notes = [], ...answer }, place) => [
+      ...drawAnswer(model, examples[place], answer),
+      ...notes.map((note) => make("p", { className: "note" }, note)),
+    ]);
     const card = (parts, place) => make("div", { className: "card" }, make("p", { className: "caption" }, captions[place]), ...parts);
     yield drawn.length === 1 ? drawn[0] : drawn.map(card);
     outcome.element.scrollIntoView({ block: "nearest" });
