@@ -100,8 +100,12 @@ class Head(ABC):
         return cls
 
     def extended(self, target: Target) -> Self:
-        """For `train --from`: return the head with any outputs that new data needs, at the end."""
+        """For `train --from`: return the head with any outputs that new data needs."""
         return self
+
+    def places_of(self, earlier: Self) -> Array:
+        """Return where the outputs of the head that this one extends are. New ones come last."""
+        return np.arange(earlier.outputs)
 
     def describe(self) -> list[Output]:
         """Say how the file's outputs become columns and JSON fields. It is stored in the file."""

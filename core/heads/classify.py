@@ -96,7 +96,9 @@ class Classify(Supervised):
     @classmethod
     def of_column(cls, column: Column, rows: Array, class_weights: str | None = None) -> Self:
         from mltk.core.data.readers.categories import Matcher, count_categories, in_order
+        from mltk.core.data.readers.labels import as_classes
 
+        column = as_classes(column)
         classes = tuple(in_order(list(count_categories(column))))
         name = f"The target {quoted(column.name)}"
         if len(classes) < 2:
@@ -122,13 +124,13 @@ class Classify(Supervised):
     def extended(self, target: Target) -> Self:
         from mltk.core.data.readers.categories import Matcher, count_categories, in_order
 
-        known = Matcher(self.classes)
-        new = in_order([name for name in count_categories(target.column) if known.find(name) < 0])
+        known, column = Matcher(self.classes), self._as_classes(target.column)
+        new = in_order([name for name in count_categories(column) if known.find(name) < 0])
         if not new or self.outputs != len(self.classes):  # Only a logit can be added at the end.
             return self
         notice(f"Added the new {'class' + 'es' * (len(new) > 1)} {listing(new)}.")
         classes = (*self.classes, *new)
-        positions = Matcher(classes).positions(target.column)[target.rows]
+        positions = Matcher(classes).positions(column)[target.rows]
         counts = 1 + np.bincount(positions, minlength=len(classes))  # An old class may be absent.
         weights = self.weights and (*self.weights, *[1.0] * len(new))
         shares = tuple((counts / counts.sum()).tolist())
@@ -256,10 +258,17 @@ class Classify(Supervised):
     def read(self, column: Column) -> tuple[Array, Array]:
         from mltk.core.data.readers.categories import MISSING, Matcher
 
+        column = self._as_classes(column)
         positions = Matcher(self.classes).positions(column)
         if self.none_label is not None and self._no_answer == ABSTAINED:
             positions[Matcher([self.none_label]).positions(column) == 0] = ABSTAINED
         return positions, positions != MISSING
+
+    def _as_classes(self, column: Column) -> Column:
+        """Read `["spam"]` as spam, unless a stored model has such lists of one as its classes."""
+        from mltk.core.data.readers.labels import as_class, as_classes
+
+        return as_classes(column) if all(as_class(c) == c for c in self.classes) else column
 
     @property
     def _no_answer(self) -> int:

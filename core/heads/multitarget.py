@@ -45,6 +45,21 @@ class Multitarget(Supervised):
             raise MltkError("--task multitarget takes --target twice or more.")
         return cls(", ".join(head.target for head in target._heads), ())._with(target._heads)
 
+    def extended(self, target: Target) -> Self:
+        heads = []
+        for head in self.heads:
+            present = head.read_table(target._examples.table)[1]
+            rows = (present.cumsum() - 1)[target.rows[present[target.rows]]]
+            own = target._examples.take(np.flatnonzero(present))
+            heads.append(
+                head.extended(replace(target, rows=rows, _name=head.target, _examples=own))
+            )
+        return self._with(tuple(heads))
+
+    def places_of(self, earlier: Self) -> Array:
+        parts = zip(self._slices, self.heads, earlier.heads, strict=True)
+        return np.concatenate([place.start + new.places_of(old) for place, new, old in parts])
+
     def _with(self, heads: tuple[Supervised, ...]) -> Self:
         stored = msgspec.json.decode(msgspec.json.encode(heads))
         return replace(self, parts=tuple(zip((h.task for h in heads), stored, strict=True)))

@@ -8,7 +8,13 @@ from mltk.core.contract.options import options_of
 from mltk.core.contract.task import TargetType, Task
 from mltk.core.data.kinds.base import Examples
 from mltk.core.data.readers.categories import has_class
-from mltk.core.data.readers.labels import find_separator, has_labels, holds_labels, looks_joined
+from mltk.core.data.readers.labels import (
+    as_classes,
+    find_separator,
+    has_labels,
+    holds_labels,
+    looks_joined,
+)
 from mltk.core.data.readers.numbers import read_numbers
 from mltk.core.data.readers.spans import holds_spans, span_columns
 from mltk.core.data.readers.table import Column, Table
@@ -173,6 +179,7 @@ def has_target(table: Table, task: Task) -> Array:
         return has_labels(column)
     if task.target_type == "text":  # "null" is a word.
         return np.asarray(column.texts() != "")
+    column = as_classes(column)
     numbers = _numbers(column)
     varied = numbers is not None and bool(numbers.min() < numbers.max())
     if varied or task.target_type == "continuous":

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import nn
 
 from mltk.core.contract.options import options_of
@@ -55,11 +56,15 @@ def epochs(usual: int) -> int:
 def load_weights(model: nn.Module, run: Path, head: Head) -> None:
     """Copy the run's weights. Outputs that the head has gained keep their random ones."""
     stored, own = safetensors.torch.load_file(run / store.WEIGHTS), model.state_dict()
-    if head.outputs > read_head(migrate(store.read_json(run / store.SCHEMA)), head).outputs:
+    earlier = read_head(migrate(store.read_json(run / store.SCHEMA)), head)
+    if head.outputs > earlier.outputs:
+        places = torch.from_numpy(head.places_of(earlier))
         for name in stored.keys() & own.keys():
             old, new = stored[name], own[name].clone()
             if old.ndim == new.ndim and all(map(int.__le__, old.shape, new.shape)):
-                new[tuple(map(slice, old.shape))] = old
+                sizes = zip(old.shape, new.shape, strict=True)
+                grown = (earlier.outputs, head.outputs)
+                new[tuple(places if pair == grown else slice(pair[0]) for pair in sizes)] = old
                 stored[name] = new
     try:
         model.load_state_dict(stored)

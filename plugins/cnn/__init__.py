@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 MLTK_API = 1
 RESNET18 = "timm/resnet18.a1_in1k"  # Wightman et al., 2021; Apache-2.0.
+RESNET18_COMMIT = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from torch import nn
 
 from mltk.plugins import Job, MltkError, fit
 
-from . import RESNET18
+from . import RESNET18, RESNET18_COMMIT
 from .resnet import Backbone, ResNet18
 
 _TYPICAL_STD = 0.025
@@ -56,7 +56,7 @@ def _download() -> Path:
             '--pretrained needs an extra: pip install "mltk-onnx[pretrained]"'
         ) from None
     try:
-        return Path(hf_hub_download(RESNET18, "model.safetensors"))
+        return Path(hf_hub_download(RESNET18, "model.safetensors", revision=RESNET18_COMMIT))
     except Exception as error:  # The hub's client and its HTTP library each have their own.
         raise MltkError(
             f"Cannot fetch {RESNET18} from huggingface.co ({type(error).__name__}). Download its "

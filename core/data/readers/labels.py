@@ -100,6 +100,22 @@ def holds_labels(column: Column) -> bool:
     return 2 * len(labels.intersection(texts)) >= len(labels)  # A#1 and A#2 are names.
 
 
+def as_classes(column: Column) -> Column:
+    """Return the column with the class in the place of each list of one, or one-hot vector."""
+    texts, codes = column.distinct
+    if not any(map(is_plainly_a_list, texts)):
+        return column
+    cells = text_array(list(map(as_class, texts))).take(codes)
+    return Column(column.name, cells, column.table)
+
+
+def as_class(text: str) -> str:
+    labels = listed_labels(text) if is_plainly_a_list(text) else None
+    if labels and len(vector := as_vector(text) or []) > 1:
+        labels = [str(position) for position, flag in enumerate(vector) if flag]
+    return text if labels is None or len(labels) > 1 else "".join(labels)
+
+
 def check_flat(column: Column) -> None:
     """Refuse a target whose cells hold something that would be misread as labels."""
     for place, text in enumerate(column.distinct[0]):

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,8 +20,12 @@ from mltk.core.data.readers.labels import holds_labels
 from mltk.core.data.readers.lists import parse_list
 from mltk.core.data.readers.tables import read_table
 from mltk.core.errors import MltkError, recording
+from mltk.core.families.family import load_family
 from mltk.core.heads.base import Target
 from mltk.core.heads.multilabel import Multilabel, MultilabelOptions
+from mltk.core.runs.loading import load_run
+from mltk.core.training.config import resolve_config
+from mltk.core.training.prepare import prepare
 
 NAMES = np.array(["big spender", "C#", "it's"])
 HAS = np.random.default_rng(0).random((120, 3)) < 0.45
@@ -280,3 +285,32 @@ def test_a_run_goes_on_with_a_new_label():
     run = mltk.train("mlp", after, from_=mltk.train("mlp", before, **quick), **quick)
     scores = mltk.load(mltk.export(run)).evaluate(after)
     assert list(scores["per_label"]) == ["big spender", "it's", "C#"] and scores["micro_f1"] == 1
+
+
+@pytest.mark.parametrize(
+    ("cells", "classes"),
+    [
+        (['["no"]', '["yes"]', "[]"], ["no", "yes"]),
+        (['{"choices": ["no"]}', "yes", ""], ["no", "yes"]),
+        (["[1, 0, 0]", "[0, 0, 1]", "[0, 0, 0]"], ["0", "2"]),
+    ],
+)
+def test_a_list_of_one_label_is_a_class(cells, classes):
+    frame = pd.DataFrame({"x": [0, 1, 1] * 20, "y": cells * 20})
+    config = resolve_config(load_family("linear"), {"data": frame, "task": "classify"}, None)
+    head = prepare(config).spec.head
+    truth, present = head.read(column(cells))
+    assert list(head.classes) == classes and truth[present].tolist() == [0, 1]
+
+
+def test_a_new_class_of_the_first_of_two_targets_leaves_the_seconds_weights_in_place():
+    frame = pd.DataFrame(
+        {"x": np.arange(90.0), "kind": list("abc" * 30), "size": np.arange(90) ** 2}
+    )
+    old = mltk.train("mlp", frame[frame["kind"] != "c"], target=["kind", "size"], epochs=1)
+    new = mltk.train("mlp", frame, valid=frame, from_=old, epochs=1, learning_rate=0)
+    before, after = (load_run(run.path) for run in (old, new))
+    assert after.spec.head.heads[0].classes == ("a", "b", "c")
+    torch.testing.assert_close(
+        after.model.layers[-1].weight[[0, 1, 3]], before.model.layers[-1].weight
+    )
