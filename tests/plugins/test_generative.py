@@ -221,3 +221,10 @@ def test_text_from_the_command_line(cli, stored):
     assert cli("evaluate", run, "two.txt", "--json").json()["perplexity"] == pytest.approx(
         np.exp((usual + strange) / 2), rel=0.3
     )
+
+
+def test_a_gap_is_unusual_in_a_number_that_never_had_one():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["a", "b"])
+    model = mltk.load(mltk.export(mltk.train("distribution", frame)))
+    usual, gap = model.predict([{"a": 0, "b": 0}, {"a": None, "b": 0}])["percentile"]
+    assert usual < 50 and gap > 99

@@ -108,6 +108,7 @@ class Numbers:
     unit: str = ""  # As the cells spell it, or `units.DURATION` or `units.MAGNITUDE`.
     clash: tuple[int, int] | None = None  # Two cells in different units, such as 48% and 48.
 
+    swayed: tuple[int, str] | None = None  # Such a cell that the others decided, and their mark.
     symbols: Array | None = None  # Each cell's currency or "%", or "". None if all are plain.
 
     @property
@@ -119,6 +120,8 @@ class Numbers:
     def held_to(self, notation: Notation) -> Array:
         """Return the values, or raise for the first that is in other terms than training's."""
         symbol, column = notation.symbol, self.column
+        if self.swayed and self.swayed[1] != notation.mark:
+            return replace(self, doubt=self.swayed[0]).checked()
         if self.symbols is None and symbol != "%":
             return self.checked()
         values = replace(self, clash=None).checked()
@@ -227,6 +230,14 @@ def _read_unitless(column: Column, usual: str | None) -> Numbers:
         doubt = None if certain else int(np.argmax(differ[codes]))
     elif mark is not None:
         source._decimal = source._decimal or mark
+    swayed = None
+    if mark and source._favours_point and not source.reading.decimal:
+        # Alone, 1.234 would have a decimal point, and 1,234 training's mark.
+        alone = np.array(
+            [(usual or ".") if "," in texts[i] else "." for i in np.flatnonzero(differ)]
+        )
+        if len(others := np.flatnonzero(differ)[alone != mark]):
+            swayed = int(np.argmax(codes == others[0])), mark
     values = parsed[mark or "."]
     special = mark == "," or any("," in text for text in texts)
     wrong = present & np.isnan(values)
@@ -235,7 +246,9 @@ def _read_unitless(column: Column, usual: str | None) -> Numbers:
     symbols = np.array([_SAME_SYMBOL.get(symbol, symbol) for symbol in found], object)
     clash = _mixed_symbols(codes, values, symbols)
     own = symbols[codes] if any(symbols) else None
-    return Numbers(column, values[codes], wrong[codes], mark, doubt, clash=clash, symbols=own)
+    return Numbers(
+        column, values[codes], wrong[codes], mark, doubt, clash=clash, swayed=swayed, symbols=own
+    )
 
 
 def _mixed_symbols(codes: Array, values: Array, symbols: Array) -> tuple[int, int] | None:

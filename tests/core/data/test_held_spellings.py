@@ -136,6 +136,13 @@ def test_a_cell_in_other_terms_is_refused_alone_or_among_others(ways, change, ca
                 way(rows)
 
 
+def test_neighbours_do_not_change_a_cell_s_decimal_mark(ways):
+    for way in ways:
+        assert way([ROW | {"humidity": "1,050"}]) == way([ROW | {"humidity": "1050"}])
+        with pytest.raises(mltk.MltkError, match="'1,050' could hold a decimal mark or"):
+            way([ROW | {"humidity": "1,050"}, ROW | {"humidity": "60,5"}])
+
+
 def test_a_file_in_the_other_order_of_dates_can_be_named_so(model):
     rows = pd.DataFrame([ROW | {"day": "11/03/2023"}, ROW | {"day": "04/25/2023"}])
     assert model.predict(rows, date_order="mdy").iloc[0].equals(model.predict([ROW]).iloc[0])

@@ -87,6 +87,7 @@ class TableColumns:
         phrases = [counted(categories, "category name")] if categories else []
         if encoder := self.target_encoder:
             phrases.append(f"mean targets by {listing([*encoder.levels, *encoder.codes], 3)}")
+        phrases += [f"of {quoted(e.column)}, {e.vocabulary.describe()}" for e in self.text_encoders]
         if self.numbers or self.dates:
             phrases.append("quantiles of numbers")
         return phrases

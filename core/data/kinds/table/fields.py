@@ -86,7 +86,8 @@ class NumberField:
             numbers = read_numbers(replace(column, cells=cells), self.mark, self.unit)
         values, notify = numbers.held_to(self.notation), column.table.source._notice
         if not self.spread.gaps and len(values) >= 10 and np.isnan(values).all():
-            notify(f"{quoted(self.name)} is empty, so it takes the training median.")
+            taken = "is unusual in every row" if self.spread.fill else "takes the training median"
+            notify(f"{quoted(self.name)} is empty, so it {taken}.")
         return values.astype(self.dtype)
 
 

@@ -106,6 +106,8 @@ def _scale(
     scaled = scaled if dtype is np.float32 else graph.cast(scaled, "float32")
     # x if x > alpha, else 0. NaN is above nothing, and IsNaN and Where are far slower.
     filled = graph.op("ThresholdedRelu", scaled, alpha=float(np.finfo(np.float32).min))
+    if (fills := np.array([spread.fill for spread in spreads], np.float32)).any():
+        filled = graph.op("Where", graph.op("IsNaN", scaled), fills, scaled)
     gaps = [position for position, spread in enumerate(spreads) if spread.gaps]
     if not gaps:
         return filled, []

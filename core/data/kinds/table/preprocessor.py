@@ -20,14 +20,14 @@ from mltk.core.data.kinds.base import (
     evenly_spaced,
     with_layout,
 )
-from mltk.core.data.kinds.batching import Batching, Runner, run_in_parts
+from mltk.core.data.kinds.batching import Batching
 from mltk.core.data.kinds.table import inverse
 from mltk.core.data.kinds.table.columns import TableColumns, warn_unknown
 from mltk.core.data.kinds.table.fields import MAX_LEVELS, CategoryField, DateField, NumberField
 from mltk.core.data.kinds.table.inference import fit_beside_molecules, fit_fields
 from mltk.core.data.kinds.table.molecule_field import MoleculeField
 from mltk.core.data.kinds.table.options import TableOptions
-from mltk.core.data.kinds.table.text_field import TextField
+from mltk.core.data.kinds.table.text_field import TextField, TextRowsBatching
 from mltk.core.data.privacy import Privacy
 from mltk.core.data.readers import smiles
 from mltk.core.data.readers.tables import Data, read_blocks
@@ -46,11 +46,6 @@ if TYPE_CHECKING:
 _SAMPLE = 256
 
 
-class _TextBatching(Batching):
-    def run(self, feeds: Feeds, run: Runner) -> Feeds:
-        return run_in_parts(feeds, run, 64)  # A row takes 1 MB to count, and more to attend to.
-
-
 @dataclass(frozen=True)
 class TablePreprocessor(TableColumns, Preprocessor, Invertible):
     @classmethod
@@ -66,7 +61,9 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
             fields = fit_fields(table, rows, options, task, free_text=free_text, codes=codes)
         elif supervised:
             fields = fit_beside_molecules(table, rows, options, task, free_text)
-            fields.append(MoleculeField.fit(table.take(np.unique(rows))[options.smiles]))
+            once = np.unique(rows)
+            rule = Privacy.of(table, once, task)
+            fields.append(MoleculeField.fit(table.take(once)[options.smiles], privacy=rule))
         else:
             raise MltkError("--smiles needs a --target to learn from. Leave the column out.")
         if options.pretrained and not any(isinstance(field, TextField) for field in fields):
@@ -81,7 +78,8 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
         if task.level == "density":  # Samples are to be written as the data was.
             for place, field in enumerate(fields):
                 if isinstance(field, NumberField):
-                    fields[place] = field.with_decimals(examples.table[field.name])
+                    field = field.with_decimals(examples.table[field.name])
+                    fields[place] = replace(field, spread=field.spread.with_odd_gaps())
                 elif isinstance(field, DateField):
                     fields[place] = field.with_offset(examples.table[field.name])
         fitted = cls.of_fields(fields, table.layout, task.target)
@@ -158,7 +156,7 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
 
     @property
     def batching(self) -> Batching:
-        return _TextBatching() if self.texts else Batching()
+        return TextRowsBatching() if self.texts else Batching()
 
     def _session(self) -> Session:
         threads = 0 if self.vector_encoder else 1  # Only a pretrained encoder gains from more.

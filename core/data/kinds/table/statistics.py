@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from mltk.core.data.privacy import BY_ROWS, Privacy
 from mltk.core.onnx.ports import Array
 
 BINS = 64
+_FAR = 4  # Standard deviations.
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class ColumnStats:
     edges: tuple[float, ...]
     gaps: bool  # Whether any was missing, in which case the network is told which are.
     sparse: bool = False  # Whether most were.
+    fill: float = 0  # What a missing value is scaled to.
+
+    def with_odd_gaps(self) -> ColumnStats:
+        """For a model of the data itself: where none was missing, a gap counts as far out."""
+        return self if self.gaps else replace(self, fill=self.edges[-1] + _FAR)
 
     @staticmethod
     def of(values: Array, privacy: Privacy = BY_ROWS) -> ColumnStats:
