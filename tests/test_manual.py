@@ -100,7 +100,7 @@ def _stand_ins(shop, stored, monkeypatch):
         Path(name).write_text(text + "\n", "utf-8")
 
     monkeypatch.setattr(running, "_run", lambda config, listener: None)
-    monkeypatch.setattr(running, "_bound", lambda host, port, real=running._bound: real(host, 0))
+    monkeypatch.setattr(running, "_bound", lambda at, real=running._bound: real((at[0], 0)))
     write("penguins.csv", example("table", "classify"))
     write("today.csv", shop.join(example("table", "classify"), how="inner"))
     for name in ("churn.csv", "customers.csv", "sensors.csv"):

@@ -230,6 +230,6 @@ def test_auto_with_lightgbm_apart_never_imports_it():
     script = (
         "import sys, mltk; from mltk.plugins.trees import library; library.APART = True\n"
         "run = mltk.train('auto', member=['trees', 'linear'], processes=1, max_time=15)\n"
-        "mltk.export(run); mltk.diagnose(run, max_time=5); assert 'lightgbm' not in sys.modules"
+        "mltk.export(run); mltk.diagnose(run); assert 'lightgbm' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
