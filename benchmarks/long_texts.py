@@ -25,7 +25,7 @@ ENDS = {
 CASES: dict[str, tuple[str, dict[str, Any], int]] = {
     "ngrams": ("linear", {"text": ["text"]}, 4200),
     "rnn": ("rnn", {"epochs": 6}, 2800),
-    "transformer": ("transformer", {"epochs": 10}, 2800),
+    "transformer": ("transformer", {"epochs": 40}, 2800),
     "frozen": ("transformer", {"pretrained": True, "freeze": True}, 1400),
     "tuned": ("transformer", {"pretrained": True, "epochs": 2}, 1400),
 }

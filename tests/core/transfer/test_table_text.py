@@ -14,6 +14,7 @@ from mltk.exports.onnx.assemble import Assembly
 def test_each_column_is_a_projection_of_the_published_vector(text_model, texts):
     import transformers
 
+    texts = texts.assign(text=texts["text"].str[:22])  # So that each fits one window.
     folder, frame = (
         text_model("bert"),
         texts.assign(other=texts["text"].to_numpy()[::-1], size=range(7, 367, 3)),
