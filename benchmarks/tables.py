@@ -37,6 +37,7 @@ TABLES = {
 }
 # What a user would tell the peers. mltk is told none of it.
 IDENTIFIERS = ["PassengerId", "Order", "PID"]
+KEEP_RARE = "+rare"  # After a family in --models, this adds --keep-rare.
 CODES = {"amazon_access": slice(None), "ames": ["MS SubClass"]}
 
 
@@ -59,7 +60,9 @@ def run_family(
     family: str, name: str, frame: pd.DataFrame, test: Any, max_time: float, out: Path | None
 ) -> dict[str, float]:
     _, target, task = TABLES[name]
+    family, keeps_rare, _ = family.partition(KEEP_RARE)
     limit = {"max_time": max_time} if family == "auto" else {}
+    limit |= {"keep_rare": True} if keeps_rare else {}
     with peak_memory() as peak:
         scores = measure(family, frame[~test], frame[test], out, target=target, task=task, **limit)
     error = scores["log_loss" if task == "classify" else "rmse"]
@@ -111,7 +114,9 @@ def summarise(results: list[dict[str, Any]], tables: list[str], models: list[str
 
 def main() -> None:
     parser = arguments(__doc__, list(TABLES))
-    parser.add_argument("--models", nargs="+", default=[*PEERS, "trees", "auto"])
+    parser.add_argument(
+        "--models", nargs="+", default=[*PEERS, "trees", "auto"], help=f"such as trees{KEEP_RARE}"
+    )
     parser.add_argument("--splits", nargs="+", type=int, choices=range(5), default=[0, 1, 2])
     parser.add_argument("--max-time", type=float, default=300, help="for auto")
     parser.add_argument("--results", type=Path, default=Path("tables.jsonl"))

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from mltk.core.heads.classify import Classify
     from mltk.core.heads.embed import Embed
     from mltk.core.heads.generate import Generate
+    from mltk.core.heads.plots import OfExamples
     from mltk.core.heads.regress import Regress
     from mltk.core.onnx.builder import GraphBuilder
     from mltk.core.onnx.ports import Output, Port
@@ -85,6 +86,7 @@ __all__ = [
     "LogScale",
     "Member",
     "MltkError",
+    "OfExamples",
     "Output",
     "PairShape",
     "Pooling",
