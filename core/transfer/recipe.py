@@ -5,11 +5,9 @@ A head that starts at random would drag the encoder away from what it knows.
 
 import contextlib
 import math
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Self
 
 import torch
@@ -17,6 +15,7 @@ from torch import Tensor
 
 from mltk.core.data.dataset import Batch, Dataset
 from mltk.core.errors import inform, notice, silenced
+from mltk.core.files import temporary_folder
 from mltk.core.onnx.ports import Array
 from mltk.core.training.job import Job
 from mltk.core.training.loop import fit
@@ -143,12 +142,12 @@ def _tune_on_all(
     job: Job, network: PretrainedNetwork, judge: Judge, epochs: int, deadline: float
 ) -> None:
     """Tune again. Its losses are on examples that it has seen, so they stay out of the run."""
-    with tempfile.TemporaryDirectory(prefix="mltk-") as folder, silenced():
+    with temporary_folder() as folder, silenced():
         again = replace(
             job,
             train=_Joined(job.train, job.valid),
             training=replace(job.training, epochs=epochs, patience=0),
-            folder=Path(folder),
+            folder=folder,
             _scratch=True,
             _history=[],
         )

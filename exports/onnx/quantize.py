@@ -1,9 +1,7 @@
 """Rewrites a network's graph in int8 or fp16."""
 
 import copy
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
 
 from mltk.core.errors import notice
+from mltk.core.files import temporary_folder
 from mltk.core.onnx.passes import graphs_in, prune, strip_metadata
 from mltk.core.onnx.ports import Array, Feeds
 from mltk.exports.onnx.convert import quiet
@@ -70,8 +69,8 @@ class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 
 def _quantised(model: onnx.ModelProto, nodes: list[onnx.NodeProto], **how: Any) -> onnx.ModelProto:
-    with tempfile.TemporaryDirectory(prefix="mltk-") as folder, quiet():
-        before, after = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
+    with temporary_folder() as folder, quiet():
+        before, after = folder / "fp32.onnx", folder / "int8.onnx"
         onnx.save(model, before)
         names, types = [node.name for node in nodes], list({node.op_type for node in nodes})
         quantization.quantize_static(

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import tempfile
 import zipfile
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +27,7 @@ from mltk.core.errors import (
     suggestion,
     with_keywords,
 )
+from mltk.core.files import temporary_folder
 from mltk.core.onnx.ports import Feeds
 from mltk.exports.runtime.writing import write_csv
 from mltk.exports.server.bodies import inflated
@@ -90,8 +90,8 @@ class UploadCall(Call):
         content = inflated(self.body, encoding, self.served.limits.max_body * 2**20)
         if content.startswith(_OTHER_FORMATS):
             raise HTTPError(415, "The file is neither CSV nor xlsx. Save the table as one of them.")
-        with tempfile.TemporaryDirectory(prefix="mltk-") as folder:
-            path = Path(folder, "upload.xlsx" if content.startswith(_ZIP) else "upload.csv")
+        with temporary_folder() as folder:
+            path = folder / ("upload.xlsx" if content.startswith(_ZIP) else "upload.csv")
             path.write_bytes(content)
             yield path
 

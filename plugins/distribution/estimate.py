@@ -14,6 +14,7 @@ from .model import Mixture
 _MAX_ITERATIONS, _TOLERANCE = 200, 1e-5  # EM stops at this gain in a row's log-likelihood.
 _PSEUDOCOUNT = 0.01  # Added to every count, so that a new category is unlikely, not impossible.
 _FLOOR = {True: 1e-6, False: 1e-4}  # Added to variances, by whether there is one component.
+_LEAST_ROWS, _NEVER = 4.5, -1e4  # Of a component, and the log weight of one that has fewer.
 _BLOCK_VALUES = 2**22  # How many values a block of rows may take in memory.
 
 
@@ -48,6 +49,12 @@ def estimate(job: Job) -> None:
         previous = likelihood
     else:
         notice(f"The fit was still improving a little after {_MAX_ITERATIONS} rounds.")
+    # Such a component would be a copy of its rows, and would make outliers look usual.
+    if (tiny := totals[0] < _LEAST_ROWS).any() and not tiny.all():
+        model.means[tiny], model.log_weights[tiny] = 0, _NEVER
+        model.roots[tiny] = model.whitening[tiny] = torch.eye(size).to(model.roots)
+        model.log_shares[tiny] = model.levels.log_softmax(0 * totals[3][tiny])
+        model.log_weights.copy_(model.log_weights.log_softmax(0))
     model.float()
 
 

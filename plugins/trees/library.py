@@ -9,14 +9,13 @@ import atexit
 import functools
 import itertools
 import os
-import pickle
 import subprocess
 import sys
 import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 from mltk.plugins import MltkError
 
@@ -35,10 +34,12 @@ class _Process:
 
     def __init__(self) -> None:
         command, pipe = [sys.executable, "-P", worker.__file__], subprocess.PIPE
-        self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        self._child = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, start_new_session=True, env=environment
+        )
         self.owner: int | None = os.getpid()
         self.dropped: list[int] = []  # Boosters that it may free.
-        self._send(sys.path)
         atexit.register(self.stop)
 
     def call(self, key: int, method: str, arguments: Any, settings: dict[str, Any]) -> Any:
@@ -48,11 +49,11 @@ class _Process:
         dropped = [self.dropped.pop() for _ in range(len(self.dropped))]
         try:
             self._send((key, method, arguments, settings, objective is not None, dropped))
-            while (reply := pickle.load(self._child.stdout))[0] == "scores":
+            while (reply := worker.receive(self._child.stdout))[0] == "scores":
                 self._send(objective(reply[1], None))
         except BaseException as error:  # The two are out of step now.
             self.stop()
-            if isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError):
+            if isinstance(error, EOFError | BrokenPipeError):
                 raise MltkError(
                     "The process that runs LightGBM has ended, perhaps for lack of memory."
                 ) from None
@@ -64,8 +65,7 @@ class _Process:
 
     def _send(self, message: object) -> None:
         assert self._child.stdin
-        pickle.dump(message, self._child.stdin, pickle.HIGHEST_PROTOCOL)
-        self._child.stdin.flush()
+        worker.send(self._child.stdin, message)
 
     def stop(self) -> None:
         if self.owner == os.getpid():
@@ -78,7 +78,7 @@ class _Proxy:
     """Stands for a booster in the other process. One that was loaded outlives that process."""
 
     _keys, _lock = itertools.count(), threading.RLock()
-    _current: _Process | None = None
+    _latest: ClassVar[list[_Process]] = []  # The one that new boosters go to.
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         self._key, self._text = next(self._keys), arguments.get("text")
@@ -88,8 +88,9 @@ class _Proxy:
                 self._make(arguments)
 
     def _make(self, arguments: dict[str, Any]) -> _Process:
-        if (process := _Proxy._current) is None or process.owner != os.getpid():
-            process = _Proxy._current = _Process()
+        if not self._latest or self._latest[0].owner != os.getpid():
+            self._latest[:] = [_Process()]
+        [process] = self._latest
         process.call(self._key, "", (), dict(arguments))
         weakref.finalize(self, process.dropped.append, self._key)
         self._process = process

@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.mixture import GaussianMixture
 
 import mltk
+from mltk.core.data.kinds.table.latent import NormalScores
 from mltk.core.runs import store
 from mltk.core.runs.loading import load_run
 from mltk.core.training.reopen import reopen
@@ -228,3 +229,20 @@ def test_a_gap_is_unusual_in_a_number_that_never_had_one():
     model = mltk.load(mltk.export(mltk.train("distribution", frame)))
     usual, gap = model.predict([{"a": 0, "b": 0}, {"a": None, "b": 0}])["percentile"]
     assert usual < 50 and gap > 99
+
+
+def test_an_outlier_gets_no_component_of_its_own():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["a", "b"])
+    frame.iloc[:2] = [[40, 41], [41, 40]]
+    model = load_run(mltk.train("distribution", frame, components=3, split="random")).model
+    assert model.means.abs().max() < 3 and model.log_weights.exp().sum() == pytest.approx(1)
+
+
+def test_normal_scores_store_only_values_that_rows_share():
+    values = np.r_[np.zeros(100), np.random.default_rng(0).lognormal(size=200)]
+    trained = load_run(mltk.train("vae", pd.DataFrame({"a": values, "b": values[::-1]}), epochs=1))
+    [line] = [part for part in trained.model.modules() if isinstance(part, NormalScores)]
+    number = trained.spec.preprocessor.shape.numbers[0]
+    knots = number.centre + number.scale * line.values[0].numpy()
+    stored = np.isclose(knots[:, None], values, rtol=0, atol=1e-6).any(0)
+    assert stored[:100].all() and not stored[100:].any()

@@ -28,7 +28,7 @@ OPTIONS = {
     "transformer": SMALL,
     "nat": SMALL,
 }
-QUICK = {("trees", "table", "regress"), ("distribution", "table", "score")}
+QUICK = {("trees", "table", "regress"), ("linear", "forecast", "forecast")}
 CASES = [
     (name, kind, task)
     for name, entry in registry.entries(registry.FAMILIES).items()
@@ -81,15 +81,16 @@ def planted(kind, task, data):
 
 
 def numbers_in(path):
+    """Return the file's numbers, and what they would be in `pay`'s units if they are scaled."""
     model = onnx.load(path)
-    found = [float(n) for n in re.findall(r"\d+\.\d+", model.metadata_props[0].value)]
+    text = model.metadata_props[0].value
+    found = [np.array(re.findall(r"-?\d+\.\d+", text), float)]
     for graph in graphs_in(model.graph):
-        floats = (to_array(tensor) for tensor in graph.initializer)
-        found += [x for values in floats if values.dtype.kind == "f" for x in values.flat]
-    if path.name == store.MODEL:  # The stored quantiles are scaled.
-        bounds = mltk.load(path)._spec.inspector.bounds().values()
-        found += [limit for own in bounds for limit in own.limits or ()]
-    return np.array(found, float)
+        tensors = (to_array(tensor).ravel() for tensor in graph.initializer)
+        found += [values for values in tensors if values.dtype.kind == "f" and values.size < 1000]
+    values = np.concatenate(found)
+    stats = re.search(r'"name":"pay","spread":\{"centre":([^,]+),"scale":([^,]+)', text)
+    return np.append(values, float(stats[1]) + float(stats[2]) * values if stats else [])
 
 
 def passed_on(run):
@@ -127,7 +128,9 @@ def test_nothing_planted_is_passed_on(name, kind, task):
     mltk.export(run)
     assert not SECRETS.findall(passed_on(run))
     for path in run.path.glob("*.onnx"):
-        assert not np.isclose(numbers_in(path)[:, None], [LEAST, GREATEST], rtol=1e-6).any()
+        assert not np.isclose(
+            numbers_in(path)[:, None], [LEAST, GREATEST], rtol=3e-7, atol=0.02
+        ).any()
 
 
 @pytest.fixture(scope="module")
@@ -171,7 +174,7 @@ def test_a_value_of_one_group_is_rare_however_many_rows_it_has():
     run = mltk.train("linear", frame, target="y", group="person")
     path = mltk.export(run)
     assert not SECRETS.search(passed_on(run))
-    assert not np.isclose(numbers_in(path)[:, None], pay(60), rtol=1e-6).any()
+    assert not np.isclose(numbers_in(path)[:, None], pay(60), rtol=0, atol=0.005).any()
     assert json.dumps(mltk.load(path).metadata["schema"]).count("desk") >= 3
 
 

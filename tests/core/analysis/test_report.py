@@ -28,15 +28,16 @@ def _with_reports(write_report, monkeypatch):
 
 
 class Report(HTMLParser):
-    def __init__(self, run):
+    def __init__(self, run, name=store.REPORT):
         super().__init__()
         self.tags, self.text, self.images = set(), "", {}
-        self.feed((run.path / "report.html").read_text("utf-8"))
+        self.feed((run.path / name).read_text("utf-8"))
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
         named = dict(attributes)
-        assert "href" not in named and named.get("src", "data:").startswith("data:")
+        assert named.get("href", store.MISTAKES) == store.MISTAKES
+        assert named.get("src", "data:").startswith("data:")
         if tag == "img":
             self.images[named["alt"]] = base64.b64decode(named["src"].split(",")[1])
 
@@ -66,9 +67,10 @@ def test_a_table_with_markup_in_its_names(monkeypatch):
     for count in pd.crosstab(held_out["y"], answers["prediction"]).to_numpy().ravel():
         assert str(count) in report.words("Confusion")
     sure = answers.iloc[:, 1:].max(axis=1)[answers["prediction"] != held_out["y"]]
-    assert re.search(
-        rf"{MARKUP.replace('$', '[$]')}[^.]*{sure.max():.4f}{sure.idxmax()}", report.text
-    )
+    worst = rf"{MARKUP.replace('$', '[$]')}[^.]*{sure.max():.4f}{sure.idxmax()}"
+    mistakes = Report(run, store.MISTAKES)
+    assert re.search(worst, mistakes.text) and not re.search(worst, report.text)
+    assert "script" not in mistakes.tags
 
     mltk.diagnose(run, data=frame)
     report = Report(run)
@@ -153,7 +155,7 @@ def test_ticks_stay_short_and_apart(draw, values, monkeypatch):
     ("family", "options", "images"),
     [
         ("mlp", {"task": "regress"}, {"Residuals", "Importance", "Loss", "Learning rate"}),
-        ("cnn", {"widths": [4]}, {"Confusion", "the image"}),
+        ("cnn", {"widths": [4]}, {"Confusion"}),
         ("rnn", {"task": "tag", "width": 8}, {"Confusion"}),
         ("rnn", {"kind": "series", "width": 8}, {"Confusion"}),
         ("nat", {"width": 8, "layers": 1}, {"Distance from the true text"}),
@@ -163,7 +165,9 @@ def test_ticks_stay_short_and_apart(draw, values, monkeypatch):
     ],
 )
 def test_every_kind_has_one(family, options, images):
-    assert images <= Report(mltk.train(family, epochs=1, **options)).images.keys()
+    run = mltk.train(family, epochs=1, **options)
+    assert images <= Report(run).images.keys() and "the image" not in Report(run).images
+    assert family != "cnn" or "the image" in Report(run, store.MISTAKES).images
 
 
 @pytest.mark.parametrize("family", ["trees", "auto"])

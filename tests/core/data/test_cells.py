@@ -268,7 +268,8 @@ def test_an_ambiguous_date_is_never_guessed():
         read_dates(column("01/02/1970")).checked()
     assert read_dates(column("01/02/1970", date_order="mdy")).checked()[0] == 1
     assert read_dates(column("01/02/1970"), usual="dmy").checked()[0] == 31
-    assert read_dates(column("01/02/1970", beside="12/31/2020"), usual="dmy").checked()[0] == 1
+    assert read_dates(column("01/02/1970", beside="12/31/2020")).checked()[0] == 1
+    assert read_dates(column("01/02/1970", beside="12/31/2020"), usual="dmy").checked()[0] == 31
 
 
 @pytest.mark.parametrize("cell", ["2023-02-30", "2023-13-01", "soon", "450"])

@@ -179,7 +179,7 @@ def access():
 
 
 def test_statistics_are_those_of_a_group_by(access):
-    preprocessor = prepared("trees", access, target="y").spec.preprocessor
+    preprocessor = prepared("trees", access, target="y", keep_rare=True).spec.preprocessor
     new = pd.concat([access.head(300), pd.DataFrame({"manager": ["new", None], "role": [1, None]})])
     actual = numbers_of(preprocessor, new.assign(manager=new["manager"].str.upper()))
     residuals = (access["y"] - access["y"].mean()) / access["y"].std(ddof=0)
@@ -190,6 +190,18 @@ def test_statistics_are_those_of_a_group_by(access):
         np.testing.assert_allclose(
             actual[f"{name}: target mean"], sums / (counts + PRIOR_ROWS), atol=1e-4
         )
+
+
+def test_rare_values_have_the_statistics_of_their_pool(access):
+    names = access["manager"].str.translate(str.maketrans("0123456789", "abcdefghij"))
+    frame = access.assign(manager=names)
+    actual = numbers_of(prepared("trees", frame, target="y").spec.preprocessor, frame)
+    pools = names.where(names.map(names.value_counts()) >= 5, "")
+    residuals = (frame["y"] - frame["y"].mean()) / frame["y"].std(ddof=0)
+    for name, keys in {"manager": pools, "manager and role": [pools, frame["role"]]}.items():
+        counts, sums = (residuals.groupby(keys).transform(f) for f in ("size", "sum"))
+        wanted = (sums / (counts + PRIOR_ROWS)).where(counts >= 5, 0)
+        np.testing.assert_allclose(actual[f"{name}: target mean"], wanted, atol=1e-4)
 
 
 def test_training_values_do_not_give_the_target_away(access, reviews):
@@ -217,7 +229,7 @@ def test_a_reference_that_rows_share_is_kept_by_trees_alone():
         }
     )
     for family, inputs in {"trees": ["reference", "x"], "mlp": ["x"]}.items():
-        fitted = prepared(family, frame, target="y").spec.preprocessor
+        fitted = prepared(family, frame, target="y", keep_rare=True).spec.preprocessor
         assert sorted(value.name for value in fitted.to_onnx().graph.input) == inputs
 
 
@@ -226,12 +238,13 @@ def test_statistics_do_not_let_cross_validation_flatter(rows_a_level):
     """The labels are tosses of a coin, so no model has a loss under ln 2."""
     labels = np.random.default_rng(0).integers(2, size=1200)
     frame = pd.DataFrame({"shop": [f"s{n // rows_a_level}" for n in range(1200)], "y": labels})
-    run = mltk.train("auto", frame, target="y", member=["gaussian", "linear"], processes=1)
+    options = {"member": ["gaussian", "linear"], "processes": 1, "keep_rare": rows_a_level < 5}
+    run = mltk.train("auto", frame, target="y", **options)
     assert run.metrics["valid"]["log_loss"] > np.log(2) - 0.02
 
 
 def test_older_families_keep_their_inputs_and_hear_of_codes(access, caplog):
-    preprocessor = prepared("mlp", access, target="y").spec.preprocessor
+    preprocessor = prepared("mlp", access, target="y", keep_rare=True).spec.preprocessor
     assert "'role' act as codes" in caplog.text and "--categorical" in caplog.text
     assert [port.type for port in preprocessor.inputs] == ["string", "float32"]
     assert [n.name for n in preprocessor.shape.numbers] == [

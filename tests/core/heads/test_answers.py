@@ -135,7 +135,8 @@ def test_a_range_holds_as_often_as_asked_and_follows_the_noise(report):
     assert scores["coverage"] == pytest.approx(covered.mean()) == pytest.approx(0.8, abs=0.03)
     assert scores["mean_width"] == pytest.approx(widths.mean(), 1e-4)
     assert widths[new["lower"] > 1].mean() > 2 * widths[new["lower"] < -1].mean()
-    assert 'alt="Ranges"' in report(run)
+    assert 'alt="Ranges"' in (run.path / "mistakes.html").read_text()
+    assert 'alt="Ranges"' not in report(run)
 
 
 def test_a_weighted_range_covers_its_share_of_the_weight():

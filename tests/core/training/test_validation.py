@@ -307,7 +307,7 @@ def test_an_input_that_fixes_the_target_is_not_taken_for_a_thing():
     for spell, which, amounts in cases:
         frame = pd.DataFrame({"memo": map(spell.format, which), "y": labels[which]})
         frame = frame.assign(amount=random.normal(size=800)) if amounts else frame
-        assert prepared(frame, "trees").plan.group is None
+        assert prepared(frame, "trees", keep_rare=True).plan.group is None
     texts = pd.DataFrame({"text": [f"firm {n}" for n in even], "day": "Monday", "y": labels[even]})
     assert not prepared(texts, "rnn").plan.trials
 

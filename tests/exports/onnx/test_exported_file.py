@@ -57,7 +57,7 @@ def test_holds_its_metadata_and_no_path(shop_run):
     content = (shop_run.path / "model.onnx").read_bytes()
     onnx.checker.check_model(content, full_check=True)
     about = json.loads(onnx.load_from_string(content).metadata_props[0].value)
-    assert (about["format"], about["family"], about["classes"]) == (2, "mlp", ["Left", "Stayed"])
+    assert (about["format"], about["family"], about["classes"]) == (3, "mlp", ["Left", "Stayed"])
     assert about["export_error"] < 1e-5 and {"torch", "onnxruntime"} <= set(about["versions"])
     for path in (shop_run.path.parent, sys.prefix, Path(mltk.__file__).parent, ".py"):
         assert str(path).encode() not in content

@@ -35,7 +35,7 @@ def test_a_smaller_file_with_the_same_answers(cli, shop, shop_run, precision, sh
     assert model.path.stat().st_size < share * original.path.stat().st_size
     about = model.metadata["precision"]
     held_out = shop.iloc[[row - 2 for row in store.read_json(run.path / store.SPLIT)["valid_rows"]]]
-    assert about["before"] == run.metrics["valid"]["accuracy"] and not about["depends_on_batch"]
+    assert about["before"] == run.metrics["valid"]["accuracy"]
     assert about["after"] == model.evaluate(held_out)["accuracy"]
     assert f"accuracy {about['before']:.4f} before" in said and "ms after" in said
     together = model.predict(shop)
@@ -101,12 +101,18 @@ def test_a_loss_past_the_limit_writes_nothing(mass_run, penguins, monkeypatch, c
         ("gnn", {}),
     ],
 )
-def test_other_families(family, options, precision, caplog):
+def test_other_families(family, options, precision):
     run = mltk.train(family, epochs=8, **options)
     path = mltk.export(run, precision=precision, max_loss=10)
-    scaled = precision == "int8" and family in ("transformer", "rnn")
-    assert ("depends on the rest of its batch" in caplog.text) == scaled
-    assert scaled == any(name.startswith("DynamicQuantize") for name in operators(path))
+    assert not any(name.startswith("DynamicQuantize") for name in operators(path))
+    assert path.stat().st_size < mltk.export(run, "fp32.onnx").stat().st_size or family == "gnn"
+    if family in ("transformer", "rnn"):
+        texts = pd.read_csv(store.example(run.path)).head(40)
+        alone = pd.concat(mltk.load(path).predict(texts[row : row + 1]) for row in range(8))
+        assert (
+            list(alone["prediction"])
+            == list(mltk.load(path).predict(texts)["prediction"])[: len(alone)]
+        )
     assert len(mltk.load(path).predict(store.example(run.path))) > 100
 
 

@@ -48,6 +48,7 @@ def assert_same(answers, wanted):
     rows = []
     for answer in answers:
         answer.pop("entities", None)  # test_entities.py tests them.
+        answer.pop("notes", None)  # And test_one_answer.py these.
         many = isinstance(answer["prediction"], list) and "prediction_1" not in wanted
         rows += records(pd.DataFrame(answer)) if many else [answer]
     found = pd.json_normalize(rows, sep="_").rename(columns=lambda n: n.replace("ties_", "ty_"))

@@ -56,7 +56,8 @@ def build(table: TableColumns, graph: GraphBuilder, row: str) -> None:
         assert isinstance(field, NumberField | DateField)  # The others need a target.
         number = shape.numbers[places[column]]
         scaled = graph.op("Gather", row, np.int64(places[column]), axis=1)
-        scaled = graph.op("Clip", scaled, np.float32(number.edges[0]), np.float32(number.edges[-1]))
+        ends = field.spread.drawn or number.edges
+        scaled = graph.op("Clip", scaled, np.float32(ends[0]), np.float32(ends[-1]))
         value = graph.op("Mul", graph.cast(scaled, "float64"), np.float64(number.scale))
         value = graph.op("Add", value, np.float64(number.centre))
         # A zone's whole days begin at its own midnight.

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from mltk.core.data.dataset import Dataset
 from mltk.core.data.kinds.base import evenly_spaced
 from mltk.core.data.kinds.table.shape import TableShape
+from mltk.core.data.privacy import MIN_ROWS
 
 _KNOTS, _ROWS = 64, 100_000
 _SAME = 1e-5  # Of scaled values.
@@ -67,16 +68,18 @@ class NormalScores(nn.Module):
         line = torch.linspace(-3, 3, _KNOTS).repeat(len(shape.numbers), 1)
         self.register_buffer("values", line)
         self.register_buffer("scores", line.clone())
-        self._flags = [number.flag for number in shape.numbers]
+        self._numbers = shape.numbers
 
     def learn(self, data: Dataset) -> None:
         numbers, categories = data.batch(evenly_spaced(len(data), _ROWS).tolist()).inputs
         extreme = math.sqrt(max(1, 2 * math.log(len(numbers)) - 2))
         normal = torch.linspace(-1, 1, _KNOTS, device=numbers.device) * extreme
-        for column, flag in enumerate(self._flags):
+        for column, number in enumerate(self._numbers):
+            flag = number.flag
             seen = numbers[:, column] if flag is None else numbers[categories[:, flag] != 2, column]
             places = torch.special.ndtr(normal) * len(seen)
-            self.values[column] = seen.sort().values[places.long().clamp(max=len(seen) - 1)]
+            exact = seen.sort().values[places.long().clamp(max=len(seen) - 1)]
+            self.values[column] = _blurred(exact, seen.unique(), seen.new_tensor(number.edges))
         self.scores.copy_(0.55 * (normal + self.values.asinh()))
 
     def forward(self, numbers: Tensor) -> Tensor:  # [B, numbers] -> the same
@@ -94,6 +97,17 @@ class NormalScores(nn.Module):
             return scores
         shares = ((scores[..., None] - self.scores[:, :-1]) / self.scores.diff()).clamp(0, 1)
         return self.values[:, 0] + (shares * self.values.diff()).sum(2)
+
+
+def _blurred(knots: Tensor, distinct: Tensor, edges: Tensor) -> Tensor:
+    """Return each knot's mean with the values around it, so that the file holds nobody's own.
+
+    One that is among the column's `edges` is shared by enough rows to stay.
+    """
+    means = distinct.unfold(0, min(MIN_ROWS, len(distinct)), 1).mean(1)
+    windows = (torch.searchsorted(distinct, knots) - MIN_ROWS // 2).clamp(0, len(means) - 1)
+    shared = ((knots[:, None] - edges).abs() <= _SAME).any(1)
+    return torch.where(shared, knots, means[windows]).sort().values
 
 
 class RowSpace(nn.Module):

@@ -23,13 +23,20 @@ from mltk.core.data.kinds.base import (
 from mltk.core.data.kinds.batching import Batching
 from mltk.core.data.kinds.table import inverse
 from mltk.core.data.kinds.table.columns import TableColumns, warn_unknown
-from mltk.core.data.kinds.table.fields import MAX_LEVELS, CategoryField, DateField, NumberField
+from mltk.core.data.kinds.table.fields import (
+    MAX_LEVELS,
+    CategoryField,
+    DateField,
+    Field,
+    NumberField,
+)
 from mltk.core.data.kinds.table.inference import fit_beside_molecules, fit_fields
 from mltk.core.data.kinds.table.molecule_field import MoleculeField
 from mltk.core.data.kinds.table.options import TableOptions
 from mltk.core.data.kinds.table.text_field import TextField, TextRowsBatching
 from mltk.core.data.privacy import Privacy
 from mltk.core.data.readers import smiles
+from mltk.core.data.readers.table import Table
 from mltk.core.data.readers.tables import Data, read_blocks
 from mltk.core.data.supervision import Supervision
 from mltk.core.errors import MltkError, silenced
@@ -75,13 +82,8 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
                 column = replace(table[field.name], cells=table[field.name].cells.take(rows))
                 field = field.with_rare(column, privacy, exact=field.name in exact, many=many)
                 fields[place] = field.with_pools(column, privacy, many=many)
-        if task.level == "density":  # Samples are to be written as the data was.
-            for place, field in enumerate(fields):
-                if isinstance(field, NumberField):
-                    field = field.with_decimals(examples.table[field.name])
-                    fields[place] = replace(field, spread=field.spread.with_odd_gaps())
-                elif isinstance(field, DateField):
-                    fields[place] = field.with_offset(examples.table[field.name])
+        if task.level == "density":
+            fields = [_for_density(field, table, rows, privacy) for field in fields]
         fitted = cls.of_fields(fields, table.layout, task.target)
         return replace(fitted, markers=table.source.reading.missing)
 
@@ -185,3 +187,15 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
             if date.offset is not None:
                 frame[date.name] = pd.to_datetime(frame[date.name], format="ISO8601")
         return frame.replace("", None)
+
+
+def _for_density(field: Field, table: Table, rows: Array, privacy: Privacy) -> Field:
+    """Add what samples need, to be written as the data was and to stay within it."""
+    if not isinstance(field, NumberField | DateField):
+        return field
+    column = table[field.name]
+    with silenced():
+        spread = field.spread.for_density(field.decode(column)[rows], privacy)
+    if isinstance(field, NumberField):
+        return replace(field.with_decimals(column), spread=spread)
+    return replace(field.with_offset(column), spread=spread)

@@ -26,10 +26,15 @@ class ColumnStats:
     gaps: bool  # Whether any was missing, in which case the network is told which are.
     sparse: bool = False  # Whether most were.
     fill: float = 0  # What a missing value is scaled to.
+    drawn: tuple[float, ...] = ()  # Where samples end, since the edges reach past the data.
 
-    def with_odd_gaps(self) -> ColumnStats:
-        """For a model of the data itself: where none was missing, a gap counts as far out."""
-        return self if self.gaps else replace(self, fill=self.edges[-1] + _FAR)
+    def for_density(self, values: Array, privacy: Privacy) -> ColumnStats:
+        """Add what a model of the data itself needs. Where none was missing, a gap is far out."""
+        inside = min(0.25, privacy.min_rows // 2 / np.isfinite(values).sum())
+        ends = (
+            (privacy.quantile(values, r) - self.centre) / self.scale for r in (inside, 1 - inside)
+        )
+        return replace(self, fill=0 if self.gaps else self.edges[-1] + _FAR, drawn=tuple(ends))
 
     @staticmethod
     def of(values: Array, privacy: Privacy = BY_ROWS) -> ColumnStats:
