@@ -80,4 +80,4 @@ if __name__ == "__main__":
     try:
         serve()
     except (EOFError, BrokenPipeError):  # The parent has gone.
-        os._exit(0)
+        sys.exit()

@@ -213,7 +213,7 @@ def test_in_a_process_of_its_own_lightgbm_grows_the_same_trees(shop, monkeypatch
 def test_that_process_has_one_openmp_and_loaded_trees_outlive_it(run, monkeypatch):
     monkeypatch.setattr(library, "APART", True)
     booster = copy.deepcopy(load_run(run).model).boosters[0]
-    count, child = booster.num_trees(), library._Proxy._current._child
+    count, child = booster.num_trees(), library._Proxy._latest[0]._child
     if sys.platform == "linux":
         loaded = Path(f"/proc/{child.pid}/maps").read_text()
         assert "lightgbm" in loaded and "torch" not in loaded and "sklearn" not in loaded
@@ -221,7 +221,7 @@ def test_that_process_has_one_openmp_and_loaded_trees_outlive_it(run, monkeypatc
         booster.predict(np.zeros((1, 999)))
     child.stdin.close()  # As when this process is killed.
     assert child.wait(60) == 0
-    library._Proxy._current.stop()
+    library._Proxy._latest[0].stop()
     assert booster.num_trees() == count > 0
 
 

@@ -87,7 +87,7 @@ def test_it_follows_the_export():
     run = mltk.train("linear", frame, out="my run", overwrite=True)  # Written beside the first.
     before = Report(run).text
     assert "mltk export --onnx 'my run' " in before and "The positive class is “sick”" in before
-    assert "the first 40 of 42 columns" in before
+    assert "the first 40 of 42 columns" in Report(run, store.MISTAKES).text
     assert "x0" in Report(run).words("Importance") and "Within chance: 41 others" in before
     diagnosis = mltk.diagnose(run, data=frame) | {"verdict": "good", "next": "mltk export --onnx"}
     page.add_diagnosis(run.path, diagnosis)

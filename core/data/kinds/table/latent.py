@@ -102,12 +102,13 @@ class NormalScores(nn.Module):
 def _blurred(knots: Tensor, distinct: Tensor, edges: Tensor) -> Tensor:
     """Return each knot's mean with the values around it, so that the file holds nobody's own.
 
-    One that is among the column's `edges` is shared by enough rows to stay.
+    One that is among the column's `edges` is shared by enough rows to stay. The line ends at those.
     """
     means = distinct.unfold(0, min(MIN_ROWS, len(distinct)), 1).mean(1)
     windows = (torch.searchsorted(distinct, knots) - MIN_ROWS // 2).clamp(0, len(means) - 1)
     shared = ((knots[:, None] - edges).abs() <= _SAME).any(1)
-    return torch.where(shared, knots, means[windows]).sort().values
+    inner = torch.where(shared, knots, means[windows]).sort().values[1:-1]
+    return torch.cat([edges[:1], inner, edges[-1:]]).sort().values
 
 
 class RowSpace(nn.Module):
