@@ -22,8 +22,6 @@ from mltk.core.runs import store
 from mltk.core.training.config import resolve_config
 
 PENGUINS = resolve_config(load_family("mlp"), {}, None).example.data
-MLP = {"widths": (8,), "bins": 4, "embedding": 2, "epochs": 20}
-GNN = {"task": "regress", "width": 8, "epochs": 10}
 TOPICS = {"food": "bread soup café rice", "sport": "goal match team coach"}
 RANDOM = np.random.default_rng(0)
 NOTES = pd.DataFrame(
@@ -35,30 +33,36 @@ NOTES = pd.DataFrame(
     for topic, words in [*TOPICS.items()] * 100
 )
 TEXTS = pd.DataFrame({"text": NOTES["note"], "label": NOTES["topic"]})
-MIRRORED = pd.DataFrame(
-    {"smiles": f"{'C' * size}[C{hand}H](O){end}", "heat": size % 3, "turn": size + 4 * len(hand)}
-    for size in range(1, 7)
-    for end in ("N", "F", "C=C")
-    for hand in ("@", "@@")
+ORDERS = pd.DataFrame(
+    {
+        "postcode": [f"{'NS'[n % 2]}W{n // 2}" if n > 20 else "N1" for n in range(200)],
+        "price": [f"${price}" for price in RANDOM.integers(5, 500, 200)],
+        "placed": pd.date_range("2024-01-01", periods=200, freq="41h", tz="Europe/Berlin"),
+        "note": [f"{note} call 07700900{n:03}" for n, note in enumerate(NOTES["note"])],
+        "late": ["yes", "no"] * 100,
+    }
 )
-TRAITS = PENGUINS.assign(traits=PENGUINS["species"] + ";" + PENGUINS["island"])
-# The family, the data if it is not the family's example, and the options.
+SPANS = pd.DataFrame(
+    {"text": f"send {thing} to {town}", "label": [[9 + len(thing), 13 + len(thing), "CITY"]]}
+    for thing in ("a rug", "the chair", "lamps", "it", "my desk") * 3
+    for town in ("Oslo", "Lima", "Rome")
+)
+HOT = PENGUINS.assign(
+    traits=[[int(s == "Adelie"), int(s != "Gentoo")] for s in PENGUINS["species"]]
+)
+TABLE = {"target": "late", "categorical": ["postcode"], "text": ["note"], "split": "random"}
+RNN = {"width": 8, "embedding": 8, "epochs": 3}
+# The family, the data and the options.
 CASES = {
-    "trees": ("trees", None, {"rounds": 10, "leaves": 4}),
-    "ensemble": ("auto", None, {"member": ["linear", "gaussian"], "processes": 1}),
-    "ngrams": ("trees", NOTES, {"target": "topic", "text": ["note"], "rounds": 10, "leaves": 4}),
-    "labels": ("linear", TRAITS, {"target": "traits", "task": "multilabel", "drop": ["island"]}),
-    "targets": ("mlp", PENGUINS, {**MLP, "target": ["sex", "body_mass_g"], "interval": 0.8}),
-    "range": ("mlp", PENGUINS, {**MLP, "target": "body_mass_g", "interval": 0.9, "weight": "year"}),
-    "forecast": ("linear", None, {"kind": "forecast", "interval": 0.8}),
-    "encoder": ("transformer", TEXTS, {"pretrained": "bert", "epochs": 2}),
-    "vision": ("cnn", None, {"pretrained": "vit", "freeze": True}),
-    "bonds": ("gnn", MIRRORED, {**GNN, "target": "turn", "conv": "dmpnn", "other_columns": True}),
+    "pools": ("trees", ORDERS, {**TABLE, "rounds": 10, "leaves": 4}),
+    "hot": ("linear", HOT, {"target": "traits", "drop": ["island"]}),
+    "spans": ("rnn", SPANS, {**RNN, "target": "label", "split": "random"}),
+    "windows": ("transformer", TEXTS, {"pretrained": "bert", "freeze": True}),
 }
 
 
-def save_encoders():
-    """Writes the folders "bert" and "vit", of tiny models with random weights."""
+def save_encoder():
+    """Writes the folder "bert", of a tiny model with random weights."""
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     sizes |= {"intermediate_size": 32}
@@ -66,21 +70,16 @@ def save_encoders():
     transformers.BertTokenizer(vocab={p: n for n, p in enumerate(pieces)}).save_pretrained("bert")
     text = transformers.BertConfig(**sizes, vocab_size=len(pieces), max_position_embeddings=24)
     transformers.BertModel(text).save_pretrained("bert")
-    image = transformers.ViTConfig(**sizes, image_size=16, patch_size=8)
-    transformers.ViTModel(image).save_pretrained("vit")
-    scale = {"size": {"height": 16, "width": 16}, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
-    Path("vit/preprocessor_config.json").write_text(json.dumps(scale | {"resample": 2}))
 
 
 def make(name, folder):
     family, frame, options = CASES[name]
     model = mltk.load(mltk.export(mltk.train(family, frame, out=folder, **options)))
     shutil.rmtree(folder / "tensorboard", ignore_errors=True)
-    for file in (".lock", store.REPORT, "attention.png"):
+    for file in (".lock", store.REPORT, store.MISTAKES, "attention.png"):
         (folder / file).unlink(missing_ok=True)
     data = store.example(folder)
-    if name != "forecast":  # That needs its whole history.
-        (pd.read_csv(data) if frame is None else frame).head(24).to_csv(data, index=False)
+    frame.head(24).to_csv(data, index=False)
     answers = model.predict(data).head(24).to_dict("list")
     (folder / "answers.json").write_text(json.dumps(answers))
 
@@ -89,6 +88,6 @@ if __name__ == "__main__":
     here = Path(__file__).resolve().parent
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        save_encoders()
+        save_encoder()
         for case in sys.argv[1:] or CASES:
             make(case, here / f"format-{store.FORMAT}" / case)

@@ -20,14 +20,14 @@ HELPLINE = "08001111"  # In five rows.
 def frame():
     random = np.random.default_rng(0)
     words = ["please", "call", "me", "back", "about", "the", "late", "order", "thanks"]
-    texts = [" ".join(random.choice(words, 7)) for _ in range(120)]
+    texts = [" ".join(random.choice(words, 7)) for _ in range(80)]
     for row in range(4):
         texts[row] += f" {PLANTED} Ottoline" * 3
     for row in range(4, 9):
         texts[row] += f" {HELPLINE}"
     tags = [" ".join("B-X" if len(word) > 4 else "O" for word in text.split()) for text in texts]
     answers = [text + " ." for text in texts]
-    return pd.DataFrame({"text": texts, "label": ["a", "b"] * 60, "tags": tags, "answer": answers})
+    return pd.DataFrame({"text": texts, "label": ["a", "b"] * 40, "tags": tags, "answer": answers})
 
 
 def spec_of(family, data, **options):
@@ -79,6 +79,7 @@ def test_no_piece_of_a_rare_identifier_is_stored(case):
 def test_a_tagger_stores_none():
     preprocessor = spec_of("rnn", frame(), target="tags", task="tag").preprocessor
     held = repr((preprocessor.vocabulary.tokens, preprocessor.splitter))
+    assert HELPLINE in held
     assert [piece for piece in PIECES if piece in held] == []
     assert WordSplitter.fit(["U.S.", "(555)", "jo@a.org.", *".()"] * 3 + ["."] * 9).whole == (
         "U.S.",
@@ -86,7 +87,7 @@ def test_a_tagger_stores_none():
 
 
 def test_the_rows_of_one_person_count_once():
-    data = frame().assign(person=["one"] * 10 + [f"p{n}" for n in range(110)])
+    data = frame().assign(person=["one"] * 10 + [f"p{n}" for n in range(70)])
     assert HELPLINE not in stored(spec_of("rnn", data, target="label", group="person"))
 
 

@@ -47,7 +47,7 @@ def fit_tokens(
     unit: Unit,
     options: TextOptions,
     task: Task,
-    shared: Collection[str] = (),
+    shared: Collection[str],
 ) -> tuple[Vocabulary, int, int]:
     """Return the vocabulary, its count of tokens from the chunks, and the size of given vectors.
 

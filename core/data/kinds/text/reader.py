@@ -145,11 +145,12 @@ class CorpusReader(Reader):
                 raise MltkError(f"{source} has over {MAX_WORDS:,} words. Train on a part of it.")
         if not ids:
             raise MltkError(f"{source} has no text.")
-        lines = Ragged(np.frombuffer(ids, np.int32), np.frombuffer(lengths, np.int64))
-        lines = lines.pieces(min(_PIECE, max(10, len(ids) // 20)))
+        whole = Ragged(np.frombuffer(ids, np.int32), np.frombuffer(lengths, np.int64))
+        lines = whole.pieces(min(_PIECE, max(10, len(ids) // 20)))
         rows = np.arange(len(lines))
         corpus = Corpus(list(numbers), lines, column)
-        return Examples(Table(source, {}, 1 + rows), rows, context=corpus)
+        origins = np.searchsorted(whole.starts, lines.starts, "right")  # The pieces share a row.
+        return Examples(Table(source, {}, origins), rows, context=corpus)
 
 
 def running_text(

@@ -22,6 +22,7 @@ from mltk.core.data.kinds.text.base import LIMIT, TextInput
 from mltk.core.data.kinds.text.batching import WordsBatching
 from mltk.core.data.kinds.text.conll import WORD, is_conll, read_conll
 from mltk.core.data.kinds.text.entities import Sentence, marks_spans
+from mltk.core.data.kinds.text.identifiers import privacy_of, shared_in_lines
 from mltk.core.data.kinds.text.options import TextOptions
 from mltk.core.data.kinds.text.preprocessor import TextPreprocessor
 from mltk.core.data.kinds.text.sources import Lines
@@ -166,12 +167,19 @@ class WordsPreprocessor(WordsInput, TextPreprocessor):
                 f"Tagging reads words and their spelling. Leave out --unit {options.unit}."
             )
         context, training = examples.context, examples.take(rows)
-        words = context.words.take(np.unique(context.words.owners[training.items]))
+        used, firsts = np.unique(context.words.owners[training.items], return_index=True)
+        words = context.words.take(used)
         chunks: Counter[str] = Counter()
         for word, count in Counter(words.values).items():
             chunks[plain(word, not options.keep_case).replace(" ", "")] += count
         del chunks[""]
-        vocabulary, seen, size = fitting.fit_tokens(chunks, "symbols", options, task)
+        codes, distinct = pd.factorize(words.values)
+        lines, privacy = (
+            Ragged(codes, words.lengths),
+            privacy_of(examples.table, rows[firsts], task),
+        )
+        shared = shared_in_lines(distinct.tolist(), lines, not options.keep_case, privacy)
+        vocabulary, seen, size = fitting.fit_tokens(chunks, "symbols", options, task, shared)
         lengths = Lengths.of(words.lengths, options.max_length or LIMIT)
         vocabulary = replace(vocabulary, unit="words")
         fitted = cls(context.column, context.layout, task.target, lengths, vocabulary, seen, size)
