@@ -23,6 +23,11 @@ class Dataset:
 
     _share = slice(None)  # Of each training batch, where several processes train together.
 
+    @property
+    def _cheap_to_repeat(self) -> bool:
+        """Whether its examples are rows of numbers. Photos and texts cost too much for that."""
+        return type(self).batch is Dataset.batch
+
     def __init__(self, inputs: Sequence[Array], target: Array) -> None:
         self._inputs = tuple(map(torch.from_numpy, inputs))
         self.target = torch.from_numpy(target)

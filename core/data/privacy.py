@@ -25,6 +25,7 @@ class Privacy:
     min_rows: int = MIN_ROWS
     originals: Array | None = None  # If rows are repeated for their weight: which each copies.
     groups: Array | None = None  # With `--group`, since one person may have many rows.
+    group_count: int = 0  # Of all the rows, if these are only some.
 
     @classmethod
     def of(cls, table: Table, rows: Array, task: Task) -> Self:
@@ -33,7 +34,9 @@ class Privacy:
             return cls(1)
         grouped = task.group and table.find(task.group)
         groups = identities(table[str(task.group)])[rows] if grouped else None
-        return cls(MIN_ROWS, rows if np.bincount(rows, minlength=1).max() > 1 else None, groups)
+        originals = table.rows[rows] if table.source._copied else rows
+        repeats = np.bincount(originals, minlength=1).max() > 1
+        return cls(MIN_ROWS, originals if repeats else None, groups)
 
     @property
     def counts_rows(self) -> bool:
@@ -42,7 +45,13 @@ class Privacy:
 
     def take(self, rows: Array) -> Self:
         originals, groups = (a if a is None else a[rows] for a in (self.originals, self.groups))
-        return replace(self, originals=originals, groups=groups)
+        return replace(self, originals=originals, groups=groups, group_count=self._group_count)
+
+    @property
+    def _group_count(self) -> int:
+        if self.group_count or self.groups is None:
+            return self.group_count
+        return int(np.count_nonzero(np.bincount(self.groups)))
 
     def shared(self, keys: Array, size: int, rows: Array | None = None) -> Array:
         """Return which of the keys from 0 to `size` enough rows have.
@@ -55,7 +64,7 @@ class Privacy:
         shared: Array = _count_owners(keys, originals, size) >= self.min_rows
         if self.groups is not None:
             # A handful of groups, such as sites, would otherwise share nothing.
-            count = np.count_nonzero(np.bincount(self.groups))
+            count = self._group_count
             needed = min(count, max(2, count // 2), self.min_rows)
             shared &= _count_owners(keys, own.groups, size) >= needed
         return shared

@@ -48,8 +48,9 @@ def as_counts(weights: torch.Tensor) -> torch.Tensor:
 
 
 def repeat_rows(data: Dataset, head: Head) -> Dataset:
-    """Return a small data set with each example repeated, the copies sharing its count of rows."""
-    if (weights := head.split_weights(data.target)[2]) is None or len(data) > _MOST_COUNTED:
+    """Return a small table with each example repeated, the copies sharing its count of rows."""
+    weights = head.split_weights(data.target)[2]
+    if weights is None or len(data) > _MOST_COUNTED or not data._cheap_to_repeat:
         return data
     counts = as_counts(weights).double().numpy(force=True)
     copies = _copies(tempered(counts))
@@ -82,6 +83,7 @@ def ready_to_split(examples: Examples, task: Task, sketch: Sketch) -> Examples:
         return examples
     counts, small = read_weights(table[task.weight]), len(table) < _SPREAD_TO
     if small and (counts % 1).any():  # Shares, of an unknown number of rows.
+        table.source._copied = True
         counts = np.maximum(1, (counts * _SPREAD_TO / tempered(counts, inputs).sum()).round())
     copies = _copies(np.ceil(tempered(counts, inputs)) if small else counts)
     if examples.rest or (not small and copies.max() == 1):

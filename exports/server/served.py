@@ -105,13 +105,17 @@ class ServedModel:
             return False
 
     def run(self, feeds: Feeds) -> Feeds:
+        outputs = self._run(feeds)
+        self.oddities.add(feeds)
+        return outputs
+
+    def _run(self, feeds: Feeds) -> Feeds:
         outputs = self.model._call(feeds)
         if not all(np.isfinite(v).all() for v in outputs.values() if v.dtype.kind == "f"):
             raise invalid(
                 f"A number{self.adapter.most_extreme(feeds)} is so far outside the training data "
                 "that the model overflows."
             )
-        self.oddities.add(feeds)
         return outputs
 
     def run_noting(self, calls: Sequence[Call], answer: Callable[[Runner], Feeds]) -> Feeds:
@@ -123,7 +127,7 @@ class ServedModel:
 
         def run(feeds: Feeds) -> Feeds:
             batches.append(feeds)
-            return self.run(feeds)
+            return self._run(feeds)
 
         with recording() as notices:
             outputs = answer(run)
@@ -133,6 +137,8 @@ class ServedModel:
         if notices and len(calls) > 1:
             raise MltkError("These calls must be answered apart.")
         calls[0].notes += notices
+        for feeds in batches:
+            self.oddities.add(feeds)
         return outputs
 
     def work(self, calls: Sequence[Call]) -> list[Reply]:

@@ -149,12 +149,25 @@ def test_the_server_says_what_predict_says(path, client, caplog):
     assert "notes" not in client.post("/predict", json=USUAL | {"town": "NEW YORK"}).json()
 
 
+def test_names_that_fold_alike_stay_apart():
+    names = ["a", "A", "1.1", "1.10", "7", "007", "NA", "EU"]
+    frame = pd.DataFrame({"code": names * 10, "y": np.arange(80) % 8 + np.arange(80) / 1000})
+    options = {"categorical": ["code"], "not_missing": ["NA"], "split": "random"}
+    path = mltk.export(mltk.train("linear", frame, target="y", **options))
+    cells = [*names, *(f"{name} " for name in names), "7.0", "07"]
+    found = onnxruntime.InferenceSession(path).run(None, {"code": cells})[0]
+    np.testing.assert_allclose(found, mltk.load(path).predict({"code": cells})["prediction"])
+    np.testing.assert_array_equal(found[:8], found[8:16])
+
+
 def test_requests_in_one_batch_get_only_their_own_notes(path):
-    served = ServedModel("one", mltk.load(path), Limits(), Meters())
+    served = ServedModel("one", mltk.load(path), Limits(), meters := Meters())
     rows = [USUAL, USUAL | {"age": 5000}, USUAL, USUAL | {"town": "Atlantis"}]
     calls = [PlainCall(served, pd.Series(row).to_json().encode(), {}) for row in rows]
     bodies = [reply.body for reply in served.work(calls)]
     assert [b"far outside" in body for body in bodies] == [False, True, False, False]
+    served.oddities.flush()
+    assert b'oddity="out_of_range"} 1.0' in meters.text()
     assert [b"Atlantis" in body for body in bodies] == [False, False, False, True]
 
 

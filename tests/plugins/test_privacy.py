@@ -66,7 +66,9 @@ def planted(kind, task, data):
     if kind == "table":
         return data.assign(email=emails(count, 4), pay=pay(count))
     if kind == "forecast":  # One address has hundreds of rows, but they are of one series.
-        return data.assign(email="quokka@" + data["shop"], pay=pay(count))
+        moved = np.where(data.index < 20, "old.quokka@", "quokka@") + data["shop"]
+        salary = data["shop"].map({"A": 10.0, "B": LEAST, "C": GREATEST})
+        return data.assign(email=moved, pay=salary)
     if kind == "series":
         return data.assign(id="quokka" + data["id"].astype(str), pay=pay(count))
     if kind == "image":
@@ -202,3 +204,18 @@ def test_a_rare_code_is_known_by_the_prefix_that_it_shares(many_levels):
     new = pd.DataFrame({"postcode": [f"{name.lower()} 77" for name in districts]})
     found = mltk.load(path).predict(new)["prediction"]
     np.testing.assert_allclose(found, 10 * np.arange(5), atol=4)
+
+
+def test_neither_weights_nor_one_person_s_many_codes_make_a_value_shared():
+    random = np.random.default_rng(0)
+    names = [f"quokka{chr(97 + n // 2)}" for n in range(24)] + ["desk"] * 2
+    shares = pd.DataFrame({"who": names, "x": np.arange(26) // 2 % 3, "y": ["no", "yes"] * 13})
+    shares["weight"] = random.uniform(0.5, 2, 26)
+    run = mltk.train("linear", shares, target="y", weight="weight")
+    assert not SECRETS.search((run.path / store.SCHEMA).read_bytes())
+
+    calls = pd.DataFrame({"person": np.arange(400) // 10, "y": random.normal(size=400)})
+    calls["code"] = [f"5558675-{n}" if n < 10 else "ab"[n % 2] for n in range(400)]
+    options = {"group": "person", "valid": calls[-20:]}
+    schema = store.read_json(mltk.train("linear", calls, target="y", **options).path / store.SCHEMA)
+    assert schema["schema"]["categories"][0]["prefixes"] == [0]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 
 import numpy as np
@@ -57,12 +57,18 @@ def _is_code(text: str, others: Sequence[str], table: Table) -> bool:
     codes = [other for other in others if alike.fullmatch(other) and fold(other) not in _ANSWERS]
     if 2 * len(codes) <= len(others):
         return False
-    for cells in filter(is_text, table.cells.values()):
-        if (marked := pc.equal(cells, text)).true_count:
+    if text not in table.evidence:
+        table.evidence[text] = next(_numbers_with(text, table), None)
+    return table.evidence[text] is None
+
+
+def _numbers_with(text: str, table: Table) -> Iterator[str]:
+    """Yield the columns of numbers that have this text in some cells."""
+    for name, cells in table.cells.items():
+        if is_text(cells) and (marked := pc.equal(cells, text)).true_count:
             rest = cells.filter(pc.invert(marked))[:100]
             if pc.match_substring_regex(rest, r"^[-+]?[\d.,]+$").true_count > len(rest) / 2:
-                return False  # A column of numbers has it too.
-    return True
+                yield name
 
 
 def count_categories(column: Column, *, exact: bool = False) -> Counter[str]:

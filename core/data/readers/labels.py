@@ -105,13 +105,15 @@ def as_classes(column: Column) -> Column:
     texts, codes = column.distinct
     if not any(map(is_plainly_a_list, texts)):
         return column
-    cells = text_array(list(map(as_class, texts))).take(codes)
+    # Among intervals such as (1,2], [0,1] is no vector.
+    widths = {len(as_vector(text) or ()) for text in texts if not column.is_missing(text)}
+    cells = text_array([as_class(text, vectors=len(widths) == 1) for text in texts]).take(codes)
     return Column(column.name, cells, column.table)
 
 
-def as_class(text: str) -> str:
+def as_class(text: str, *, vectors: bool = True) -> str:
     labels = listed_labels(text) if is_plainly_a_list(text) else None
-    if labels and len(vector := as_vector(text) or []) > 1:
+    if vectors and labels and len(vector := as_vector(text) or []) > 1:
         labels = [str(position) for position, flag in enumerate(vector) if flag]
     return text if labels is None or len(labels) > 1 else "".join(labels)
 

@@ -35,6 +35,7 @@ class Source:
     _parts: list[tuple[int, Path]] = field(default_factory=list)  # Each after so many rows.
     _native: bool = False  # Whether typed numbers stay numbers, until a column is asked for.
     _indents: dict[tuple[str, str], int] = field(default_factory=dict)  # By text and its spans.
+    _copied: bool = False  # Whether rows were repeated for weights that count no observations.
     _notices: set[str] = field(default_factory=set)
 
     def open(self) -> BinaryIO:

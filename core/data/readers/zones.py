@@ -40,7 +40,7 @@ def find_zone(dates: Dates) -> str:
                 return name
     if spread and not _without_zone(dates, offsets).any():
         return SEVERAL
-    return _offset_name(commonest_offset(dates.column) or 0)
+    return offset_name(commonest_offset(dates.column) or 0)
 
 
 def in_zone(dates: Dates, zone: str, *, hours_matter: bool) -> Array:
@@ -81,7 +81,7 @@ def time_zone(zone: str) -> tzinfo:
     return zoneinfo.ZoneInfo(zone)
 
 
-def _offset_name(minutes: int) -> str:
+def offset_name(minutes: int) -> str:
     return "{}{:02}:{:02}".format("-" if minutes < 0 else "+", *divmod(abs(minutes), 60))
 
 

@@ -173,3 +173,22 @@ def test_na_is_a_class_among_codes_like_it(others, marker, gap, is_class):
     model = mltk.load(mltk.export(mltk.train("linear", "regions.csv", target="region")))
     assert set(model.predict("regions.csv")["prediction"]) == set(names if is_class else others)
     assert model.evaluate("regions.csv")["examples"] == (90 if is_class else 60)
+
+
+def test_an_interval_is_no_one_hot_vector():
+    bands = ["[0,1]", "(1,2]", "(2,3]"]
+    frame = pd.DataFrame({"x": np.arange(60) % 3 + np.arange(60) / 100, "y": bands * 20})
+    model = mltk.load(mltk.export(mltk.train("linear", frame)))
+    assert set(model.metadata["classes"]) == set(bands)
+    assert model.evaluate(frame)["examples"] == 60
+
+
+def test_a_forecast_by_the_hour_is_held_to_its_zone():
+    times = pd.date_range("2024-01-01", periods=200, freq="h", tz="Asia/Tokyo")
+    frame = pd.DataFrame({"time": times, "y": times.hour + np.arange(200) % 5})
+    path = mltk.export(mltk.train("linear", frame, target="y", horizon=2))
+    assert len(mltk.load(path).predict(frame)) == 2
+    with pytest.raises(
+        mltk.MltkError, match=r"another zone than training's times, which had \+09:00"
+    ):
+        mltk.load(path).predict(frame.assign(time=times.tz_convert("UTC")))

@@ -23,6 +23,7 @@ from mltk.core.onnx.ports import Array
 
 Role = Literal["target", "past", "known", "static"]
 _INDEX = "Unnamed: 0"  # As pandas saves it. Were it the only column, `fit_fields` would keep it.
+_CHANGES = 3  # In a series, on average.
 _LEVELS = 32  # Of a category. Rarer ones are all zeros.
 
 
@@ -102,16 +103,15 @@ def fit_variables(timeline: Timeline, options: ForecastOptions, task: Task) -> t
             unusable.append(field.name)
             continue
         role: Role = "static" if _is_static(variable, panel) else "past"
-        if role == "static" and variable.category and not task.keep_rare:
+        steady = role == "static" or (field.name not in known and _hardly_changes(variable, panel))
+        if steady and not task.keep_rare:
             # However long a series is, it is one thing, and may be one person.
             by_series = replace(privacy, groups=panel.owners[timeline.training])
-            column, exact = table.take(rows)[field.name], field.name in exact_names
             with silenced():
-                shared = _commonest(CategoryField.learn(column, by_series, exact=exact), column)
-            if not shared.levels:
+                variable = _refitted(variable, table.take(rows), by_series, exact_names)
+            if variable.category and not variable.category.levels:
                 rare.append(field.name)
                 continue
-            variable = replace(variable, category=shared)
         variables.append(
             replace(variable, role="known" if field.name in known and role == "past" else role)
         )
@@ -122,6 +122,23 @@ def fit_variables(timeline: Timeline, options: ForecastOptions, task: Task) -> t
     if ahead := [v.name for v in variables if v.role == "past" and _goes_on(v, panel)]:
         notice(f"There are values of {listing(ahead)} after the last target. --known uses those.")
     return tuple(variables)
+
+
+def _hardly_changes(variable: Variable, panel: Panel) -> bool:
+    """Tell whether a column describes its series, as an address or a salary does."""
+    values, owners = variable.by_place(panel)[panel.observed], panel.owners[panel.observed]
+    values, owners = values[_present(values)], owners[_present(values)]
+    changes = ((values[1:] != values[:-1]) & (np.diff(owners) == 0)).sum()
+    return bool(changes <= min(_CHANGES * len(np.unique(owners)), len(values) / 10))
+
+
+def _refitted(variable: Variable, table: Table, privacy: Privacy, exact: set[str]) -> Variable:
+    if number := variable.number:
+        spread = replace(number.spread, centre=privacy.median(variable.decode(table)))
+        return replace(variable, number=replace(number, spread=spread))
+    column = table[variable.name]
+    field = CategoryField.learn(column, privacy, exact=variable.name in exact)
+    return replace(variable, category=_commonest(field, column))
 
 
 def _target(column: Column, rows: Array, privacy: Privacy) -> NumberField:

@@ -1,13 +1,15 @@
 """How far apart the steps of a series are, and the seasons and calendar that follow from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
 
 from mltk.core.data.kinds.forecast.times import DAY, Times, read_as
 from mltk.core.data.kinds.table.fields import YEAR
+from mltk.core.data.readers.dates import utc_offset
 from mltk.core.data.readers.table import Column
+from mltk.core.data.readers.zones import offset_name
 from mltk.core.onnx.ports import Array
 
 HOUR = 3600
@@ -27,6 +29,7 @@ class Frequency:
     weekmask: str = "1111111"  # From Monday, as numpy's business days take it.
     order: str | None = None  # Of day and month in training's dates.
     monthdays: tuple[int, ...] = ()  # The two that "half month" counts. A short month cuts them.
+    offsets: tuple[int, ...] = ()  # The minutes ahead of UTC that training's times of day named.
 
     @classmethod
     def infer(cls, times: Times, earlier: Array, later: Array) -> Self:
@@ -74,7 +77,13 @@ class Frequency:
 
     def read(self, column: Column, owners: Array) -> Times:
         """Parse a column of times as those of training were parsed."""
+        if self.offsets:
+            _check_clock(column, self.offsets)
         return read_as(column, owners, self.dated, self.weekly, self.order)
+
+    def with_offsets(self, column: Column) -> Self:
+        named = set(map(utc_offset, column.distinct[0])) if self.dated and self.days < 1 else ()
+        return replace(self, offsets=tuple(sorted(o for o in named if o is not None)))
 
     def positions(self, times: Times) -> Array:
         """Return each time in steps since some start, or NaN on a day that has no step."""
@@ -188,3 +197,16 @@ def _monthdays(seconds: Array) -> Array:
 
 def _months(seconds: Array) -> Array:
     return _days(seconds).astype("datetime64[M]").astype(float)
+
+
+def _check_clock(column: Column, offsets: tuple[int, ...]) -> None:
+    """Refuse times of another zone, whose days would begin at other hours than those learnt."""
+    texts, codes = column.distinct
+    for code, text in enumerate(texts):
+        slack = 0 if text.endswith("Z") else 60  # Training may not have seen summer time.
+        if (own := utc_offset(text)) is not None and min(abs(own - o) for o in offsets) > slack:
+            raise column.fault(
+                int(np.argmax(codes == code)),
+                f"is in another zone than training's times, which had {offset_name(offsets[0])}. "
+                "Write the times in that zone.",
+            )

@@ -109,7 +109,9 @@ def build_panel(
         times = (frequency.read if frequency else read_times)(table[time], owners)
         order = np.lexsort((times.values - times.offsets, owners))
         within = np.diff(owners[order]) == 0
-        frequency = frequency or Frequency.infer(times, order[:-1][within], order[1:][within])
+        if frequency is None:
+            frequency = Frequency.infer(times, order[:-1][within], order[1:][within])
+            frequency = frequency.with_offsets(table[time])
         steps = steps_between(table[time], ids, times, frequency, order, within)
     places = np.append(0, steps.cumsum())
     rows = np.full(places[-1] + 1, -1)

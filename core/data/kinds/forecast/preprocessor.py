@@ -74,6 +74,10 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
             layout=tuple(panel.table.cells),
         )
 
+    def stored_values(self) -> list[str]:
+        names = sum(len(v.category.known) for v in self.variables if v.category)
+        return [*([counted(names, "category name")] if names else []), "medians of numbers"]
+
     def continued(self, examples: Examples) -> Self:
         """Move the end of training on, so that a backtest leaves out the new steps too."""
         end = _last_time(examples.context.panel)

@@ -101,6 +101,9 @@ class SeriesPreprocessor(Preprocessor):
     def batching(self) -> SeriesBatching:
         return SeriesBatching(self.each_step)
 
+    def stored_values(self) -> list[str]:
+        return ["medians of numbers"]
+
     def to_onnx(self) -> onnx.ModelProto:
         from mltk.core.data.kinds.series import onnx_graph
 

@@ -11,6 +11,7 @@ import pandas as pd
 from mltk.core.data.kinds.table.columns import TableColumns
 from mltk.core.data.kinds.table.fields import CategoryField, DateField, NumberField
 from mltk.core.data.readers.units import DURATION, MAGNITUDE
+from mltk.core.data.readers.zones import offset_name
 from mltk.core.onnx.ports import PREFIX, Array, Feeds, Port
 
 if TYPE_CHECKING:
@@ -92,9 +93,7 @@ def _format_dates(field: DateField, days: Array) -> Array:
     seconds = np.round(days * 86_400) + 60 * (field.offset or 0)
     times: Array = seconds.astype("timedelta64[s]") + np.datetime64(0, "s")
     if field.offset is not None:
-        zone = "{}{:02}:{:02}".format(
-            "-" if field.offset < 0 else "+", *divmod(abs(field.offset), 60)
-        )
+        zone = offset_name(field.offset)
         return _texts(days, (text + zone for text in times.astype(str).tolist()))
     if 0 < field.spread.centre < 1 and field.spread.scale < 1:  # Times of day, with no date.
         return _texts(days, (text[11:] for text in times.astype(str).tolist()))

@@ -9,6 +9,7 @@ import functools
 import re
 import string
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -52,7 +53,7 @@ def match(fields: Sequence[CategoryField], columns: Sequence[Value]) -> Position
     """Find the categories that the cells of these vectors of strings mean."""
     starts = np.cumsum([0, *(1 + len(_entries(field)) for field in fields)])
     exact = [
-        column.lookup({name: int(start) + n for n, name in enumerate(("", *field.known), 1)}, ~at)
+        column.lookup({text: int(start) + n for text, n in _spelt_out(field).items()}, ~at)
         for at, (field, column, start) in enumerate(zip(fields, columns, starts, strict=False))
     ]
     found = op("Concat", *exact, axis=0) if len(exact) > 1 else exact[0]
@@ -66,6 +67,18 @@ def match(fields: Sequence[CategoryField], columns: Sequence[Value]) -> Position
     # The padding gives a batch of no rows a minimum.
     inexact = op("ReduceMin", found.pad(0, 1, 0), keepdims=0) < 0
     return Positions(fields, if_else(inexact, with_others, found, *columns))
+
+
+def _spelt_out(field: CategoryField) -> dict[str, int]:
+    """Return the entries by their names, with usual spellings of those that folding would lose."""
+    entries = {name: n for n, name in enumerate(("", *field.known), 1)}
+    folded, matcher = Counter(map(_folded, field.known)), Matcher(field.known)
+    for name in field.known:
+        if folded[_folded(name)] > 1 or name.lower() in MISSING_WORDS:
+            for text in (f" {name}", f"{name} ", f" {name} ", f"{name}.0"):
+                if (position := matcher.find(text.strip())) >= 0:
+                    entries.setdefault(text, position + 2)
+    return entries
 
 
 def _entries(field: CategoryField) -> tuple[str, ...]:
