@@ -5,6 +5,7 @@ The rule is a threshold, as in official statistics: a value is stored only if se
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -16,6 +17,7 @@ from mltk.core.data.readers.table import Table
 from mltk.core.onnx.ports import Array
 
 MIN_ROWS = 5
+_ADDRESS = re.compile(r"\w@\w|(\d[ ()./-]{0,2}){9}")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Privacy:
     min_rows: int = MIN_ROWS
     originals: Array | None = None  # If rows are repeated for their weight: which each copies.
     groups: Array | None = None  # With `--group`, since one person may have many rows.
+    sources: Array | None = None  # If rows were repeated for their counts: which each copies.
     group_count: int = 0  # Of all the rows, if these are only some.
 
     @classmethod
@@ -34,9 +37,14 @@ class Privacy:
             return cls(1)
         grouped = task.group and table.find(task.group)
         groups = identities(table[str(task.group)])[rows] if grouped else None
-        originals = table.rows[rows] if table.source._copied else rows
-        repeats = np.bincount(originals, minlength=1).max() > 1
-        return cls(MIN_ROWS, originals if repeats else None, groups)
+        sources = table.rows[rows]
+        originals = sources if table.source._copied else rows
+        return cls(MIN_ROWS, _if_repeated(originals), groups, _if_repeated(sources))
+
+    @property
+    def for_addresses(self) -> Self:
+        """The rule for a value that names a person, of whom a count of 5 is not five rows."""
+        return self if self.sources is None else replace(self, originals=self.sources)
 
     @property
     def counts_rows(self) -> bool:
@@ -44,8 +52,9 @@ class Privacy:
         return self.originals is None and self.groups is None
 
     def take(self, rows: Array) -> Self:
-        originals, groups = (a if a is None else a[rows] for a in (self.originals, self.groups))
-        return replace(self, originals=originals, groups=groups, group_count=self._group_count)
+        arrays = {name: getattr(self, name) for name in ("originals", "groups", "sources")}
+        taken = {name: values[rows] for name, values in arrays.items() if values is not None}
+        return replace(self, group_count=self._group_count, **taken)
 
     @property
     def _group_count(self) -> int:
@@ -109,6 +118,15 @@ class Privacy:
 
 
 BY_ROWS = Privacy()
+
+
+def is_address(text: str) -> bool:
+    """Tell whether a text looks like an email address, or a phone or account number."""
+    return bool(_ADDRESS.search(text))
+
+
+def _if_repeated(rows: Array) -> Array | None:
+    return rows if len(np.unique(rows)) < len(rows) else None
 
 
 def _count_owners(keys: Array, owners: Array | None, size: int) -> Array:

@@ -22,6 +22,7 @@ from mltk.core.onnx.ports import Array
 _MOST_COUNTED = 20_000  # Rows that whole weights are spelt out to exactly.
 _SPREAD_TO = 2000  # Rows, about, that any other weights of a small table are spread over.
 _LEAST_TOTAL = 500  # That small weights are scaled up to, as long as light rows stay under 1.
+_MOST_TIMES = 100  # That one input of a table of counts outweighs all the others.
 _HEAVIEST = 5  # Fewer inputs than this cannot be all that matters.
 
 
@@ -85,6 +86,9 @@ def ready_to_split(examples: Examples, task: Task, sketch: Sketch) -> Examples:
     if small and (counts % 1).any():  # Shares, of an unknown number of rows.
         table.source._copied = True
         counts = np.maximum(1, (counts * _SPREAD_TO / tempered(counts, inputs).sum()).round())
+    if small:  # Past this, the other inputs would be lost in rounding.
+        totals, lowered = np.bincount(inputs, counts), tempered(counts, inputs)
+        counts = np.ceil(counts * np.minimum(1, _MOST_TIMES * lowered.sum() / totals)[inputs])
     copies = _copies(np.ceil(tempered(counts, inputs)) if small else counts)
     if examples.rest or (not small and copies.max() == 1):
         return replace(examples, twins=first_equal(1 + inputs))

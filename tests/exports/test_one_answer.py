@@ -154,10 +154,10 @@ def test_names_that_fold_alike_stay_apart():
     frame = pd.DataFrame({"code": names * 10, "y": np.arange(80) % 8 + np.arange(80) / 1000})
     options = {"categorical": ["code"], "not_missing": ["NA"], "split": "random"}
     path = mltk.export(mltk.train("linear", frame, target="y", **options))
-    cells = [*names, *(f"{name} " for name in names), "7.0", "07"]
+    cells = [*names, *(f"{name} " for name in names), "7.0", "07", "na"]
     found = onnxruntime.InferenceSession(path).run(None, {"code": cells})[0]
     np.testing.assert_allclose(found, mltk.load(path).predict({"code": cells})["prediction"])
-    np.testing.assert_array_equal(found[:8], found[8:16])
+    np.testing.assert_array_equal([*found[:8], found[6]], [*found[8:16], found[-1]])
 
 
 def test_requests_in_one_batch_get_only_their_own_notes(path):

@@ -219,3 +219,21 @@ def test_neither_weights_nor_one_person_s_many_codes_make_a_value_shared():
     options = {"group": "person", "valid": calls[-20:]}
     schema = store.read_json(mltk.train("linear", calls, target="y", **options).path / store.SCHEMA)
     assert schema["schema"]["categories"][0]["prefixes"] == [0]
+
+
+def test_a_name_in_two_rows_has_no_statistic():
+    random, letters = np.random.default_rng(0), list("abcdefghiklmnoprstu")
+    people = [f"Mr {''.join(random.choice(letters, 7)).title()}" for _ in range(150)]
+    who = np.r_[np.arange(150), np.arange(60)]
+    frame = pd.DataFrame({"Full Name": np.take(people, who), "age": random.integers(20, 60, 210)})
+    frame["salary"] = random.uniform(3e4, 9e4, 150)[who]
+    path = mltk.export(mltk.train("trees", frame, target="salary", split="random", rounds=20))
+    assert mltk.load(path).predict(frame.assign(age=40))["prediction"].nunique() == 1
+    assert not any(name[3:].lower().encode() in path.read_bytes() for name in people)
+
+
+def test_a_count_does_not_make_an_address_shared():
+    frame = pd.DataFrame({"email": [f"quokka{n // 2}@corp.example" for n in range(24)]})
+    frame = frame.assign(list=np.repeat(list("abcdef"), 4), y=["opened", "ignored"] * 12, n=20)
+    schema = (mltk.train("linear", frame, target="y", weight="n").path / store.SCHEMA).read_bytes()
+    assert not SECRETS.search(schema) and b'"f"' in schema

@@ -71,9 +71,8 @@ def limits(prepared: PreparedData, validation: Feeds, record: Mapping[str, Any])
     if isinstance(head, Supervised):
         answers = head.answers(validation)
         if (difference := against_baseline(head, answers))["verdict"] != "better":
-            items.insert(
-                0, f"By {difference['metric']}, it is not clearly better than {head.baseline_name}."
-            )
+            how = "worse" if difference["verdict"] == "worse" else "not clearly better"
+            items.insert(0, f"By {difference['metric']}, it is {how} than {head.baseline_name}.")
         tables = head.details(answers, answers["truth"])
         for key in ("per_class", "per_label"):
             if rare := [name for name, row in tables.get(key, {}).items() if row["support"] < 10]:

@@ -27,6 +27,11 @@ _BOOLEANS = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
 _ANSWERS = {*_BOOLEANS, "pos", "neg", "pass", "fail", "good", "bad", "high", "low", "ham", "spam"}
 
 
+_REGION = re.compile(
+    r"(?i)europe|asia([ -]pacific)?|africa|oceania|(south|latin) america|emea|apac"
+)
+
+
 def has_category(column: Column) -> Array:
     """Return which cells are not missing, where `NA` among codes such as `EU` is one of those."""
     texts, codes = column.distinct
@@ -55,7 +60,7 @@ def _is_code(text: str, others: Sequence[str], table: Table) -> bool:
     """Tell North America or Namibia from the `NA` that R writes for no value."""
     alike = re.compile("[A-Z]{2,5}" if text.isupper() else "[a-z]{2}")
     codes = [other for other in others if alike.fullmatch(other) and fold(other) not in _ANSWERS]
-    if 2 * len(codes) <= len(others):
+    if 2 * len(codes) <= len(others) and not any(map(_REGION.fullmatch, others)):
         return False
     if text not in table.evidence:
         table.evidence[text] = next(_numbers_with(text, table), None)
@@ -155,10 +160,13 @@ class Matcher:
         """Return each cell's position among the names, or MISSING or UNKNOWN."""
         texts, codes = column.distinct
         positions = [
-            MISSING if text not in self._names and column.is_missing(text) else self.find(text)
+            MISSING if column.is_missing(text) and not self._is_name(text) else self.find(text)
             for text in texts
         ]
         return np.array(positions, np.int64)[codes]
+
+    def _is_name(self, text: str) -> bool:
+        return not self._names.keys().isdisjoint((text, text.upper(), text.lower()))
 
     def find(self, text: str) -> int:
         for key, lookup in self._lookups:

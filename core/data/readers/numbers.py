@@ -45,6 +45,7 @@ _DIGITS = {
 }
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－＋％", "0123456789.,-+%")
 _INFINITE = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)
+_THREE_DECIMALS = re.compile(r"\d[.,]\d{3}(?![\d.,])")
 _COULD_BE_GROUPED = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 
@@ -140,6 +141,12 @@ class Numbers:
             raise column.fault(
                 at, f"is in {quoted(symbols[at])}, and training's values {held}. {mend}"
             )
+        if not column.table.source.reading.decimal:
+            # Money has no third decimal unless it is as little as the price of a litre.
+            tiny = (symbols != "") & (symbols != "%") & (sizes * 50 < abs(notation.centre))
+            for at in np.flatnonzero(tiny & (sizes >= 1)).tolist():
+                if _THREE_DECIMALS.search(column.cells[at].as_py()):
+                    return replace(self, doubt=at, clash=None).checked()
         if symbol == "%":
             # A typed 1 is 100%, as a workbook stores it. In text, it may well be 1%.
             fraction = (sizes <= notation.reach) & (column.table.source._typed | (sizes % 1 > 0))
@@ -166,7 +173,7 @@ class Numbers:
             raise self.column.fault(
                 self.doubt,
                 "could hold a decimal mark or a thousands separator.",
-                "Say which the decimal mark is: --decimal , or --decimal .",
+                "Say with --decimal whether the decimal mark is a comma or a point.",
             )
         return self.values
 

@@ -61,6 +61,7 @@ _FORMATS = (
     Format("an old or encrypted Office file", _AS_CSV, "xls", rb"\xd0\xcf\x11\xe0"),
     Format("a spreadsheet in a format that is not read", _AS_CSV, "ods numbers xlsb"),
     Format("a PDF document", f"{_AS_TEXT} Save a table in it as CSV.", "pdf", rb"%PDF-\d"),
+    Format("an XML document", _AS_CSV, "", rb"(\xef\xbb\xbf)?<\?xml "),
     Format("a Word document", _AS_TEXT, "docx"),
     Format("an HDF5 or NetCDF file", _AS_CSV, "h5 hdf5 nc", rb"\x89HDF|CDF[\x01\x02\x05]"),
     Format(
@@ -107,10 +108,11 @@ _BY_SUFFIX = {suffix: each for each in _FORMATS for suffix in each.suffixes.spli
 
 _PHOTOS = re.compile(
     r"(jpeg|(train|val|valid|test)[_ -]?)?(images?|imgs?|photos)(_dir)?|leftimg8bit"
+    r"|inputs?|originals?"
 )
 _MASK_FOLDER = re.compile(
     r"(.*[_ -])?(masks?|labels?|annotations?|ann_dir|segmentation.*|segs?|gt|gtfine|trimaps"
-    r"|ground.?truths?)"
+    r"|ground.?truths?|anns?|targets?)"
 )
 _MASK_FILE = re.compile(r"(.+)[_ -](mask|seg|segmentation|gt|label)")
 _PART = re.compile(r"(train(ing)?|val(id(ation)?)?|test(ing)?)\d*")

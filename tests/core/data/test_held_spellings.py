@@ -122,6 +122,7 @@ def test_a_time_with_no_offset_follows_the_zone_through_the_year(model):
         ({"humidity": "60%"}, "had no % sign"),
         ({"price": "¥1200"}, r"is in '¥', and training's values were in '\$'"),
         ({"price": "1200 SEK"}, "is not a number"),
+        ({"price": "$1.200"}, "could hold a decimal mark or a thousands"),
         ({"fee": "$450"}, "were in 'SEK'"),
         ({"world": "2024-03-05T06:00:00"}, "has no offset"),
         ({"clock": "2024-03-05T06:00:00+09:00"}, "training's times named none"),
@@ -157,6 +158,7 @@ def test_the_true_answers_are_held_to_the_target_s_spelling(model):
     ("others", "marker", "gap", "is_class"),
     [
         (["EU", "APAC"], "NA", "", True),
+        (["Europe", "Asia"], "NA", "", True),
         (["DE", "ZA"], "NA", "", True),
         (["en", "de"], "na", "", True),
         (["EU", "APAC"], "NA", "NA", False),  # As R writes a table with gaps.

@@ -118,6 +118,7 @@ VOC = {"xml": "<annotation><object><bndbox></bndbox></object></annotation>"}
     ("patterns", "texts", "message"),
     [
         (["images/{}.jpg", "masks/{}.png"], {}, "their masks, such as masks.0.png"),
+        (["input/{}.jpg", "target/{}.png"], {}, "their masks, such as target.0.png"),
         (["train/Images/{}.jpg", "train/labels/{}.png"], {}, "their masks"),
         (["images/train/{}.jpg", "annotations/train/{}.png"], {}, "their masks"),
         (["a/a{}.png", "a/a{}_mask.png", "b/b{}.png", "b/b{}_mask.png"], {}, "their masks"),

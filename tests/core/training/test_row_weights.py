@@ -57,6 +57,11 @@ def test_one_huge_count_keeps_its_own_rate_and_the_others():
     np.testing.assert_allclose(chances("trees", huge, CELLS, weight="n"), RATES, atol=0.06)
 
 
+def test_one_huge_count_of_one_target_leaves_the_other_inputs_their_rates():
+    huge = COUNTS.assign(n=np.where(COUNTS.index == 0, 1e9, COUNTS["n"]))
+    np.testing.assert_allclose(chances("trees", huge, CELLS, weight="n"), [1, *RATES[1:]], atol=0.1)
+
+
 def test_a_large_table_of_counts_keeps_an_inputs_rows_together():
     cells = points(1100, 0).round(3).drop(columns="y").drop_duplicates()
     rates = 1 / (1 + np.exp(-2 * cells["a"]))

@@ -21,6 +21,7 @@ from mltk.core.data.kinds.table.fields import (
 from mltk.core.data.kinds.table.molecule_field import MoleculeField
 from mltk.core.data.kinds.table.shape import Category, Number, TableShape
 from mltk.core.data.kinds.table.text_field import TextField
+from mltk.core.data.privacy import is_address
 from mltk.core.data.readers.numbers import native_numbers
 from mltk.core.data.readers.table import Table
 from mltk.core.errors import InputError, counted, listing, notice, quoted
@@ -85,6 +86,9 @@ class TableColumns:
     def stored_values(self) -> list[str]:
         categories = sum(len(field.known) for field in self.categories)
         phrases = [counted(categories, "category name")] if categories else []
+        for field in self.categories:
+            if count := sum(map(is_address, field.known)):
+                phrases.append(f"{count:,} addresses or long numbers from {quoted(field.name)}")
         if encoder := self.target_encoder:
             phrases.append(f"mean targets by {listing([*encoder.levels, *encoder.codes], 3)}")
         phrases += [f"of {quoted(e.column)}, {e.vocabulary.describe()}" for e in self.text_encoders]

@@ -16,7 +16,7 @@ from mltk.core.data.kinds.table import prefixes
 from mltk.core.data.kinds.table.molecule_field import MoleculeField
 from mltk.core.data.kinds.table.statistics import ColumnStats as ColumnStats
 from mltk.core.data.kinds.table.text_field import TextField
-from mltk.core.data.privacy import Privacy
+from mltk.core.data.privacy import Privacy, is_address
 from mltk.core.data.readers.categories import MISSING, UNKNOWN, Matcher, count_categories, in_order
 from mltk.core.data.readers.dates import Dates, commonest_offset, read_dates
 from mltk.core.data.readers.numbers import (
@@ -225,10 +225,16 @@ class CategoryField:
 def _shared(counts: Counter[str], column: Column, privacy: Privacy) -> Counter[str]:
     """Return the counts of those of a column's categories that may be stored."""
     names = [name for name, count in counts.items() if count >= privacy.min_rows]
-    if not privacy.counts_rows:
+    if not privacy.for_addresses.counts_rows:
         positions = Matcher(names).positions(column)
         rows = np.flatnonzero(positions >= 0)
-        names = list(itertools.compress(names, privacy.shared(positions[rows], len(names), rows)))
+        usual, strict = (
+            rule.shared(positions[rows], len(names), rows)
+            for rule in (privacy, privacy.for_addresses)
+        )
+        names = list(
+            itertools.compress(names, np.where(list(map(is_address, names)), strict, usual))
+        )
     return Counter({name: counts[name] for name in names})
 
 

@@ -14,7 +14,12 @@ from mltk.core.data.kinds.table.fields import (
     NumberField,
 )
 from mltk.core.data.kinds.table.options import ColumnOptions
-from mltk.core.data.kinds.table.text_field import TextField, is_free_text
+from mltk.core.data.kinds.table.text_field import (
+    TextField,
+    has_shared_word,
+    holds_names,
+    is_free_text,
+)
 from mltk.core.data.kinds.table.unusable import (
     ADVICE,
     CONSTANT,
@@ -92,7 +97,9 @@ def fit_fields(
             field = field if field.levels else RARE
         wordy = isinstance(field, CategoryField) or field in (IDENTIFIER, FREE_TEXT, RARE)
         if free_text and name not in declared and wordy and is_free_text(table[name]):
-            field = TextField(name)
+            texts = table[name].texts()[rows]
+            personal = not task.keep_rare and holds_names(name, texts)
+            field = RARE if personal and not has_shared_word(texts, privacy) else TextField(name)
         elif codes and isinstance(field, str) and is_shared_code(table[name], field):
             field = _fit_categories(table[name], rows, privacy, exact=False)
             if not isinstance(field, str):

@@ -141,8 +141,10 @@ class TableInspector(Inspector):
         for fields, is_date in ((table.numbers, False), (table.dates, True)):
             for field in fields:
                 stats = field.spread
+                digits = 5 - int(np.floor(np.log10(stats.scale)))  # Edges are float32.
                 least, greatest = (
-                    stats.centre + stats.scale * (stats.edges or (0,))[i] for i in (0, -1)
+                    round(stats.centre + stats.scale * (stats.edges or (0,))[i], digits)
+                    for i in (0, -1)
                 )
                 bounds[field.name] = Bounds(
                     stats.gaps, (least, stats.centre, greatest), (), is_date

@@ -20,6 +20,7 @@ from mltk.core.data.kinds.table.encoders import (
     standardise,
     standardise_in,
 )
+from mltk.core.data.kinds.table.text_field import holds_names
 from mltk.core.data.kinds.text import encoding
 from mltk.core.data.kinds.text.alphabet import plain
 from mltk.core.data.kinds.text.characters import CharacterTable
@@ -58,15 +59,22 @@ def fit_transform(name: str, texts: Array, supervision: Supervision) -> tuple[Te
     chunks = count_chunks(texts[rows], fold=True)
     shared = shared_in_texts(texts[rows], True, supervision.privacy.take(rows))
     withheld = withhold(chunks, shared, "words")
-    vocabulary = fit_vocabulary(chunks, "words", True, _MOST_NGRAMS["words"], 2, withheld)
+    personal = supervision.privacy.min_rows > 1 and holds_names(name, texts)
+    least = supervision.privacy.min_rows if personal else 2
+    vocabulary = fit_vocabulary(chunks, "words", True, _MOST_NGRAMS["words"], least, withheld)
     some = evenly_spaced(len(texts), int(_COUNTED_CHARACTERS / length))
     pools = _commonest_ngrams(
-        vocabulary, texts[some], min(1, share), supervision.privacy.take(some)
+        vocabulary, texts[some], min(1, share), supervision.privacy.take(some), personal
     )
     if not pools:
+        lack = (
+            "No name is shared by five rows"
+            if personal
+            else "No word or run of letters comes twice"
+        )
         raise MltkError(
-            f"No word or run of letters comes twice in {quoted(name)}, so there is nothing to "
-            f"learn from it. Leave it out with --drop {quoted(name)}."
+            f"{lack} in {quoted(name)}, so there is nothing to learn from it. "
+            f"Leave it out with --drop {quoted(name)}."
         )
 
     count = _counter(vocabulary, pools)
@@ -159,22 +167,25 @@ def _runner(
 
 
 def _commonest_ngrams(
-    vocabulary: Vocabulary, texts: Array, share: float, privacy: Privacy
+    vocabulary: Vocabulary, texts: Array, share: float, privacy: Privacy, personal: bool
 ) -> Pools:
     """Return, of the n-grams that come twice or more, this `share` of the most that are kept.
 
-    One that is only ever part of an identifier must be shared by enough rows.
+    One that is only ever part of an identifier must be shared by enough rows. So must
+    every word of `personal` names, and those are not spelt out.
     """
     public = np.array([without_identifiers(plain(text, True)) for text in texts], object)
     run, pools = _runner(vocabulary), {}
     batches, public_batches = list(run(texts)), list(run(public))
     for unit, sizes in _SIZES.items():
+        if personal and unit == "characters":
+            continue
         ids, public_ids = (_joined(each, unit) for each in (batches, public_batches))
         ngrams, counts = [], []
         for size in sizes:
             windows, keys, rows = _ngrams_in(ids, size)
             keys, first, codes, count = np.unique(keys, True, True, True)
-            ordinary = np.isin(keys, _ngrams_in(public_ids, size)[1])
+            ordinary = np.isin(keys, _ngrams_in(public_ids, size)[1]) & (not personal)
             ngrams.append(np.pad(windows[first], ((0, 0), (0, sizes[-1] - size))))
             counts.append(count * (ordinary | privacy.shared(codes, len(keys), rows)))
         count = np.concatenate(counts)

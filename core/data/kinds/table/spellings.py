@@ -75,7 +75,10 @@ def _spelt_out(field: CategoryField) -> dict[str, int]:
     folded, matcher = Counter(map(_folded, field.known)), Matcher(field.known)
     for name in field.known:
         if folded[_folded(name)] > 1 or name.lower() in MISSING_WORDS:
-            for text in (f" {name}", f"{name} ", f" {name} ", f"{name}.0"):
+            texts = [f" {name}", f"{name} ", f" {name} ", f"{name}.0"]
+            if name.lower() in MISSING_WORDS and name in (name.upper(), name.lower()):
+                texts += [name.upper(), name.lower(), name.title()]
+            for text in texts:
                 if (position := matcher.find(text.strip())) >= 0:
                     entries.setdefault(text, position + 2)
     return entries

@@ -1,18 +1,27 @@
 """A column of free text, beside a table's others."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from mltk.core.data.kinds.base import evenly_spaced
 from mltk.core.data.kinds.batching import Batching, Runner
 from mltk.core.data.kinds.sequences.ragged import consecutive
 from mltk.core.data.kinds.text.encoding import sizes
 from mltk.core.data.kinds.text.limits import MAX_CHARACTERS
-from mltk.core.data.readers.table import Column
+from mltk.core.data.privacy import Privacy
+from mltk.core.data.readers.table import Column, name_key
 from mltk.core.errors import quoted
 from mltk.core.onnx.ports import Array, Feeds, concatenate
 
+_WHO = (
+    "customer|client|user|member|patient|passenger|employee|student|person|contact|owner|applicant"
+    "|guest|buyer|driver|candidate"
+)
+_PERSON = re.compile(rf"({_WHO})?(full|first|last|sur|given|family)?name|{_WHO}")
 _GLANCE = 4000  # Characters that are enough to tell what a cell is.
 _ROWS = 64  # In a batch. A row takes 1 MB to count, and more to attend to.
 _CHARACTERS = 2**17  # In a batch, padding included.
@@ -54,3 +63,21 @@ def is_free_text(column: Column) -> bool:
     unspaced = np.mean([sum(c >= "\u0e00" and c.isalpha() for c in text) for text in texts]) >= 6
     hardly_repeats = len(distinct) > max(20, column.present().sum() / 2)
     return bool(unspaced or words >= 2 if hardly_repeats else len(distinct) > 100 and words >= 5)
+
+
+def holds_names(name: str, texts: Sequence[str] | Array) -> bool:
+    """Tell whether a column names people. Rare words of a name would be one person's statistic."""
+    some = [texts[place] for place in evenly_spaced(len(texts), 200) if texts[place]]
+    is_short = bool(some) and np.median([len(text.split()) for text in some]) <= 6
+    return bool(_PERSON.fullmatch(name_key(name)) and is_short)
+
+
+def has_shared_word(texts: Array, privacy: Privacy) -> bool:
+    words = (
+        pd.Series([str(text).casefold() for text in texts])
+        .str.findall(r"[^\W\d_]+")
+        .explode()
+        .dropna()
+    )
+    codes, distinct = pd.factorize(words)
+    return bool(privacy.shared(codes, len(distinct), words.index.to_numpy()).any())
