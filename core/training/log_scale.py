@@ -10,6 +10,7 @@ from mltk.core.data.dataset import Dataset
 from mltk.core.heads.base import Head
 
 _LEAST_SKEW = 1.0
+_STEPS = 10  # To a standard deviation.
 _OFFSET = 0.01  # Of the mean. It is added before the logarithm, so that a target may be 0.
 
 
@@ -49,7 +50,10 @@ class LogScale(nn.Module):
         scale.shift.fill_(-zero * (1 + _OFFSET))
         logs = (target + scale.shift).log()
         scale.centre, scale.spread = logs.mean(), logs.std()
-        scale.least, scale.most = logs.min(), logs.max()
+        # The ends are in the file, so they are rounded outwards to be nobody's own.
+        step = scale.spread / _STEPS
+        scale.least = ((logs.min() / step).floor() * step).clamp(min=(scale.shift + zero).log())
+        scale.most = (logs.max() / step).ceil() * step
         return scale
 
     def encode(self, data: Dataset) -> Dataset:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
+import torch
 from onnx.numpy_helper import to_array
 from starlette.testclient import TestClient
 
@@ -18,6 +19,7 @@ from mltk.core.data.kinds import KINDS
 from mltk.core.families.family import load_family
 from mltk.core.onnx.passes import graphs_in
 from mltk.core.runs import store
+from mltk.core.runs.loading import load_run
 from mltk.core.training.config import resolve_config
 
 SMALL = {"width": 16, "layers": 1}
@@ -237,3 +239,13 @@ def test_a_count_does_not_make_an_address_shared():
     frame = frame.assign(list=np.repeat(list("abcdef"), 4), y=["opened", "ignored"] * 12, n=20)
     schema = (mltk.train("linear", frame, target="y", weight="n").path / store.SCHEMA).read_bytes()
     assert not SECRETS.search(schema) and b'"f"' in schema
+
+
+def test_a_log_scale_does_not_end_at_the_least_and_greatest_target():
+    x = np.random.default_rng(0).normal(size=300)
+    frame = pd.DataFrame({"x": x, "y": 30_000 * np.exp(x)})
+    trained = load_run(mltk.train("mlp", frame, log_target=True, epochs=1, valid=frame[:20]))
+    with torch.no_grad():
+        trained.model.scale.gain.fill_(1)
+        ends = trained.spec.head.unscale(trained.model.scale(torch.tensor([-99.0, 99.0])).numpy())
+    assert 0 <= ends[0] < frame["y"].min() - 1 and 1.001 < ends[1] / frame["y"].max() < 1.2
