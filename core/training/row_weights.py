@@ -50,8 +50,9 @@ def as_counts(weights: torch.Tensor) -> torch.Tensor:
 
 def repeat_rows(data: Dataset, head: Head) -> Dataset:
     """Return a small table with each example repeated, the copies sharing its count of rows."""
-    weights = head.split_weights(data.target)[2]
-    if weights is None or len(data) > _MOST_COUNTED or not data._cheap_to_repeat:
+    if len(data) > _MOST_COUNTED or not data._cheap_to_repeat:
+        return data
+    if (weights := head.split_weights(data.target)[2]) is None:
         return data
     counts = as_counts(weights).double().numpy(force=True)
     copies = _copies(tempered(counts))

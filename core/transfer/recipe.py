@@ -6,9 +6,8 @@ A head that starts at random would drag the encoder away from what it knows.
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Self
 
 import torch
 from torch import Tensor
@@ -16,7 +15,6 @@ from torch import Tensor
 from mltk.core.data.dataset import Batch, Dataset
 from mltk.core.errors import inform, notice, silenced
 from mltk.core.files import temporary_folder
-from mltk.core.onnx.ports import Array
 from mltk.core.training.job import Job
 from mltk.core.training.loop import fit
 from mltk.core.training.scoring import network_outputs
@@ -178,23 +176,11 @@ class _Joined(Dataset):
     """The batches of two data sets, shuffled together."""
 
     def __init__(self, *parts: Dataset) -> None:
-        self._parts, self.target = parts, torch.cat([part.target for part in parts])
+        self._parts = parts
 
-    def batch(self, rows: Tensor | Sequence[int]) -> Batch:
-        """Return some examples of the first data set. Those of both cannot be padded together."""
-        return self._parts[0].batch(rows)
-
-    def subset(self, rows: Tensor | Array) -> Self:
-        """Return the examples at these positions, which must rise."""
-        chosen, (first, second) = torch.as_tensor(rows), self._parts
-        later = chosen >= len(first)
-        return type(self)(first.subset(chosen[~later]), second.subset(chosen[later] - len(first)))
-
-    def to(self, device: torch.device) -> Self:
-        targets = self.target.split([len(part.target) for part in self._parts])
-        for part, target in zip(self._parts, targets, strict=True):
-            part.target.copy_(target)  # The loop may have given the rows other weights.
-        return type(self)(*(part.to(device) for part in self._parts))
+    @property
+    def _cheap_to_repeat(self) -> bool:
+        return False
 
     def __len__(self) -> int:
         return sum(map(len, self._parts))

@@ -12,11 +12,9 @@ from sklearn.linear_model import LogisticRegression
 from torch.nn.functional import cross_entropy
 
 import mltk
-from mltk.core.data.dataset import Dataset
 from mltk.core.runs import store
 from mltk.core.runs.loading import load_run
 from mltk.core.training.checkpoint import State
-from mltk.core.training.row_weights import repeat_rows
 from mltk.core.transfer import probe, recipe
 from mltk.core.transfer.network import PretrainedNetwork
 from mltk.core.transfer.text_encoder import TextEncoder
@@ -166,9 +164,17 @@ def test_training_from_scratch_on_a_small_set_names_pretrained(texts, train, cap
     assert caplog.messages[-1].endswith("mltk train transformer DATA --pretrained")
 
 
-def test_few_weighted_examples_are_tuned_on_again_with_their_weights():
-    parts = [Dataset([np.arange(n)], np.array([[1.0, 2.0]] * n)) for n in (30, 20)]
-    head = SimpleNamespace(split_weights=lambda target: (None, target[:, 0], target[:, 1]))
-    repeated = repeat_rows(recipe._Joined(*parts), head)
-    weights = torch.cat([batch.target[:, 1] for batch in repeated.batches(8, shuffle=True)])
-    assert weights.tolist() == [1.0] * 100
+def test_few_weighted_examples_are_tuned_on_again_and_not_repeated(train, texts, monkeypatch):
+    steps, count, tune = [], recipe._Joined.steps, recipe._tune
+
+    def tune_twice(job, network, judge, deadline):  # Whether or not tuning helps this tiny model.
+        monkeypatch.setattr(recipe, "_tune", tune)
+        recipe._tune_on_all(job, network, judge, 1, deadline)
+        return tune(job, network, judge, deadline)
+
+    monkeypatch.setattr(recipe, "_tune", tune_twice)
+    monkeypatch.setattr(
+        recipe._Joined, "steps", lambda *own: steps.append(count(*own)) or steps[-1]
+    )
+    train(data=texts.assign(n=60), weight="n", epochs=1, batch_size=32)
+    assert steps and max(steps) <= len(texts) // 32 + 2
