@@ -16,7 +16,8 @@ _in_command = [False]  # For every thread.
 _FLAG = re.compile(
     r"""(?<!\w)'[^'\n]*'|"[^"\n]*"|`[^`\n]*`|\b(?:mltk|pip|torchrun) [a-z-]+ .*?(?=[.;,] |$)"""
     r"|(?<![^\s(])--(?P<name>[a-z][a-z0-9-]*)"
-    r"(?: (?P<number>\d+(?:[.,]\d+)*(?:e-\d+)?)\b|(?:(?<=--task)|(?<=--kind)|(?<=--device))"
+    r"(?: (?P<number>\d+(?:[.,]\d+)*(?:e-\d+)?)\b|(?:(?<=--task)|(?<=--kind)|(?<=--device)"
+    r"|(?<=--absent))"
     r" (?!(?:takes|picks|overrides|is|or|and)\b)(?P<word>[a-z]+)\b)?",
     re.MULTILINE,
 )

@@ -42,7 +42,8 @@ class Forecast(Supervised):
     """Forecasts the next steps of one target or several.
 
     For each target, the network gives the forecast in the target's units; with a range, how far
-    that reaches below each step and above it; and last, 1 if nothing is to go below 0.
+    that reaches below each step and above it; and last, 1 if nothing is to go below 0. A reach
+    that is calibrated already is given below 0, and is not stretched.
 
     A batch's target is `[batch, targets, horizon + 1]`: the values, which may be NaN, and their
     series' scale. Errors count in that scale, so that large and small series weigh alike.
@@ -126,7 +127,7 @@ class Forecast(Supervised):
     def predict(self, outputs: Array) -> Feeds:
         (centre, *reaches), floor = self._split(outputs)
         ends = [
-            centre + sign * self._stretch * reach
+            centre + sign * np.maximum(self._stretch * reach, -reach)
             for reach, sign in zip(reaches, (-1, 1), strict=False)
         ]
         return self._by_name([np.maximum(values, floor) for values in (centre, *ends)])
@@ -156,8 +157,11 @@ class Forecast(Supervised):
             for number, name in enumerate(self._ends):
                 value = centre
                 if number:
-                    stretch = ((-1) ** number * self._stretch[place]).astype(np.float32)
-                    value += own.slice(number * steps, (number + 1) * steps, axis=1) * stretch
+                    reach = own.slice(number * steps, (number + 1) * steps, axis=1)
+                    reach = (reach * self._stretch[place].astype(np.float32)).op(
+                        "Max", reach.op("Neg")
+                    )
+                    value = value.op("Sub" if name == "lower" else "Add", reach)
                 port = Port(name + suffix, "float32", ("batch", steps))
                 self.add_output(graph, value.op("Max", floor).name, port)
 

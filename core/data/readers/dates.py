@@ -167,6 +167,11 @@ def _table_order(table: Table) -> str | None:
     return next(iter(table.source._date_orders.values()), table.evidence["order"])
 
 
+def full_year(year: str) -> str:
+    """Return a year with its century, if it has none."""
+    return year if len(year) > 2 else f"{20 if int(year) < _PIVOT else 19}{year:0>2}"
+
+
 def _to_iso(text: str, order: str | None, source: Source) -> str | None:
     """Return a spelling that pandas cannot misread, or None if the text is not a date."""
     if TIME_OF_DAY.fullmatch(text):
@@ -191,7 +196,7 @@ def _to_iso(text: str, order: str | None, source: Source) -> str | None:
         return text if _YEAR_AND_MONTH.fullmatch(text) or _COMPACT.fullmatch(text) else None
     if len(year) == 2:
         source._notice(f"years of two digits are read as 19{_PIVOT} to 20{_PIVOT - 1}.")
-        year = ("20" if int(year) < _PIVOT else "19") + year
+        year = full_year(year)
     # dateutil would read GMT+2 as POSIX does, two hours behind.
     time = re.sub(r"\s*(?:GMT|UTC)(?=[-+])", " ", parts["time"] or "")
     if clock := _CLOCK.fullmatch(time):

@@ -9,6 +9,7 @@ import numpy as np
 from mltk.core.data.kinds.adapter import CELL, MAX_CELLS, Adapter, Json, array, cells, obj
 from mltk.core.data.kinds.batching import Runner
 from mltk.core.data.kinds.forecast import history
+from mltk.core.data.kinds.forecast.keys import may_be_time
 from mltk.core.data.kinds.forecast.preprocessor import ForecastPreprocessor
 from mltk.core.data.kinds.forecast.times import write_dates
 from mltk.core.data.kinds.table.adapter import control
@@ -54,6 +55,7 @@ class ForecastAdapter(Adapter):
             return example if type(example) is list else [example]
         wanted = set(map(name_key, self._names))
         columns = {key: value for key, value in example.items() if name_key(key[:1000]) in wanted}
+        columns |= {key: example[key] for key in self._other_times([example])}
         for key in example.keys() & _WRAPPERS - columns.keys():
             if type(example[key]) is list and example[key] and type(example[key][0]) is dict:
                 return [columns | step if type(step) is dict else step for step in example[key]]
@@ -64,15 +66,26 @@ class ForecastAdapter(Adapter):
             raise MltkError(f"A series needs a list of values in {targets}.")
         self._check_lengths(lists)
         check_limit(max(map(len, lists.values())) * len(columns), MAX_CELLS, "cells")
-        rows = itertools.zip_longest(*lists.values())
+        rows = list(itertools.zip_longest(*lists.values())) or [(None,) * len(lists)]
         return [columns | dict(zip(lists, row, strict=True)) for row in rows]
+
+    def _other_times(self, records: list[Any]) -> list[str]:
+        """Return the keys that may hold the times, if the first record lacks the model's."""
+        time, first = self.preprocessor.time, records[0] if records else None
+        if not time or type(first) is not dict:
+            return []
+        keys = {key: name_key(key[:1000]) for key in first}
+        if name_key(time) in keys.values():
+            return []
+        names = set(map(name_key, self._names))
+        return [key for key in keys if keys[key] not in names and may_be_time(key, first[key])]
 
     def _check_lengths(self, lists: dict[str, list[Any]]) -> None:
         """Refuse lists that could be aligned in more than one way."""
         model = self.preprocessor
         known = (variable.name for variable in model.with_role("known"))
-        ahead = set(map(name_key, (*known, model.time or "")))
-        past = {key: len(values) for key, values in lists.items() if name_key(key) not in ahead}
+        behind = set(map(name_key, self._names)) - set(map(name_key, (*known, model.time or "")))
+        past = {key: len(values) for key, values in lists.items() if name_key(key) in behind}
         first = min(past, key=past.__getitem__, default=next(iter(lists)))
         for key, values in lists.items():
             longer = len(values) - len(lists[first])
@@ -84,17 +97,20 @@ class ForecastAdapter(Adapter):
 
     def _series(self, steps: list[Any]) -> list[History]:
         model, target = self.preprocessor, self.preprocessor.targets[0]
-        check_limit(len(steps) * len(self._names), MAX_CELLS, "cells")
-        rows = cells([s if type(s) is dict else {target: s} for s in steps], self._names, "Step")
+        names = [*self._names, *self._other_times(steps)]
+        check_limit(len(steps) * len(names), MAX_CELLS, "cells")
+        rows = cells([s if type(s) is dict else {target: s} for s in steps], names, "Step")
         if not any(rows):
             raise MltkError(f"A series needs a step or more, with {listing(model.targets)}.")
-        panel = history.read(model, rows, self.reading, ())
-        origins = history.latest_origins(model, panel)
+        present = history.present(model, history.read(model, rows, self.reading, ()))
+        panel, origins = present.panel, present.origins
         check_limit(len(origins) * model.cells, MAX_CELLS, "cells")
         feeds = concatenate([own for _, own in model.feeds(panel, origins)])
         last = panel.rows.values[origins]
         labels = {name: panel.table[name].texts()[last].tolist() for name in panel.ids}
         labels[panel.time or "step"] = panel.times_after(origins, model.horizon).tolist()
+        if (is_new := present.is_new(origins)).any():
+            labels[history.NEW] = is_new.tolist()
         for variable in model.with_role("target"):
             name = "history" if len(model.targets) == 1 else f"history_{variable.name}"
             windows = panel.windows(variable.by_place(panel), origins, model.shown)
@@ -136,7 +152,7 @@ class ForecastAdapter(Adapter):
         wave, example = np.sin(2 * np.pi * np.arange(steps) / (season if season > 2 else 7)), {}
         wave += np.random.default_rng(0).normal(0, 0.3, steps)  # Or no range would show.
         if model.time and model.end is not None:
-            times = model.frequency.after(np.array([model.end]), steps + ahead, month_ends=False)[0]
+            times = model.frequency.after(np.array(model.end), np.arange(1, steps + ahead + 1))
             dated = model.frequency.dated
             example[model.time] = write_dates(times, "") if dated else times.round(9).tolist()
         for variable in model.variables:
@@ -175,5 +191,5 @@ def _has_lists(example: Any) -> bool:
 
 def _latest(values: Array) -> list[float | None]:
     """Return values for JSON, from the first that is present."""
-    shown = values[np.argmax(~np.isnan(values)) :]
+    shown = values[np.isfinite(values).cumsum() > 0]
     return [None if np.isnan(value) else float(str(value)) for value in shown]

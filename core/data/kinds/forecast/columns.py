@@ -1,5 +1,6 @@
 """The columns of a forecast by their roles, and the way from their cells to the file's inputs."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,6 +10,7 @@ from mltk.core.contract.task import Task
 from mltk.core.data.kinds.forecast.options import ForecastOptions
 from mltk.core.data.kinds.forecast.origins import Timeline
 from mltk.core.data.kinds.forecast.panel import Panel
+from mltk.core.data.kinds.forecast.resampling import is_mostly_nothing
 from mltk.core.data.kinds.table.adapter import typical
 from mltk.core.data.kinds.table.fields import CategoryField, ColumnStats, NumberField
 from mltk.core.data.kinds.table.inference import fit_fields
@@ -17,13 +19,14 @@ from mltk.core.data.kinds.table.unusable import ADVICE, RARE
 from mltk.core.data.privacy import Privacy
 from mltk.core.data.readers.categories import count_categories
 from mltk.core.data.readers.numbers import read_numbers
-from mltk.core.data.readers.table import Column, Table
+from mltk.core.data.readers.table import Column, Table, fold, without_zeros
 from mltk.core.errors import MltkError, listing, notice, quoted, silenced
 from mltk.core.onnx.ports import Array
 
 Role = Literal["target", "past", "known", "static"]
 _INDEX = "Unnamed: 0"  # As pandas saves it. Were it the only column, `fit_fields` would keep it.
 _CHANGES = 3  # In a series, on average.
+_YES, _NO = ("1", "true", "yes", "y", "x"), ("0", "false", "no", "n", "none", "-")
 _LEVELS = 32  # Of a category. Rarer ones are all zeros.
 
 
@@ -34,6 +37,7 @@ class Variable:
     role: Role
     number: NumberField | None = None
     category: CategoryField | None = None
+    blank_is_zero: bool = False  # Whether an empty cell means none of it, as with a discount.
 
     @property
     def field(self) -> NumberField | CategoryField:
@@ -55,12 +59,30 @@ class Variable:
         """The median or the commonest category, which is empty if most cells were."""
         return self.category.mode if self.category else typical(self.field)
 
+    @functools.cached_property
+    def aliases(self) -> dict[str, str]:
+        """Where blanks mean no event: the words, such as 0 and no, that stand for a level."""
+        if not self.category or "" not in self.category.levels or self.role == "static":
+            return {}
+        own = [without_zeros(fold(level)) for level in self.category.known]
+        if not set(own).isdisjoint(_NO):
+            return {}
+        others = _YES if len(own) == 1 and own[0] in _YES else ()
+        yes = {word: self.category.known[0] for word in others if word not in own}
+        return dict.fromkeys(_NO, "") | yes
+
+    @functools.cached_property
+    def with_aliases(self) -> CategoryField:
+        assert self.category
+        return replace(self.category, rare=(*self.category.rare, *self.aliases))
+
     def decode(self, table: Table) -> Array:
         """Return the column's values, with NaN or an empty string for one that is missing."""
         if self.number:
             return self.number.decode(table[self.name])
-        assert self.category
-        values, unseen = self.category.decode(table[self.name])
+        values, unseen = self.with_aliases.decode(table[self.name])
+        for word, level in self.aliases.items():
+            values[values == word] = level
         if unseen.any() and self.width < _LEVELS:
             example = quoted(values[unseen][0])
             table.source._notice(
@@ -102,7 +124,7 @@ def fit_variables(timeline: Timeline, options: ForecastOptions, task: Task) -> t
         else:
             unusable.append(field.name)
             continue
-        role: Role = "static" if _is_static(variable, panel) else "past"
+        role: Role = "static" if _is_static(variable, panel, field.name in known) else "past"
         steady = role == "static" or (field.name not in known and _hardly_changes(variable, panel))
         if steady and not task.keep_rare:
             # However long a series is, it is one thing, and may be one person.
@@ -112,9 +134,15 @@ def fit_variables(timeline: Timeline, options: ForecastOptions, task: Task) -> t
             if variable.category and not variable.category.levels:
                 rare.append(field.name)
                 continue
-        variables.append(
-            replace(variable, role="known" if field.name in known and role == "past" else role)
-        )
+        role = "known" if field.name in known and role == "past" else role
+        if role == "known" and variable.number:
+            values = variable.decode(table)[rows]
+            variable = replace(variable, blank_is_zero=is_mostly_nothing(values))
+            if variable.blank_is_zero and np.isnan(values).any():
+                notice(
+                    f"Most of {quoted(field.name)} is empty or 0, so an empty cell is read as 0."
+                )
+        variables.append(replace(variable, role=role))
     if rare:
         notice(f"Dropped as values that too few series share: {listing(rare)}.{ADVICE[RARE]}")
     if unusable:
@@ -163,10 +191,12 @@ def _commonest(field: CategoryField, column: Column) -> CategoryField:
     return replace(field, levels=tuple(level for level in field.levels if level in kept))
 
 
-def _is_static(variable: Variable, panel: Panel) -> bool:
+def _is_static(variable: Variable, panel: Panel, known: bool) -> bool:
     """Tell whether each series has one value. One word among blanks marks an event instead."""
     values, owners = variable.by_place(panel)[panel.observed], panel.owners[panel.observed]
-    if variable.number:
+    if variable.number and known and is_mostly_nothing(values):
+        values = np.nan_to_num(values)
+    elif variable.number:
         values, owners = values[_present(values)], owners[_present(values)]
     return not ((values[1:] != values[:-1]) & (np.diff(owners) == 0)).any()
 

@@ -1,23 +1,24 @@
 """How far apart the steps of a series are, and the seasons and calendar that follow from it."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
 
-from mltk.core.data.kinds.forecast.times import DAY, Times, read_as
+from mltk.core.data.kinds.forecast.monthdays import by_rule, day_of_month, month_of, weekday
+from mltk.core.data.kinds.forecast.periods import Spelling
+from mltk.core.data.kinds.forecast.schedule import Schedule
+from mltk.core.data.kinds.forecast.times import DAY, HOUR, WEEK, Times, read_as
 from mltk.core.data.kinds.table.fields import YEAR
 from mltk.core.data.readers.dates import utc_offset
 from mltk.core.data.readers.table import Column
 from mltk.core.data.readers.zones import offset_name
 from mltk.core.onnx.ports import Array
 
-HOUR = 3600
-_UNITS = {"week": 7 * DAY, "day": DAY, "hour": HOUR, "minute": 60, "second": 1}
-_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-_EPOCH = np.datetime64(0, "D")
+JITTER = 0.25  # Of a step. A time that is further from one is uneven.
+_UNITS = {"week": WEEK, "day": DAY, "hour": HOUR, "minute": 60, "second": 1}
 _LONGEST_SEASON = 1440  # Steps.
-_HARMONICS = {1.0: 4, 7.0: 3, YEAR: 6}  # For each cycle of the calendar, by its days.
 
 
 @dataclass(frozen=True)
@@ -26,103 +27,141 @@ class Frequency:
 
     unit: Literal["number", "second", "weekday", "half month", "month"] = "number"
     step: float = 1
-    weekmask: str = "1111111"  # From Monday, as numpy's business days take it.
+    weekmask: str = "1111111"  # From Monday.
     order: str | None = None  # Of day and month in training's dates.
     monthdays: tuple[int, ...] = ()  # The two that "half month" counts. A short month cuts them.
     offsets: tuple[int, ...] = ()  # The minutes ahead of UTC that training's times of day named.
+    hours: Schedule | None = None  # The only steps within a day that count.
+    spelling: Spelling | None = None  # Of training's periods.
 
     @classmethod
     def infer(cls, times: Times, earlier: Array, later: Array) -> Self:
         """Find the frequency from pairs of rows that are neighbours in a series."""
-        gaps = times.values[later] - times.values[earlier]
+        gaps, written = times.values[later] - times.values[earlier], cls.written_as(times)
         if not len(gaps := gaps[gaps > 0]):
-            return cls("second", DAY) if times.dated else cls()
+            return replace(written, step=DAY) if times.dated else cls()
         step = _common_step(gaps)
         if not times.dated:  # Years with decimals are rounded, so the step is a mean.
             whole = (times.values % 1 == 0).all()
             return cls("number", step if whole else gaps.sum() / (gaps / step).round().sum())
-        if step >= 28 * DAY and (len(gaps) < 3 or (gaps % step).any() or step % (7 * DAY)):
+        if step >= 28 * DAY and (len(gaps) < 3 or (gaps % step).any() or step % WEEK):
             months = _months(times.values[later]) - _months(times.values[earlier])
             if (months > 0).mean() > 0.99:
-                return cls("month", _common_step(months[months > 0]), order=times.order)
+                return replace(written, unit="month", step=_common_step(months[months > 0]))
         if 13 * DAY <= step <= 18 * DAY and (gaps % step).any():
             monthdays = _monthdays(times.values)
             pair = int(monthdays.min()), int(monthdays.max())
-            halves = cls("half month", order=times.order, monthdays=pair)
+            halves = replace(written, unit="half month", monthdays=pair)
             if pair[1] - pair[0] >= 13 and not np.isnan(halves.positions(times)).any():
                 return halves
+        if step < DAY and times.offsets.any():  # A change to summer time alters a local gap.
+            elapsed = times.instants[later] - times.instants[earlier]
+            gaps = min(gaps, elapsed[elapsed > 0], key=lambda own: len(np.unique(own)))
+            step = _common_step(gaps)
+        if not (gaps % DAY).any() and (_off_grid(gaps / step) > JITTER).mean() > 0.1:
+            step = float(np.gcd.reduce(gaps.astype(int)))  # Most days have no row.
         if (gaps == step).mean() < 0.5:  # A logger's clock wavers about a round step.
             near = (u for u in _UNITS.values() if abs(step - u * round(step / u)) < 0.02 * step)
             step = next((float(unit * round(step / unit)) for unit in near), step)
-        days = np.unique(times.values // DAY).astype(int)
-        seen = np.bincount((days + 3) % 7, minlength=7)  # Day 0 was a Thursday.
-        if step < 7 * DAY and step % DAY == 0 and not seen.all() and seen.max() >= 3:
-            return cls("weekday", 1, "".join(map(str, np.sign(seen))), times.order)
-        return cls("second", step, order=times.order)
+        return replace(written, step=step).with_schedule(times.values)
+
+    @classmethod
+    def written_as(cls, times: Times) -> Self:
+        """Return a frequency in seconds that reads other dates as these were read."""
+        return cls("second", order=times.order, spelling=times.spelling)
+
+    def with_schedule(self, seconds: Array) -> Self:
+        """Leave out the weekdays and the times of day that these times show to be closed."""
+        if self.unit != "second" or self.step % 1:
+            return self
+        if self.subdaily and DAY % self.step == 0:
+            return replace(self, hours=Schedule.infer(seconds, int(self.step)))
+        if self.step < WEEK and self.step % DAY == 0 and (days := Schedule.infer(seconds, DAY)):
+            mask = "".join(str(int(day * DAY in days.seconds)) for day in range(7))
+            return replace(self, unit="weekday", step=1, weekmask=mask)
+        return self
 
     @property
     def dated(self) -> bool:
         return self.unit != "number"
 
     @property
-    def days(self) -> float:
-        """The mean length of a step between dates."""
-        week = self.weekmask.count("1")
-        days = {"second": 1 / DAY, "weekday": 7 / week, "half month": YEAR / 24, "month": YEAR / 12}
-        return self.step * days[self.unit]
+    def subdaily(self) -> bool:
+        return self.unit == "second" and self.step < DAY
+
+    @functools.cached_property
+    def schedule(self) -> Schedule | None:
+        if self.unit == "weekday":
+            return Schedule.of_mask(DAY, 0, np.array(list(self.weekmask)) == "1")
+        return self.hours
 
     @property
-    def weekly(self) -> bool:
-        return self.unit == "second" and self.step % (7 * DAY) == 0
+    def days(self) -> float:
+        """The mean length of a step between dates."""
+        if self.schedule:
+            return 7 / len(self.schedule.seconds)
+        return (
+            self.step * {"second": 1 / DAY, "half month": YEAR / 24, "month": YEAR / 12}[self.unit]
+        )
 
     def read(self, column: Column, owners: Array) -> Times:
         """Parse a column of times as those of training were parsed."""
         if self.offsets:
             _check_clock(column, self.offsets)
-        return read_as(column, owners, self.dated, self.weekly, self.order)
+        weekly = self.unit == "second" and self.step % WEEK == 0
+        spelling = self.spelling or ("week" if weekly else None)
+        return read_as(column, owners, self.dated, spelling, self.order)
 
     def with_offsets(self, column: Column) -> Self:
-        named = set(map(utc_offset, column.distinct[0])) if self.dated and self.days < 1 else ()
+        named = set(map(utc_offset, column.distinct[0])) if self.subdaily else ()
         return replace(self, offsets=tuple(sorted(o for o in named if o is not None)))
 
     def positions(self, times: Times) -> Array:
-        """Return each time in steps since some start, or NaN on a day that has no step."""
+        """Return each time in steps since some start, or NaN at one that has no step."""
         if self.unit == "month":
             return _months(times.values) / self.step
         if self.unit == "half month":
-            halves = 2 * _months(times.values) + (_monthdays(times.values) > self.monthdays[0])
-            return np.where(self._half_months(halves) == _days(times.values), halves, np.nan)
-        if self.unit == "weekday":
-            days = _days(times.values)
-            counts = np.busday_count(_EPOCH, days, self.weekmask)
-            return np.where(np.is_busday(days, self.weekmask), counts, np.nan)
-        # Hours go on evenly through a change to summer time. Days follow the local clock.
-        in_utc = self.unit == "second" and self.step <= HOUR
-        return np.asarray((times.values - in_utc * times.offsets) / self.step)
+            halves = self._halves(times.values)
+            return np.where(self._half_months(halves) == times.values // DAY, halves, np.nan)
+        if self.schedule:
+            return self.schedule.positions(times.values)
+        local, elapsed = times.values / self.step, times.instants / self.step
+        if not (self.subdaily and times.offsets.any()):
+            return local
+        # Hours go on evenly through a change to summer time. Longer steps may follow the clock.
+        unevenness = [_off_grid(own - own[0]).std() for own in (local, elapsed)]
+        return local if self.step > HOUR and unevenness[0] < unevenness[1] else elapsed
 
-    def after(self, last: Array, count: int, month_ends: bool) -> Array:
-        """Return the `count` times that follow each of the `last`, as `[len(last), count]`."""
-        last, ahead = last[:, None], np.arange(1, count + 1)
-        if self.unit in ("number", "second"):
-            return np.asarray(last + self.step * ahead)
-        if self.unit == "weekday":
-            days = np.busday_offset(_days(last), ahead, weekmask=self.weekmask)
-        elif self.unit == "half month":
-            second = _monthdays(last) > self.monthdays[0]
-            days = self._half_months(2 * _months(last) + second + ahead)
+    def after(self, last: Array, ahead: Array, rules: tuple[Array, Array] | None = None) -> Array:
+        """Return the times so many steps `ahead` of the `last`, with which they broadcast.
+
+        `rules` has the day and the roll of monthly dates. By default they keep their day.
+        """
+        if self.schedule:
+            positions = self.schedule.positions(last)
+            moves = self.schedule.times(positions + ahead) - self.schedule.times(positions)
+            return np.asarray(last + moves)
+        if self.unit == "half month":
+            days = self._half_months(self._halves(last) + ahead)
+        elif self.unit == "month":
+            months = (_months(last) + self.step * ahead).astype(int)
+            days = by_rule(months, *(rules or (_monthdays(last), 0)))
         else:
-            month = _days(last).astype("datetime64[M]")
-            months = month + int(self.step) * ahead
-            days = (months + 1).astype("datetime64[D]") - 1
-            days = days if month_ends else np.minimum(days, months + (_days(last) - month))
-        return np.asarray(days.astype(float) * DAY + last % DAY)
+            return np.asarray(last + self.step * ahead)
+        return np.asarray(days * DAY + last % DAY)
+
+    def _halves(self, seconds: Array) -> Array:
+        return np.asarray(2 * _months(seconds) + (_monthdays(seconds) > self.monthdays[0]))
 
     def _half_months(self, positions: Array) -> Array:
         """Return the day of each of these half months since 1970."""
         months, half = np.divmod(positions.astype(int), 2)
-        starts = months.astype("datetime64[M]")
-        days = starts.astype("datetime64[D]") + np.array(self.monthdays)[half] - 1
-        return np.asarray(np.minimum(days, (starts + 1).astype("datetime64[D]") - 1))
+        return by_rule(months, np.array(self.monthdays)[half], 0)
+
+    @property
+    def _day(self) -> float:
+        """The days after which the times of day repeat, with the open steps spread evenly."""
+        return self.hours.daily * self.days if self.hours else 1.0
 
     @property
     def seasons(self) -> tuple[int, ...] | None:
@@ -131,27 +170,27 @@ class Frequency:
             return None
         if self.days >= 0.99 * YEAR:
             return (1,)
-        periods = (1, 7) if self.days < 1 else (7,) if self.days < 7 else (YEAR,)
+        periods = (self._day, 7) if self.subdaily else (7,) if self.days < 7 else (YEAR,)
         lengths = [period / self.days for period in periods]
         if lengths[0] > _LONGEST_SEASON or abs(lengths[0] / round(lengths[0]) - 1) > 0.005:
             return None
-        return tuple(round(length) for length in lengths if length <= _LONGEST_SEASON)
+        return tuple(dict.fromkeys(round(n) for n in lengths if n <= _LONGEST_SEASON))
 
     def waves(self, span: float) -> tuple[float, ...]:
         """Return the days in each wave of the calendar that `span` steps go through twice."""
         if not self.dated:
             return ()
+        harmonics = {round(self._day, 12): 4, 7.0: 3, YEAR: 6}
         return tuple(
             period / harmonic
-            for period, most in _HARMONICS.items()
+            for period, most in harmonics.items()
             for harmonic in range(1, most + 1)
             if span * self.days >= 1.95 * period and period / harmonic >= 1.99 * self.days
         )
 
     def __str__(self) -> str:
         if self.unit == "weekday":
-            days = [day for day, on in zip(_WEEKDAYS, self.weekmask, strict=True) if on == "1"]
-            return "a business day" if self.weekmask == "1111100" else f"a day ({', '.join(days)})"
+            return "a business day" if self.weekmask == "1111100" else f"a day ({self.schedule})"
         if self.unit == "half month":
             return f"half a month (days {self.monthdays[0]} and {self.monthdays[1]})"
         if self.unit == "number":
@@ -159,44 +198,35 @@ class Frequency:
         units = {"year": 12, "quarter": 3, "month": 1} if self.unit == "month" else _UNITS
         name = next((name for name, size in units.items() if self.step % size == 0), "second")
         count = self.step / units[name]
-        return f"{'an' if name == 'hour' else 'a'} {name}" if count == 1 else f"{count:g} {name}s"
-
-
-def at_month_ends(seconds: Array) -> bool:
-    """Tell whether dates are the last days, or the last business days, of their months."""
-    days = _days(seconds)
-    left = ((days.astype("datetime64[M]") + 1) - days).astype(int)
-    return bool(left.max() <= 4 and left.min() == 1)
+        step = f"{'an' if name == 'hour' else 'a'} {name}" if count == 1 else f"{count:g} {name}s"
+        return f"{step} ({self.hours})" if self.hours else step
 
 
 def in_repeated_hour(seconds: Array) -> Array:
     """Mask the small hours of the Sundays on which Europe, America or Australia end summer time."""
-    days, number, day = _days(seconds), _months(seconds) % 12 + 1, _monthdays(seconds)
+    number, day = _months(seconds) % 12 + 1, _monthdays(seconds)
     changes = ((number == 10) & (day > 24)) | (np.isin(number, (4, 11)) & (day <= 7))
-    return np.asarray(
-        changes & np.is_busday(days, "Sun") & np.isin(seconds % DAY // HOUR, (1, 2, 3))
-    )
+    sundays = weekday(seconds // DAY) == 6
+    return np.asarray(changes & sundays & np.isin(seconds % DAY // HOUR, (1, 2, 3)))
+
+
+def _off_grid(steps: Array) -> Array:
+    return np.asarray(np.abs(steps - steps.round()))
 
 
 def _common_step(gaps: Array) -> float:
     """Return a short gap of which nearly all are multiples, or else the median."""
     short, median = np.quantile(gaps, [0.1, 0.5], method="lower")
-    ratios = gaps / short
-    fits = (np.abs(ratios - ratios.round()) < 0.05).mean() > 0.9
+    fits = (_off_grid(gaps / short) < 0.05).mean() > 0.9
     return float(short if fits and median > 1.5 * short else median)
 
 
-def _days(seconds: Array) -> Array:
-    return np.asarray((seconds // DAY).astype("datetime64[D]"))
-
-
 def _monthdays(seconds: Array) -> Array:
-    days = _days(seconds)
-    return np.asarray((days - days.astype("datetime64[M]")).astype(int) + 1)
+    return day_of_month((seconds // DAY).astype(int))
 
 
 def _months(seconds: Array) -> Array:
-    return _days(seconds).astype("datetime64[M]").astype(float)
+    return month_of(seconds // DAY).astype(float)
 
 
 def _check_clock(column: Column, offsets: tuple[int, ...]) -> None:

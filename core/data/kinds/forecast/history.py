@@ -1,26 +1,36 @@
 """Reads the history that a trained model is to forecast from, or to be backtested on."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from mltk.core.contract.settings import ReadOptions
 from mltk.core.data.kinds.base import with_layout
-from mltk.core.data.kinds.forecast import origins
+from mltk.core.data.kinds.forecast import absent, origins
 from mltk.core.data.kinds.forecast.inputs import ForecastInputs
-from mltk.core.data.kinds.forecast.keys import with_time_index
+from mltk.core.data.kinds.forecast.keys import other_time, with_time_index
 from mltk.core.data.kinds.forecast.panel import Panel, build_panel
+from mltk.core.data.kinds.forecast.resampling import Roles, in_steps
+from mltk.core.data.kinds.forecast.times import DAY
 from mltk.core.data.readers.table import Table
 from mltk.core.data.readers.tables import Data, read_table
 from mltk.core.errors import InputError, MltkError, counted, listing, notice, quoted
 from mltk.core.onnx.ports import Array, Feeds
 
+NEW = "new_series"  # The column that marks the forecasts made from no history.
+
 
 def read(
-    model: ForecastInputs, data: Data, reading: ReadOptions, expected: Collection[str]
+    model: ForecastInputs,
+    data: Data,
+    reading: ReadOptions,
+    expected: Collection[str],
+    *,
+    scored: bool = False,
 ) -> Panel:
     """Read the history as a panel. The ids and the times may be left out."""
     table = read_table(with_time_index(data, model.time), reading, {*expected, *model.layout})
@@ -30,14 +40,42 @@ def read(
     check_columns(model, table)
     ids = list(filter(None, map(table.find, model.ids)))
     time = table.find(model.time) if model.time else None
+    if model.time and not time:
+        own = set(map(table.find, model.layout))
+        others = [name for name in table.cells if name not in own]
+        time = other_time(table, others, model.time, model.frequency.dated)
     if time and table[time].distinct[0] == [""]:
         time = None
     if model.ids and not ids:
         notice(f"{table.source} has no column {listing(model.ids)}, so it is read as one series.")
     if model.time and not time:
         notice(f"{table.source} gives no {quoted(model.time)}, so its rows are taken in order.")
+    roles = _roles(model, table, ids, time, expected)
+    table = in_steps(table, roles, _has_target(model, table), model.resampling, model.frequency)[0]
+    panel = build_panel(table, ids, time, _has_target(model, table), model.frequency)
+    if not (len(panel.observed) or (model.cold_starts and not scored)):
+        raise InputError(f"No row of {table.source} has a value to forecast from.")
+    ended = panel.spans[1][absent.has_ended(panel)] - 1
+    if model.absent == "zero" and time and not scored and len(ended):
+        notice(f"There has long been no row of {panel.some_series(ended)}. That is read as 0.")
+    return absent.as_trained(panel, roles.targets, model.absent, ended_too=not scored)
+
+
+def _roles(
+    model: ForecastInputs, table: Table, ids: list[str], time: str | None, expected: Collection[str]
+) -> Roles:
+    def found(names: Iterable[str]) -> list[str]:
+        return list(filter(None, map(table.find, names)))
+
+    known = found(variable.name for variable in model.with_role("known"))
+    kept = found([*expected, *(variable.name for variable in model.variables)])
+    categorical = found(variable.name for variable in model.variables if variable.category)
+    return Roles(ids, time, found(model.targets), known, kept, categorical)
+
+
+def _has_target(model: ForecastInputs, table: Table) -> Array:
     values = [target.decode(table) for target in model.with_role("target")]
-    return build_panel(table, ids, time, np.asarray(~np.isnan(values).all(0)), model.frequency)
+    return np.asarray(~np.isnan(values).all(0))
 
 
 def _with_target_named(model: ForecastInputs, table: Table) -> Table:
@@ -57,23 +95,95 @@ def check_columns(model: ForecastInputs, table: Table) -> None:
         )
 
 
-def latest_origins(model: ForecastInputs, panel: Panel) -> Array:
-    """Return the place of each series' last value, in the order in which the series first come."""
-    latest, rows = panel.spans[1] - 1, panel.rows
-    first_rows = np.minimum.reduceat(
-        np.where(rows.values < 0, len(panel.table), rows.values), rows.starts
-    )
-    if len(empty := np.setdiff1d(np.arange(len(rows)), panel.owners[latest])):
-        example = panel.name(first_rows[empty[0]])
-        notice(f"Left out {len(empty):,} series with no value, such as {example}.")
-    if len(short := latest[latest - panel.spans[0] + 1 < model.seasons[0]]):
+@dataclass(frozen=True)
+class Present:
+    """The places that series are forecast from, in the order in which the series first come."""
+
+    panel: Panel
+    origins: Array
+
+    def is_new(self, origins: Array) -> Array:
+        """Mask the origins of the series that have no history."""
+        return np.isin(
+            self.panel.owners[origins], self.panel.owners[self.panel.spans[0]], invert=True
+        )
+
+
+def present(model: ForecastInputs, panel: Panel) -> Present:
+    """Find each series' origin: its last value or, if it has none, the step before it begins."""
+    is_new = np.bincount(panel.owners[panel.spans[0]], minlength=len(panel.rows)) == 0
+    starts = np.zeros(0, int)
+    if is_new.any() and model.cold_starts:
+        panel = panel.padded(is_new.astype(int), np.zeros(len(is_new), int))
+        panel = panel.with_rows(panel.rows.starts[is_new], {}, observed=False)
+        starts = _origins_of_new(model, panel, is_new)
         notice(
-            f"There is less than a season of history in {_some_series(panel, short)}. "
+            f"There is no value in {panel.some_series(starts)}. Such a forecast is from the other "
+            f"columns and from training's series, and is marked {quoted(NEW)}."
+        )
+    elif is_new.any():
+        notice(
+            f"Left out {panel.some_series(panel.rows.starts[is_new])}, with no value. The model "
+            "has no forecast for a series with no history."
+        )
+    latest = panel.spans[1] - 1
+    current = ~_left_behind(model, panel)
+    if len(short := latest[current & (latest - panel.spans[0] + 1 < model.seasons[0])]):
+        notice(
+            f"There is less than a season of history in {panel.some_series(short)}. "
             "Such a forecast is rough, and any range is too narrow."
         )
+    latest, rows = np.append(latest[current], starts), panel.rows
     if model.with_role("known"):
         _check_future(model, panel, latest)
-    return np.asarray(latest[np.argsort(first_rows[panel.owners[latest]])])
+    _check_holidays(model, panel, latest)
+    places = np.where(rows.values < 0, len(panel.table), rows.values)
+    first_rows = np.minimum.reduceat(places, rows.starts)
+    return Present(panel, latest[np.argsort(first_rows[panel.owners[latest]])])
+
+
+def _origins_of_new(model: ForecastInputs, panel: Panel, is_new: Array) -> Array:
+    """Return each new series' last place that is not in the future, or else its first."""
+    starts, lengths = panel.rows.starts[is_new], panel.rows.lengths[is_new]
+    if panel.time is None:
+        future = model.horizon if model.with_role("known") else lengths
+        return np.asarray(starts + (lengths - 1 - future).clip(0))
+    times = panel.reindex(panel.times.values)
+    now = times[panel.observed].max() if len(panel.observed) else model.end
+    past = np.flatnonzero(is_new[panel.owners] & (times <= now))
+    origins = panel.rows.starts.copy()
+    np.maximum.at(origins, panel.owners[past], past)
+    return np.asarray(origins[is_new])
+
+
+def _left_behind(model: ForecastInputs, panel: Panel) -> Array:
+    """Mask the series that ended long before the date at which most end, and say so."""
+    lasts, silences = panel.spans[1] - 1, absent.silences(panel)
+    if not (panel.time and model.frequency.dated and (silences >= model.horizon).any()):
+        return np.zeros(len(lasts), bool)
+    ended = absent.has_ended(panel, max(model.horizon, model.seasons[0], 3))
+    ended &= np.bincount(silences).argmax() < model.horizon
+    if ended.any():
+        last = panel.table[panel.time].cite(panel.rows.values[lasts[ended][0]])
+        notice(
+            f"Left out {panel.some_series(lasts[ended])}, whose last value is at {last}, long "
+            "before the others'. Alone, a series is forecast from its own last value."
+        )
+    if len(early := lasts[~ended & (silences >= model.horizon)]):
+        notice(
+            f"The forecast is of steps that are past in {panel.some_series(early)}, since it goes "
+            "on from the last value."
+        )
+    return ended
+
+
+def _check_holidays(model: ForecastInputs, panel: Panel, origins: Array) -> None:
+    if panel.time and (lasts := [day.dates[-1] for day in model.special_days if day.dates]):
+        latest = panel.times.values[panel.rows.values[origins]].max() / DAY
+        if latest + model.horizon * model.frequency.days > max(lasts):
+            notice(
+                f"The model has no holidays after {np.datetime64(max(lasts), 'D')}. Train again."
+            )
 
 
 def _check_future(model: ForecastInputs, panel: Panel, latest: Array) -> None:
@@ -81,7 +191,7 @@ def _check_future(model: ForecastInputs, panel: Panel, latest: Array) -> None:
     has_row, steps = panel.rows_after(latest, model.horizon) >= 0, counted(model.horizon, "step")
     for variable in model.with_role("known"):
         given = has_row  # Among categories an empty cell may mean something, such as no holiday.
-        if variable.number:
+        if variable.number and not variable.blank_is_zero:
             given = ~np.isnan(panel.windows(variable.by_place(panel), latest, 0, model.horizon))
         if not given.any():
             raise InputError(
@@ -92,13 +202,8 @@ def _check_future(model: ForecastInputs, panel: Panel, latest: Array) -> None:
         if len(short := latest[~given.all(1)]):
             notice(
                 f"{quoted(variable.name)} is not given for all of the next {steps} in "
-                f"{_some_series(panel, short)}. Its recent mean stands in."
+                f"{panel.some_series(short)}. Its recent mean stands in."
             )
-
-
-def _some_series(panel: Panel, places: Array) -> str:
-    first = panel.name(panel.rows.values[places[0]])
-    return first if len(places) == 1 else f"{len(places):,} series, such as {first}"
 
 
 def backtest_origins(model: ForecastInputs, panel: Panel) -> Array:

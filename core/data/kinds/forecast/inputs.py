@@ -8,10 +8,14 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from mltk.core.data.kinds.forecast.cold_start import ColdStart
 from mltk.core.data.kinds.forecast.columns import Role, Variable
 from mltk.core.data.kinds.forecast.frequency import Frequency
+from mltk.core.data.kinds.forecast.options import Absent
 from mltk.core.data.kinds.forecast.panel import Panel
+from mltk.core.data.kinds.forecast.resampling import Resampling
 from mltk.core.data.kinds.forecast.shape import ForecastShape
+from mltk.core.data.kinds.forecast.special_days import SpecialDay
 from mltk.core.data.kinds.forecast.times import DAY
 from mltk.core.onnx.ports import PREFIX, Array, Feeds, Port
 
@@ -33,6 +37,11 @@ class ForecastInputs:
     end: float | None  # The latest time that had a target.
     layout: tuple[str, ...]  # Every column of the training file, to read files with no header by.
     outputs: tuple[str, ...] = ()  # Names that the head has taken.
+    absent: Absent | None = "unknown"  # What a step with no row means, if training showed that.
+    resampling: Resampling | None = None
+    special_days: tuple[SpecialDay, ...] = ()
+    cold_starts: tuple[ColdStart, ...] = ()
+    masks_every_spike: bool = True
 
     def reserve(self, outputs: Collection[str]) -> Self:
         return replace(self, outputs=tuple(outputs))
@@ -59,7 +68,9 @@ class ForecastInputs:
     @functools.cached_property
     def time_port(self) -> Port | None:
         """The input for the last step's time, if the calendar is of use."""
-        return Port(self._input_name(str(self.time)), "float64", ("batch",)) if self.waves else None
+        if not (self.waves or self.special_days):
+            return None
+        return Port(self._input_name(str(self.time)), "float64", ("batch",))
 
     def _input_name(self, column: str) -> str:
         name = column
@@ -83,7 +94,17 @@ class ForecastInputs:
         )
         cycles = tuple(days / self.frequency.days for days in self.waves)
         return ForecastShape(
-            self.context, self.horizon, self.seasons, targets, past, known, static, cycles
+            self.context,
+            self.horizon,
+            self.seasons,
+            targets,
+            past,
+            known + len(self.special_days),
+            static,
+            cycles,
+            tuple(day.effects for day in self.special_days),
+            self.cold_starts,
+            self.masks_every_spike,
         )
 
     @property

@@ -34,8 +34,12 @@ class ForecastInspector(Inspector):
 
     def describe_inputs(self) -> dict[str, str]:
         model = self.preprocessor
+        steps = f"the last {model.context:,} steps are read"
+        steps += f"; each is {model.resampling}" if model.resampling else ""
+        steps += f"; a step is {model.frequency}" if model.frequency.schedule else ""
+        steps += "; 0 for a step with no row" if model.absent == "zero" else ""
         notes = {
-            "target": f"the history, oldest first; the last {model.context:,} steps are read",
+            "target": f"the history, oldest first; {steps}",
             "past": "the history, to the same step as the target's",
             "known": f"the history, and then the next {model.horizon:,} steps",
             "static": "one value for the series",

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from mltk.core.data.kinds.forecast.frequency import Frequency
 from mltk.core.data.kinds.forecast.options import ForecastOptions
-from mltk.core.data.kinds.forecast.times import has_dates
+from mltk.core.data.kinds.forecast.periods import Period
+from mltk.core.data.kinds.forecast.times import has_dates, read_times
+from mltk.core.data.readers.categories import Matcher, count_categories
+from mltk.core.data.readers.dates import looks_like_date
 from mltk.core.data.readers.numbers import read_numbers
-from mltk.core.data.readers.table import Table
+from mltk.core.data.readers.table import Table, name_key, text_array
 from mltk.core.data.readers.tables import Data
-from mltk.core.errors import quoted
+from mltk.core.errors import InputError, listing, notice, quoted, silenced
 from mltk.core.onnx.ports import Array
 
 _USUAL_IDS = ("unique_id", "id", "series", "series_id", "item_id")
@@ -44,6 +48,86 @@ def find_keys(
         dated += usual
     dated += [name for name in present(["year"]) if _goes_back(table, ids, name)]
     return ids, next(iter(dated), None)
+
+
+def other_time(table: Table, names: Sequence[str], time: str, dated: bool) -> str | None:
+    """Return the one of some columns that holds the times, in a table that lacks the column `time`.
+
+    Passing over it would take the rows in order, though the latest may be first.
+    """
+    found = [
+        name
+        for name in names
+        if len(table[name].distinct[0]) > 1
+        and (has_dates(table[name]) if dated else _is_named_as_time(name))
+    ]
+    if len(found) > 1:
+        raise InputError(
+            f"{table.source} has no {quoted(time)}, and any of {listing(found)} could be the time. "
+            f"Name one {quoted(time)}."
+        )
+    if found:
+        notice(f"{table.source} has no {quoted(time)}, so {quoted(found[0])} is taken as the time.")
+    return next(iter(found), None)
+
+
+def may_be_time(key: str, value: object) -> bool:
+    """Tell from a JSON field's name, or from its first value, whether it may hold times."""
+    first = value[0] if type(value) is list and value else value
+    if type(first) is str:
+        return _is_named_as_time(key) or looks_like_date(first) or bool(Period.parse(first))
+    return type(first) in (int, float) and _is_named_as_time(key)
+
+
+def _is_named_as_time(name: str) -> bool:
+    key = name_key(name[:1000])
+    return not {key, key.removesuffix("s")}.isdisjoint(_USUAL_TIMES.split())
+
+
+def with_merged_ids(table: Table, ids: Sequence[str], time: str | None) -> Table:
+    """Write each id in its commonest spelling, as categories are.
+
+    Two spellings that have rows at the same `time` are two series, as case tells codes apart.
+    """
+    for name in ids:
+        texts, codes = (column := table[name]).distinct
+        with silenced():
+            names = list(count_categories(column))
+        if len(names) == len(texts):
+            continue
+        positions = np.zeros(len(texts), int)
+        positions[codes] = Matcher(names).positions(column)
+        spelt = [names[at] if at >= 0 else own for at, own in zip(positions, texts, strict=True)]
+        merged = Table(
+            table.source, table.cells | {name: text_array(spelt).take(codes)}, table.rows
+        )
+        if time:
+            apart, together = (_group_numbers(each, [*ids, time]) for each in (table, merged))
+            shared = np.bincount(together[np.unique(apart, return_index=True)[1]])[together] > 1
+            clashes = np.bincount(codes, shared)
+            for code in np.flatnonzero((clashes > 1) & (2 * clashes > np.bincount(codes))):
+                spelt[code] = texts[code]
+        if changed := [own for own, new in zip(texts, spelt, strict=True) if own != new]:
+            table.source._notice(
+                f"in {quoted(name)}, read {listing(changed, 3)} as the commoner spelling."
+            )
+            cells = table.cells | {name: text_array(spelt).take(codes)}
+            table = Table(table.source, cells, table.rows)
+    return table
+
+
+def with_new_series_dated(
+    table: Table, ids: Sequence[str], time: str, has_target: Array, frequency: Frequency | None
+) -> Table:
+    """Give the time of the latest value to a row with no time, if its series has no value."""
+    column, owners = table[time], series_numbers(table, ids)
+    undated = ~column.present(measured=True) & (np.bincount(owners, has_target) == 0)[owners]
+    if not (undated.any() and has_target.any()):
+        return table
+    rows = np.flatnonzero(has_target)
+    times = (frequency.read if frequency else read_times)(table.take(rows)[time], owners[rows])
+    sources = np.where(undated, rows[times.instants.argmax()], np.arange(len(table)))
+    return Table(table.source, table.cells | {time: column.cells.take(sources)}, table.rows)
 
 
 def with_time_index(data: Data, time: str | None) -> Data:

@@ -7,13 +7,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 
-from mltk.core.data.kinds.forecast.effects import CalendarEffects, KnownEffects, zero_linear
+from mltk.core.data.kinds.forecast.effects import (
+    CalendarEffects,
+    ColdStarts,
+    KnownEffects,
+    SpecialDayEffects,
+    zero_linear,
+)
 from mltk.core.data.kinds.forecast.masked import centred, changes, filled, without_spikes
 from mltk.core.data.kinds.forecast.shape import SUMMARY, ForecastShape
 from mltk.core.data.kinds.forecast.smoothing import Smoothing
 
 CALENDAR, CORRECTION = 0, 1  # Their places in `Forecaster.trust`.
 _PAST_DROPOUT = 0.25  # The share of windows that are trained without the other past columns.
+_OPEN = 0.2  # The factor of a special day, below which its value says little of the others.
 _FARTHEST = 10.0  # Of a scaled value that a backbone is given.
 
 
@@ -38,7 +45,12 @@ class Forecaster(nn.Module):
         super().__init__()
         self.shape, self.smoothing = shape, Smoothing(shape)
         self.calendar = CalendarEffects(shape) if shape.cycles else None
-        self.known = KnownEffects(shape) if shape.known else None
+        self.columns = shape.known - len(shape.special_days)
+        self.known = KnownEffects(shape, self.columns) if self.columns else None
+        self.special = SpecialDayEffects(shape) if shape.special_days else None
+        self.cold = ColdStarts(shape, head) if shape.cold_starts else None
+        # Rare large values are part of the mean, while the median is better off without them.
+        self.masks_spikes = shape.masks_every_spike or not head.squared
         self.reach = nn.Parameter(torch.zeros(2, shape.targets, 2, 1)) if head.coverage else None
         self.sizes = [self.smoothing.gates, shape.horizon * (3 if head.coverage else 1)]
         self.correction = Correction(shape, backbone, width, sum(self.sizes))
@@ -46,7 +58,7 @@ class Forecaster(nn.Module):
 
     def classical_parameters(self) -> list[nn.Parameter]:
         """Return the few parameters that are fitted first, without the correction."""
-        effects = [part.coefficients for part in (self.calendar, self.known) if part]
+        effects = [part.coefficients for part in (self.calendar, self.known, self.special) if part]
         return [
             *self.smoothing.parameters(),
             *effects,
@@ -65,16 +77,24 @@ class Forecaster(nn.Module):
     ) -> Tensor:  # -> [B, head.outputs]
         shape, floor = self.shape, nonnegative.unsqueeze(-1)
         values, observed = filled(history)  # [B, T, L]
-        observed = without_spikes(values, observed, shape.seasons)
+        is_new = observed.sum(-1, keepdim=True) == 0
+        effects = history.new_zeros(shape.context + shape.horizon)
+        if self.special:
+            known, marks = known[..., : self.columns], known[..., self.columns :]
+            factors, effects = self.special(marks)
+            is_open = observed * (factors[..., : shape.context] > _OPEN)
+            observed = torch.where(is_open.sum(-1, keepdim=True) > 0, is_open, observed)
+            values = values / factors[..., : shape.context].clamp(min=_OPEN)
+        if self.masks_spikes:
+            observed = without_spikes(values, observed, shape.seasons, shape.masks_every_spike)
         deviations, mean, spread = centred(values, observed)
         # A value or two have no spread to speak of, and neither has a constant.
         count = observed.sum(-1, keepdim=True)
         spread = (spread + mean.abs() * (1e-5 + 0.1 / (count.square() + 1))).clamp(min=1e-20)
         level = mean / spread
 
-        effects = history.new_zeros(shape.context + shape.horizon)
         if self.calendar:
-            effects = self.calendar(calendar) * self.trust[CALENDAR]
+            effects = effects + self.calendar(calendar) * self.trust[CALENDAR]
         if self.known:
             factor = None if classical else self.trust[CORRECTION]
             effects = effects + self.known(known, static, level, factor)
@@ -97,7 +117,15 @@ class Forecaster(nn.Module):
             seasons = 1 + torch.arange(shape.horizon, device=x.device) / shape.seasons[0]
             usual = (self.reach[0] / 2 + (0.3 + self.reach[1] / 4) * seasons.log()).exp().flatten(1)
             parts.append(spread * unit * usual * softplus(1 + corrections[..., shape.horizon :]))
-        return torch.cat([*parts, floor], -1).flatten(1)
+        outputs = torch.cat(parts, -1)
+        if self.cold and not self.training:
+            cold = self.cold(known, static, calendar)
+            # A reach below 0 tells the head that it needs no stretching.
+            cold = torch.cat([cold[:, :, :1], -cold[:, :, 1:]], 2).flatten(2)
+            outputs = torch.where(is_new, cold, outputs)
+        if self.special:
+            outputs = outputs * factors[..., shape.context :].repeat(1, 1, len(parts))
+        return torch.cat([outputs, floor], -1).flatten(1)
 
 
 class Correction(nn.Module):

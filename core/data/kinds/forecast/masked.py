@@ -37,10 +37,11 @@ def changes(values: Tensor, mask: Tensor, lag: int) -> tuple[Tensor, Tensor]:
     return (values - pad(values, (lag, 0))[..., :length]) * paired, paired
 
 
-def without_spikes(values: Tensor, mask: Tensor, seasons: Sequence[int]) -> Tensor:
+def without_spikes(values: Tensor, mask: Tensor, seasons: Sequence[int], last: bool) -> Tensor:
     """Return the mask less any lone, extreme value, which would swamp every mean of its window.
 
-    One is lone if the values a step away are ordinary, and those a season away too.
+    One is lone if the values a step away are ordinary, and those a season away too. The `last`
+    value may as well be the start of a new level, so it is lone only if that is asked for.
     """
     deviations, mean, spread = centred(values, mask)
     suspect = mask * (deviations.abs() > _SUSPECT * spread)
@@ -51,4 +52,6 @@ def without_spikes(values: Tensor, mask: Tensor, seasons: Sequence[int]) -> Tens
     for lag in sorted({1, *seasons}):
         before, after = (votes[..., start : start + length] for start in (reach - lag, reach + lag))
         spikes = spikes & (before + after > 0)
+    if not last:
+        spikes = spikes & (mask.cumsum(-1) < mask.sum(-1, keepdim=True))
     return mask - suspect * spikes

@@ -1,10 +1,12 @@
 """What a user can say about series that are to be forecast."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from mltk.core.contract.options import option
 
 MAX_CONTEXT = 10_000
+Absent = Literal["zero", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,17 @@ class ForecastOptions:
     drop: tuple[str, ...] = option((), "Leave this column out. Repeatable.")
     numeric: tuple[str, ...] = option((), "Read this column as numbers. Repeatable.")
     categorical: tuple[str, ...] = option((), "Read this column as categories. Repeatable.")
+    absent: Absent | None = option(
+        None, "What a step with no row means. By default, what the data shows."
+    )
+    resample: str | None = option(
+        None,
+        "Sum a log of transactions to even steps: hour, day, week, month, quarter, year, or such "
+        "as 15min. With day:mean, average it.",
+    )
+    holidays: str | None = option(
+        None, "Learn the public holidays of this country or region, such as US or DE-BY."
+    )
 
     @property
     def ids(self) -> tuple[str, ...]:

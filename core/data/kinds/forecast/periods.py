@@ -1,11 +1,15 @@
-"""Months, quarters and weeks as tables write them, such as Mar 2020, 2020Q1 and 2020-W08."""
+"""Periods as tables write them, such as Mar 2020, 2020Q1, 2020-W08 and 2019/20."""
 
 import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
+from typing import Literal
 
+import numpy as np
+
+from mltk.core.data.readers.dates import full_year
 from mltk.core.onnx.ports import Array
 
 _MONTHS = "January February March April May June July August September October November December"
@@ -31,7 +35,18 @@ _PATTERNS = [
         rf"{_RECENT_YEAR}(?P<month>0[1-9]|1[0-2])(?P<day>0[1-9]|[12]\d|3[01])?",
     )
 ]
-_COMPACT_WEEK = re.compile(rf"{_RECENT_YEAR}(?P<week>0[1-9]|[1-4]\d|5[0-3])")
+# What one cell cannot show, and a column can: 202003 may be a week, and 2011/12 a year.
+Spelling = Literal["week", "fiscal", "year-month", "month-year"]
+_SPELLINGS: dict[Spelling | None, re.Pattern[str]] = {
+    "week": re.compile(rf"{_RECENT_YEAR}(?P<week>0[1-9]|[1-4]\d|5[0-3])"),
+    "fiscal": re.compile(
+        r"(?=FY|\d+[-/–])(?:FY ?)?(?P<year>(?:[12]\d)?\d\d)(?:[-/–](?P<next>(?:[12]\d)?\d\d))?",
+        re.IGNORECASE,
+    ),
+    "year-month": re.compile(rf"(?P<year>\d\d?)[-/]{_MONTH}"),
+    "month-year": re.compile(rf"{_MONTH}[-/](?P<year>\d\d?)"),
+}
+TWO_NUMBERS = re.compile(r"\d\d?[-/]\d\d?")
 _MONTH_AND_DAY = re.compile(rf"{_NAME}[- ](?:0[1-9]|[12]\d|3[01])", re.IGNORECASE)
 _LONGEST = len("September 2020")
 
@@ -43,11 +58,11 @@ class Period:
     match: re.Match[str]
 
     @staticmethod
-    def parse(text: str, weekly: bool = False) -> "Period | None":
-        """Return the period, if the text is one. If `weekly`, 202003 is a week and not a month."""
+    def parse(text: str, spelling: Spelling | None = None) -> "Period | None":
+        """Return the period, if the text is one. The `spelling` is tried first."""
         if len(text) > _LONGEST:
             return None
-        patterns = [_COMPACT_WEEK, *_PATTERNS] if weekly else _PATTERNS
+        patterns = [_SPELLINGS[spelling], *_PATTERNS] if spelling else _PATTERNS
         match = next(filter(None, (pattern.fullmatch(text) for pattern in patterns)), None)
         return Period(match) if match else None
 
@@ -60,8 +75,8 @@ class Period:
         if "week" in parts:
             first = date.fromisocalendar(int(parts["year"]), 1, 1)
             return str(first + timedelta(weeks=int(parts["week"]) - 1))
-        month = int(parts.get("month") or 3 * int(parts["quarter"]) - 2)
-        return f"{parts['year']}-{month:02}-{parts.get('day') or '01'}"
+        month = int(parts.get("month") or 3 * int(parts.get("quarter") or 1) - 2)
+        return f"{full_year(parts['year'])}-{month:02}-{parts.get('day') or '01'}"
 
     def write(self, seconds: Array) -> list[str]:
         """Return the periods in which some times lie, written as this one is."""
@@ -72,8 +87,13 @@ class Period:
         given = {name: text for name, text in self.match.groupdict().items() if text}
         names = _NAMES if len(given.get("name", "")) > 3 else _ABBREVIATIONS
         iso = day.isocalendar()
+
+        def shortened(year: int, name: str) -> int:
+            return year if len(given.get(name, "")) == 4 else year % 100
+
         parts = {
-            "year": str(iso.year if "week" in given else day.year)[-len(given["year"]) :],
+            "year": shortened(iso.year if "week" in given else day.year, "year"),
+            "next": shortened(day.year + 1, "next"),
             "quarter": (day.month + 2) // 3,
             "week": iso.week,
             "month": day.month,
@@ -88,19 +108,42 @@ class Period:
         return text
 
 
-def period_like(texts: Sequence[str], weekly: bool) -> Period | None:
+def period_like(texts: Sequence[str], spelling: Spelling | None) -> Period | None:
     """Return the period that best shows how a column is written, if the column holds periods.
 
     12/2020 does not show whether 3/2020 has a leading zero, nor May whether names are in full.
     """
-    if not all(Period.parse(text, weekly) for text in texts):
+    if not all(Period.parse(text, spelling) for text in texts):
         return None
-    return Period.parse(min(texts, key=lambda text: ("may" in text.lower(), len(text))), weekly)
+    return Period.parse(min(texts, key=lambda text: ("may" in text.lower(), len(text))), spelling)
 
 
-def are_compact_weeks(texts: Sequence[str]) -> bool:
-    """Tell whether texts are all like 202013, a year and a week, with some too late for a month."""
-    return all(map(_COMPACT_WEEK.fullmatch, texts)) and any(text[4:] > "12" for text in texts)
+def find_spelling(texts: Sequence[str]) -> Spelling | None:
+    """Return the spelling that a column's distinct texts show, in the order in which they come."""
+    for spelling, pattern in _SPELLINGS.items():
+        if not all(map(pattern.fullmatch, texts)):
+            continue
+        periods = [Period(match) for match in map(pattern.fullmatch, texts) if match]
+        if spelling == "week":
+            shown = any(text[4:] > "12" for text in texts)
+        elif spelling == "fiscal":
+            years = [period.match.group("year", "next") for period in periods]
+            follow = all(not then or (int(then) - int(year)) % 100 == 1 for year, then in years)
+            shown = follow and (len(texts) > 1 or not Period.parse(texts[0]))
+        else:
+            shown = _are_consecutive_months(periods)
+        if shown:
+            return spelling
+    return None
+
+
+def _are_consecutive_months(periods: Sequence[Period]) -> bool:
+    """Tell whether texts such as 1-01 are months, and not days with no year."""
+    months = np.array([period.first_day for period in periods], "datetime64[M]").astype(int)
+    latest = max(int(period.match["year"]) for period in periods)
+    if latest != 12 and not 28 <= latest <= 31:  # Or only the rows' order tells which is the month.
+        months = np.sort(months)
+    return len(months) >= 6 and bool((np.abs(np.diff(months)) == 1).mean() > 0.8)
 
 
 def are_days_with_no_year(texts: Sequence[str]) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -13,18 +13,26 @@ from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Block, Examples, Preprocessor, evenly_spaced
 from mltk.core.data.kinds.forecast import history
 from mltk.core.data.kinds.forecast.batching import BY_STEP, ForecastBatching
+from mltk.core.data.kinds.forecast.cold_start import FEWEST_SERIES, ColdStart, fit_cold_start
 from mltk.core.data.kinds.forecast.columns import fit_variables
 from mltk.core.data.kinds.forecast.inputs import ForecastInputs, lowest_so_far
 from mltk.core.data.kinds.forecast.options import MAX_CONTEXT, ForecastOptions
 from mltk.core.data.kinds.forecast.origins import Timeline
 from mltk.core.data.kinds.forecast.panel import Panel
+from mltk.core.data.kinds.forecast.resampling import Resampling
 from mltk.core.data.kinds.forecast.seasons import default_context, find_seasons
+from mltk.core.data.kinds.forecast.special_days import (
+    SpecialDay,
+    describe,
+    find_special_days,
+    is_positive,
+    public_holidays,
+)
 from mltk.core.data.kinds.forecast.times import DAY
 from mltk.core.data.kinds.forecast.truth import Actuals
 from mltk.core.data.readers.tables import Data
 from mltk.core.errors import MltkError, counted, inform, notice
-from mltk.core.onnx.ports import PREFIX, Array, Feeds, Port
-from mltk.core.onnx.sessions import Session
+from mltk.core.onnx.ports import Array, Feeds
 
 if TYPE_CHECKING:
     import onnx
@@ -60,7 +68,7 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
         context = options.context or default_context(seasons, horizon, longest)
         _log_steps(panel, seasons, source, context, horizon)
         negative = (np.bincount(panel.owners, own < 0)[panel.owners[starts]] for own in targets)
-        return cls(
+        model = cls(
             variables=variables,
             ids=panel.ids,
             time=panel.time,
@@ -71,8 +79,23 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
             waves=frequency.waves(int((timeline.cuts - starts).max())),
             floors=tuple(not counts.all() for counts in negative),
             end=_last_time(panel),
-            layout=tuple(panel.table.cells),
+            layout=panel.layout,
+            absent=panel.absent,
+            resampling=Resampling.parse(options.resample) if options.resample else None,
+            special_days=_special_days(timeline, targets, options.holidays),
+            masks_every_spike=False,
         )
+        return replace(model, cold_starts=model._cold_starts(panel, targets))
+
+    def _cold_starts(self, panel: Panel, targets: Sequence[Array]) -> tuple[ColdStart, ...]:
+        from mltk.core.data.kinds.forecast import onnx_graph
+
+        if len(panel.rows) < FEWEST_SERIES:
+            return ()
+        encoded = onnx_graph.encode_steps(replace(self, special_days=()), panel)
+        sizes = self.horizon, self.seasons[0]
+        fitted = [fit_cold_start(panel, own, is_positive(own), encoded, *sizes) for own in targets]
+        return tuple(filter(None, fitted)) if all(fitted) else ()
 
     def stored_values(self) -> list[str]:
         names = sum(len(v.category.known) for v in self.variables if v.category)
@@ -80,8 +103,9 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
 
     def continued(self, examples: Examples) -> Self:
         """Move the end of training on, so that a backtest leaves out the new steps too."""
-        end = _last_time(examples.context.panel)
-        return self if end is None or self.end is None else replace(self, end=max(end, self.end))
+        panel: Panel = examples.context.panel
+        model, end = replace(self, absent=panel.absent or self.absent), _last_time(panel)
+        return model if end is None or self.end is None else replace(model, end=max(end, self.end))
 
     @property
     def batching(self) -> ForecastBatching:
@@ -90,9 +114,7 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
     def to_onnx(self) -> onnx.ModelProto:
         from mltk.core.data.kinds.forecast import onnx_graph
 
-        return onnx_graph.build(
-            self.ports, self.time_port, self.frequency, self.waves, self.shape, self.floors
-        )
+        return onnx_graph.build(self)
 
     def load(self, examples: Examples) -> Examples:
         timeline, origins = examples.context, examples.items
@@ -113,26 +135,13 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
         )
 
     def transform(self, examples: Examples, target: Array, options: ForecastOptions) -> Dataset:
-        """Encode each step once, by the graph's own nodes, and leave the windows to be cut."""
+        """Encode each step once, and leave the windows to be cut."""
         from mltk.core.data.kinds.forecast import onnx_graph
         from mltk.core.data.kinds.forecast.dataset import Windows
 
-        def run(graph: onnx.ModelProto, port: Port, values: Array) -> Array:
-            return Session(graph.SerializeToString(), threads=1).run({port.name: values})[PREFIX]
-
         actuals: Actuals = examples.context
         panel = actuals.timeline.panel
-        sizes = dict.fromkeys(("past", "known", "calendar"), len(panel.owners))
-        sizes["static"] = len(panel.rows)
-        parts = {role: [np.zeros((size, 0), np.float32)] for role, size in sizes.items()}
-        for port, variable in list(self.ports.items())[len(self.targets) :]:
-            graph = onnx_graph.encoder(port, variable)
-            parts[variable.role].append(run(graph, port, variable.by_place(panel)))
-        if self.time_port:
-            graph = onnx_graph.calendar_encoder(self.time_port, self.frequency, self.waves)
-            days = panel.reindex(panel.times.values / DAY)
-            parts["calendar"].append(run(graph, self.time_port, days))
-        encoded = {name: np.concatenate(own, axis=1) for name, own in parts.items()}
+        encoded = onnx_graph.encode_steps(self, panel)
         nonnegative = (lowest_so_far(panel, actuals.values) >= 0) & self.floors
         encoded["nonnegative"] = nonnegative.astype(np.float32)
         assert examples.items is not None
@@ -149,20 +158,24 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
         self, data: Data, reading: ReadOptions, expected: Collection[str]
     ) -> Iterator[Block]:
         """Yield a row for each step ahead of each series. The table is read whole."""
-        panel = history.read(self, data, reading, expected)
-        for origins, feeds in self.feeds(panel, history.latest_origins(self, panel)):
+        present = history.present(self, history.read(self, data, reading, expected))
+        panel, any_new = present.panel, present.is_new(present.origins).any()
+        for origins, feeds in self.feeds(panel, present.origins):
             future, last = panel.rows_after(origins, self.horizon), panel.rows.values[origins, None]
             table = panel.table.take(np.where(future >= 0, future, last).ravel())
             keys = {name: table[name].texts() for name in panel.ids}
             keys[panel.time or "step"] = panel.times_after(origins, self.horizon).ravel()
-            yield Block(table, feeds | {BY_STEP: origins}, history.typed_as(data, self, keys))
+            keys = history.typed_as(data, self, keys)
+            if any_new:
+                keys[history.NEW] = present.is_new(origins).repeat(self.horizon)
+            yield Block(table, feeds | {BY_STEP: origins}, keys)
 
     def stream_scored(
         self, data: Data, reading: ReadOptions, expected: Collection[str]
     ) -> Iterator[Block]:
         """Backtest: yield a row for each of some origins that roll over the end of each series."""
         renamed, season = self.with_target(next(iter(expected))), self.seasons[0]
-        panel = history.read(renamed, data, reading, expected)
+        panel = history.read(renamed, data, reading, expected, scored=True)
         chosen, timeline = history.backtest_origins(self, panel), Timeline.of(panel)
         naive = (
             f"seasonal naive forecast, with a season of {season}" if season > 1 else "last value"
@@ -182,6 +195,18 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
             [target.by_place(timeline.panel) for target in self.with_role("target")], axis=1
         )
         return Actuals(timeline, values, self.seasons[0], self.horizon)
+
+
+def _special_days(
+    timeline: Timeline, targets: Sequence[Array], place: str | None
+) -> tuple[SpecialDay, ...]:
+    panel = timeline.panel
+    holidays = public_holidays(place, panel.times.values // DAY, panel.frequency) if place else []
+    if found := find_special_days(timeline, targets, holidays):
+        notice(f"Days that matter: {describe(found)}.")
+    if place and not any(day.dates for day in found):
+        notice("No holiday has a clear effect in training, so none is an input.")
+    return found
 
 
 def _last_time(panel: Panel) -> float | None:

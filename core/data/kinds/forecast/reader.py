@@ -1,6 +1,6 @@
 """Reads a long table of series to forecast, and divides it in time."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,19 +8,27 @@ import numpy as np
 from mltk.core.contract.task import Task
 from mltk.core.contract.types import Example
 from mltk.core.data.kinds.base import Examples, Reader
-from mltk.core.data.kinds.forecast import origins
+from mltk.core.data.kinds.forecast import absent, origins
 from mltk.core.data.kinds.forecast.examples import shops
-from mltk.core.data.kinds.forecast.keys import find_keys, series_numbers, with_time_index
+from mltk.core.data.kinds.forecast.keys import (
+    find_keys,
+    series_numbers,
+    with_merged_ids,
+    with_time_index,
+)
 from mltk.core.data.kinds.forecast.options import ForecastOptions
 from mltk.core.data.kinds.forecast.origins import Timeline
 from mltk.core.data.kinds.forecast.panel import Panel, build_panel
+from mltk.core.data.kinds.forecast.resampling import Resampling, Roles, in_steps
+from mltk.core.data.kinds.forecast.special_days import closes_on_holidays
 from mltk.core.data.readers.numbers import read_numbers
 from mltk.core.data.readers.table import Table
 from mltk.core.data.readers.tables import Data, read_table
-from mltk.core.errors import MltkError, counted, notice, quoted
+from mltk.core.errors import InputError, MltkError, counted, notice, quoted
 from mltk.core.onnx.ports import Array
 
 _FEWEST = 6  # Values in the longest series.
+_ADVICE = "Say which with --absent zero, as for sales, or --absent unknown, as for readings."
 
 
 class ForecastReader(Reader):
@@ -65,13 +73,63 @@ class ForecastReader(Reader):
                 if time
                 else "With no --time, the rows are taken in order."
             )
-        panel = build_panel(table, ids, time, _has_target(table, task))
+        panel = self._with_absent(self._panel(table, ids, time, task), task)
         if (longest := np.bincount(panel.owners[panel.observed]).max()) < _FEWEST:
             raise MltkError(
                 f"The longest series of {table.source} has {counted(longest, 'value')}; training "
                 f"needs {_FEWEST} or more.{' Is --id the right column?' * bool(ids)}"
             )
-        return _examples(Timeline.of(panel), panel.observed)
+        return _examples(Timeline.of(replace(panel, layout=tuple(table.cells))), panel.observed)
+
+    @property
+    def _resampling(self) -> Resampling | None:
+        return Resampling.parse(self.options.resample) if self.options.resample else None
+
+    def _roles(self, table: Table, ids: Sequence[str], time: str | None, task: Task) -> Roles:
+        options = self.options
+        known, kept, categorical = (
+            list(filter(None, map(table.find, names)))
+            for names in (
+                options.known,
+                (*options.drop, *options.numeric, *options.categorical),
+                options.categorical,
+            )
+        )
+        return Roles(ids, time, task.targets, known, kept, categorical)
+
+    def _panel(self, table: Table, ids: Sequence[str], time: str | None, task: Task) -> Panel:
+        if self._resampling and not time:
+            raise MltkError("--resample needs a column of dates. Name it with --time.")
+        roles = self._roles(table, ids, time, task)
+        has_target = _has_target(table, task)
+        if not has_target.any():
+            raise InputError(f"No row of {table.source} has a value to forecast from.")
+        table, frequency = in_steps(table, roles, has_target, self._resampling, None)
+        return build_panel(table, ids, time, _has_target(table, task), frequency)
+
+    def _with_absent(self, panel: Panel, task: Task) -> Panel:
+        """Settle what a step with no row means, and give it a 0 if it means that."""
+        meaning, why = self.options.absent, "as --absent says"
+        if not meaning and (rule := self._resampling):
+            meaning = "zero" if rule.how == "sum" else "unknown"
+            why = "as a sum of nothing is. --absent unknown overrides this"
+        if not meaning:
+            meaning = absent.infer(panel, task.targets, _ADVICE)
+            why = "since the values are counts that are never 0. --absent unknown overrides this"
+        if (
+            not meaning
+            and self.options.holidays
+            and closes_on_holidays(panel, self.options.holidays)
+        ):
+            raise absent.unclear(panel, task.targets, f"Most holidays have none. {_ADVICE}")
+        if meaning == "zero":
+            ended, count = panel.spans[1][absent.has_ended(panel)] - 1, len(panel.observed)
+            if len(ended):
+                notice(f"No zeros are learnt after the end of {panel.some_series(ended)}.")
+            panel = absent.with_zeros(panel, task.targets, ended_too=False)
+            if added := len(panel.observed) - count:
+                notice(f"Taking {counted(added, 'step')} with no row as 0, {why}.")
+        return replace(panel, absent=meaning)
 
     def divide(
         self, examples: Examples, task: Task, validate: bool, fold: tuple[int, int] | None
@@ -106,17 +164,23 @@ class ForecastReader(Reader):
     def arrange_other(self, other: Examples, earlier: Examples, task: Task) -> Examples:
         """Score what comes after the earlier data, which is the history of the same series."""
         before: Panel = earlier.context.panel
-        keys = [*before.ids, *filter(None, [before.time])]
-        names = [
-            n for n in before.table.cells if n in (*keys, *task.targets) or other.table.find(n)
-        ]
+        ids, time = before.ids, before.time
         table = Table(
-            other.table.source, {n: other.table[n].cells for n in names}, other.table.rows
+            other.table.source,
+            {
+                name: other.table[name].cells
+                for name in before.table.cells
+                if name in (*ids, time, *task.targets) or other.table.find(name)
+            },
+            other.table.rows,
         )
+        roles = replace(self._roles(table, ids, time, task), kept=table.cells)
+        table = in_steps(
+            table, roles, _has_target(table, task), self._resampling, before.frequency
+        )[0]
         joined, count = _continued(before, table)
-        panel = build_panel(
-            joined, before.ids, before.time, _has_target(joined, task), before.frequency
-        )
+        panel = build_panel(joined, ids, time, _has_target(joined, task), before.frequency)
+        panel = absent.as_trained(panel, task.targets, before.absent, ended_too=False)
         starts, ends = panel.spans
         horizon = self.options.horizon or 1
         old = origins.after_leading(panel, panel.rows.values < count)
@@ -151,11 +215,12 @@ def _continued(before: Panel, later: Table) -> tuple[Table, int]:
     history = before.table.take(rows[rows >= 0])
     cells = {name: history.cells[name] for name in later.cells}
     joined, count = Table.join([Table(later.source, cells, history.rows), later]), len(history)
+    joined = with_merged_ids(joined, before.ids, before.time)
     if before.time is None:
         return joined, count
     owners = series_numbers(joined, before.ids)
     times = before.frequency.read(joined[before.time], owners)
-    instants, latest = times.values - times.offsets, np.full(owners.max() + 1, -np.inf)
+    instants, latest = times.instants, np.full(owners.max() + 1, -np.inf)
     np.maximum.at(latest, owners[:count], instants[:count])
     kept = (np.arange(len(joined)) < count) | (instants > latest[owners])
     return joined.take(np.flatnonzero(kept)), count

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from mltk.core.contract.settings import Training
+from mltk.core.data.kinds.forecast.cold_start import ColdStart
 
 _PATCHES = 16
 PAST_CHANNELS = 6  # More past columns than this are mixed down to so many.
@@ -19,7 +20,7 @@ class ForecastShape:
     history: float32 `[batch, targets, context]`, in the targets' units, and NaN where missing.
     nonnegative: float32 `[batch, targets]`: 1 for a series that is not to go below 0.
     past: float32 `[batch, context, past]`: standardised or one-hot, and NaN where missing.
-    known: the same, `[batch, context + horizon, known]`.
+    known: the same, `[batch, context + horizon, known]`. The last columns mark the special days.
     static: float32 `[batch, static]`, and 0 where missing.
     calendar: float32 `[batch, 2 * len(cycles)]`: the cosines and then the sines of where the last
         step of history lies in each cycle, or 0 if its time is not given.
@@ -27,6 +28,10 @@ class ForecastShape:
     Attributes:
         seasons: The steps in each season, the main one first. 1 stands for none.
         cycles: The length in steps of each wave of the calendar.
+        special_days: For each, the log of its factor on each target, or 0 where that has none.
+        cold_starts: For each target, its forecast from no history. There may be none.
+        masks_every_spike: Whether even a last value may be taken for a spike, and in a forecast of
+            the mean, as the weights of format 2 were trained.
     """
 
     context: int
@@ -37,6 +42,9 @@ class ForecastShape:
     known: int
     static: int
     cycles: tuple[float, ...]
+    special_days: tuple[tuple[float, ...], ...] = ()
+    cold_starts: tuple[ColdStart, ...] = ()
+    masks_every_spike: bool = False
 
     @property
     def channels(self) -> int:
