@@ -133,6 +133,7 @@ def _stand_ins(shop, stored, monkeypatch):
         example("series", "classify").set_axis(["recording", "t", "x", "y", "gesture"], axis=1),
     )
     write("sales.csv", sales := example("forecast", "forecast"))
+    write("purchases.csv", sales.dropna().rename(columns={"sales": "amount"}))
     write("passengers.csv", sales[sales["shop"] == "A"][["date", "sales"]])
     for name, table in example("graph", "classify").items():
         write(f"citations/{name}.csv", table.rename(columns={"club": "topic"}))

@@ -76,7 +76,8 @@ def _fit_classical(job: Job, model: Forecaster, train: Windows) -> None:
 
 def _choose_trust(job: Job, model: Forecaster, part: int, valid: Windows) -> float:
     """Set a part's factor to the best on validation, less as far as that could be chance."""
-    credibility = valid.segments / (valid.segments + _PRIOR_SEGMENTS)
+    segments = valid.segments / max(1, model.shape.lumpiness)  # Few of them hold a large value.
+    credibility = segments / (segments + _PRIOR_SEGMENTS)
     losses = []
     for share in _SHARES:
         model.trust[part] = share

@@ -56,7 +56,7 @@ def assert_continued(times, count=3, **options):
 
 
 HOURS = pd.date_range("2024-03-04", periods=35 * 24, freq="h")
-WEEKDAY, HOUR = HOURS.weekday, HOURS.hour
+WEEKDAY, HOUR = HOURS.day_of_week, HOURS.hour
 
 
 @pytest.mark.parametrize(
@@ -358,7 +358,7 @@ def test_a_log_is_resampled_as_pandas_does_it(log, option, rule, how):
 
 
 def test_a_log_of_weekdays_that_ends_on_friday_has_its_last_week(log):
-    weekdays = log[(log["when"].dt.weekday < 5) & (log["when"] < "2024-02-03")]
+    weekdays = log[(log["when"].dt.day_of_week < 5) & (log["when"] < "2024-02-03")]
     block = block_for(fitted(weekdays, **LOG, resample="week"), weekdays)
     assert block.columns["when"][0] == np.datetime64("2024-02-05")
     assert str(fitted(weekdays, **LOG, resample="day").frequency) == "a business day"
@@ -409,7 +409,7 @@ def in_first_week(times):
         (YEARS, is_payday, {}),
         (YEARS, is_month_end, {}),
         (YEARS, in_first_week, {}),
-        (YEARS[YEARS.weekday < 5], is_holiday, {"holidays": "de"}),
+        (YEARS[YEARS.day_of_week < 5], is_holiday, {"holidays": "de"}),
         (pd.date_range("2023", "2023-11", freq="4h"), is_month_end, {}),
         (pd.date_range("2023", "2023-11", freq="bh"), is_payday, {}),
     ],

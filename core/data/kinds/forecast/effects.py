@@ -10,6 +10,7 @@ from mltk.core.data.kinds.forecast.masked import filled, masked_mean
 from mltk.core.data.kinds.forecast.shape import ForecastShape
 
 _HIDDEN = 32
+_CLOSED = -5.0  # The log of a factor, below which nothing is sold at all.
 
 
 def zero_linear(features: int, outputs: int) -> nn.Linear:
@@ -89,7 +90,7 @@ class SpecialDayEffects(nn.Module):
         marks = filled(marks)[0]
         logs = marks @ (self.found * (1 + self.coefficients / 10))
         shifts = marks @ (self.coefficients * self.found.new_tensor(self.shifted))
-        return logs.exp().transpose(1, 2), shifts.transpose(1, 2)
+        return (logs.exp() * (logs > _CLOSED)).transpose(1, 2), shifts.transpose(1, 2)
 
 
 class ColdStarts(nn.Module):

@@ -41,6 +41,7 @@ class ForecastInputs:
     resampling: Resampling | None = None
     special_days: tuple[SpecialDay, ...] = ()
     cold_starts: tuple[ColdStart, ...] = ()
+    lumpiness: float = 0
     masks_every_spike: bool = True
 
     def reserve(self, outputs: Collection[str]) -> Self:
@@ -104,6 +105,7 @@ class ForecastInputs:
             cycles,
             tuple(day.effects for day in self.special_days),
             self.cold_starts,
+            self.lumpiness,
             self.masks_every_spike,
         )
 

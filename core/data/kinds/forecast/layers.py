@@ -52,7 +52,8 @@ class Forecaster(nn.Module):
         # Rare large values are part of the mean, while the median is better off without them.
         self.masks_spikes = shape.masks_every_spike or not head.squared
         self.reach = nn.Parameter(torch.zeros(2, shape.targets, 2, 1)) if head.coverage else None
-        self.sizes = [self.smoothing.gates, shape.horizon * (3 if head.coverage else 1)]
+        self.parts = 3 if head.coverage else 1  # The forecast, and how far its range reaches.
+        self.sizes = [self.smoothing.gates, shape.horizon * self.parts]
         self.correction = Correction(shape, backbone, width, sum(self.sizes))
         self.register_buffer("trust", torch.ones(2))
 
@@ -124,7 +125,7 @@ class Forecaster(nn.Module):
             cold = torch.cat([cold[:, :, :1], -cold[:, :, 1:]], 2).flatten(2)
             outputs = torch.where(is_new, cold, outputs)
         if self.special:
-            outputs = outputs * factors[..., shape.context :].repeat(1, 1, len(parts))
+            outputs = outputs * factors[..., shape.context :].repeat(1, 1, self.parts)
         return torch.cat([outputs, floor], -1).flatten(1)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
@@ -20,7 +21,12 @@ from mltk.core.data.kinds.forecast.options import MAX_CONTEXT, ForecastOptions
 from mltk.core.data.kinds.forecast.origins import Timeline
 from mltk.core.data.kinds.forecast.panel import Panel
 from mltk.core.data.kinds.forecast.resampling import Resampling
-from mltk.core.data.kinds.forecast.seasons import default_context, find_seasons
+from mltk.core.data.kinds.forecast.seasons import (
+    default_context,
+    find_seasons,
+    lumpiness,
+    shown_cycles,
+)
 from mltk.core.data.kinds.forecast.special_days import (
     SpecialDay,
     describe,
@@ -59,13 +65,21 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
         seasons, source = options.season, "as given"
         if not seasons:
             seasons, source = find_seasons(frequency, series, ends - starts)
+        waves, lumpy = frequency.waves(int((timeline.cuts - starts).max())), lumpiness(series)
+        if lumpy:
+            firsts = np.tile(panel.positions[starts[some]], len(targets))
+            shown = shown_cycles(series, firsts, [days / frequency.days for days in waves])
+            waves = tuple(itertools.compress(waves, shown))
+            cycles = [seasons[0] / n for n in range(1, min(seasons[0] // 2, 4) + 1)]
+            if not (options.season or any(shown_cycles(series, firsts, cycles))):
+                seasons, source = (1,), "from the values"
         longest = int((ends - starts).max())
         if max(seasons) > min(MAX_CONTEXT // 2, longest - 1):
             raise MltkError(
                 f"--season {max(seasons):,} is too long: the longest series has "
                 f"{counted(longest, 'step')}, and the limit is {MAX_CONTEXT // 2:,}."
             )
-        context = options.context or default_context(seasons, horizon, longest)
+        context = options.context or default_context(seasons, horizon, longest, lumpy)
         _log_steps(panel, seasons, source, context, horizon)
         negative = (np.bincount(panel.owners, own < 0)[panel.owners[starts]] for own in targets)
         model = cls(
@@ -76,13 +90,14 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
             horizon=horizon,
             context=context,
             seasons=seasons,
-            waves=frequency.waves(int((timeline.cuts - starts).max())),
+            waves=waves,
             floors=tuple(not counts.all() for counts in negative),
             end=_last_time(panel),
             layout=panel.layout,
             absent=panel.absent,
             resampling=Resampling.parse(options.resample) if options.resample else None,
             special_days=_special_days(timeline, targets, options.holidays),
+            lumpiness=lumpy,
             masks_every_spike=False,
         )
         return replace(model, cold_starts=model._cold_starts(panel, targets))

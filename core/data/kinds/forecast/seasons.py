@@ -12,6 +12,9 @@ _LONGEST = 1000  # Steps in a season that is found from the values.
 _LATEST = 20_000  # Steps of a series that are looked at.
 _STEPS_A_DAY = (24, 48, 96, 144)  # Such a season is likely to have a week above it.
 _USUAL_CONTEXT = 1024  # No more is read, unless two seasons are more.
+_LUMPY = 4  # Above this, whatever is fitted freely is fitted to the few large values.
+_ORDERS = 30  # Large values in a context, so that their mean is steady.
+_CLEAR = 7  # The power of a wave over that of noise, which passes it once in a thousand times.
 
 
 def find_seasons(
@@ -29,12 +32,41 @@ def find_seasons(
     return (seasons[0], *(season for season in seasons[1:] if 3 * season <= length)), source
 
 
-def default_context(seasons: Sequence[int], horizon: int, longest: int) -> int:
+def lumpiness(series: Sequence[Array]) -> float:
+    """Return the usual variance of a series over its squared mean, if that is large, or else 0.
+
+    It is about the steps from one large order to the next, among many with none.
+    """
+    present = (values[np.isfinite(values)] for values in series)
+    ratios = [
+        own.var() / own.mean() ** 2 if (own == 0).mean() > 0.3 and own.mean() > 0 else 0
+        for own in present
+        if len(own)
+    ]
+    usual = round(float(np.median(ratios)), 1) if ratios else 0
+    return usual if usual > _LUMPY else 0
+
+
+def shown_cycles(series: Sequence[Array], starts: Array, cycles: Sequence[float]) -> list[bool]:
+    """Tell which waves, of so many steps, the series have together beyond chance.
+
+    `starts` has the position of each one's first step.
+    """
+    sums, variance = np.zeros(len(cycles), complex), 0.0
+    for values, start in zip(series, starts, strict=True):
+        steps = np.flatnonzero(np.isfinite(values))
+        if len(steps) and (spread := values[steps].std()):
+            turns = (start + steps)[:, None] / np.array(cycles)
+            sums += (values[steps] - values[steps].mean()) / spread @ np.exp(2j * np.pi * turns)
+            variance += len(steps)
+    return [bool(abs(own) ** 2 > _CLEAR * variance) for own in sums]
+
+
+def default_context(seasons: Sequence[int], horizon: int, longest: int, lumpy: float) -> int:
     """Return a whole number of main seasons, and no more than the longest series can fill."""
     main = seasons[0]
-    wanted = max(
-        min(max(3 * horizon, 6 * main, 2 * max(seasons), 24), _USUAL_CONTEXT), 2 * max(seasons)
-    )
+    useful = max(3 * horizon, 6 * main, round(_ORDERS * lumpy), 24)
+    wanted = max(min(useful, _USUAL_CONTEXT), 2 * max(seasons))
     return main * max(2, math.ceil(min(wanted, max(longest, 8)) / main))
 
 

@@ -30,6 +30,7 @@ class ForecastShape:
         cycles: The length in steps of each wave of the calendar.
         special_days: For each, the log of its factor on each target, or 0 where that has none.
         cold_starts: For each target, its forecast from no history. There may be none.
+        lumpiness: If a few large values make the mean, about the steps between them; or else 0.
         masks_every_spike: Whether even a last value may be taken for a spike, and in a forecast of
             the mean, as the weights of format 2 were trained.
     """
@@ -44,6 +45,7 @@ class ForecastShape:
     cycles: tuple[float, ...]
     special_days: tuple[tuple[float, ...], ...] = ()
     cold_starts: tuple[ColdStart, ...] = ()
+    lumpiness: float = 0
     masks_every_spike: bool = False
 
     @property

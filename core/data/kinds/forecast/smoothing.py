@@ -10,6 +10,7 @@ from mltk.core.data.kinds.forecast.masked import TINY, changes, masked_mean
 from mltk.core.data.kinds.forecast.shape import ForecastShape
 
 _LEVELS = {0.95: 0.0, 0.5: 0.5, 0.2: 0.5, 0.05: -0.5, 0.01: -2.0}  # Smoothing constants' logits.
+_STEADY_LEVELS = {0.5: -5.0, 0.1: -4.0, 0.03: -2.5, 0.01: -1.0, 0.001: 0.0}  # For lumpy demand.
 
 
 class Smoothing(nn.Module):
@@ -41,8 +42,9 @@ class Smoothing(nn.Module):
         self.further = nn.Parameter(torch.zeros(shape.targets, len(_LEVELS), 1))  # By log h.
         self.settings = nn.Parameter(torch.zeros(5, shape.targets, 1))
         steps = torch.arange(1 - shape.context, shape.horizon + 1.0)
-        averages = (1 - torch.tensor(list(_LEVELS))) ** -steps[: shape.context, None]
-        logits = torch.tensor([*profiles, *_LEVELS.values(), 1.0])
+        levels, trend = (_STEADY_LEVELS, -4.0) if shape.lumpiness else (_LEVELS, 1.0)
+        averages = (1 - torch.tensor(list(levels))) ** -steps[: shape.context, None]
+        logits = torch.tensor([*profiles, *levels.values(), trend])
         self.register_buffer("steps", steps, persistent=False)
         self.register_buffer("averages", averages.clamp(min=TINY), persistent=False)
         self.register_buffer("logits", logits, persistent=False)

@@ -16,9 +16,10 @@ export function drawForecast(model, answer, parts) {
   return [...charts, folded("Step by step", listed(time, times.map(String), parts))];
 }
 
-function drawTarget({ target, values: { prediction, lower, upper }, outputs }, history, times) {
+function drawTarget({ target, values: { prediction, lower, upper }, outputs }, given, times) {
+  const history = given.length ? given : [null]; // A new series has none.
   const all = [history, prediction, lower ?? [], upper ?? []].flat();
-  const ends = [`${counted(history.length, "step")} back`, String(times.at(-1))];
+  const ends = [given.length ? `${counted(given.length, "step")} back` : "no history", String(times.at(-1))];
   const chart = frame(`The forecast of ${target}`, history.length + prediction.length, all, ends);
   const fromLast = (ahead) => [history.at(-1) ?? ahead[0], ...ahead];
   if (lower) chart.band(fromLast(lower), fromLast(upper), "colour-0", history.length - 1);
