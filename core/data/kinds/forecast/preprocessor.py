@@ -166,8 +166,12 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
         assert examples.items is not None
         origins = examples.items[evenly_spaced(len(examples), _SAMPLE)]
         panel = examples.context.timeline.panel
-        # One with a single value, as what is missing shows faults.
-        return next(self.feeds(panel, np.append(origins, panel.observed[0])))[1]
+        # One with a single value and one with none, as what is missing shows faults.
+        extra = panel.observed[[0, 0] if self.cold_starts else [0]]
+        feeds = next(self.feeds(panel, np.append(origins, extra)))[1]
+        for port in self.inputs[: len(self.targets)] if self.cold_starts else ():
+            feeds[port.name][-1] = np.nan
+        return feeds
 
     def stream(
         self, data: Data, reading: ReadOptions, expected: Collection[str]

@@ -165,7 +165,8 @@ def _partial_steps(
             [step] = write_dates(starts[end : end + 1], "")
             column.table.source._notice(
                 f"it {word} with {column.cite(rows[end])}, part of the way through the step from "
-                f"{step}. That step is left out{', and a forecast begins with it' if sign > 0 else ''}."
+                f"{step}. That step is left out"
+                + (", and a forecast begins with it." if sign > 0 else ".")
             )
     return partial
 
