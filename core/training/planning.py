@@ -1,7 +1,6 @@
 """Settles a training's split: its twins, its plan, and the rows that an earlier run has learnt."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -10,8 +9,6 @@ from mltk.core.data.kinds.base import Examples, Preprocessor, Sketch
 from mltk.core.data.readers.categories import identities
 from mltk.core.errors import counted, inform, notice, quoted, silenced
 from mltk.core.onnx.ports import PERIOD, UNIT, Array, Feeds
-from mltk.core.runs import store
-from mltk.core.runs.spec import migrate, read_inputs
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.memory import Memory
 from mltk.core.training.reading import RawData
@@ -88,7 +85,8 @@ def plan_split(config: TrainConfig, data: RawData, known: Preprocessor | None) -
             examples = keyed
         task = plan.applied(task, examples.table)
         if sketch and config.start:
-            own = sketch.for_model(known or _preprocessor_of(config.start))
+            assert known
+            own = sketch.for_model(known)
             inherited = reopened or Memory.of_run(config.start, data, own)
             if strict:
                 examples = replace(examples, earlier=inherited.recall(examples, own, task.group))
@@ -150,10 +148,6 @@ def _oversampling(examples: Examples, task: Task) -> str:
         f" Most rows of {quoted(name)} are copies. If it was oversampled, its probabilities and "
         "precision will be too high: train on the rows as they were, with --class-weights."
     )
-
-
-def _preprocessor_of(run: Path) -> Preprocessor:
-    return read_inputs(migrate(store.read_json(run / store.SCHEMA))).preprocessor
 
 
 def describe(task: Task, folds: int, given: bool) -> str:

@@ -15,7 +15,8 @@ from mltk.core.errors import inform, notice
 from mltk.core.heads.base import Head, Supervised
 from mltk.core.heads.weighted import Weighted, pack
 from mltk.core.onnx.ports import UNIT, Array, Feeds
-from mltk.core.runs.spec import ModelSpec
+from mltk.core.runs import store
+from mltk.core.runs.spec import ModelSpec, migrate, read_inputs
 from mltk.core.training.caching import Remainder
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.distributed import World
@@ -93,8 +94,11 @@ def prepare_held(
     inner: bool = False,
 ) -> PreparedData:
     """Prepare what is held in memory: all the data, or else a large table's sample."""
-    data = read_data(config, fresh=not (known or config.start))
-    planned = plan_split(config, data, known.preprocessor if known else None)
+    earlier = known.preprocessor if known else None
+    if config.start and not known:
+        earlier = read_inputs(migrate(store.read_json(config.start / store.SCHEMA))).preprocessor
+    data = read_data(config, fresh=not earlier, model=earlier)
+    planned = plan_split(config, data, earlier)
     data, plan = planned.data, planned.plan
     for reason in () if config.plan else plan.reasons:
         (notice if plan.group or plan.order or plan.gap else inform)(reason)

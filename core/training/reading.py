@@ -10,7 +10,7 @@ import numpy as np
 
 from mltk.core.contract.settings import ReadOptions
 from mltk.core.contract.task import Task
-from mltk.core.data.kinds.base import Examples, Reader
+from mltk.core.data.kinds.base import Examples, Preprocessor, Reader
 from mltk.core.data.readers import label_studio, unsupported
 from mltk.core.data.readers.table import Table
 from mltk.core.data.readers.tables import path_of
@@ -51,7 +51,7 @@ class RawData:
         return list(heads_of(self.task, self.head_type))
 
 
-def read_data(config: TrainConfig, fresh: bool) -> RawData:
+def read_data(config: TrainConfig, fresh: bool, model: Preprocessor | None = None) -> RawData:
     """Read DATA and find its task. `fresh` is for a model that nothing is known of yet."""
     family, kind, sources = config.family, config.kind, config.sources
     task = named_task(config, Task(load_run=load_run))
@@ -66,6 +66,7 @@ def read_data(config: TrainConfig, fresh: bool) -> RawData:
     reader: Reader = kind.load("reader", task.level)(
         config.resolve(kind.options()), config.resolve(ReadOptions())
     )
+    reader = reader.for_model(model) if model else reader
 
     laid_out = reader.parts(sources["data"])
     laid_out = {n: path for n, path in laid_out.items() if n == "data" or n not in sources}

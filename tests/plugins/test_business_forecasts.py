@@ -8,6 +8,9 @@ import pytest
 from starlette.testclient import TestClient
 
 import mltk
+from mltk.core.families.family import load_family
+from mltk.core.training.config import resolve_config
+from mltk.core.training.prepare import prepare
 from mltk.exports.unexported import open_run
 
 DAYS = pd.date_range("2022-01-01", "2024-01-04")
@@ -41,7 +44,9 @@ BREAD = EXPORT[EXPORT["item"] == "0-2"]
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     options = {"target": "sold", "id": "item", "horizon": 14, "holidays": "US", "interval": 0.8}
-    run = mltk.train("mlp", EXPORT, **options, epochs=1, out=tmp_path_factory.mktemp("shop"))
+    run = mltk.train(
+        "mlp", EXPORT, **options, absent="zero", epochs=1, out=tmp_path_factory.mktemp("shop")
+    )
     mltk.export(run)
     return run
 
@@ -72,6 +77,8 @@ def test_a_new_item_is_forecast_from_those_like_it_and_marked(model, caplog):
     assert len(both) == 300 * 12
     assert np.log(both["prediction"] / both["rate"]).abs().mean() < 0.2
     assert 0.72 < both.eval("lower <= sold <= upper").mean() < 0.88
+    alone = model.predict(placeholders[:1].drop(columns="date"))
+    np.testing.assert_allclose(alone["prediction"], answers["prediction"][14:28], 1e-5)
     planned = model.predict(new.assign(sold=np.nan))
     pd.testing.assert_frame_equal(planned, answers[14:].reset_index(drop=True), check_dtype=False)
 
@@ -85,6 +92,14 @@ def test_the_file_alone_forecasts_from_no_history(run, model):
     }
     [[found]] = onnxruntime.InferenceSession(model.path).run(["prediction"], feeds)
     np.testing.assert_allclose(found, rates(FUTURE, "cake", 2), 0.2)
+
+
+def test_training_goes_on_with_the_calendar_that_it_had(run):
+    """Alone, these few rows do not show what an absent step means."""
+    few = BREAD[BREAD["date"] > "2023-11"].iloc[[0, 1, 2, 3, 7, 8, 9, 10, *range(20, 45)]]
+    config = resolve_config(load_family("mlp"), {"data": few, "from": run.path}, None)
+    history = prepare(config).valid.context.values[:, 0]
+    np.testing.assert_array_equal(history, few.set_index("date")["sold"].asfreq("D", fill_value=0))
 
 
 def test_a_jump_in_the_last_value_moves_the_forecast():
@@ -115,6 +130,13 @@ def test_the_server_finds_the_dates_under_another_key(run, model):
             ):
                 reply = client.post("/predict", json=body).json()
                 assert reply["prediction"] == pytest.approx(expected)
+        stamps = {
+            "when": (BREAD["date"][-60:].map(pd.Timestamp.timestamp) * 1000)
+            .astype(int)
+            .tolist()[::-1]
+        }
+        body = rows[::-1].drop(columns="date").to_dict("list") | stamps
+        assert client.post("/predict", json=body).json()["prediction"] == pytest.approx(expected)
         twice = rows.rename(columns={"date": "ordered"}).assign(sent=rows["date"])
         reply = client.post("/predict", json=twice.to_dict("list")).json()
         assert "any of 'ordered', 'sent' could be the time" in reply["error"]

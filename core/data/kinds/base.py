@@ -92,6 +92,10 @@ class Reader(ABC):
         """Read the data to train on. If it is too large to hold, give a sample and its `rest`."""
         return self.read(data, expected)
 
+    def for_model(self, preprocessor: Preprocessor) -> Self:
+        """Return the reader of further data for a model, which reads it as that model does."""
+        return self
+
     @staticmethod
     def parts(data: Data) -> dict[str, Path]:
         """Return the parts "data", "valid" and "test", if the data is laid out in such parts."""

@@ -115,11 +115,20 @@ MONTHS = pd.date_range("2019-01-01", periods=74, freq="MS")
         *(pd.date_range("2019", periods=74, freq=f) for f in ("BME", "BMS", "BQE", "WOM-2TUE")),
         pd.date_range("2019", periods=74, freq=offsets.LastWeekOfMonth(weekday=4)),
         (MONTHS + pd.Timedelta(days=24)).map(offsets.BDay().rollback),
+        MONTHS.map(offsets.BDay().rollback),
+        pd.date_range("2019", periods=74, freq="SME").map(offsets.BDay().rollback),
+        pd.date_range("2019", periods=74, freq="SMS").map(offsets.BDay().rollforward),
     ],
     ids=lambda times: str(times[1].date()),
 )
 def test_monthly_dates_keep_their_rule(times):
     assert_continued(times.strftime("%Y-%m-%d"), 12)
+
+
+def test_dates_that_drift_from_their_step_are_refused():
+    times = pd.Timestamp("2019-01-05") + pd.to_timedelta(np.cumsum([28, 28, 35] * 16), "D")
+    with pytest.raises(mltk.MltkError, match=r"nor are many others\. A step is 4 weeks"):
+        prepared(pd.DataFrame({"date": times, "y": noise(48)}))
 
 
 def test_each_series_has_its_own_day_of_the_month():
@@ -138,6 +147,7 @@ def test_each_series_has_its_own_day_of_the_month():
         [f"{year}-{(year + 1) % 100:02}" for year in range(1985, 2001)],
         [f"{year}/{year + 1}" for year in range(2000, 2015)],
         [f"FY{year:02}" for year in range(5, 25)],
+        [f"FY{18 + n // 4} Q{1 + n % 4}" for n in range(20)],
         [f"{1 + n // 12}-{1 + n % 12:02}" for n in range(39)],
         [f"{1 + n % 12}/{19 + n // 12}" for n in range(40)],
     ],
@@ -174,10 +184,11 @@ def test_a_mistyped_year_is_named(row, year, shuffled):
             read(frame)
 
 
-def test_a_season_that_has_just_opened_is_no_slip():
-    times = DAYS[:120].append(DAYS[365:367])
-    frame = pd.DataFrame({"date": times, "y": 50 + noise(122)})
-    assert block_for(fitted(frame), frame).columns["date"][0] == DAYS[367]
+@pytest.mark.parametrize(("step", "pause"), [("D", 245), ("W", 12)])
+def test_a_season_that_has_just_opened_is_no_slip(step, pause):
+    times = pd.date_range("2021", periods=123 + pause, freq=step).delete(range(120, 120 + pause))
+    frame = pd.DataFrame({"date": times[:-1], "y": 50 + noise(122)})
+    assert block_for(fitted(frame), frame).columns["date"][0] == times[-1]
 
 
 def test_ids_are_merged_as_categories_are_unless_they_share_times():
@@ -187,6 +198,8 @@ def test_ids_are_merged_as_categories_are_unless_they_share_times():
     assert list(block_for(fitted(frame), frame).columns["id"]) == ["North"] * 3
     codes = pd.concat([frame.assign(id="a1B2"), frame.assign(id="A1b2")])
     assert list(block_for(fitted(codes), codes).columns["id"][::3]) == ["a1B2", "A1b2"]
+    undated = pd.DataFrame({"id": ["aB3x"] * 40 + ["Ab3X"] * 23, "y": noise(63)})
+    assert list(block_for(fitted(undated), undated).columns["id"][::3]) == ["aB3x", "Ab3X"]
 
 
 def test_predict_advises_no_flag_of_training():
@@ -224,6 +237,14 @@ def test_no_promotion_is_the_same_however_it_is_written(event, blank, later_even
         feeds["promo"] = later["promo"].to_numpy(object)[None]
         found = Session(preprocessor.to_onnx().SerializeToString()).run(feeds)
         np.testing.assert_array_equal(list(found.values())[3], expected)
+
+
+def test_a_price_that_was_recorded_late_is_not_zero():
+    price = np.where(np.arange(63) < 33, np.nan, 10 + noise(63))
+    frame = pd.DataFrame({"date": dates("D"), "price": price, "y": [*noise(60), *[np.nan] * 3]})
+    preprocessor = fitted(frame, target="y", known="price")
+    with pytest.raises(mltk.MltkError, match="does not give 'price'"):
+        block_for(preprocessor, frame.assign(price=frame["price"].where(frame["y"].notna())))
 
 
 def slow_sellers(items=4, days=120):
@@ -276,6 +297,26 @@ def test_absent_steps_are_unknown_where_the_data_shows_that(why):
     assert np.isnan(block_for(fitted(frame), frame).feeds["y"]).mean() > 0.2
 
 
+def test_whole_readings_that_are_far_from_zero_get_no_zeros():
+    meters = [(size * (1 + noise(200, size) / 50)).round() for size in (200, 900, 1500)]
+    degrees = (13 + 11 * np.sin(np.arange(200) / 20) + noise(200) / 3).round()
+    for series in (meters, [degrees]):
+        frames = (pd.DataFrame({"id": n, "date": DAYS[:200], "y": y}) for n, y in enumerate(series))
+        frame = pd.concat(own[np.arange(200) % 14 != 3 + np.arange(200) // 30] for own in frames)
+        history = block_for(fitted(frame), frame).feeds["y"][:, 1:]
+        assert np.isnan(history).any() and history.all()
+
+
+def test_a_plan_for_later_adds_no_zeros_and_nor_does_a_file_of_one_series():
+    whole = pd.concat(slow_sellers(1).assign(id=n, sold=1 + np.arange(120) % 4) for n in range(3))
+    planned = pd.concat([whole, whole[:1].assign(date=DAYS[140], sold=np.nan)])
+    preprocessor = fitted(planned, target="sold", absent="zero")
+    assert set(block_for(preprocessor, planned).columns["date"][::3]) == {DAYS[120].to_numpy()}
+    early = whole["date"] < DAYS[100]
+    later = whole[~early & (whole["id"] == 0)]
+    assert prepared(whole[early], target="sold", absent="zero", valid=later).truths["valid"].all()
+
+
 def test_a_model_that_saw_no_absent_step_does_not_guess():
     whole = slow_sellers(1)
     preprocessor = fitted(whole.assign(sold=whole["sold"] + 1), target="sold")
@@ -296,6 +337,17 @@ def test_a_row_that_was_added_does_not_give_its_zero_away():
     assert len(both) == len(whole)
     assert (both["holiday_x"] == both["holiday_y"]).all()
     assert (both["price_x"].astype(float) == both["price_y"]).mean() > 0.95
+
+
+@pytest.mark.parametrize(("regular", "special"), [(0, 1), ("", "sale"), (4.99, 3.49)])
+def test_a_slow_seller_that_sells_in_promotions_has_none_on_its_other_days(regular, special):
+    random = np.random.default_rng(0)
+    on = random.random(400) < 0.2
+    offer = np.where(on, special, regular)
+    whole = pd.DataFrame({"date": DAYS, "offer": offer, "sold": random.poisson(0.1 + 2 * on)})
+    data = prepared(whole.query("sold > 0"), target="sold", known="offer")
+    table = data.valid.context.timeline.panel.table
+    assert set(table["offer"].texts()[table["sold"].texts() == "0"]) == {str(regular)}
 
 
 def test_a_series_that_ended_is_not_forecast_from_long_ago(caplog):
@@ -361,7 +413,18 @@ def test_a_log_of_weekdays_that_ends_on_friday_has_its_last_week(log):
     weekdays = log[(log["when"].dt.day_of_week < 5) & (log["when"] < "2024-02-03")]
     block = block_for(fitted(weekdays, **LOG, resample="week"), weekdays)
     assert block.columns["when"][0] == np.datetime64("2024-02-05")
+    september = weekdays[weekdays["when"] < "2023-09-30"]  # Which was a Saturday.
+    block = block_for(fitted(september, **LOG, resample="month"), september)
+    assert block.columns["when"][0] == np.datetime64("2023-10-01")
     assert str(fitted(weekdays, **LOG, resample="day").frequency) == "a business day"
+
+
+def test_a_short_log_with_slips_in_its_ids(log):
+    short = log[log["when"].between("2023-05-01", "2023-06-04")]
+    short = short.assign(shop=short["shop"].mask(short.index % 6 == 0, short["shop"].str.upper()))
+    block = block_for(fitted(log, **LOG, resample="month"), short)
+    assert sorted(block.columns["shop"][::3]) == ["a", "b"]
+    assert block.columns["when"][0] == np.datetime64("2023-06-01")
 
 
 def test_a_log_in_another_notation_gives_the_same_sums(log):
@@ -459,9 +522,22 @@ def test_no_special_day_is_found_in_chance():
         (DAYS, "Atlantis", "ISO code"),
         (DAYS, "DE-XY", "no region 'XY' of DE"),
         (dates("QS"), "DE", "needs dates, with steps"),
-        (DAYS[~is_holiday(DAYS)], "DE", "Most holidays have none. Say which"),
+        (DAYS[~is_holiday(DAYS)], "DE", "never have one. Say which"),
+        (YEARS[YEARS.strftime("%m%d") != "1225"], "DE", "never have one. Say which"),
     ],
 )
 def test_a_mistake_about_holidays_is_named(times, place, message):
     with pytest.raises(mltk.MltkError, match=message):
         prepared(pd.DataFrame({"date": times, "y": 50 + noise(len(times))}), holidays=place)
+
+
+def test_no_series_level_can_be_read_from_the_forecast_of_a_new_one():
+    """Only the mean and the spread of the levels are stored, so others like them store the same."""
+    stored = []
+    for logs in ([-2, -2, 1, 1, 1, 1], [-1, -1, -1, -1, 2, 2]):
+        frames = (
+            pd.DataFrame({"id": n, "date": DAYS[:30], "y": 5e4 * np.exp(own / 4)})
+            for n, own in enumerate(logs)
+        )
+        stored += fitted(pd.concat(frames)).cold_starts
+    np.testing.assert_allclose(stored[0].errors, stored[1].errors, atol=1e-4)

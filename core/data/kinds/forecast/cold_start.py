@@ -7,9 +7,9 @@ import numpy as np
 
 from mltk.core.data.kinds.base import evenly_spaced
 from mltk.core.data.kinds.forecast.panel import Panel
+from mltk.core.data.privacy import MIN_ROWS
 from mltk.core.onnx.ports import Array
 
-FEWEST_SERIES = 3
 _LAUNCHES, _MANY_LAUNCHES = 5, 30  # So many show how a series begins, and how far that varies.
 _LATE = 0.2  # The share of the table's span after which a series that begins is a launch.
 _SAMPLE = 100_000  # Steps.
@@ -25,7 +25,9 @@ class ColdStart:
         positive:  exp(level(static)) * (1 + pattern(calendar, known)) * (1 + error)
         otherwise:     level(static)  +      pattern(calendar, known)  +      error
 
-    Its errors are those of each training series, forecast from the others alone.
+    An error has two parts. That of the level follows Student's t, with the spread that it has when
+    each series is forecast from the others alone: its own quantiles would give the series' levels
+    away. The rest is how far steps lie from their series' true level.
     """
 
     positive: bool
@@ -34,11 +36,9 @@ class ColdStart:
     pattern: Floats  # The weights of the calendar and the known columns, and then the intercept.
     errors: Floats  # Their percentiles.
     mean_error: float
-    series: int  # That those are from.
 
     def error_at(self, rank: float) -> float:
-        """Return a quantile of the errors, further out if there were few series to err on."""
-        return float(np.interp(0.5 + (rank - 0.5) * (1 + 1 / self.series), _RANKS, self.errors))
+        return float(np.interp(rank, _RANKS, self.errors))
 
 
 def fit_cold_start(
@@ -50,9 +50,11 @@ def fit_cold_start(
     season: int,
 ) -> ColdStart | None:
     """Fit to a target's value at each place, or return None if too few series have any."""
+    from scipy.stats import t as student
+
     places = np.flatnonzero(~np.isnan(values))
     series, owners = np.unique(panel.owners[places], return_inverse=True)
-    if len(series) < FEWEST_SERIES:
+    if len(series) < MIN_ROWS:
         return None
     y, sizes = values[places].astype(float), np.bincount(owners)
     means = (np.bincount(owners, y) / sizes)[owners]
@@ -84,11 +86,16 @@ def fit_cold_start(
     low, high = levels.mean() + 3 * levels.std() * np.array([-1, 1])
 
     judged = launched if launched.sum() >= _MANY_LAUNCHES else np.ones(len(series), bool)
-    y, shape, guess = (
-        own[judged[owners]] for own in (y, shape, from_others.clip(low, high)[owners])
-    )
-    errors = y / (np.exp(guess) * shape) - 1 if positive else y - guess - shape
-    mean = np.average(errors, weights=np.exp(guess) * shape if positive else None)
+    misses = (levels - from_others.clip(low, high))[judged]
+    of_level = np.sqrt(np.mean(misses**2)) * student.ppf(_RANKS, len(misses) - 1)
+    if positive:
+        usual = np.exp(levels)[owners] * shape
+        of_steps = np.quantile(y / usual, _RANKS)
+        errors = np.outer(np.exp(of_level.clip(-20, 20)), of_steps) - 1
+        mean = y.sum() / usual.sum() * np.exp(misses.clip(-20, 20)).mean() - 1
+    else:
+        errors = np.add.outer(of_level, np.quantile(y - levels[owners] - shape, _RANKS))
+        mean = 0
     level = np.append(weights[:-2], weights[-2:].sum())  # A new series is a launch.
     quantiles = np.quantile(errors, _RANKS)
     return ColdStart(
@@ -98,7 +105,6 @@ def fit_cold_start(
         _rounded(pattern),
         _rounded(quantiles),
         float(mean),
-        int(judged.sum()),
     )
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from mltk.core.contract.task import Task
 from mltk.core.data.kinds.forecast.options import ForecastOptions
 from mltk.core.data.kinds.forecast.origins import Timeline
 from mltk.core.data.kinds.forecast.panel import Panel
-from mltk.core.data.kinds.forecast.resampling import is_mostly_nothing
 from mltk.core.data.kinds.table.adapter import typical
 from mltk.core.data.kinds.table.fields import CategoryField, ColumnStats, NumberField
 from mltk.core.data.kinds.table.inference import fit_fields
@@ -26,7 +26,7 @@ from mltk.core.onnx.ports import Array
 Role = Literal["target", "past", "known", "static"]
 _INDEX = "Unnamed: 0"  # As pandas saves it. Were it the only column, `fit_fields` would keep it.
 _CHANGES = 3  # In a series, on average.
-_YES, _NO = ("1", "true", "yes", "y", "x"), ("0", "false", "no", "n", "none", "-")
+_YES, NO_EVENT = ("1", "true", "yes", "y", "x"), ("0", "false", "no", "n", "none", "-")
 _LEVELS = 32  # Of a category. Rarer ones are all zeros.
 
 
@@ -65,11 +65,11 @@ class Variable:
         if not self.category or "" not in self.category.levels or self.role == "static":
             return {}
         own = [without_zeros(fold(level)) for level in self.category.known]
-        if not set(own).isdisjoint(_NO):
+        if not set(own).isdisjoint(NO_EVENT):
             return {}
         others = _YES if len(own) == 1 and own[0] in _YES else ()
         yes = {word: self.category.known[0] for word in others if word not in own}
-        return dict.fromkeys(_NO, "") | yes
+        return dict.fromkeys(NO_EVENT, "") | yes
 
     @functools.cached_property
     def with_aliases(self) -> CategoryField:
@@ -137,7 +137,9 @@ def fit_variables(timeline: Timeline, options: ForecastOptions, task: Task) -> t
         role = "known" if field.name in known and role == "past" else role
         if role == "known" and variable.number:
             values = variable.decode(table)[rows]
-            variable = replace(variable, blank_is_zero=is_mostly_nothing(values))
+            variable = replace(
+                variable, blank_is_zero=is_mostly_nothing(values, panel.owners[timeline.training])
+            )
             if variable.blank_is_zero and np.isnan(values).any():
                 notice(
                     f"Most of {quoted(field.name)} is empty or 0, so an empty cell is read as 0."
@@ -150,6 +152,22 @@ def fit_variables(timeline: Timeline, options: ForecastOptions, task: Task) -> t
     if ahead := [v.name for v in variables if v.role == "past" and _goes_on(v, panel)]:
         notice(f"There are values of {listing(ahead)} after the last target. --known uses those.")
     return tuple(variables)
+
+
+def is_mostly_nothing(values: Array, owners: Array) -> bool:
+    """Tell whether most of some series' numbers are 0 or missing, as a discount's are.
+
+    Then both mean none. The blanks of a price that was not recorded at first do not count.
+    """
+    by_series = pd.Series(values).groupby(owners)
+    inside = (by_series.ffill().notna() & by_series.bfill().notna()).to_numpy()
+    nothing = np.nan_to_num(values) == 0
+    return bool(nothing.mean() > 0.8 or 2 * nothing[inside].sum() > inside.sum())
+
+
+def is_positive(values: Array) -> bool:
+    """Tell whether values are amounts, on which effects are factors. A few may be returns."""
+    return bool((values < 0).sum() <= 0.05 * (values > 0).sum())
 
 
 def _hardly_changes(variable: Variable, panel: Panel) -> bool:
@@ -194,7 +212,7 @@ def _commonest(field: CategoryField, column: Column) -> CategoryField:
 def _is_static(variable: Variable, panel: Panel, known: bool) -> bool:
     """Tell whether each series has one value. One word among blanks marks an event instead."""
     values, owners = variable.by_place(panel)[panel.observed], panel.owners[panel.observed]
-    if variable.number and known and is_mostly_nothing(values):
+    if variable.number and known and is_mostly_nothing(values, owners):
         values = np.nan_to_num(values)
     elif variable.number:
         values, owners = values[_present(values)], owners[_present(values)]

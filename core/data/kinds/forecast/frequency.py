@@ -1,12 +1,22 @@
 """How far apart the steps of a series are, and the seasons and calendar that follow from it."""
 
 import functools
+import itertools
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
 
-from mltk.core.data.kinds.forecast.monthdays import by_rule, day_of_month, month_of, weekday
+from mltk.core.data.kinds.forecast.monthdays import (
+    LAST,
+    ROLLS,
+    STAY,
+    by_rule,
+    day_of_month,
+    month_of,
+    rolled,
+    weekday,
+)
 from mltk.core.data.kinds.forecast.periods import Spelling
 from mltk.core.data.kinds.forecast.schedule import Schedule
 from mltk.core.data.kinds.forecast.times import DAY, HOUR, WEEK, Times, read_as
@@ -29,10 +39,11 @@ class Frequency:
     step: float = 1
     weekmask: str = "1111111"  # From Monday.
     order: str | None = None  # Of day and month in training's dates.
-    monthdays: tuple[int, ...] = ()  # The two that "half month" counts. A short month cuts them.
+    monthdays: tuple[int, ...] = ()  # The days of each month that are steps. A short one cuts them.
     offsets: tuple[int, ...] = ()  # The minutes ahead of UTC that training's times of day named.
     hours: Schedule | None = None  # The only steps within a day that count.
     spelling: Spelling | None = None  # Of training's periods.
+    roll: int = STAY  # How the `monthdays` move over a weekend.
 
     @classmethod
     def infer(cls, times: Times, earlier: Array, later: Array) -> Self:
@@ -48,12 +59,10 @@ class Frequency:
             months = _months(times.values[later]) - _months(times.values[earlier])
             if (months > 0).mean() > 0.99:
                 return replace(written, unit="month", step=_common_step(months[months > 0]))
-        if 13 * DAY <= step <= 18 * DAY and (gaps % step).any():
-            monthdays = _monthdays(times.values)
-            pair = int(monthdays.min()), int(monthdays.max())
-            halves = replace(written, unit="half month", monthdays=pair)
-            if pair[1] - pair[0] >= 13 and not np.isnan(halves.positions(times)).any():
-                return halves
+        for count in (1, 2):
+            near = abs(step * count / DAY - 30) <= 6 and (gaps % step).any()
+            if near and (found := written._with_monthdays(times.values, count)):
+                return found
         if step < DAY and times.offsets.any():  # A change to summer time alters a local gap.
             elapsed = times.instants[later] - times.instants[earlier]
             gaps = min(gaps, elapsed[elapsed > 0], key=lambda own: len(np.unique(own)))
@@ -118,11 +127,12 @@ class Frequency:
 
     def positions(self, times: Times) -> Array:
         """Return each time in steps since some start, or NaN at one that has no step."""
+        if self.monthdays:
+            numbers = self._nearest_monthday(times.values)
+            distances = np.abs(self._monthday(numbers) - times.values // DAY)
+            return np.where(distances <= (4 if self.roll else 0), numbers, np.nan)
         if self.unit == "month":
             return _months(times.values) / self.step
-        if self.unit == "half month":
-            halves = self._halves(times.values)
-            return np.where(self._half_months(halves) == times.values // DAY, halves, np.nan)
         if self.schedule:
             return self.schedule.positions(times.values)
         local, elapsed = times.values / self.step, times.instants / self.step
@@ -141,22 +151,41 @@ class Frequency:
             positions = self.schedule.positions(last)
             moves = self.schedule.times(positions + ahead) - self.schedule.times(positions)
             return np.asarray(last + moves)
-        if self.unit == "half month":
-            days = self._half_months(self._halves(last) + ahead)
+        if self.monthdays:
+            days = self._monthday(self._nearest_monthday(last) + ahead)
         elif self.unit == "month":
             months = (_months(last) + self.step * ahead).astype(int)
-            days = by_rule(months, *(rules or (_monthdays(last), 0)))
+            days = by_rule(months, *(rules or (_monthdays(last), STAY)))
         else:
             return np.asarray(last + self.step * ahead)
         return np.asarray(days * DAY + last % DAY)
 
-    def _halves(self, seconds: Array) -> Array:
-        return np.asarray(2 * _months(seconds) + (_monthdays(seconds) > self.monthdays[0]))
+    def _with_monthdays(self, seconds: Array, count: int) -> Self | None:
+        """Return the frequency of so many fixed days in each month, if the times keep to some."""
+        days = np.unique(seconds // DAY).astype(int)
+        plain = day_of_month(days)
+        usual = np.argsort(-np.bincount(plain), kind="stable")[:4]
+        choices = sorted({LAST, int(plain.min()), int(plain.max()), *usual.tolist()} - {0})
+        unit: Literal["month", "half month"] = "month" if count == 1 else "half month"
+        fits = {}
+        for roll, monthdays in itertools.product(ROLLS, itertools.combinations(choices, count)):
+            own = replace(self, unit=unit, monthdays=monthdays, roll=roll)
+            fitted = (own._monthday(own._nearest_monthday(days * DAY)) == days).mean()
+            # A holiday moves a payday too.
+            if fitted >= (0.9 if roll else 1) and (count == 1 or 13 <= np.ptp(monthdays) <= 18):
+                fits[own] = fitted
+        return max(fits, key=fits.__getitem__, default=None)
 
-    def _half_months(self, positions: Array) -> Array:
-        """Return the day of each of these half months since 1970."""
-        months, half = np.divmod(positions.astype(int), 2)
-        return by_rule(months, np.array(self.monthdays)[half], 0)
+    def _nearest_monthday(self, seconds: Array) -> Array:
+        """Return the number of the latest of `monthdays` since 1970 that a time may stand for."""
+        days, count = (seconds // DAY).astype(int) + (4 if self.roll else 0), len(self.monthdays)
+        months = month_of(days)
+        passed = sum(by_rule(months, day, STAY) <= days for day in self.monthdays)
+        return np.asarray(count * months + passed - 1)
+
+    def _monthday(self, numbers: Array) -> Array:
+        months, which = np.divmod(numbers.astype(int), len(self.monthdays))
+        return rolled(by_rule(months, np.array(self.monthdays)[which], STAY), self.roll)
 
     @property
     def _day(self) -> float:
@@ -191,8 +220,9 @@ class Frequency:
     def __str__(self) -> str:
         if self.unit == "weekday":
             return "a business day" if self.weekmask == "1111100" else f"a day ({self.schedule})"
-        if self.unit == "half month":
-            return f"half a month (days {self.monthdays[0]} and {self.monthdays[1]})"
+        if self.monthdays:
+            step = "a month (day" if self.unit == "month" else "half a month (days"
+            return f"{step} {' and '.join(map(str, self.monthdays))}{ROLLS[self.roll]})"
         if self.unit == "number":
             return f"{self.step:.6g}"
         units = {"year": 12, "quarter": 3, "month": 1} if self.unit == "month" else _UNITS

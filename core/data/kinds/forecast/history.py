@@ -12,11 +12,12 @@ from mltk.core.contract.settings import ReadOptions
 from mltk.core.data.kinds.base import with_layout
 from mltk.core.data.kinds.forecast import absent, origins
 from mltk.core.data.kinds.forecast.inputs import ForecastInputs
-from mltk.core.data.kinds.forecast.keys import other_time, with_time_index
+from mltk.core.data.kinds.forecast.keys import other_time, series_numbers, with_time_index
 from mltk.core.data.kinds.forecast.panel import Panel, build_panel
 from mltk.core.data.kinds.forecast.resampling import Roles, in_steps
-from mltk.core.data.kinds.forecast.times import DAY
-from mltk.core.data.readers.table import Table
+from mltk.core.data.kinds.forecast.times import DAY, write_dates
+from mltk.core.data.privacy import MIN_ROWS
+from mltk.core.data.readers.table import Table, text_array
 from mltk.core.data.readers.tables import Data, read_table
 from mltk.core.errors import InputError, MltkError, counted, listing, notice, quoted
 from mltk.core.onnx.ports import Array, Feeds
@@ -46,6 +47,8 @@ def read(
         time = other_time(table, others, model.time, model.frequency.dated)
     if time and table[time].distinct[0] == [""]:
         time = None
+    if not time and (dated := _at_end_of_training(model, table, ids)):
+        table, time = dated, model.time
     if model.ids and not ids:
         notice(f"{table.source} has no column {listing(model.ids)}, so it is read as one series.")
     if model.time and not time:
@@ -55,10 +58,19 @@ def read(
     panel = build_panel(table, ids, time, _has_target(model, table), model.frequency)
     if not (len(panel.observed) or (model.cold_starts and not scored)):
         raise InputError(f"No row of {table.source} has a value to forecast from.")
-    ended = panel.spans[1][absent.has_ended(panel)] - 1
-    if model.absent == "zero" and time and not scored and len(ended):
-        notice(f"There has long been no row of {panel.some_series(ended)}. That is read as 0.")
-    return absent.as_trained(panel, roles.targets, model.absent, ended_too=not scored)
+    return absent.as_trained(
+        panel, roles.targets, model.absent, absent.PATIENCE if scored else None
+    )
+
+
+def _at_end_of_training(model: ForecastInputs, table: Table, ids: list[str]) -> Table | None:
+    """Date a table that has one row for each of some new series, and nothing that dates it."""
+    alone = series_numbers(table, ids).max() + 1 == len(table)
+    if not (model.time and alone) or model.end is None or _has_target(model, table).any():
+        return None
+    [text] = write_dates(np.array([model.end]), "") if model.frequency.dated else [str(model.end)]
+    cells = {name: own for name, own in table.cells.items() if name != table.find(model.time)}
+    return Table(table.source, cells | {model.time: text_array([text] * len(table))}, table.rows)
 
 
 def _roles(
@@ -124,7 +136,7 @@ def present(model: ForecastInputs, panel: Panel) -> Present:
     elif is_new.any():
         notice(
             f"Left out {panel.some_series(panel.rows.starts[is_new])}, with no value. The model "
-            "has no forecast for a series with no history."
+            f"has no forecast from no history: that takes training on {MIN_ROWS} series or more."
         )
     latest = panel.spans[1] - 1
     current = ~_left_behind(model, panel)
@@ -133,6 +145,8 @@ def present(model: ForecastInputs, panel: Panel) -> Present:
             f"There is less than a season of history in {panel.some_series(short)}. "
             "Such a forecast is rough, and any range is too narrow."
         )
+    if len(model.targets) > 1:
+        _check_targets(model, panel, latest[current])
     latest, rows = np.append(latest[current], starts), panel.rows
     if model.with_role("known"):
         _check_future(model, panel, latest)
@@ -177,6 +191,17 @@ def _left_behind(model: ForecastInputs, panel: Panel) -> Array:
     return ended
 
 
+def _check_targets(model: ForecastInputs, panel: Panel, origins: Array) -> None:
+    for target in model.with_role("target"):
+        seen = np.append(0, np.cumsum(~np.isnan(target.by_place(panel))))
+        starts = np.maximum(origins + 1 - model.context, panel.rows.starts[panel.owners[origins]])
+        if len(stopped := origins[seen[origins + 1] == seen[starts]]):
+            notice(
+                f"{quoted(target.name)} has no value in the last {counted(model.context, 'step')} "
+                f"of {panel.some_series(stopped)}, so it is forecast as 0."
+            )
+
+
 def _check_holidays(model: ForecastInputs, panel: Panel, origins: Array) -> None:
     if panel.time and (lasts := [day.dates[-1] for day in model.special_days if day.dates]):
         latest = panel.times.values[panel.rows.values[origins]].max() / DAY
@@ -202,7 +227,7 @@ def _check_future(model: ForecastInputs, panel: Panel, latest: Array) -> None:
         if len(short := latest[~given.all(1)]):
             notice(
                 f"{quoted(variable.name)} is not given for all of the next {steps} in "
-                f"{panel.some_series(short)}. Its recent mean stands in."
+                f"{panel.some_series(short)}. Its usual value stands in."
             )
 
 

@@ -1,22 +1,25 @@
 """The columns that say which series a row is of, and at which time."""
 
+import re
+import string
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from mltk.core.data.kinds.forecast.frequency import Frequency
 from mltk.core.data.kinds.forecast.options import ForecastOptions
 from mltk.core.data.kinds.forecast.periods import Period
 from mltk.core.data.kinds.forecast.times import has_dates, read_times
-from mltk.core.data.readers.categories import Matcher, count_categories
 from mltk.core.data.readers.dates import looks_like_date
 from mltk.core.data.readers.numbers import read_numbers
-from mltk.core.data.readers.table import Table, name_key, text_array
+from mltk.core.data.readers.table import Column, Table, fold, name_key, text_array, without_zeros
 from mltk.core.data.readers.tables import Data
-from mltk.core.errors import InputError, listing, notice, quoted, silenced
+from mltk.core.errors import InputError, listing, notice, quoted
 from mltk.core.onnx.ports import Array
 
+_MILLISECONDS = re.compile(r"1\d{12}")  # Since 1970, as JavaScript and pandas write a date.
 _USUAL_IDS = ("unique_id", "id", "series", "series_id", "item_id")
 _USUAL_TIMES = "ds time timestamp datetime date step period t hour day week month quarter year"
 
@@ -59,7 +62,7 @@ def other_time(table: Table, names: Sequence[str], time: str, dated: bool) -> st
         name
         for name in names
         if len(table[name].distinct[0]) > 1
-        and (has_dates(table[name]) if dated else _is_named_as_time(name))
+        and (_holds_dates(table[name]) if dated else _is_named_as_time(name))
     ]
     if len(found) > 1:
         raise InputError(
@@ -76,7 +79,12 @@ def may_be_time(key: str, value: object) -> bool:
     first = value[0] if type(value) is list and value else value
     if type(first) is str:
         return _is_named_as_time(key) or looks_like_date(first) or bool(Period.parse(first))
-    return type(first) in (int, float) and _is_named_as_time(key)
+    numeric = type(first) in (int, float)
+    return numeric and (_is_named_as_time(key) or bool(_MILLISECONDS.fullmatch(str(first))))
+
+
+def _holds_dates(column: Column) -> bool:
+    return has_dates(column) or all(map(_MILLISECONDS.fullmatch, column.distinct[0]))
 
 
 def _is_named_as_time(name: str) -> bool:
@@ -85,35 +93,47 @@ def _is_named_as_time(name: str) -> bool:
 
 
 def with_merged_ids(table: Table, ids: Sequence[str], time: str | None) -> Table:
-    """Write each id in its commonest spelling, as categories are.
+    """Write each id in its commonest spelling, as categories are, unless case tells codes apart.
 
-    Two spellings that have rows at the same `time` are two series, as case tells codes apart.
+    It does where two spellings have rows at the same `time`, which a log has none of to go by.
     """
     for name in ids:
-        texts, codes = (column := table[name]).distinct
-        with silenced():
-            names = list(count_categories(column))
-        if len(names) == len(texts):
+        texts, codes = table[name].distinct
+        sizes, keys = np.bincount(codes), [without_zeros(fold(text)) for text in texts]
+        ranked = sorted(range(len(texts)), key=lambda code: (-sizes[code], texts[code]))
+        commonest = {keys[code]: code for code in reversed(ranked)}
+        meant = np.array([commonest[key] for key in keys])
+        if not len(rarer := np.flatnonzero(meant != np.arange(len(texts)))):
             continue
-        positions = np.zeros(len(texts), int)
-        positions[codes] = Matcher(names).positions(column)
-        spelt = [names[at] if at >= 0 else own for at, own in zip(positions, texts, strict=True)]
-        merged = Table(
-            table.source, table.cells | {name: text_array(spelt).take(codes)}, table.rows
-        )
         if time:
+            merged = _with_column(table, name, text_array(texts).take(meant[codes]))
             apart, together = (_group_numbers(each, [*ids, time]) for each in (table, merged))
             shared = np.bincount(together[np.unique(apart, return_index=True)[1]])[together] > 1
-            clashes = np.bincount(codes, shared)
-            for code in np.flatnonzero((clashes > 1) & (2 * clashes > np.bincount(codes))):
-                spelt[code] = texts[code]
-        if changed := [own for own, new in zip(texts, spelt, strict=True) if own != new]:
-            table.source._notice(
-                f"in {quoted(name)}, read {listing(changed, 3)} as the commoner spelling."
-            )
-            cells = table.cells | {name: text_array(spelt).take(codes)}
-            table = Table(table.source, cells, table.rows)
+            clashes = np.bincount(codes, shared)[rarer]
+            distinct = (clashes > 1) & (2 * clashes > sizes[rarer])
+        else:  # Short codes, such as a and A, of like sizes.
+            short = np.array([len(keys[code]) <= 2 and keys[code].isalpha() for code in rarer])
+            distinct = short & (2 * sizes[rarer] > sizes[meant[rarer]])
+        distinct |= any(_is_mixed_case(texts[n]) and _is_mixed_case(texts[meant[n]]) for n in rarer)
+        meant[rarer[distinct]] = rarer[distinct]
+        for some, reading in (
+            (rarer[~distinct], "as the commoner spelling"),
+            (rarer[distinct], "as a series of its own, though only its case sets it apart"),
+        ):
+            if len(some):
+                spellings = listing((texts[code] for code in some), 3)
+                table.source._notice(f"in {quoted(name)}, read {spellings} {reading}.")
+        table = _with_column(table, name, text_array(texts).take(meant[codes]))
     return table
+
+
+def _is_mixed_case(text: str) -> bool:
+    """Tell a code such as aB3x from anything that a person would type."""
+    return text not in (text.lower(), text.upper(), text.capitalize(), string.capwords(text))
+
+
+def _with_column(table: Table, name: str, cells: pa.Array) -> Table:
+    return Table(table.source, table.cells | {name: cells}, table.rows)
 
 
 def with_new_series_dated(
@@ -127,7 +147,7 @@ def with_new_series_dated(
     rows = np.flatnonzero(has_target)
     times = (frequency.read if frequency else read_times)(table.take(rows)[time], owners[rows])
     sources = np.where(undated, rows[times.instants.argmax()], np.arange(len(table)))
-    return Table(table.source, table.cells | {time: column.cells.take(sources)}, table.rows)
+    return _with_column(table, time, column.cells.take(sources))
 
 
 def with_time_index(data: Data, time: str | None) -> Data:

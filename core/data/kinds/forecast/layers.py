@@ -78,7 +78,7 @@ class Forecaster(nn.Module):
     ) -> Tensor:  # -> [B, head.outputs]
         shape, floor = self.shape, nonnegative.unsqueeze(-1)
         values, observed = filled(history)  # [B, T, L]
-        is_new = observed.sum(-1, keepdim=True) == 0
+        is_new = observed.sum((1, 2), keepdim=True) == 0
         effects = history.new_zeros(shape.context + shape.horizon)
         if self.special:
             known, marks = known[..., : self.columns], known[..., self.columns :]

@@ -10,6 +10,11 @@ from mltk.core.onnx.ports import Array
 
 LAST = 31
 STAY, FOLLOWING, PRECEDING = 0, 2, 3  # Rolls. The other two go to a business day.
+ROLLS = {
+    STAY: "",
+    PRECEDING: " or the business day before",
+    FOLLOWING: " or the business day after",
+}
 _TO_WEEKDAY = 4  # The roll forwards to a Monday. Back to one is next, and then come the Tuesdays.
 _SHIFTS = np.array(  # In days, by roll and weekday. Each even roll has its opposite after it.
     [
@@ -41,11 +46,16 @@ def by_rule(months: Array, day: Array | int, roll: Array | int) -> Array:
     return _within(first_day(months), first_day(months + 1) - 1, day, roll)
 
 
+def rolled(days: Array, roll: Array | int) -> Array:
+    """Move days by a roll, into another month if need be."""
+    return np.asarray(days + _SHIFTS[roll, weekday(days)])
+
+
 def _within(first: Array, last: Array, day: Array | int, roll: Array | int) -> Array:
     plain = np.minimum(first + day - 1, last)
-    rolled = plain + _SHIFTS[roll, weekday(plain)]
-    leaves = (rolled < first) | (rolled > last)
-    return np.asarray(np.where(leaves, plain + _SHIFTS[roll ^ 1, weekday(plain)], rolled))
+    moved = rolled(plain, roll)
+    leaves = (moved < first) | (moved > last)
+    return np.asarray(np.where(leaves, rolled(plain, roll ^ 1), moved))
 
 
 def fit_rules(history: Array) -> tuple[Array, Array]:

@@ -16,6 +16,7 @@ _MONTHS = "January February March April May June July August September October N
 _NAMES = _MONTHS.split()
 _ABBREVIATIONS = [name[:3] for name in _NAMES]
 _YEAR, _RECENT_YEAR = r"(?P<year>[12]\d{3})", r"(?P<year>(?:19|20)\d\d)"
+_ANY_YEAR = r"(?P<year>(?:[12]\d)?\d\d)"
 _MONTH, _QUARTER = r"(?P<month>0?[1-9]|1[0-2])", r"(?P<quarter>[1-4])"
 _NAME = rf"(?P<name>(?:{'|'.join(_ABBREVIATIONS)})[a-z]{{0,6}})"
 _PATTERNS = [
@@ -23,6 +24,8 @@ _PATTERNS = [
     for pattern in (
         rf"{_YEAR}[-/ ]?Q{_QUARTER}",
         rf"Q{_QUARTER}[-/ ]?{_YEAR}",
+        rf"FY ?{_ANY_YEAR}[-/ ]?Q{_QUARTER}",
+        rf"Q{_QUARTER}[-/ ]?FY ?{_ANY_YEAR}",
         rf"{_RECENT_YEAR}{_QUARTER}",
         rf"{_YEAR}[- ]?W(?P<week>0?[1-9]|[1-4]\d|5[0-3])",
         rf"{_YEAR}(?:[-/]|[- ]?M){_MONTH}",
@@ -40,7 +43,7 @@ Spelling = Literal["week", "fiscal", "year-month", "month-year"]
 _SPELLINGS: dict[Spelling | None, re.Pattern[str]] = {
     "week": re.compile(rf"{_RECENT_YEAR}(?P<week>0[1-9]|[1-4]\d|5[0-3])"),
     "fiscal": re.compile(
-        r"(?=FY|\d+[-/–])(?:FY ?)?(?P<year>(?:[12]\d)?\d\d)(?:[-/–](?P<next>(?:[12]\d)?\d\d))?",
+        rf"(?=FY|\d+[-/–])(?:FY ?)?{_ANY_YEAR}(?:[-/–](?P<next>(?:[12]\d)?\d\d))?",
         re.IGNORECASE,
     ),
     "year-month": re.compile(rf"(?P<year>\d\d?)[-/]{_MONTH}"),

@@ -14,8 +14,8 @@ from mltk.core.contract.task import Task
 from mltk.core.data.kinds.base import Block, Examples, Preprocessor, evenly_spaced
 from mltk.core.data.kinds.forecast import history
 from mltk.core.data.kinds.forecast.batching import BY_STEP, ForecastBatching
-from mltk.core.data.kinds.forecast.cold_start import FEWEST_SERIES, ColdStart, fit_cold_start
-from mltk.core.data.kinds.forecast.columns import fit_variables
+from mltk.core.data.kinds.forecast.cold_start import ColdStart, fit_cold_start
+from mltk.core.data.kinds.forecast.columns import fit_variables, is_positive
 from mltk.core.data.kinds.forecast.inputs import ForecastInputs, lowest_so_far
 from mltk.core.data.kinds.forecast.options import MAX_CONTEXT, ForecastOptions
 from mltk.core.data.kinds.forecast.origins import Timeline
@@ -31,11 +31,11 @@ from mltk.core.data.kinds.forecast.special_days import (
     SpecialDay,
     describe,
     find_special_days,
-    is_positive,
     public_holidays,
 )
 from mltk.core.data.kinds.forecast.times import DAY
 from mltk.core.data.kinds.forecast.truth import Actuals
+from mltk.core.data.privacy import MIN_ROWS
 from mltk.core.data.readers.tables import Data
 from mltk.core.errors import MltkError, counted, inform, notice
 from mltk.core.onnx.ports import Array, Feeds
@@ -105,7 +105,7 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
     def _cold_starts(self, panel: Panel, targets: Sequence[Array]) -> tuple[ColdStart, ...]:
         from mltk.core.data.kinds.forecast import onnx_graph
 
-        if len(panel.rows) < FEWEST_SERIES:
+        if len(panel.rows) < MIN_ROWS:
             return ()
         encoded = onnx_graph.encode_steps(replace(self, special_days=()), panel)
         sizes = self.horizon, self.seasons[0]
@@ -114,7 +114,12 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
 
     def stored_values(self) -> list[str]:
         names = sum(len(v.category.known) for v in self.variables if v.category)
-        return [*([counted(names, "category name")] if names else []), "medians of numbers"]
+        stored = [counted(names, "category name")] if names else []
+        return [
+            *stored,
+            "medians of numbers",
+            *(["the series' mean level"] if self.cold_starts else []),
+        ]
 
     def continued(self, examples: Examples) -> Self:
         """Move the end of training on, so that a backtest leaves out the new steps too."""

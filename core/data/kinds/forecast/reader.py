@@ -1,15 +1,17 @@
 """Reads a long table of series to forecast, and divides it in time."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from mltk.core.contract.task import Task
 from mltk.core.contract.types import Example
-from mltk.core.data.kinds.base import Examples, Reader
+from mltk.core.data.kinds.base import Examples, Preprocessor, Reader
 from mltk.core.data.kinds.forecast import absent, origins
 from mltk.core.data.kinds.forecast.examples import shops
+from mltk.core.data.kinds.forecast.inputs import ForecastInputs
 from mltk.core.data.kinds.forecast.keys import (
     find_keys,
     series_numbers,
@@ -24,15 +26,21 @@ from mltk.core.data.kinds.forecast.special_days import closes_on_holidays
 from mltk.core.data.readers.numbers import read_numbers
 from mltk.core.data.readers.table import Table
 from mltk.core.data.readers.tables import Data, read_table
-from mltk.core.errors import InputError, MltkError, counted, notice, quoted
+from mltk.core.errors import InputError, MltkError, counted, listing, notice, quoted
 from mltk.core.onnx.ports import Array
 
 _FEWEST = 6  # Values in the longest series.
 _ADVICE = "Say which with --absent zero, as for sales, or --absent unknown, as for readings."
 
 
+@dataclass(frozen=True)
 class ForecastReader(Reader):
     options: ForecastOptions
+    trained: ForecastInputs | None = None
+
+    def for_model(self, preprocessor: Preprocessor) -> Self:
+        assert isinstance(preprocessor, ForecastInputs)
+        return replace(self, trained=preprocessor)
 
     def example(self, task: Task) -> Example:
         return shops()
@@ -104,12 +112,15 @@ class ForecastReader(Reader):
         has_target = _has_target(table, task)
         if not has_target.any():
             raise InputError(f"No row of {table.source} has a value to forecast from.")
-        table, frequency = in_steps(table, roles, has_target, self._resampling, None)
+        known = self.trained.frequency if self.trained and self.trained.time else None
+        table, frequency = in_steps(table, roles, has_target, self._resampling, known)
         return build_panel(table, ids, time, _has_target(table, task), frequency)
 
     def _with_absent(self, panel: Panel, task: Task) -> Panel:
         """Settle what a step with no row means, and give it a 0 if it means that."""
-        meaning, why = self.options.absent, "as --absent says"
+        meaning, why = self.options.absent, "as asked"
+        if not meaning and self.trained:
+            meaning, why = self.trained.absent, "as the model does"
         if not meaning and (rule := self._resampling):
             meaning = "zero" if rule.how == "sum" else "unknown"
             why = "as a sum of nothing is. --absent unknown overrides this"
@@ -121,14 +132,17 @@ class ForecastReader(Reader):
             and self.options.holidays
             and closes_on_holidays(panel, self.options.holidays)
         ):
-            raise absent.unclear(panel, task.targets, f"Most holidays have none. {_ADVICE}")
+            raise absent.unclear(panel, task.targets, f"Some holidays never have one. {_ADVICE}")
         if meaning == "zero":
-            ended, count = panel.spans[1][absent.has_ended(panel)] - 1, len(panel.observed)
-            if len(ended):
-                notice(f"No zeros are learnt after the end of {panel.some_series(ended)}.")
-            panel = absent.with_zeros(panel, task.targets, ended_too=False)
+            count = len(panel.observed)
+            panel = absent.with_zeros(panel, task.targets, absent.PATIENCE)
             if added := len(panel.observed) - count:
                 notice(f"Taking {counted(added, 'step')} with no row as 0, {why}.")
+            if added and self.options.known:
+                notice(
+                    f"There, {listing(self.options.known)} is taken to be at its regular value. "
+                    "Rows with a 0 and the true value would teach its effect better."
+                )
         return replace(panel, absent=meaning)
 
     def divide(
@@ -180,7 +194,8 @@ class ForecastReader(Reader):
         )[0]
         joined, count = _continued(before, table)
         panel = build_panel(joined, ids, time, _has_target(joined, task), before.frequency)
-        panel = absent.as_trained(panel, task.targets, before.absent, ended_too=False)
+        # A busy series that the file lacks has not sold nothing.
+        panel = absent.as_trained(panel, task.targets, before.absent, patience=1)
         starts, ends = panel.spans
         horizon = self.options.horizon or 1
         old = origins.after_leading(panel, panel.rows.values < count)

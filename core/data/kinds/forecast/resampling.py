@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from mltk.core.data.kinds.forecast.columns import is_mostly_nothing
 from mltk.core.data.kinds.forecast.frequency import Frequency
 from mltk.core.data.kinds.forecast.keys import (
     series_numbers,
@@ -18,7 +19,7 @@ from mltk.core.data.kinds.forecast.keys import (
 from mltk.core.data.kinds.forecast.monthdays import first_day, month_of
 from mltk.core.data.kinds.forecast.schedule import MONDAY
 from mltk.core.data.kinds.forecast.spacing import check_years
-from mltk.core.data.kinds.forecast.times import DAY, HOUR, WEEK, Times, read_times, write_dates
+from mltk.core.data.kinds.forecast.times import DAY, HOUR, WEEK, Times, write_dates
 from mltk.core.data.readers import units
 from mltk.core.data.readers.numbers import Numbers, read_numbers
 from mltk.core.data.readers.table import Column, Table, text_array
@@ -32,6 +33,7 @@ _SECONDS = {
     "w(eeks?|eekly)?": WEEK,
 }
 _MONTHS = {"month(s|ly)?": 1, "quarter(s|ly)?": 3, "year(s|ly)?": 12}
+_MISSED = 3  # Rows. So many fail to come by chance once in twenty times.
 _OPTION = re.compile(r"([1-9]\d{0,3})? ?([a-z]+)(?::(sum|mean))?")
 
 
@@ -106,9 +108,7 @@ def _resample(
     table: Table, roles: Roles, rule: Resampling, frequency: Frequency | None
 ) -> tuple[Table, Frequency]:
     column, owners = table[str(roles.time)], series_numbers(table, roles.ids)
-    times = (frequency.read if frequency else read_times)(column, owners)
-    if not times.dated:
-        raise column.fault(0, "is not a date.", "--resample needs dates, such as 2024-01-31.")
+    times = (frequency or Frequency("second")).read(column, owners)
     check_years(column, times, owners)
     starts = rule.bounds(times.values)[0]
     hourly = rule.unit == "second" and rule.step <= HOUR  # The hour that comes twice is two steps.
@@ -127,7 +127,7 @@ def _resample(
             grouped = pd.Series(targets[name].values).groupby(steps)
             totals = grouped.sum(min_count=1) if rule.how == "sum" else grouped.mean()
             cells[name] = _spelt(np.where(partial, np.nan, totals), targets[name])
-        elif (own := _for_each_step(table[name], steps, roles)) is not None:
+        elif (own := _for_each_step(table[name], steps, owners, roles)) is not None:
             cells[name] = own
         else:
             varying.append(name)
@@ -151,16 +151,18 @@ def _partial_steps(
     rows = np.flatnonzero(has_target)
     seconds = times.values[rows]
     starts, ends = rule.bounds(seconds)
-    if (count := len(np.unique(starts))) < 3:
+    if not len(rows) or not (others := len(np.unique(starts)) - 1):
         return []
-    partial = []
+    partial, weeks = [], max(1, np.ptp(seconds) / WEEK)
     for end, sign, word in ((seconds.argmin(), -1, "begins"), (seconds.argmax(), 1, "ends")):
         # Months differ in length, so a row is beyond another counting from either end.
-        beyond = np.all(
-            [sign * (own - own[end]) > 0 for own in (seconds - starts, seconds - ends)], 0
-        )
-        share = beyond[starts != starts[end]].mean()
-        if share > 0.25 or (share > 0.02 and beyond.sum() >= 3 * count):
+        beyond = [sign * (own - own[end]) > 0 for own in (seconds - starts, seconds - ends)]
+        expected = np.all(beyond, 0).sum() / others
+        rest = abs((ends if sign > 0 else starts)[end] - seconds[end])
+        if rule.unit == "month" and rest < WEEK:  # The rest may be a weekend.
+            into = sign * (seconds - seconds[end]) % WEEK
+            expected = min(expected, ((into > 0) & (into < rest + (sign < 0))).sum() / weeks)
+        if expected >= max(_MISSED, 0.02 * len(rows) / (others + 1)):
             partial.append(starts[end])
             [step] = write_dates(starts[end : end + 1], "")
             column.table.source._notice(
@@ -182,7 +184,7 @@ def _labels(column: Column, starts: Array, offsets: Array, zoned: bool) -> pa.Ar
     return text_array(texts).take(codes)
 
 
-def _for_each_step(column: Column, steps: Array, roles: Roles) -> pa.Array | None:
+def _for_each_step(column: Column, steps: Array, owners: Array, roles: Roles) -> pa.Array | None:
     """Return a cell for each step, or None if the column varies within them and is not needed."""
     (texts, codes), present = column.distinct, column.present()
     pairs = pd.DataFrame({"step": steps, "code": codes})[present].value_counts().reset_index()
@@ -193,18 +195,15 @@ def _for_each_step(column: Column, steps: Array, roles: Roles) -> pa.Array | Non
         numbers = read_numbers(column)
         if not numbers.wrong.any():
             values = numbers.checked()
-            values = np.nan_to_num(values) if known and is_mostly_nothing(values) else values
+            order = np.argsort(steps)
+            if known and is_mostly_nothing(values[order], owners[order]):
+                values = np.nan_to_num(values)
             return _spelt(pd.Series(values).groupby(steps).mean().to_numpy(), numbers)
     pairs["text"] = np.array(texts, object)[pairs["code"]]  # The rows' order must not break ties.
     commonest = pairs.sort_values(["count", "text"], ascending=False).drop_duplicates("step")
     chosen = np.full(steps.max() + 1, len(texts))
     chosen[commonest["step"]] = commonest["code"]
     return text_array([*texts, ""]).take(chosen)
-
-
-def is_mostly_nothing(values: Array) -> bool:
-    """Tell whether most numbers are 0 or missing, as a discount's are. Then both mean none."""
-    return bool((np.nan_to_num(values) == 0).mean() > 0.5)
 
 
 def _spelt(values: Array, like: Numbers) -> pa.Array:

@@ -45,10 +45,12 @@ def check_years(column: Column, times: Times, owners: Array) -> None:
 
 
 def _fills_a_gap(time: float, others: Array) -> bool:
-    """Tell whether a time would be a new one among the others, if it were of another year."""
-    moved = _in_year_of(np.full(len(others), time), others)
-    inside = (others.min(initial=np.inf) < moved) & (moved < others.max(initial=-np.inf))
-    return bool((inside & ~np.isin(moved, others)).any())
+    """Tell whether a time would be a missing step of the others, if it were of another year."""
+    if len(others := np.unique(others)) < 3:
+        return False
+    moved, step = _in_year_of(np.full(len(others), time), others), np.diff(others).min()
+    at = np.searchsorted(others, moved).clip(1, len(others) - 1)
+    return bool((np.minimum(moved - others[at - 1], others[at] - moved) >= step).any())
 
 
 def _check_order(column: Column, seconds: Array, owners: Array) -> None:
@@ -126,18 +128,25 @@ def steps_between(
         place = f" in {series_name(table, ids, later)}" if ids else ""
         problem = f"comes twice{place}. It is also in row {table.rows[earlier]}."
         raise column.fault(later, problem, _advice_on_repeats(column, ids, times.dated, trained))
+    in_order = f"To take the rows in order, train with --drop {quoted(column.name)} and no --time."
     uneven = np.abs(exact - steps) > JITTER
     if (crowded := exact < 0.5).any() or (uneven & (steps > 0)).sum() > 0.1 * within.sum() + 1:
         first = int(np.argmax(crowded if crowded.any() else uneven))
-        advice = (
-            f"To take the rows in order, train with --drop {quoted(column.name)} and no --time."
-        )
-        advice = f"{_RESAMPLE} {advice}" if times.dated else advice
+        advice = f"{_RESAMPLE} {in_order}" if times.dated else in_order
         raise column.fault(
             order[first + 1],
             f"is not a whole step {after(first)}. A step is {frequency}.",
             "Give one row for each step." if trained else advice,
         )
+    if not trained and frequency.unit == "second" and frequency.step > DAY:
+        drifts = (exact - steps)[within]  # As in a retailer's months, of 4, 4 and 5 weeks.
+        if abs(drifts.sum()) > max(1, 3 * np.sqrt(len(drifts)) * drifts.std()):
+            first = int(np.abs(exact - steps).argmax())
+            raise column.fault(
+                order[first + 1],
+                f"is not a whole step {after(first)}, nor are many others. A step is {frequency}.",
+                f"{in_order} --season says how many make a year.",
+            )
     if within.sum() > 2 and steps[within].max() <= 1.15 * steps[within].min() > 1.15:
         first = int(np.argmax(within))
         raise column.fault(

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from mltk.core.data.kinds.forecast.columns import is_positive
 from mltk.core.data.kinds.forecast.frequency import Frequency
 from mltk.core.data.kinds.forecast.monthdays import (
-    FOLLOWING,
     LAST,
-    PRECEDING,
+    ROLLS,
     STAY,
     by_rule,
     first_day,
@@ -91,13 +91,17 @@ def public_holidays(place: str, days: Array, frequency: Frequency) -> list[Speci
 
 
 def closes_on_holidays(panel: Panel, place: str) -> bool:
-    """Tell whether most of the holidays that have a step of their own have no row."""
-    frequency, days = panel.frequency, panel.times.values // DAY
-    holidays = public_holidays(place, days, frequency)[:1]
-    dates = np.array([d for own in holidays for d in own.dates if days.min() < d < days.max()], int)
-    dates = dates[np.isin(weekday(dates), weekday(days))]
-    daily = frequency.unit != "month" and _days_in_step(frequency) == 1
-    return daily and len(dates) >= 3 and np.isin(dates, days).mean() < 0.5
+    """Tell whether most holidays have no row, or one of them never has."""
+    frequency, days = panel.frequency, np.unique(panel.times.values // DAY)
+    holidays = public_holidays(place, days, frequency)
+    if frequency.unit == "month" or _days_in_step(frequency) > 1:
+        return False
+    for holiday in holidays:
+        dates = np.array([date for date in holiday.dates if days[0] < date < days[-1]], int)
+        have_rows = np.isin(dates[np.isin(weekday(dates), weekday(days))], days)
+        if len(have_rows) >= 2 and have_rows.mean() <= (0.5 if holiday.name == ANY_HOLIDAY else 0):
+            return True
+    return False
 
 
 def find_special_days(
@@ -129,11 +133,6 @@ def find_special_days(
     return tuple(replace(day, effects=tuple(found[day].round(4).tolist())) for day in chosen)
 
 
-def is_positive(values: Array) -> bool:
-    """Tell whether values are amounts, on which effects are factors. A few may be returns."""
-    return bool((values < 0).sum() <= 0.05 * (values > 0).sum())
-
-
 def describe(days: Sequence[SpecialDay]) -> str:
     def size(day: SpecialDay) -> str:
         effect = max(day.effects, key=abs)
@@ -152,13 +151,8 @@ class _Candidate:
 def _candidates(frequency: Frequency, holidays: Sequence[SpecialDay]) -> Iterator[_Candidate]:
     own = [_Candidate(day, 2 if day.name == ANY_HOLIDAY else 3, 1) for day in holidays]
     if frequency.dated and frequency.days <= 7:
-        rolls = {
-            STAY: "",
-            PRECEDING: " or the business day before",
-            FOLLOWING: " or the business day after",
-        }
         days = {-1: "the month's last day", **{n: f"day {n} of the month" for n in range(1, 31)}}
-        for roll, words in rolls.items():
+        for roll, words in ROLLS.items():
             own += [
                 _Candidate(SpecialDay(name + words, (), day, roll), 4, 3)
                 for day, name in days.items()
