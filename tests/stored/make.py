@@ -50,6 +50,15 @@ SPANS = pd.DataFrame(
 HOT = PENGUINS.assign(
     traits=[[int(s == "Adelie"), int(s != "Gentoo")] for s in PENGUINS["species"]]
 )
+OPEN = pd.date_range("2023-03-01", "2024-03-28 17:00", freq="2bh")[::-1]  # Up to Good Friday.
+BUSY = (OPEN.day == 1) | OPEN.strftime("%m-%d").isin(["04-07", "12-25"])
+RECEIPTS = pd.DataFrame(
+    {"at": time, "shop": shop, "floor": 10 * size, "amount": RANDOM.poisson(size * (5 + 9 * busy))}
+    for time, busy in zip(OPEN, BUSY, strict=True)
+    for size, shop in enumerate("abcde", 1)
+)
+NEW_SHOP = pd.DataFrame({"shop": ["f"], "floor": [25]})
+LOG = {"target": "amount", "id": "shop", "resample": "2h", "holidays": "DE", "interval": 0.8}
 TABLE = {"target": "late", "categorical": ["postcode"], "text": ["note"], "split": "random"}
 RNN = {"width": 8, "embedding": 8, "epochs": 3}
 # The family, the data and the options.
@@ -58,6 +67,7 @@ CASES = {
     "hot": ("linear", HOT, {"target": "traits", "drop": ["island"]}),
     "spans": ("rnn", SPANS, {**RNN, "target": "label", "split": "random"}),
     "windows": ("transformer", TEXTS, {"pretrained": "bert", "freeze": True}),
+    "calendar": ("linear", pd.concat([NEW_SHOP, RECEIPTS]), {**LOG, "horizon": 10, "context": 8}),
 }
 
 

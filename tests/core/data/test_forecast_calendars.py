@@ -76,6 +76,10 @@ def test_opening_hours_go_on(times, seasons):
     assert assert_continued(times.astype(str), 50).seasons == seasons
 
 
+def test_opening_hours_keep_to_the_clock_when_it_changes():
+    assert_continued(HOURS[(HOUR >= 9) & (HOUR <= 17)].tz_localize("Europe/Berlin"), 90)
+
+
 def test_one_late_opening_makes_no_step(caplog):
     times = HOURS[((HOUR >= 9) & (HOUR <= 17)) | (HOURS == "2024-03-14 20:00")]
     preprocessor = fitted(pd.DataFrame({"time": times, "y": noise(len(times))}))

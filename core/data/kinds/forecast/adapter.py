@@ -11,6 +11,7 @@ from mltk.core.data.kinds.batching import Runner
 from mltk.core.data.kinds.forecast import history
 from mltk.core.data.kinds.forecast.keys import may_be_time
 from mltk.core.data.kinds.forecast.preprocessor import ForecastPreprocessor
+from mltk.core.data.kinds.forecast.present import NEW, find_present
 from mltk.core.data.kinds.forecast.times import write_dates
 from mltk.core.data.kinds.table.adapter import control
 from mltk.core.data.readers.table import name_key
@@ -102,7 +103,7 @@ class ForecastAdapter(Adapter):
         rows = cells([s if type(s) is dict else {target: s} for s in steps], names, "Step")
         if not any(rows):
             raise MltkError(f"A series needs a step or more, with {listing(model.targets)}.")
-        present = history.present(model, history.read(model, rows, self.reading, ()))
+        present = find_present(model, history.read(model, rows, self.reading, ()))
         panel, origins = present.panel, present.origins
         check_limit(len(origins) * model.cells, MAX_CELLS, "cells")
         feeds = concatenate([own for _, own in model.feeds(panel, origins)])
@@ -110,7 +111,7 @@ class ForecastAdapter(Adapter):
         labels = {name: panel.table[name].texts()[last].tolist() for name in panel.ids}
         labels[panel.time or "step"] = panel.times_after(origins, model.horizon).tolist()
         if (is_new := present.is_new(origins)).any():
-            labels[history.NEW] = is_new.tolist()
+            labels[NEW] = is_new.tolist()
         for variable in model.with_role("target"):
             name = "history" if len(model.targets) == 1 else f"history_{variable.name}"
             windows = panel.windows(variable.by_place(panel), origins, model.shown)

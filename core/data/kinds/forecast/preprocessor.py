@@ -20,6 +20,7 @@ from mltk.core.data.kinds.forecast.inputs import ForecastInputs, lowest_so_far
 from mltk.core.data.kinds.forecast.options import MAX_CONTEXT, ForecastOptions
 from mltk.core.data.kinds.forecast.origins import Timeline
 from mltk.core.data.kinds.forecast.panel import Panel
+from mltk.core.data.kinds.forecast.present import NEW, find_present
 from mltk.core.data.kinds.forecast.resampling import Resampling
 from mltk.core.data.kinds.forecast.seasons import (
     default_context,
@@ -182,7 +183,7 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
         self, data: Data, reading: ReadOptions, expected: Collection[str]
     ) -> Iterator[Block]:
         """Yield a row for each step ahead of each series. The table is read whole."""
-        present = history.present(self, history.read(self, data, reading, expected))
+        present = find_present(self, history.read(self, data, reading, expected))
         panel, any_new = present.panel, present.is_new(present.origins).any()
         for origins, feeds in self.feeds(panel, present.origins):
             future, last = panel.rows_after(origins, self.horizon), panel.rows.values[origins, None]
@@ -191,7 +192,7 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
             keys[panel.time or "step"] = panel.times_after(origins, self.horizon).ravel()
             keys = history.typed_as(data, self, keys)
             if any_new:
-                keys[history.NEW] = present.is_new(origins).repeat(self.horizon)
+                keys[NEW] = present.is_new(origins).repeat(self.horizon)
             yield Block(table, feeds | {BY_STEP: origins}, keys)
 
     def stream_scored(
