@@ -80,6 +80,19 @@ def test_opening_hours_keep_to_the_clock_when_it_changes():
     assert_continued(HOURS[(HOUR >= 9) & (HOUR <= 17)].tz_localize("Europe/Berlin"), 90)
 
 
+@pytest.mark.parametrize(
+    ("name", "style"), [("time", "%H:%M"), ("Hour", "%-H"), ("at", "%I:%M %p")]
+)
+def test_the_time_of_day_may_have_a_column_of_its_own(name, style):
+    times = HOURS[(HOUR >= 9) & (HOUR <= 17)]
+    columns = {"date": times.strftime("%d/%m/%Y"), name: times.strftime(style)}
+    frame = pd.DataFrame(columns | {"sales": noise(len(times))})
+    data = prepared(frame[:-60], valid=frame[-60:-30], test=frame[-30:])
+    assert data.datasets["test"].batch([0]).target[0, 0, 0] == frame["sales"].iloc[-30]
+    found = block_for(data.spec.preprocessor, frame[:-3]).columns["date"]
+    assert list(found) == list(times[-3:].astype(str))
+
+
 def test_one_late_opening_makes_no_step(caplog):
     times = HOURS[((HOUR >= 9) & (HOUR <= 17)) | (HOURS == "2024-03-14 20:00")]
     preprocessor = fitted(pd.DataFrame({"time": times, "y": noise(len(times))}))
@@ -433,7 +446,8 @@ def test_a_short_log_with_slips_in_its_ids(log):
 
 def test_a_log_in_another_notation_gives_the_same_sums(log):
     written = log.assign(
-        when=log["when"].dt.strftime("%d.%m.%Y %H:%M"),
+        when=log["when"].dt.strftime("%d.%m.%Y"),
+        time=log["when"].dt.strftime("%H:%M:%S"),
         amount=[f"{value:.2f} €".replace(".", ",") for value in log["amount"]],
     )
     written.to_csv("log.csv", sep=";", index=False)

@@ -37,7 +37,7 @@ class ForecastAdapter(Adapter):
     def _names(self) -> list[str]:
         model = self.preprocessor
         names = (variable.name for variable in model.variables)
-        return [*names, *model.ids, *filter(None, [model.time])]
+        return [*names, *model.ids, *filter(None, [model.time, model.clock])]
 
     def items(self, examples: list[Any]) -> list[History]:
         """Decode a list of series. A list of steps is a table, with an answer for each series."""
@@ -85,7 +85,8 @@ class ForecastAdapter(Adapter):
         """Refuse lists that could be aligned in more than one way."""
         model = self.preprocessor
         known = (variable.name for variable in model.with_role("known"))
-        behind = set(map(name_key, self._names)) - set(map(name_key, (*known, model.time or "")))
+        ahead = (*known, model.time or "", model.clock or "")
+        behind = set(map(name_key, self._names)) - set(map(name_key, ahead))
         past = {key: len(values) for key, values in lists.items() if name_key(key) in behind}
         first = min(past, key=past.__getitem__, default=next(iter(lists)))
         for key, values in lists.items():

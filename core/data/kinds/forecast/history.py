@@ -78,7 +78,8 @@ def _roles(
     known = found(variable.name for variable in model.with_role("known"))
     kept = found([*expected, *(variable.name for variable in model.variables)])
     categorical = found(variable.name for variable in model.variables if variable.category)
-    return Roles(ids, time, found(model.targets), known, kept, categorical)
+    clock = table.find(model.clock) if model.clock else None
+    return Roles(ids, time, found(model.targets), known, kept, categorical, clock)
 
 
 def _has_target(model: ForecastInputs, table: Table) -> Array:
@@ -88,7 +89,7 @@ def _has_target(model: ForecastInputs, table: Table) -> Array:
 
 def _with_target_named(model: ForecastInputs, table: Table) -> Table:
     """Take the one column of values, such as a list or a Series makes, for the target."""
-    keys = {table.find(key) for key in (*model.ids, model.time) if key}
+    keys = {table.find(key) for key in (*model.ids, model.time, model.clock) if key}
     others = table.cells.keys() - keys
     if table.find(name := model.targets[0]) or len(others) != 1:
         return table

@@ -43,6 +43,7 @@ class ForecastInputs:
     cold_starts: tuple[ColdStart, ...] = ()
     lumpiness: float = 0
     masks_every_spike: bool = True
+    clock: str | None = None  # The column with the time of day, if `time` has dates alone.
 
     def reserve(self, outputs: Collection[str]) -> Self:
         return replace(self, outputs=tuple(outputs))

@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from mltk.core.data.kinds.forecast.frequency import Frequency
 from mltk.core.data.kinds.forecast.options import ForecastOptions
 from mltk.core.data.kinds.forecast.periods import Period
 from mltk.core.data.kinds.forecast.times import has_dates, read_times
-from mltk.core.data.readers.dates import looks_like_date
+from mltk.core.data.readers.dates import TIME_OF_DAY, looks_like_date
 from mltk.core.data.readers.numbers import read_numbers
 from mltk.core.data.readers.table import Column, Table, fold, name_key, text_array, without_zeros
 from mltk.core.data.readers.tables import Data
@@ -20,6 +20,7 @@ from mltk.core.errors import InputError, listing, notice, quoted
 from mltk.core.onnx.ports import Array
 
 _MILLISECONDS = re.compile(r"1\d{12}")  # Since 1970, as JavaScript and pandas write a date.
+_HOUR = re.compile(r"[01]?\d|2[0-3]")
 _USUAL_IDS = ("unique_id", "id", "series", "series_id", "item_id")
 _USUAL_TIMES = "ds time timestamp datetime date step period t hour day week month quarter year"
 
@@ -41,8 +42,13 @@ def find_keys(
     if options.time:
         return ids, table[options.time].name
     dated = [name for name in free if name not in ids and has_dates(table[name])]
-    dated.sort(key=lambda name: -len(table[name].distinct[0]))
     usual = present(_USUAL_TIMES.split())
+    if not all(_holds_times_of_day(table[name]) for name in dated):  # Those then go with the dates.
+        dated, usual = (
+            [name for name in names if not _holds_times_of_day(table[name])]
+            for names in (dated, usual)
+        )
+    dated.sort(key=lambda name: -len(table[name].distinct[0]))
     if time := next((name for name in dated + usual if _is_unique(table, [*ids, name])), None):
         return ids, time
     # A time that repeats is refused later, with advice. Only one that is spread over columns, such
@@ -51,6 +57,34 @@ def find_keys(
         dated += usual
     dated += [name for name in present(["year"]) if _goes_back(table, ids, name)]
     return ids, next(iter(dated), None)
+
+
+def find_clock(table: Table, ids: Sequence[str], time: str, taken: Collection[str]) -> str | None:
+    """Return the column with the time of day, if dates that repeat have that apart from them."""
+    column = table[time]
+    if ":" in column.distinct[0][0] or not has_dates(column) or _is_unique(table, [*ids, time]):
+        return None
+    free = [table[name] for name in table.cells if name not in (*ids, time, *taken)]
+    clocks = [own.name for own in free if _holds_times_of_day(own)]
+    hours = [own for own in free if name_key(own.name) in ("hour", "hr", "hourofday")]
+    clocks += [own.name for own in hours if all(map(_HOUR.fullmatch, own.distinct[0]))]
+    return next(iter(clocks), None)
+
+
+def with_clock(table: Table, time: str, clock: str) -> Table:
+    """Move the times of day of the column `clock` into the dates."""
+    (dates, of_dates), (clocks, of_clocks) = table[time].distinct, table[clock].distinct
+    dates = [period.first_day if (period := Period.parse(text)) else text for text in dates]
+    clocks = [f"{text}:00" if _HOUR.fullmatch(text) else text for text in clocks]
+    pairs, codes = np.unique(of_dates * len(clocks) + of_clocks, return_inverse=True)
+    texts = (f"{dates[n // len(clocks)]} {clocks[n % len(clocks)]}" for n in pairs.tolist())
+    cells = {name: own for name, own in table.cells.items() if name != clock}
+    return Table(table.source, cells | {time: text_array(texts).take(codes)}, table.rows)
+
+
+def _holds_times_of_day(column: Column) -> bool:
+    texts = list(filter(None, column.distinct[0]))
+    return bool(texts) and all(map(TIME_OF_DAY.fullmatch, texts))
 
 
 def other_time(table: Table, names: Sequence[str], time: str, dated: bool) -> str | None:

@@ -36,6 +36,7 @@ class Panel:
     observed: Array  # The places that have a target, in order.
     absent: Absent | None = None  # What a step with no row was taken to mean.
     layout: tuple[str, ...] = ()  # The columns of the file, of which a log's steps may lack some.
+    clock: str | None = None  # The column whose times of day were moved into `time`.
 
     @functools.cached_property
     def owners(self) -> Array:

@@ -95,6 +95,7 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
             floors=tuple(not counts.all() for counts in negative),
             end=_last_time(panel),
             layout=panel.layout,
+            clock=panel.clock,
             absent=panel.absent,
             resampling=Resampling.parse(options.resample) if options.resample else None,
             special_days=_special_days(timeline, targets, options.holidays),

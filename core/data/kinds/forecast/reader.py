@@ -13,6 +13,7 @@ from mltk.core.data.kinds.forecast import absent, origins
 from mltk.core.data.kinds.forecast.examples import shops
 from mltk.core.data.kinds.forecast.inputs import ForecastInputs
 from mltk.core.data.kinds.forecast.keys import (
+    find_clock,
     find_keys,
     series_numbers,
     with_merged_ids,
@@ -55,6 +56,7 @@ class ForecastReader(Reader):
             return Examples(table)
         ids, time = find_keys(table, options, ())
         aside = {time, *ids, *(table[name].name for name in (*named, *options.drop))}
+        aside.add(find_clock(table, ids, time, list(filter(None, aside))) if time else None)
         left = [n for n in table.cells if n not in aside and not n.startswith("Unnamed: ")]
         if len(left) != 1:
             return Examples(table)
@@ -103,7 +105,10 @@ class ForecastReader(Reader):
                 options.categorical,
             )
         )
-        return Roles(ids, time, task.targets, known, kept, categorical)
+        clock = find_clock(table, ids, time, [*task.targets, *known, *kept]) if time else None
+        if self.trained:
+            clock = self.trained.clock and table.find(self.trained.clock)
+        return Roles(ids, time, task.targets, known, kept, categorical, clock)
 
     def _panel(self, table: Table, ids: Sequence[str], time: str | None, task: Task) -> Panel:
         if self._resampling and not time:
@@ -114,7 +119,10 @@ class ForecastReader(Reader):
             raise InputError(f"No row of {table.source} has a value to forecast from.")
         known = self.trained.frequency if self.trained and self.trained.time else None
         table, frequency = in_steps(table, roles, has_target, self._resampling, known)
-        return build_panel(table, ids, time, _has_target(table, task), frequency)
+        if roles.clock:
+            notice(f"Taking {quoted(roles.clock)} as the time of day.")
+        panel = build_panel(table, ids, time, _has_target(table, task), frequency)
+        return replace(panel, clock=roles.clock)
 
     def _with_absent(self, panel: Panel, task: Task) -> Panel:
         """Settle what a step with no row means, and give it a 0 if it means that."""
@@ -183,12 +191,13 @@ class ForecastReader(Reader):
             other.table.source,
             {
                 name: other.table[name].cells
-                for name in before.table.cells
+                for name in [*before.table.cells, *filter(None, [before.clock])]
                 if name in (*ids, time, *task.targets) or other.table.find(name)
             },
             other.table.rows,
         )
-        roles = replace(self._roles(table, ids, time, task), kept=table.cells)
+        clock = before.clock and table.find(before.clock)
+        roles = replace(self._roles(table, ids, time, task), kept=table.cells, clock=clock)
         table = in_steps(
             table, roles, _has_target(table, task), self._resampling, before.frequency
         )[0]
@@ -207,6 +216,7 @@ class ForecastReader(Reader):
                 f"{table.source} has no value to score. It must go on from where the series of "
                 f"{before.table.source} end, or hold other series."
             )
+        panel = replace(panel, absent=before.absent, clock=before.clock)  # For a file after this.
         return _examples(Timeline.of(panel, cuts), chosen)
 
     def _most(self, task: Task, forecasts: int) -> int:

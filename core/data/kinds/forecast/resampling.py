@@ -13,6 +13,7 @@ from mltk.core.data.kinds.forecast.columns import is_mostly_nothing
 from mltk.core.data.kinds.forecast.frequency import Frequency
 from mltk.core.data.kinds.forecast.keys import (
     series_numbers,
+    with_clock,
     with_merged_ids,
     with_new_series_dated,
 )
@@ -75,7 +76,7 @@ class Resampling:
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns of a log. Any other is kept if it has one value in each step."""
+    """What some columns are for. A log keeps any other that has one value in each step."""
 
     ids: Sequence[str]
     time: str | None
@@ -83,6 +84,7 @@ class Roles:
     known: Collection[str] = ()
     kept: Collection[str] = ()  # Each step gets the mean of numbers, or else the commonest value.
     categorical: Collection[str] = ()
+    clock: str | None = None  # Has the time of day, if `time` has dates alone.
 
 
 def in_steps(
@@ -96,6 +98,8 @@ def in_steps(
 
     `frequency` is training's, or None in training. A log's is returned.
     """
+    if roles.time and roles.clock:
+        table = with_clock(table, roles.time, roles.clock)
     table = with_merged_ids(table, roles.ids, None if rule else roles.time)
     if roles.time:
         table = with_new_series_dated(table, roles.ids, roles.time, has_target, frequency)
