@@ -49,7 +49,7 @@ def fit_forecaster(job: Job) -> None:
         job.valid_outputs(torch.from_numpy(outputs), refitted=True)
         inform("Training on the validation steps too. Their scores are from before that.")
         whole = train.with_validation()
-        if share < 0.5:  # A correction that counts for more needs the rest to stay as it is.
+        if share <= 0.5:  # A correction that counts for more needs the rest to stay as it is.
             _fit_classical(job, model, whole)
         if share:
             model.trust[CORRECTION] = 1

@@ -112,11 +112,13 @@ class Forecaster(nn.Module):
             )
             adjustments = self.correction(steps, statistics, past, static) * self.trust[CORRECTION]
         gates, corrections = adjustments.split(self.sizes, -1)
-        smooth = self.smoothing(x, observed, level * floor, gates) + effects[..., shape.context :]
+        smooth, width = self.smoothing(x, observed, level * floor, unit, gates)
+        smooth = smooth + effects[..., shape.context :]
         parts = [mean + spread * (smooth + unit * corrections[..., : shape.horizon])]
         if self.reach is not None:  # It grows as a power of the seasons ahead.
             seasons = 1 + torch.arange(shape.horizon, device=x.device) / shape.seasons[0]
-            usual = (self.reach[0] / 2 + (0.3 + self.reach[1] / 4) * seasons.log()).exp().flatten(1)
+            usual = (self.reach[0] / 2 + (0.3 + self.reach[1] / 4) * seasons.log()).exp()
+            usual = (usual * width.unsqueeze(2)).flatten(2)
             parts.append(spread * unit * usual * softplus(1 + corrections[..., shape.horizon :]))
         outputs = torch.cat(parts, -1)
         if self.cold and not self.training:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from mltk.core.data.kinds.forecast.adaptation import Adaptation
 from mltk.core.data.kinds.forecast.masked import TINY, changes, masked_mean
 from mltk.core.data.kinds.forecast.shape import ForecastShape
 
@@ -16,13 +17,13 @@ _STEADY_LEVELS = {0.5: -5.0, 0.1: -4.0, 0.03: -2.5, 0.01: -1.0, 0.001: 0.0}  # F
 class Smoothing(nn.Module):
     """Forecasts a window in closed form, with any of its values missing.
 
-        forecast(h) = level + kappa slope (phi + ... + phi^h) + amplitude(h) profile(h)
+        forecast(h) = level + kappa slope (phi + ... + phi^h) + amplitude(h) profile(h) + m(h)
 
     The parts are those of Holt-Winters with a damped trend (Gardner and McKenzie, 1985). The level
     is a mixture of moving averages, and the profile one of no season, the last season and the mean
     season, so that the naive and seasonal naive forecasts are among its cases. Each target has
-    about twenty parameters, all 0 at a setting that suits most series. `gates` moves the mixtures
-    and kappa for each window.
+    about sixty parameters, all 0 at a setting that suits most series. `Adaptation` moves the
+    levels' mixture and kappa for each window, and gives the momentum m. `gates` moves them further.
     """
 
     steps: Tensor  # [L + H], with 0 at the origin.
@@ -41,6 +42,7 @@ class Smoothing(nn.Module):
         self.mixture = nn.Parameter(torch.zeros(shape.targets, self.gates))
         self.further = nn.Parameter(torch.zeros(shape.targets, len(_LEVELS), 1))  # By log h.
         self.settings = nn.Parameter(torch.zeros(5, shape.targets, 1))
+        self.adaptation = Adaptation(shape, self.lag)
         steps = torch.arange(1 - shape.context, shape.horizon + 1.0)
         levels, trend = (_STEADY_LEVELS, -4.0) if shape.lumpiness else (_LEVELS, 1.0)
         averages = (1 - torch.tensor(list(levels))) ** -steps[: shape.context, None]
@@ -49,8 +51,13 @@ class Smoothing(nn.Module):
         self.register_buffer("averages", averages.clamp(min=TINY), persistent=False)
         self.register_buffer("logits", logits, persistent=False)
 
-    def forward(self, x: Tensor, observed: Tensor, offset: Tensor, gates: Tensor) -> Tensor:
-        """Map [B, T, L] to [B, T, H]. `offset` is how far x's zero is above the true one, or 0."""
+    def forward(
+        self, x: Tensor, observed: Tensor, offset: Tensor, unit: Tensor, gates: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Map [B, T, L] to the forecast and the width of its range in `unit`s, each [B, T, H].
+
+        `offset` is how far x's zero is above the true one, or 0.
+        """
         before, after = self.steps[: self.context], self.steps[self.context :]
         memory, shrinkage, damping, growth, forgetting = self.settings
         of_profiles, of_levels, trend = (self.logits + self.mixture + gates).split(self.sizes, -1)
@@ -72,14 +79,15 @@ class Smoothing(nn.Module):
             seasonal = seasonal + repeated.narrow(-1, -self.context % season, len(self.steps))
         seasonal = seasonal * amplitude
 
-        slope = trend.sigmoid() * slope
+        rest = flat - seasonal[..., : self.context]
+        own = self.adaptation(x, rest, observed, slope, offset, unit)
+        slope, of_levels = (trend + own.trend).sigmoid() * slope, of_levels + own.levels
         adjusted = x - slope * before - seasonal[..., : self.context]
         levels = (adjusted * observed) @ self.averages / (observed @ self.averages).clamp(min=TINY)
         shares, by_step = of_levels.softmax(-1).unsqueeze(2), (self.further * after.log()).exp()
         level = ((shares * levels.unsqueeze(2)) @ by_step / (shares @ by_step)).squeeze(2)
         damped = (-after * (damping.exp() * 0.4 / max(self.horizon, 8))).exp().cumsum(-1)
-        forecast: Tensor = level + slope * damped + seasonal[..., self.context :]
-        return forecast
+        return level + slope * damped + seasonal[..., self.context :] + own.momentum, own.width
 
     def _slope(self, x: Tensor, observed: Tensor, recency: Tensor, shrinkage: Tensor) -> Tensor:
         """Return the mean change a step, drawn towards 0 as far as it could be chance."""
