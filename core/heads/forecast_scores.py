@@ -47,16 +47,20 @@ def conformal(misses: Array, coverage: float, segments: int) -> tuple[tuple[floa
 
     `misses` is `[windows, targets, steps]`: the multiple that each value needed. Windows that
     overlap miss together, so the evidence is counted in `segments` that do not.
+
+    A few segments say little, so the multiple is drawn towards that which a range needs whose
+    width was itself judged from few: the ratio of Student's quantile to the normal one.
     """
+    from scipy.special import ndtri, stdtrit
+
     _, targets, steps = misses.shape
     around = math.ceil(_ENOUGH / (1 - coverage) / segments / 2 - 0.5)
-    independent = segments * math.sqrt(min(steps, 2 * around + 1))
-    rank = min(1.0, coverage * (1 + 1 / independent))  # One more, for the value still to come.
-    weight, result = segments / (segments + _PRIOR_SEGMENTS), np.ones((targets, steps))
+    prior = stdtrit(_PRIOR_SEGMENTS, (1 + coverage) / 2) / ndtri((1 + coverage) / 2)
+    weight, result = segments / (segments + _PRIOR_SEGMENTS), np.full((targets, steps), prior)
     for target in range(targets):
         for step in range(0, steps, stride := 1 + around // 4):
             near = misses[:, target, max(0, step - around) : step + stride + around]
             if len(near := near[~np.isnan(near)]):
-                needed = np.clip(np.quantile(near, rank, method="inverted_cdf"), 0.01, _WIDEST)
-                result[target, step : step + stride] = needed if needed > 1 else needed**weight
+                needed = np.clip(np.quantile(near, coverage, method="inverted_cdf"), 0.01, _WIDEST)
+                result[target, step : step + stride] = needed**weight * prior ** (1 - weight)
     return tuple(map(tuple, result.round(4).tolist()))
