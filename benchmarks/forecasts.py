@@ -133,15 +133,23 @@ def forecast(model: str, case: Case, seed: int) -> tuple[np.ndarray, float, str]
         run = mltk.train(model, case.tables[0], **options)
         seconds, file = timeit.default_timer() - start, mltk.export(run)
         predict = mltk.load(file).predict
-        answers = np.stack([_by_series(predict(table), case) for table in case.tables], 1)
+        answers = np.stack([_by_series(predict, table, case) for table in case.tables], 1)
         return np.concatenate(answers), seconds, case.more(file) if case.more else ""
 
 
-def _by_series(answers: Any, case: Case) -> np.ndarray:  # -> [series, 3, horizon]
-    targets = case.options["target"]
+def _by_series(predict: Callable[..., Any], table: pd.DataFrame, case: Case) -> np.ndarray:
+    """Return `[series, 3, horizon]`. Each id goes alone, or one that ends early is left out."""
+    targets, key = case.options["target"], case.options.get("id")
     suffixes = [""] if isinstance(targets, str) else [f"_{name}" for name in targets]
-    ends = [[answers[end + own] for own in suffixes] for end in ("prediction", "lower", "upper")]
-    return np.array(ends, float).reshape(3, -1, case.horizon).swapaxes(0, 1)
+    parts = [part for _, part in table.groupby(key, sort=False)] if key else [table]
+    return np.array(
+        [
+            [answers[end + suffix] for end in ("prediction", "lower", "upper")]
+            for answers in map(predict, parts)
+            for suffix in suffixes
+        ],
+        float,
+    )
 
 
 def scores(case: Case, answers: np.ndarray) -> np.ndarray:
