@@ -559,3 +559,22 @@ def test_no_series_level_can_be_read_from_the_forecast_of_a_new_one():
         )
         stored += fitted(pd.concat(frames)).cold_starts
     np.testing.assert_allclose(stored[0].errors, stored[1].errors, atol=1e-4)
+
+
+def test_a_dated_value_near_the_mean_of_those_before_it_is_no_total():
+    """Beside series in the millions, every small one is as good as constant."""
+    random = np.random.default_rng(0)
+    frame = pd.concat(
+        pd.DataFrame({"id": n, "date": DAYS[:25], "y": (size * random.uniform(1, 2, 25)).round(4)})
+        for n, size in enumerate([1e6, 2e5, 3e6, 1] * 8)
+    )
+    frame["y"] = frame["y"].where(frame["y"] < 10, frame["y"].round())
+    assert len(prepared(frame).valid.context.timeline.panel.observed) == len(frame)
+
+
+def test_series_that_all_end_apart_are_all_forecast():
+    frames = (
+        pd.DataFrame({"id": n, "date": DAYS[: 40 * n], "y": noise(40 * n)}) for n in (1, 2, 3)
+    )
+    frame = pd.concat(frames)
+    assert list(block_for(fitted(frame), frame).columns["id"][::3]) == [1, 2, 3]

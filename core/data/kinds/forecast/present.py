@@ -83,7 +83,7 @@ def _left_behind(model: ForecastInputs, panel: Panel) -> Array:
     if not (panel.time and model.frequency.dated and (silences >= model.horizon).any()):
         return np.zeros(len(lasts), bool)
     ended = absent.has_ended(panel, max(model.horizon, model.seasons[0], 3))
-    ended &= np.bincount(silences).argmax() < model.horizon
+    ended &= (silences <= 1).mean() >= 0.5
     if ended.any():
         last = panel.table[panel.time].cite(panel.rows.values[lasts[ended][0]])
         notice(

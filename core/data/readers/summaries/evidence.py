@@ -8,7 +8,7 @@ is a summary if enough are left, and if its form does not speak against it.
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import numpy as np
@@ -38,12 +38,13 @@ class Sheet:
     counts: Array  # The same shape: how many cells each stands for. Earlier blocks are one row.
     blank: Array  # [rows, all columns]
     labelled: Array  # [rows]: whether a cell is a word such as "Total".
+    dated: Array  # [rows]: whether it has a date like those of the other rows.
 
     def __len__(self) -> int:
         return len(self.values)
 
     def take(self, rows: Array | slice) -> Sheet:
-        return Sheet(self.values[rows], self.counts[rows], self.blank[rows], self.labelled[rows])
+        return Sheet(*(getattr(self, part.name)[rows] for part in fields(self)))
 
     def upside_down(self) -> Sheet:
         flipped = self.take(slice(None, None, -1))
@@ -184,6 +185,10 @@ def weigh(sheet: Sheet, rows: Array, starts: Array, cells: Array) -> Array:
 
     # A payment may be the sum of some invoices, but it has a date and a payer like any other row.
     only_a_label = (sheet.blank.shape[1] - cells.shape[1] <= 1) & (misses == 0)
+    only_a_label &= ~sheet.dated[rows]
     corroborated = ((each >= 3).sum(1) > 1) & (matches >= misses) & summed.any(1)
+    # The number of a shop is the mean of itself, and corroborates nothing.
+    constant = (matched & ~summed & (cells == sheet.values[rows - 1])).sum(1)
+    corroborated &= ~sheet.dated[rows] | (matches - constant > 1)
     weights[possible] = np.where(marked | only_a_label | corroborated, bits, -np.inf)
     return weights

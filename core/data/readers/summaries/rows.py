@@ -93,7 +93,19 @@ def _to_sheet(block: Table, names: list[str], numeric: list[str]) -> Sheet:
     blank = [np.isnan(columns[n]) if n in columns else among(n, _BLANKS) for n in names]
     labelled = among(names[0], _TOTALS)
     labelled = labelled & (labelled.sum() == 1)  # Otherwise it may be a category.
-    return Sheet(values, (~np.isnan(values)).astype(float), np.array(blank).T, labelled)
+    dated = [
+        np.zeros(len(block), bool),
+        *(_has_date(block.cells[n]) for n in names if n not in columns),
+    ]
+    counts = (~np.isnan(values)).astype(float)
+    return Sheet(values, counts, np.array(blank).T, labelled, np.any(dated, 0))
+
+
+def _has_date(cells: pa.Array) -> Array:
+    """Mask the cells that are whole dates. Among days, 2024-01 is the label of a month's total."""
+    lengths = np.asarray(pc.utf8_length(cells))
+    in_digits = pc.match_substring_regex(cells, r"^\d+[-/.]\d[-\d/.:TZ+ ]*$")
+    return np.asarray(np.asarray(in_digits) & (lengths >= np.median(lengths) - 2))
 
 
 def _is_stale_total(sheet: Sheet, texts: list[str]) -> bool:
@@ -116,7 +128,8 @@ def _condense(sheet: Sheet, keep: int) -> Sheet:
     """Add up all but the last `keep` rows into one, so that memory does not grow with the file."""
     cut = max(0, len(sheet) - keep)
     sums, counts = (running[[cut]] for running in sheet.running)
-    lead = Sheet(sums, counts, np.zeros((1, sheet.blank.shape[1]), bool), np.zeros(1, bool))
+    no = np.zeros(1, bool)
+    lead = Sheet(sums, counts, np.zeros((1, sheet.blank.shape[1]), bool), no, no)
     return _join(lead, sheet.take(slice(cut, None)))
 
 
