@@ -15,11 +15,13 @@ _OF_FORECAST = (  # The logits of the five levels, and the momentum.
     (2.5, -0.5, -1.0, -0.5, 0.0, 1.2),
     (0.5, 0.0, -0.3, -0.2, 0.0, 1.2),
     (0.0, 0.0, 0.0, 0.0, 0.0, 0.0),
+    (3.0, 0.0, -1.0, -1.0, -1.0, 0.0),  # Not fitted: a jump is followed until data says otherwise.
 )
 _OF_RANGE = (  # The log of the width, and its growth with the log of the step.
     (0.15, 0.4),
     (0.0, 0.15),
     (-0.1, 0.05),
+    (0.0, 0.0),
     (0.0, 0.0),
     (0.3, -0.1),
     (0.3, -0.05),
@@ -27,6 +29,7 @@ _OF_RANGE = (  # The log of the width, and its growth with the log of the step.
     (0.45, 0.1),
     (0.2, 0.1),
 )
+_JUMP = 9.871  # Usual changes. It is not round, so that whole numbers do not fall on it.
 _FARTHEST = 2.5  # Of a statistic, so that an odd window gets no odder setting.
 
 
@@ -89,6 +92,7 @@ class Adaptation(nn.Module):
             (wander / noise).log() - 0.3,
             steepness.abs().log1p() - 0.5,
             steepness.tanh(),
+            _FARTHEST * _ends_in_a_jump(x, observed, 1) * _ends_in_a_jump(x, observed, self.lag),
             (noise / unit).log() + 0.3,
             (size(change, paired * self.recency[0]) / noise).log(),
             positive * ((noise / level).log() / 3 + 1),
@@ -107,6 +111,14 @@ class Adaptation(nn.Module):
             momentum=(settings[..., -1:] / 4).tanh() * latest_slope * self.fading,
             width=(of_range[..., :1] + of_range[..., 1:] * self.log_steps / 2).exp(),
         )
+
+
+def _ends_in_a_jump(x: Tensor, observed: Tensor, lag: int) -> Tensor:
+    """Return 1 where the last change is far above the others. A sale after none is no jump."""
+    change, paired = changes(x, observed, lag)
+    sizes, paired = change[..., :-1].abs(), paired[..., :-1]
+    varies = masked_mean((sizes > 1e-6).to(x.dtype), paired) > 0.501
+    return (varies & (change[..., -1:].abs() > _JUMP * masked_mean(sizes, paired))).to(x.dtype)
 
 
 def _zeros_if_not_stored(
