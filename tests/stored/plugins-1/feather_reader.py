@@ -1,6 +1,0 @@
-# feather_reader.py
-import pandas as pd
-
-
-def read(source):
-    return pd.read_feather(source.path)
