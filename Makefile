@@ -44,7 +44,7 @@ test-lowest:
 	$(PYTHON) .ci/floors.py $(KEEP) > $(VENV)/lowest/floors.txt
 	$(LOWEST) -m pip install --quiet --requirement $(VENV)/lowest/floors.txt --editable .
 	$(LOWEST) -m pytest --numprocesses auto --maxprocesses 4 \
-		--ignore tests/core/transfer -k 'not schemathesis' $(TESTS)
+		--ignore tests/plugins/encoders -k 'not schemathesis' $(TESTS)
 
 # Other runtimes, which the tests run exported files on if they are there. The oldest has wheels
 # up to Python 3.12.

@@ -39,9 +39,9 @@ def convert(name: str, length: int) -> bytes:
     import torch
 
     from mltk.plugins import to_onnx
-    from mltk.plugins.transformer import Stack
-    from mltk.plugins.transformer.encoder import SelfAttention
-    from mltk.plugins.transformer.sizes import Sizes
+    from mltk.plugins.families.transformer import Stack
+    from mltk.plugins.families.transformer.encoder import SelfAttention
+    from mltk.plugins.families.transformer.sizes import Sizes
 
     torch.manual_seed(0)
     layer = SelfAttention(

@@ -15,8 +15,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier, IsolationForest
 from sklearn.metrics import roc_auc_score
 
 import mltk
-from mltk.core.contract.settings import ReadOptions
-from mltk.core.data.kinds.text.options import TextOptions
+from mltk.core.settings import ReadOptions
+from mltk.plugins.kinds.text.options import TextOptions
 
 FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     "distribution": ("distribution", {}),

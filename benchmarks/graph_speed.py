@@ -19,13 +19,13 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.utils import add_remaining_self_loops, to_torch_csr_tensor
 
 import mltk
-from mltk.core.contract.settings import ReadOptions
-from mltk.core.data.kinds.graph.options import GraphOptions
-from mltk.core.data.kinds.graph.sources import read_graphs
 from mltk.core.onnx.sessions import Session
 from mltk.core.runs.loading import load_run
+from mltk.core.settings import ReadOptions
 from mltk.core.timing import time_interleaved
 from mltk.exports.onnx.assemble import Assembly
+from mltk.plugins.kinds.graph.options import GraphOptions
+from mltk.plugins.kinds.graph.sources import read_graphs
 
 _EPOCHS, _WIDTH, _DROPOUT = 20, 64, 0.7
 

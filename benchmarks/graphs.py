@@ -12,9 +12,9 @@ from common import arguments, split
 from sklearn.model_selection import StratifiedKFold
 
 import mltk
-from mltk.core.contract.settings import ReadOptions
-from mltk.core.data.kinds.graph.options import GraphOptions
-from mltk.core.data.kinds.graph.sources import read_graphs
+from mltk.core.settings import ReadOptions
+from mltk.plugins.kinds.graph.options import GraphOptions
+from mltk.plugins.kinds.graph.sources import read_graphs
 
 SOLUBILITY = {"smiles": "smiles", "target": "measured log solubility in mols per litre"}
 

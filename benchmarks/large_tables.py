@@ -14,8 +14,8 @@ import torch
 from common import run_command
 
 import mltk
+from mltk.core.contract.family import load_family
 from mltk.core.data.dataset import Dataset
-from mltk.core.families.family import load_family
 from mltk.core.training.config import resolve_config
 from mltk.core.training.prepare import prepare
 from mltk.core.training.setup import new_job

@@ -24,7 +24,7 @@ from common import arguments
 from graphs import SOLUBILITY
 
 import mltk
-from mltk.core.data.kinds import KINDS
+from mltk.core.contract.kind import KINDS
 from mltk.core.onnx.sessions import Session, settings, usable_cpus
 from mltk.core.runs.loading import load_run
 from mltk.core.timing import time_interleaved

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from common import arguments
 
-from mltk.core.data.kinds.sequences.ragged import alike
-from mltk.core.data.kinds.text.encoding import sizes
-from mltk.core.data.kinds.text.published import PublishedEncoder
+from mltk.core.data.ragged import alike
+from mltk.plugins.kinds.text.encoding import sizes
+from mltk.plugins.kinds.text.published import PublishedEncoder
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MODELS = [MINILM, "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]

@@ -20,7 +20,7 @@ import mltk
 from mltk.core.onnx.sessions import Session, settings
 from mltk.core.timing import time_interleaved
 from mltk.exports.onnx.convert import quiet
-from mltk.plugins.transformer.encoder import Encoder
+from mltk.plugins.families.transformer.encoder import Encoder
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 FLOAT = {"DefaultTensorType": onnx.TensorProto.FLOAT}  # Fused operators hide their types.

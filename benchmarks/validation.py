@@ -17,7 +17,7 @@ from common import arguments
 from tables import TABLES
 
 import mltk
-from mltk.core.families.family import load_family
+from mltk.core.contract.family import load_family
 from mltk.core.runs.store import read_record
 from mltk.core.training.config import resolve_config
 from mltk.core.training.planning import plan_split

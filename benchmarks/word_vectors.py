@@ -10,7 +10,7 @@ from common import arguments
 from gensim.models import KeyedVectors, Word2Vec
 
 import mltk
-from mltk.core.data.kinds.text.alphabet import plain, words_in
+from mltk.plugins.kinds.text.alphabet import plain, words_in
 
 
 def report(name: str, vectors: KeyedVectors, speed: float, tests: Path) -> None:

@@ -9,9 +9,9 @@ import click
 
 from mltk.cli import families, flags
 from mltk.cli.printing import print_json
-from mltk.core.contract import registry
+from mltk.core import registry
+from mltk.core.contract.family import Family
 from mltk.core.errors import MltkError, counted
-from mltk.core.families.family import Family
 
 
 def _for_family(family: Family) -> click.Command:

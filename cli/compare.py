@@ -8,10 +8,10 @@ import click
 import mltk
 from mltk.cli import families, flags
 from mltk.cli.printing import print_json, print_table
-from mltk.core.contract.options import as_flags, options_of
-from mltk.core.contract.settings import ReadOptions, TaskOptions, Training
-from mltk.core.data.kinds import KINDS
-from mltk.core.heads.registry import installed_heads
+from mltk.core.contract.kind import KINDS
+from mltk.core.contract.tasks import installed_heads
+from mltk.core.options import as_flags, options_of
+from mltk.core.settings import ReadOptions, TaskOptions, Training
 
 
 def _compare(data: Path, vary: tuple[str, ...], as_json: bool, **values: Any) -> None:

@@ -9,11 +9,11 @@ import click
 
 import mltk
 from mltk.cli import flags
+from mltk.core import registry
 from mltk.core.collector import fewer_collections
-from mltk.core.contract import registry
-from mltk.core.contract.options import Option, options_of
+from mltk.core.contract.family import Family
 from mltk.core.errors import MltkError
-from mltk.core.families.family import Family
+from mltk.core.options import Option, options_of
 
 _FLAGS = "mltk.export"
 _DATA = Option("data", None, Path, False, (), "What the run was trained on, if that has moved.")
@@ -23,7 +23,7 @@ class _WithPlugins(click.Command):
     """Has every head's and family's flags. The run's own family wins where names are the same."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        from mltk.core.heads.registry import export_options
+        from mltk.core.contract.tasks import export_options
         from mltk.exports.onnx.options import ExportOptions
 
         words = [part for arg in args for part in arg.split("=", 1)]

@@ -8,12 +8,12 @@ from typing import Any
 import click
 
 from mltk.cli import flags
-from mltk.core.contract import registry
-from mltk.core.contract.options import options_of
-from mltk.core.contract.settings import Training
-from mltk.core.data.kinds import KINDS
+from mltk.core import registry
+from mltk.core.contract.family import Family, load_family, who_takes
+from mltk.core.contract.kind import KINDS
 from mltk.core.errors import MltkError
-from mltk.core.families.family import Family, load_family, who_takes
+from mltk.core.options import options_of
+from mltk.core.settings import Training
 
 _FILE = "mltk.plugin"
 

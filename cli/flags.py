@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from mltk.core.contract.options import Option, options_of
-from mltk.core.contract.settings import ReadOptions
+from mltk.core.options import Option, options_of
+from mltk.core.settings import ReadOptions
 
 PATH = click.Path(path_type=Path)
 _METAVARS = {int: "N", float: "X", str: "TEXT", Path: "PATH"}

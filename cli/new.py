@@ -3,7 +3,7 @@
 import click
 
 from mltk.cli.scaffold import scaffold_family, scaffold_head
-from mltk.core.data.kinds import KINDS
+from mltk.core.contract.kind import KINDS
 
 
 @click.command("new")

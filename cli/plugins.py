@@ -10,7 +10,7 @@ from mltk.cli.printing import print_json, print_table
 @flags.as_json
 def command(as_json: bool) -> None:
     """List the installed families, heads and other plugins."""
-    from mltk.core.families.catalogue import catalogue
+    from mltk.core.contract.catalogue import catalogue
 
     plugins = catalogue()
     if as_json:
@@ -24,7 +24,7 @@ def command(as_json: bool) -> None:
     ]
     print_table(("family", "kinds", "tasks", "package", "summary"), rows)
     click.echo()
-    for type_ in ("head", "attention", "reader", "listener"):
+    for type_ in ("kind", "head", "attention", "reader", "listener"):
         by_package: dict[str, list[str]] = {}
         for plugin in working:
             if plugin["type"] == type_:

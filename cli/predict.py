@@ -47,7 +47,6 @@ def command(
     MODEL is an .onnx file or an exported run. The answers are CSV, unless the name given to -o
     ends in .parquet, .jsonl or .csv.gz.
     """
-    from mltk.exports.runtime.entities import entity_blocks
     from mltk.exports.runtime.exported_file import ALL
     from mltk.exports.runtime.formats import writer_for
     from mltk.exports.runtime.writing import write_csv
@@ -57,7 +56,7 @@ def command(
         raise MltkError("--spans is for tags, and --explain and --reasons for tables. Choose one.")
     asked = data, ALL if keep_all else keep, flags.given(reading)
     blocks = (
-        entity_blocks(loaded, *asked)
+        loaded._span_blocks(*asked)
         if spans
         else loaded._answer_blocks(*asked, explain, reasons or 0)
     )

@@ -6,7 +6,7 @@ import tempfile
 from importlib import resources
 from pathlib import Path
 
-from mltk.core.contract import registry
+from mltk.core import registry
 from mltk.core.contract.hookspecs import API_VERSION
 from mltk.core.errors import MltkError
 

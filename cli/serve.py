@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from mltk.cli import flags
-from mltk.core.contract.options import options_of
+from mltk.core.options import options_of
 from mltk.exports.server.limits import Limits
 
 

@@ -11,8 +11,8 @@ import mltk
 from mltk.cli import families, flags
 from mltk.cli.printing import print_json, print_scores
 from mltk.core.collector import fewer_collections
-from mltk.core.data.kinds import KINDS
-from mltk.core.families.family import Family
+from mltk.core.contract.family import Family
+from mltk.core.contract.kind import KINDS
 
 _FIRST = ("target", "pretrained", "drop", "max_time", "test", "out", "onnx")  # In `--help`.
 

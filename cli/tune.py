@@ -5,7 +5,7 @@ import functools
 import click
 
 from mltk.cli import families, flags, train
-from mltk.core.families.family import Family
+from mltk.core.contract.family import Family
 
 
 def _for_family(family: Family) -> click.Command:

@@ -7,11 +7,11 @@ from typing import Any
 
 from mltk.core.analysis.report import page
 from mltk.core.arguments import checked
-from mltk.core.contract.registry import Builder
-from mltk.core.data.readers.tables import Data
+from mltk.core.contract.family import load_family
 from mltk.core.errors import silenced
-from mltk.core.families.family import load_family
 from mltk.core.files import temporary_folder
+from mltk.core.io.tables import Data
+from mltk.core.registry import Builder
 from mltk.core.runs import lifecycle, store
 from mltk.core.runs.loading import PathLike
 from mltk.core.training.config import resolve_config, resolve_resumed, stopped_run

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from mltk.core.contract import registry
-from mltk.core.contract.options import Option, options_of
-from mltk.core.contract.settings import ReadOptions, TaskOptions, Training
-from mltk.core.data.kinds import KINDS
-from mltk.core.families.family import Family
-from mltk.core.heads.registry import installed_heads
+from mltk.core import registry
+from mltk.core.contract.family import Family
+from mltk.core.contract.kind import KINDS
+from mltk.core.contract.tasks import installed_heads
+from mltk.core.options import Option, options_of
+from mltk.core.settings import ReadOptions, TaskOptions, Training
 
 OPENING = """# Options of `mltk train`
 

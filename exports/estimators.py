@@ -20,12 +20,12 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from mltk.core.contract.registry import Builder
-from mltk.core.data.readers.table import cell_text
+from mltk.core.contract.family import load_family
 from mltk.core.errors import MltkError
-from mltk.core.families.family import load_family
 from mltk.core.files import temporary_folder
+from mltk.core.io.table import cell_text
 from mltk.core.onnx.ports import Array
+from mltk.core.registry import Builder
 from mltk.core.runs.loading import PathLike, Plugin
 from mltk.core.training.config import resolve_config
 from mltk.core.training.pipeline import run_training
@@ -157,7 +157,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def _place_classes(self, names: list[str]) -> dict[str, int]:
         """Return the position in `classes_` of each class, as the model spells it."""
-        from mltk.core.data.readers.categories import Matcher
+        from mltk.core.io.categories import Matcher
 
         spelt = self._run.model._answers["probabilities"].labels
         matched = list(map(Matcher(spelt).find, names))

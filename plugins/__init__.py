@@ -10,54 +10,54 @@ from mltk.core.lazy import attach
 
 if TYPE_CHECKING:
     from mltk.core.contract.attention import Attention, AttentionSpec, make_attention
+    from mltk.core.contract.head import Head, Supervised, Target
     from mltk.core.contract.hookspecs import hookimpl
-    from mltk.core.contract.options import option
-    from mltk.core.contract.settings import Training
     from mltk.core.contract.types import Description, Event, Example, Graph, Range
     from mltk.core.data.dataset import Batch, Dataset
-    from mltk.core.data.kinds.forecast.layers import Forecaster
-    from mltk.core.data.kinds.forecast.shape import ForecastShape, forecast_training
-    from mltk.core.data.kinds.graph.shape import GraphShape
-    from mltk.core.data.kinds.image.shape import ImageShape
-    from mltk.core.data.kinds.sequences.layers import Pooling, SequenceEncoder, real_positions
-    from mltk.core.data.kinds.sequences.shape import (
+    from mltk.core.errors import MltkError, inform, notice
+    from mltk.core.io.source import Source
+    from mltk.core.io.table import Column
+    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.core.onnx.ports import Output, Port
+    from mltk.core.options import option
+    from mltk.core.scoring.plots import OfExamples
+    from mltk.core.settings import Training
+    from mltk.core.training.dropout import Dropout
+    from mltk.core.training.job import Job
+    from mltk.core.training.log_scale import LogScale
+    from mltk.core.training.loop import fit
+    from mltk.core.training.row_weights import as_counts, repeat_rows
+    from mltk.exports.checks.conformance import assert_conforms
+    from mltk.exports.onnx.convert import to_onnx
+    from mltk.exports.onnx.loop import run_loop, to_onnx_loop
+    from mltk.exports.onnx.stack import stack_graphs
+    from mltk.plugins.encoders.transfer.defaults import fine_tuning
+    from mltk.plugins.encoders.transfer.network import PretrainedNetwork
+    from mltk.plugins.encoders.transfer.recipe import fine_tune
+    from mltk.plugins.families.auto.member_pool import fit_members
+    from mltk.plugins.families.auto.members import FittedMember, Member
+    from mltk.plugins.heads.classify import Classify
+    from mltk.plugins.heads.distillation import Teacher
+    from mltk.plugins.heads.embed import Embed
+    from mltk.plugins.heads.generate import Generate
+    from mltk.plugins.heads.regress import Regress
+    from mltk.plugins.kinds.forecast.layers import Forecaster
+    from mltk.plugins.kinds.forecast.shape import ForecastShape, forecast_training
+    from mltk.plugins.kinds.forecast.training import fit_forecaster
+    from mltk.plugins.kinds.graph.shape import GraphShape
+    from mltk.plugins.kinds.image.shape import ImageShape
+    from mltk.plugins.kinds.sequences.adversarial import adversarial_loss
+    from mltk.plugins.kinds.sequences.layers import Pooling, SequenceEncoder, real_positions
+    from mltk.plugins.kinds.sequences.shape import (
         LineShape,
         PairShape,
         SequenceShape,
         SeriesShape,
         TextShape,
     )
-    from mltk.core.data.kinds.table.latent import Levels, RowSpace
-    from mltk.core.data.kinds.table.layers import TableEncoder
-    from mltk.core.data.kinds.table.shape import TableShape
-    from mltk.core.data.readers.source import Source
-    from mltk.core.data.readers.table import Column
-    from mltk.core.errors import MltkError, inform, notice
-    from mltk.core.heads.base import Head, Supervised, Target
-    from mltk.core.heads.classify import Classify
-    from mltk.core.heads.embed import Embed
-    from mltk.core.heads.generate import Generate
-    from mltk.core.heads.plots import OfExamples
-    from mltk.core.heads.regress import Regress
-    from mltk.core.onnx.builder import GraphBuilder
-    from mltk.core.onnx.ports import Output, Port
-    from mltk.core.training.adversarial import adversarial_loss
-    from mltk.core.training.dropout import Dropout
-    from mltk.core.training.forecasting import fit_forecaster
-    from mltk.core.training.job import Job
-    from mltk.core.training.log_scale import LogScale
-    from mltk.core.training.loop import fit
-    from mltk.core.training.row_weights import as_counts, repeat_rows
-    from mltk.core.transfer.defaults import fine_tuning
-    from mltk.core.transfer.network import PretrainedNetwork
-    from mltk.core.transfer.recipe import fine_tune
-    from mltk.exports.checks.conformance import assert_conforms
-    from mltk.exports.distillation import Teacher
-    from mltk.exports.member_pool import fit_members
-    from mltk.exports.members import FittedMember, Member
-    from mltk.exports.onnx.convert import to_onnx
-    from mltk.exports.onnx.loop import run_loop, to_onnx_loop
-    from mltk.exports.onnx.stack import stack_graphs
+    from mltk.plugins.kinds.table.latent import Levels, RowSpace
+    from mltk.plugins.kinds.table.layers import TableEncoder
+    from mltk.plugins.kinds.table.shape import TableShape
 
 __all__ = [
     "Attention",

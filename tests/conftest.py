@@ -19,10 +19,10 @@ from hypothesis import settings
 
 import mltk
 from mltk.cli.main import main
+from mltk.core import registry
 from mltk.core.analysis.report import page
-from mltk.core.contract import registry
+from mltk.core.contract.family import load_family
 from mltk.core.errors import naming_flags
-from mltk.core.families.family import load_family
 from mltk.core.onnx.sessions import Session
 from mltk.core.training.config import resolve_config
 from mltk.exports.onnx import verify

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mltk
-from mltk.core.contract.settings import ReadOptions
-from mltk.core.data.readers.tables import read_table
+from mltk.core.io.tables import read_table
 from mltk.core.runs import store
+from mltk.core.settings import ReadOptions
 
 FILES = {
     "empty.csv": b"",

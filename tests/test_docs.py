@@ -10,7 +10,7 @@ from sklearn.datasets import load_wine
 
 import mltk
 from mltk import plugins
-from mltk.core.families.family import HOOKS
+from mltk.core.contract.family import HOOKS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md"), *(ROOT / "examples").glob("*/*.md")]

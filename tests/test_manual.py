@@ -17,8 +17,8 @@ from sklearn.datasets import load_digits, load_wine
 
 import mltk
 from mltk.cli.main import main
-from mltk.core.contract import registry
-from mltk.core.families.family import load_family
+from mltk.core import registry
+from mltk.core.contract.family import load_family
 from mltk.core.runs import store
 from mltk.core.training.config import resolve_config
 from mltk.core.training.job import Job

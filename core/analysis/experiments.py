@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mltk.core.contract.settings import Training
+from mltk.core.contract.head import Head
 from mltk.core.data.dataset import Dataset
-from mltk.core.data.kinds.base import evenly_spaced
-from mltk.core.data.kinds.sequences.ragged import Ragged
+from mltk.core.data.examples import evenly_spaced
+from mltk.core.data.ragged import Ragged
 from mltk.core.errors import silenced
 from mltk.core.files import temporary_folder
-from mltk.core.heads.base import Head
 from mltk.core.onnx.ports import Array
+from mltk.core.settings import Training
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.job import Job
 from mltk.core.training.prepare import PreparedData

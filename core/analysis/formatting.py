@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mltk.core.errors import counted, listing
-from mltk.core.heads.uncertainty import FEWEST_UNITS
+from mltk.core.scoring.uncertainty import FEWEST_UNITS
 
 Table = tuple[list[str], list[list[object]]]
 

@@ -9,10 +9,10 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from mltk.core.data.kinds.base import evenly_spaced
-from mltk.core.heads.base import Head
-from mltk.core.heads.uncertainty import clustered_error
+from mltk.core.contract.head import Head
+from mltk.core.data.examples import evenly_spaced
 from mltk.core.onnx.ports import Array
+from mltk.core.scoring.uncertainty import clustered_error
 from mltk.core.training.job import Job
 
 _SECONDS, _REPEATS = 5, 3

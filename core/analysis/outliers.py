@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.contract.settings import Training
-from mltk.core.heads.base import Head, Supervised
+from mltk.core.contract.head import Head, Supervised
 from mltk.core.onnx.ports import WEIGHT, Array, Feeds
+from mltk.core.settings import Training
 
 _LEVELS = ("example", "position")  # At which an answer belongs to a row.
 _MOST_ROWS = 10

@@ -1,1 +1,1 @@
-"""What a plugin is: the hooks, their arguments, options, and the entry points that find one."""
+"""What a plugin is: the hooks, and the base classes of kinds and heads."""

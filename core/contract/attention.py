@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from mltk.core.contract import registry
+from mltk.core import registry
 from mltk.core.errors import MltkError, suggestion
 
 

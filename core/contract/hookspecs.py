@@ -10,9 +10,9 @@ import pluggy
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from mltk.core.contract.head import Head
     from mltk.core.contract.types import Description, Event, Graph
     from mltk.core.data.dataset import Batch
-    from mltk.core.heads.base import Head
     from mltk.core.training.job import Job
 
 API_VERSION = 1

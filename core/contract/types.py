@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from mltk.core.contract.options import NoOptions
-from mltk.core.contract.settings import Training
+from mltk.core.options import NoOptions
+from mltk.core.settings import Training
 
 if TYPE_CHECKING:
     import onnx
     import pandas as pd
     from torch import Tensor
 
-    from mltk.core.heads.base import Head
+    from mltk.core.contract.head import Head
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""From a user's files to tensors: readers for file formats, and a folder for each kind of data."""
+"""Examples, their tensors, and what may be stored of them."""

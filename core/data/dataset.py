@@ -21,6 +21,7 @@ class Batch(NamedTuple):
 class Dataset:
     """Examples that have been through the preprocessing graph."""
 
+    static_shapes = True  # Whether a batch's shapes follow from its size, as a CUDA graph needs.
     _share = slice(None)  # Of each training batch, where several processes train together.
 
     @property

@@ -11,9 +11,9 @@ from typing import Self
 
 import numpy as np
 
-from mltk.core.contract.task import Task
-from mltk.core.data.readers.categories import identities
-from mltk.core.data.readers.table import Table
+from mltk.core.data.task import Task
+from mltk.core.io.categories import identities
+from mltk.core.io.table import Table
 from mltk.core.onnx.ports import Array
 
 MIN_ROWS = 5

@@ -8,8 +8,8 @@ from typing import Any
 
 import tomli_w
 
+from mltk.core.contract.family import Family, who_takes
 from mltk.core.errors import MltkError, suggestion
-from mltk.core.families.family import Family, who_takes
 
 SOURCES = ("data", "valid", "test")
 START = "from"

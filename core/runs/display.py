@@ -4,8 +4,8 @@ import html
 from collections.abc import Mapping
 from typing import Any
 
+from mltk.core.contract.head import score_table
 from mltk.core.errors import format_value
-from mltk.core.heads.base import score_table
 
 
 def headline(about: Mapping[str, Any]) -> str:

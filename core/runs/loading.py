@@ -9,10 +9,10 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from mltk.core.contract import registry
+from mltk.core import registry
+from mltk.core.contract.family import Family, load_family
+from mltk.core.contract.from_code import BUILDERS
 from mltk.core.errors import MltkError
-from mltk.core.families.family import Family, load_family
-from mltk.core.families.from_code import BUILDERS
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import store
 from mltk.core.runs.config import read_config

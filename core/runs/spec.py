@@ -6,15 +6,15 @@ from typing import Any
 
 import msgspec
 
-from mltk.core.contract.settings import ReadOptions
-from mltk.core.contract.task import Level
-from mltk.core.data.kinds import KINDS
-from mltk.core.data.kinds.adapter import Adapter
-from mltk.core.data.kinds.base import Preprocessor
-from mltk.core.data.kinds.inspector import Inspector
+from mltk.core.contract.adapter import Adapter
+from mltk.core.contract.head import Head
+from mltk.core.contract.inspector import Inspector
+from mltk.core.contract.kind import KINDS
+from mltk.core.contract.preprocessor import Preprocessor
+from mltk.core.contract.tasks import load_head
 from mltk.core.data.profile import Histogram
-from mltk.core.heads.base import Head
-from mltk.core.heads.registry import load_head
+from mltk.core.data.task import Level
+from mltk.core.settings import ReadOptions
 
 
 @dataclass(frozen=True)

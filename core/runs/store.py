@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core import files
-from mltk.core.contract import registry
+from mltk.core import files, registry
 from mltk.core.errors import MltkError, error_summary, notice
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import staging

@@ -8,20 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.contract.task import Task
+from mltk.core.contract.head import Supervised
+from mltk.core.contract.reader import Sketch
 from mltk.core.data.cache import CachedDataset, write_cache
 from mltk.core.data.dataset import Dataset
-from mltk.core.data.kinds.base import Examples, Sketch
-from mltk.core.data.kinds.fingerprints import NO_TWINS
-from mltk.core.data.readers.large import LargeTable
-from mltk.core.data.readers.table import Table, fold
+from mltk.core.data.examples import Examples
+from mltk.core.data.fingerprints import NO_TWINS
+from mltk.core.data.task import Task
 from mltk.core.errors import counted, inform, notice, silenced
-from mltk.core.heads.base import Supervised
-from mltk.core.heads.weighted import pack, read_weights
+from mltk.core.io.large import LargeTable
+from mltk.core.io.table import Table, fold
 from mltk.core.onnx.ports import Array
 from mltk.core.runs.spec import ModelSpec
 from mltk.core.training.distributed import World
 from mltk.core.training.split import times_of
+from mltk.core.training.weighted import pack, read_weights
 
 
 @dataclass(frozen=True)

@@ -10,19 +10,18 @@ import numpy as np
 import pandas as pd
 
 from mltk.core import files
-from mltk.core.contract.options import options_of, override
-from mltk.core.contract.settings import ReadOptions, TaskOptions
-from mltk.core.contract.task import Task
+from mltk.core.contract.family import Family
+from mltk.core.contract.kind import KINDS, Kind
+from mltk.core.contract.tasks import load_head
 from mltk.core.contract.types import Example
-from mltk.core.data.kinds import KINDS
-from mltk.core.data.kinds.kind import Kind
-from mltk.core.data.readers.table import name_key
-from mltk.core.data.readers.tables import Data, as_frame, path_of
+from mltk.core.data.task import Task
 from mltk.core.errors import MltkError, notice
-from mltk.core.families.family import Family
-from mltk.core.heads.registry import load_head
+from mltk.core.io.table import name_key
+from mltk.core.io.tables import Data, as_frame, path_of
+from mltk.core.options import options_of, override
 from mltk.core.runs import lifecycle, store
 from mltk.core.runs.config import SOURCES, START, parse_options, read_config
+from mltk.core.settings import ReadOptions, TaskOptions
 from mltk.core.training.validation.plan import SplitPlan
 from mltk.core.training.warm_start import inherited_options
 
@@ -162,7 +161,7 @@ def _example(family: Family, kind: Kind, values: Mapping[str, Any]) -> Example:
 def _kind(family: Family, values: Mapping[str, Any]) -> Kind:
     """Return the kind that is named, or else the first that has all the options given."""
     kinds, named = family.description.kinds, values.get("kind")
-    if family.description.delegate and named in KINDS and KINDS[named].holds_table:
+    if family.description.delegate and named and named in KINDS and KINDS[named].holds_table:
         return KINDS[named]  # The family has handed the data on to itself.
     if named is not None and named.lower() not in kinds:
         raise MltkError(

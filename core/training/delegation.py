@@ -5,15 +5,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from mltk.core.contract.options import as_flags, options_of, override
-from mltk.core.contract.settings import ReadOptions
-from mltk.core.data.kinds import KINDS
-from mltk.core.data.readers.tables import path_of
-from mltk.core.data.readers.unsupported import check_folder
+from mltk.core.contract.family import Family, load_family
+from mltk.core.contract.kind import KINDS
+from mltk.core.contract.tasks import load_head
 from mltk.core.errors import MltkError, notice, silenced, suggestion
-from mltk.core.families.family import Family, load_family
-from mltk.core.heads.registry import load_head
+from mltk.core.io.tables import path_of
+from mltk.core.io.unsupported import check_folder
+from mltk.core.options import as_flags, options_of, override
 from mltk.core.runs.config import parse_options, read_config
+from mltk.core.settings import ReadOptions
 
 
 def delegate(
@@ -99,4 +99,5 @@ def _recognise(family: Family, kinds: list[str], given: Mapping[str, Any]) -> tu
             continue
         if level:
             return name, named or level
-    return kinds[0], named or ("sequence" if "pair" in given else "example")
+    usual = next((name for name in family.description.kinds if name in kinds), kinds[0])
+    return usual, named or ("sequence" if "pair" in given else "example")

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.contract.settings import ReadOptions
-from mltk.core.contract.task import Task
-from mltk.core.data.kinds.base import Examples
+from mltk.core.contract.head import Head, Supervised, Target
+from mltk.core.data.examples import Examples
+from mltk.core.data.task import Task
 from mltk.core.errors import MltkError, quoted
-from mltk.core.heads.base import Head, Supervised, Target
-from mltk.core.heads.weighted import read_weights, repeated
 from mltk.core.onnx.ports import Array
 from mltk.core.runs import store
 from mltk.core.runs.spec import ModelSpec, read_spec
+from mltk.core.settings import ReadOptions
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.reading import RawData, check_pretrained
 from mltk.core.training.row_weights import tempered
 from mltk.core.training.split import divide
 from mltk.core.training.task import has_target, heads_of
+from mltk.core.training.weighted import read_weights, repeated
 
 
 def fit_spec(config: TrainConfig, data: RawData, rows: Array) -> ModelSpec:

@@ -8,8 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from mltk.core.data.dataset import Batch
-from mltk.core.data.kinds.image.shape import ImageShape
-from mltk.core.data.kinds.table.shape import TableShape
 from mltk.core.errors import MltkError
 from mltk.core.training.distributed import gradient_group
 from mltk.core.training.job import Job
@@ -54,9 +52,7 @@ def gradient_for(job: Job) -> Gradient:
         return loss.detach()
 
     # A family's own loss may count its steps in Python, which a replay would not.
-    capturable = (
-        isinstance(job.shape, TableShape | ImageShape) and "loss" not in job._family.own_hooks
-    )
+    capturable = job.train.static_shapes and "loss" not in job._family.own_hooks
     return _GraphedGradient(eager, weights) if job.device.type == "cuda" and capturable else eager
 
 

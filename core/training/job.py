@@ -14,14 +14,14 @@ import torch
 from torch import Tensor, nn
 
 from mltk.core import files
-from mltk.core.contract.settings import Training
+from mltk.core.contract.family import Family
+from mltk.core.contract.head import Head
 from mltk.core.contract.types import Event
 from mltk.core.data.dataset import Batch, Dataset
 from mltk.core.errors import MltkError, error_summary, notice
-from mltk.core.families.family import Family
-from mltk.core.heads.base import Head
 from mltk.core.onnx.ports import Array
 from mltk.core.runs import staging, store
+from mltk.core.settings import Training
 from mltk.core.training.distributed import World
 
 

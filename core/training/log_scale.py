@@ -6,8 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from mltk.core.contract.head import Head
 from mltk.core.data.dataset import Dataset
-from mltk.core.heads.base import Head
 
 _LEAST_SKEW = 1.0
 _STEPS = 10  # To a standard deviation.

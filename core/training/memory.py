@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mltk.core.data.kinds.base import Examples, Sketch
-from mltk.core.data.kinds.fingerprints import NO_TWINS, hashed
-from mltk.core.data.readers.table import fold, name_key
+from mltk.core.contract.reader import Sketch
+from mltk.core.data.examples import Examples
+from mltk.core.data.fingerprints import NO_TWINS, hashed
 from mltk.core.errors import MltkError
+from mltk.core.io.table import fold, name_key
 from mltk.core.onnx.ports import Array, Feeds
 from mltk.core.runs import store
 from mltk.core.runs.config import read_config

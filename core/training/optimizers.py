@@ -11,7 +11,7 @@ from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 from torch.optim.sgd import sgd
 
-from mltk.core.contract.settings import Training
+from mltk.core.settings import Training
 
 _STATE = {
     "sgd": ("momentum_buffer",),

@@ -13,15 +13,15 @@ import safetensors.torch
 import torch
 
 from mltk.core import files
-from mltk.core.contract.options import override
-from mltk.core.contract.settings import ReadOptions, TaskOptions
 from mltk.core.contract.types import Example
 from mltk.core.errors import MltkError, inform, notice
+from mltk.core.io.hub import DEFAULT
 from mltk.core.onnx.ports import Feeds
-from mltk.core.pretrained.hub import DEFAULT
+from mltk.core.options import override
 from mltk.core.runs import lifecycle, store
 from mltk.core.runs.config import START, config_text
 from mltk.core.runs.spec import read_spec
+from mltk.core.settings import ReadOptions, TaskOptions
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.devices import torch_device
 from mltk.core.training.distributed import World

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mltk.core.contract.task import Task
-from mltk.core.data.kinds.base import Examples, Preprocessor, Sketch
-from mltk.core.data.readers.categories import identities
+from mltk.core.contract.preprocessor import Preprocessor
+from mltk.core.contract.reader import Sketch
+from mltk.core.data.examples import Examples
+from mltk.core.data.task import Task
 from mltk.core.errors import counted, inform, notice, quoted, silenced
+from mltk.core.io.categories import identities
 from mltk.core.onnx.ports import PERIOD, UNIT, Array, Feeds
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.memory import Memory

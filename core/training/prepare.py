@@ -6,14 +6,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from mltk.core.contract.task import Task
+from mltk.core.contract.head import Head, Supervised
 from mltk.core.data.dataset import Dataset
-from mltk.core.data.kinds.base import Examples, evenly_spaced
+from mltk.core.data.examples import Examples, evenly_spaced
 from mltk.core.data.privacy import Privacy
 from mltk.core.data.supervision import Supervision
+from mltk.core.data.task import Task
 from mltk.core.errors import inform, notice
-from mltk.core.heads.base import Head, Supervised
-from mltk.core.heads.weighted import Weighted, pack
 from mltk.core.onnx.ports import UNIT, Array, Feeds
 from mltk.core.runs import store
 from mltk.core.runs.spec import ModelSpec, migrate, read_inputs
@@ -31,6 +30,7 @@ from mltk.core.training.reading import (
 )
 from mltk.core.training.split import Fold, assign_folds, can_cross_validate, divide, with_fold
 from mltk.core.training.validation.plan import SplitPlan
+from mltk.core.training.weighted import Weighted, pack
 
 _FAMILIAR = 1000
 

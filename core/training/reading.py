@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.contract.settings import ReadOptions
-from mltk.core.contract.task import Task
-from mltk.core.data.kinds.base import Examples, Preprocessor, Reader
-from mltk.core.data.readers import label_studio, unsupported
-from mltk.core.data.readers.table import Table
-from mltk.core.data.readers.tables import path_of
+from mltk.core.contract.head import Head, Supervised
+from mltk.core.contract.preprocessor import Preprocessor
+from mltk.core.contract.reader import Reader
+from mltk.core.data.examples import Examples
+from mltk.core.data.task import Task
 from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
-from mltk.core.heads.base import Head, Supervised
-from mltk.core.heads.weighted import read_weights
+from mltk.core.io import label_studio, unsupported
+from mltk.core.io.hub import prefetch
+from mltk.core.io.table import Table
+from mltk.core.io.tables import path_of
 from mltk.core.onnx.ports import Array
-from mltk.core.pretrained.hub import prefetch
 from mltk.core.runs.loading import load_run
+from mltk.core.settings import ReadOptions
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.task import (
     check_head_options,
@@ -29,6 +30,7 @@ from mltk.core.training.task import (
     heads_of,
     named_task,
 )
+from mltk.core.training.weighted import read_weights
 
 _LISTED = 50  # Rows that show whether a column names files.
 

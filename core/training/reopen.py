@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from mltk.core.data.readers.tables import Data, path_of
 from mltk.core.errors import MltkError, notice, silenced
+from mltk.core.io.tables import Data, path_of
 from mltk.core.runs import store
 from mltk.core.runs.config import read_config
 from mltk.core.runs.loading import TrainedRun

@@ -11,13 +11,14 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from mltk.core.contract.task import Task
+from mltk.core.contract.head import Head
+from mltk.core.contract.reader import Sketch
 from mltk.core.data.dataset import Dataset
-from mltk.core.data.kinds.base import Examples, Sketch
-from mltk.core.data.kinds.fingerprints import first_equal
-from mltk.core.heads.base import Head
-from mltk.core.heads.weighted import read_weights
+from mltk.core.data.examples import Examples
+from mltk.core.data.fingerprints import first_equal
+from mltk.core.data.task import Task
 from mltk.core.onnx.ports import Array
+from mltk.core.training.weighted import read_weights
 
 _MOST_COUNTED = 20_000  # Rows that whole weights are spelt out to exactly.
 _SPREAD_TO = 2000  # Rows, about, that any other weights of a small table are spread over.

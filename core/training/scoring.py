@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from mltk.core.contract.head import Head, Supervised
 from mltk.core.data.dataset import Dataset
 from mltk.core.errors import MltkError, counted, notice, silenced
-from mltk.core.heads.base import Head, Supervised
-from mltk.core.heads.uncertainty import intervals
 from mltk.core.onnx.ports import SEQUENCE, WEIGHT, Array, Feeds
+from mltk.core.scoring.uncertainty import intervals
 from mltk.core.training.job import Job
 from mltk.core.training.loop import mean_loss
 from mltk.core.training.prepare import PreparedData

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mltk.core.contract.options import override
-from mltk.core.contract.settings import Training
+from mltk.core.contract.family import Family
+from mltk.core.contract.head import Head
 from mltk.core.errors import MltkError, error_summary, notice
-from mltk.core.families.family import Family
-from mltk.core.heads.base import Head
 from mltk.core.onnx.ports import Array
 from mltk.core.onnx.sessions import time_one_row
+from mltk.core.options import override
 from mltk.core.runs.loading import build
+from mltk.core.settings import Training
 from mltk.core.training import warm_start
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.job import Job

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mltk.core.contract.task import Task
-from mltk.core.data.kinds.base import Examples
-from mltk.core.data.kinds.fingerprints import connected, first_equal
-from mltk.core.data.readers.categories import identities
-from mltk.core.data.readers.table import Table
-from mltk.core.data.readers.timestamps import read_clock
+from mltk.core.data.examples import Examples
+from mltk.core.data.fingerprints import connected, first_equal
+from mltk.core.data.task import Task
 from mltk.core.errors import MltkError, counted, quoted
+from mltk.core.io.categories import identities
+from mltk.core.io.table import Table
+from mltk.core.io.timestamps import read_clock
 from mltk.core.onnx.ports import Array
 
 MIN_EXAMPLES = 5

@@ -4,24 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from mltk.core.contract.options import options_of
-from mltk.core.contract.task import TargetType, Task
-from mltk.core.data.kinds.base import Examples
-from mltk.core.data.readers.categories import has_class
-from mltk.core.data.readers.labels import (
-    as_classes,
-    find_separator,
-    has_labels,
-    holds_labels,
-    looks_joined,
-)
-from mltk.core.data.readers.numbers import read_numbers
-from mltk.core.data.readers.spans import holds_spans, span_columns
-from mltk.core.data.readers.table import Column, Table
+from mltk.core.contract.head import Head
+from mltk.core.contract.tasks import installed_heads, load_head
+from mltk.core.data.examples import Examples
+from mltk.core.data.task import TargetType, Task
 from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
-from mltk.core.heads.base import Head
-from mltk.core.heads.registry import installed_heads, load_head
+from mltk.core.io.categories import has_class
+from mltk.core.io.labels import as_classes, find_separator, has_labels, holds_labels, looks_joined
+from mltk.core.io.numbers import read_numbers
+from mltk.core.io.spans import holds_spans, span_columns
+from mltk.core.io.table import Column, Table
 from mltk.core.onnx.ports import Array
+from mltk.core.options import options_of
 from mltk.core.training.config import TrainConfig
 
 MOST_NUMERIC_CLASSES = 20

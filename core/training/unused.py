@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from mltk.core.contract.options import options_of
-from mltk.core.contract.settings import Training
+from mltk.core.contract.head import Head
 from mltk.core.errors import MltkError
-from mltk.core.heads.base import Head
+from mltk.core.options import options_of
+from mltk.core.settings import Training
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.job import Job
 from mltk.core.training.prepare import PreparedData

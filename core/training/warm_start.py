@@ -8,15 +8,15 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from mltk.core.contract.options import options_of
-from mltk.core.contract.settings import ReadOptions
-from mltk.core.data.kinds import KINDS
+from mltk.core.contract.family import Family
+from mltk.core.contract.head import Head
+from mltk.core.contract.kind import KINDS
 from mltk.core.errors import MltkError
-from mltk.core.families.family import Family
-from mltk.core.heads.base import Head
+from mltk.core.options import options_of
 from mltk.core.runs import store
 from mltk.core.runs.config import parse_options, read_config
 from mltk.core.runs.spec import migrate, read_head
+from mltk.core.settings import ReadOptions
 
 _FIXED = ("target", "task", "each", "kind")
 _AFRESH = ("split", "valid_fraction", "seed", "device")

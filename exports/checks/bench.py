@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from mltk.core.data.kinds import KINDS
+from mltk.core.contract.kind import KINDS
 from mltk.core.errors import counted, inform
 from mltk.core.onnx.ports import PREFIX, Feeds
 from mltk.core.onnx.sessions import Session, usable_cpus

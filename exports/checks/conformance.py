@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from mltk.core.contract import hookspecs, registry
-from mltk.core.data.kinds import KINDS
+from mltk.core import registry
+from mltk.core.contract import hookspecs
+from mltk.core.contract.family import Family, load_family
+from mltk.core.contract.kind import KINDS
 from mltk.core.errors import MltkError, error_summary, silenced
-from mltk.core.families.family import Family, load_family
 from mltk.core.files import temporary_folder
 from mltk.core.onnx.ports import Array
 from mltk.core.onnx.sessions import Session

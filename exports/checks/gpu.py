@@ -12,10 +12,10 @@ import numpy as np
 import onnx
 import torch
 
-from mltk.core.contract import registry
-from mltk.core.data.kinds import KINDS
+from mltk.core import registry
+from mltk.core.contract.family import load_family
+from mltk.core.contract.kind import KINDS
 from mltk.core.errors import MltkError, counted, error_summary, inform, silenced
-from mltk.core.families.family import load_family
 from mltk.core.files import temporary_folder
 from mltk.core.onnx.ports import PREFIX, tensor_difference
 from mltk.core.onnx.sessions import Session, usable_cpus

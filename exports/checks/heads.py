@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from mltk.core import registry
 from mltk.core.analysis.diagnosis.confidence import confidence_interval
 from mltk.core.analysis.report import findings
-from mltk.core.contract import registry
-from mltk.core.data.kinds import KINDS
+from mltk.core.contract.family import load_family
+from mltk.core.contract.kind import KINDS
+from mltk.core.contract.tasks import load_head
 from mltk.core.errors import MltkError
-from mltk.core.families.family import load_family
 from mltk.core.files import temporary_folder
-from mltk.core.heads.registry import load_head
 from mltk.core.runs import store
 from mltk.core.runs.spec import read_head
 from mltk.core.training.setup import new_job

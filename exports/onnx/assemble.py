@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 import torch
 
+from mltk.core.contract.head import Head
+from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.contract.types import Graph
-from mltk.core.data.kinds.base import Preprocessor
-from mltk.core.data.kinds.sequences.ragged import within
+from mltk.core.data.ragged import within
 from mltk.core.errors import MltkError
-from mltk.core.heads.base import Head
 from mltk.core.onnx.builder import ports
 from mltk.core.onnx.passes import strip_metadata
 from mltk.core.onnx.ports import PREFIX, SEQUENCE, Array, Feeds, tensor_difference

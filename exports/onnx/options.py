@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from mltk.core.contract.options import option, options_of, parsed_options
+from mltk.core.contract.tasks import export_options
 from mltk.core.errors import MltkError
-from mltk.core.heads.registry import export_options
+from mltk.core.options import option, options_of, parsed_options
 
 if TYPE_CHECKING:
     from mltk.core.runs.loading import TrainedRun

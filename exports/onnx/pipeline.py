@@ -13,11 +13,12 @@ import onnx
 from mltk.core import files
 from mltk.core.analysis.report import page
 from mltk.core.arguments import checked
+from mltk.core.contract.head import Head
+from mltk.core.contract.preprocessor import Lexicon
 from mltk.core.contract.types import Event
 from mltk.core.data.profile import ANSWER, Histogram
-from mltk.core.data.readers.tables import Data
 from mltk.core.errors import MltkError, counted, inform, notice
-from mltk.core.heads.base import Head
+from mltk.core.io.tables import Data
 from mltk.core.onnx.builder import ports
 from mltk.core.onnx.passes import graphs_in
 from mltk.core.onnx.ports import UNIT, Feeds
@@ -90,7 +91,8 @@ def export(
     if path.exists() and path.is_file() and path.suffix.lower() != ".onnx":
         raise MltkError(f"{path} exists and is not an .onnx file. Choose another name.")
     head, metrics = trained.spec.head, trained.record["metrics"]
-    if flags.word_vectors is not None and (flags.tensors or trained.spec.level != "corpus"):
+    has_words = isinstance(trained.spec.preprocessor, Lexicon)
+    if flags.word_vectors is not None and (flags.tensors or not has_words):
         raise MltkError("--word-vectors is for a run of word2vec, exported without --tensors.")
     if flags.word_vectors is not None and flags.word_vectors.resolve() == path.resolve():
         raise MltkError(f"--word-vectors and the model cannot both be {path}.")

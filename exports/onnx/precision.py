@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 import torch
 
-from mltk.core.data.readers.tables import Data
+from mltk.core.contract.head import Supervised
 from mltk.core.errors import MltkError, counted, inform, notice
-from mltk.core.heads.base import Supervised
+from mltk.core.io.tables import Data
 from mltk.core.onnx.ports import SEQUENCE, WEIGHT, Array, Feeds
 from mltk.core.onnx.sessions import Session
 from mltk.core.runs import store

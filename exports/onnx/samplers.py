@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from mltk.core.contract.preprocessor import Invertible, Preprocessor
 from mltk.core.contract.types import Graph
-from mltk.core.data.kinds.base import Invertible, Preprocessor
 from mltk.core.errors import MltkError, error_summary
 from mltk.core.onnx.passes import rename, strip_metadata
 from mltk.exports.onnx.compose import compose

@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 
 from mltk.core.data.profile import ANSWER, Bounds, Histogram
-from mltk.core.data.readers.table import name_key
-from mltk.core.data.readers.tables import Data
 from mltk.core.errors import MltkError, notice, quoted, silenced, suggestion
+from mltk.core.io.table import name_key
+from mltk.core.io.tables import Data
 from mltk.core.onnx.ports import Array
 from mltk.exports.runtime.exported_file import ExportedFile
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mltk.core.data.kinds.adapter import Reference
-from mltk.core.data.kinds.base import Block
-from mltk.core.data.kinds.batching import Runner
+from mltk.core.contract.adapter import Reference
+from mltk.core.contract.batching import Runner
+from mltk.core.data.examples import Block
 from mltk.core.errors import MltkError
 from mltk.core.onnx.ports import Array, Feeds, Output
 from mltk.exports.runtime.shapley import shapley_values

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from mltk.core import files
-from mltk.core.data.kinds import KINDS
-from mltk.core.data.readers.source import Source
-from mltk.core.data.readers.table import Table, text_array
-from mltk.core.data.readers.tables import Data, path_of
+from mltk.core.contract.head import Head, Supervised
+from mltk.core.contract.kind import KINDS
 from mltk.core.errors import MltkError, counted, listing, notice, quoted, silenced
-from mltk.core.heads.base import Head, Supervised
-from mltk.core.heads.segments import scores_by, segments
-from mltk.core.heads.weighted import read_weights
+from mltk.core.io.source import Source
+from mltk.core.io.table import Table, text_array
+from mltk.core.io.tables import Data, path_of
 from mltk.core.onnx.ports import PREFIX, SEQUENCE, WEIGHT, Feeds, concatenate
 from mltk.core.runs import store
 from mltk.core.runs.spec import read_head
+from mltk.core.scoring.segments import scores_by, segments
+from mltk.core.training.weighted import read_weights
 from mltk.exports.runtime import gate
 from mltk.exports.runtime.exported_file import ExportedFile
 

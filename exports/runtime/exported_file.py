@@ -11,17 +11,17 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from mltk.core.contract.options import parsed_options
-from mltk.core.contract.settings import ReadOptions
-from mltk.core.data.kinds.adapter import Adapter
-from mltk.core.data.kinds.base import Block
-from mltk.core.data.kinds.batching import Runner
-from mltk.core.data.readers.table import Column, Table
-from mltk.core.data.readers.tables import Data
+from mltk.core.contract.adapter import Adapter
+from mltk.core.contract.batching import Runner
+from mltk.core.data.examples import Block
 from mltk.core.errors import MltkError, error_summary, notice
+from mltk.core.io.table import Column, Table
+from mltk.core.io.tables import Data
 from mltk.core.onnx.ports import Array, Feeds, Output
 from mltk.core.onnx.sessions import Session
+from mltk.core.options import parsed_options
 from mltk.core.runs.spec import InputSpec, migrate, read_inputs
+from mltk.core.settings import ReadOptions
 from mltk.exports.runtime.devices import uses_gpu
 from mltk.exports.runtime.effects import Explainer
 from mltk.exports.runtime.monitor import Monitor

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.data.readers.table import name_key
 from mltk.core.errors import MltkError, counted, format_value, notice, quoted, suggestion
-from mltk.core.heads.uncertainty import FEWEST_UNITS, Scored, compare, units_of
+from mltk.core.io.table import name_key
 from mltk.core.onnx.ports import PREFIX, Feeds
+from mltk.core.scoring.uncertainty import FEWEST_UNITS, Scored, compare, units_of
 
 ROW = f"{PREFIX}row"  # Among the answers of a file that chooses for itself which rows to score.
 _TESTS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}

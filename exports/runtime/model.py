@@ -8,14 +8,14 @@ from typing import Any
 import pandas as pd
 
 from mltk.core.arguments import checked
-from mltk.core.contract.options import parsed_options
-from mltk.core.contract.settings import ReadOptions
-from mltk.core.data.readers.tables import Data
+from mltk.core.contract.preprocessor import Lexicon
 from mltk.core.errors import MltkError
+from mltk.core.io.tables import Data
 from mltk.core.onnx.ports import Feeds, concatenate
+from mltk.core.options import parsed_options
 from mltk.core.runs.display import headline, scores_html
+from mltk.core.settings import ReadOptions
 from mltk.exports.runtime.drift import drift
-from mltk.exports.runtime.entities import entity_blocks
 from mltk.exports.runtime.evaluation import Evaluation, evaluate
 from mltk.exports.runtime.exported_file import ALL, ExportedFile, kept_columns
 from mltk.exports.runtime.gate import Requirement
@@ -67,7 +67,7 @@ class Model(ExportedFile):
         """
         keep = ALL if keep_all else keep
         if spans:
-            return pd.DataFrame(concatenate(list(entity_blocks(self, data, keep, reading))))
+            return pd.DataFrame(concatenate(list(self._span_blocks(data, keep, reading))))
         plain = None if keep or explain or reasons or reading else self._plain(data)
         columns = plain or concatenate(
             list(self._answer_blocks(data, keep, reading, explain, reasons))
@@ -107,7 +107,8 @@ class Model(ExportedFile):
             **reading: How a file was written: `encoding`, `no_header` and so on.
         """
         floors = list(Requirement.parse([require] if isinstance(require, str) else require))
-        if self._spec.level == "corpus" and not (against or metric or by or fail_if_worse):
+        of_words = isinstance(self._spec.preprocessor, Lexicon)
+        if of_words and not (against or metric or by or fail_if_worse):
             scores = self._vectors.evaluate(data, parsed_options(ReadOptions, reading))
         else:
             asked = Evaluation(target, metric, by, none_label, fail_if_worse, reading)
@@ -167,6 +168,22 @@ class Model(ExportedFile):
             return None
         self._monitor.warn(self._monitor.count(feeds), len(next(iter(answers.values()))))
         return self._columns(answers, {})
+
+    def _span_blocks(
+        self, data: Data, keep: Sequence[str], reading: dict[str, Any]
+    ) -> Iterator[Feeds]:
+        """Yield the columns of `predict --spans`, a block at a time."""
+        keep, output = [keep] if isinstance(keep, str) else keep, next(iter(self._answers.values()))
+        if not self._adapter.finds_spans(output):
+            raise MltkError(
+                f"--spans needs a tagger of words with BIO tags, and {self.path} is none."
+            )
+        options = self._reading(data, reading)
+        for table, columns in self._adapter.spans(data, options, keep, output, self._call):
+            for column in kept_columns(table, keep):
+                name = f"input_{column.name}" if column.name in columns else column.name
+                columns[name] = column.texts()
+            yield columns
 
     def _answer_blocks(
         self,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mltk.core.data.kinds.inspector import Inspector
+from mltk.core.contract.inspector import Inspector
 from mltk.core.errors import counted, notice, quoted
 from mltk.core.onnx.ports import Array, Feeds
 

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from mltk.core.data.kinds.base import Invertible
+from mltk.core.contract.preprocessor import Invertible
 from mltk.core.errors import MltkError
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import store

@@ -8,16 +8,13 @@ from typing import Any
 import numpy as np
 
 from mltk.core import files
-from mltk.core.contract.settings import ReadOptions
-from mltk.core.data.kinds.sequences.shape import FIRST
-from mltk.core.data.kinds.text.alphabet import plain
-from mltk.core.data.kinds.text.base import TextBase
-from mltk.core.data.kinds.text.vocabulary import LONGEST
-from mltk.core.data.readers.numbers import parse
-from mltk.core.data.readers.source import Source
-from mltk.core.data.readers.tables import Data, path_of
+from mltk.core.contract.preprocessor import Lexicon
 from mltk.core.errors import MltkError, quoted, suggestion
+from mltk.core.io.numbers import parse
+from mltk.core.io.source import Source
+from mltk.core.io.tables import Data, path_of
 from mltk.core.onnx.ports import Array
+from mltk.core.settings import ReadOptions
 from mltk.exports.runtime.exported_file import ExportedFile
 
 _CANDIDATES = 30_000  # An analogy is asked of, and answered from, this many of the commonest words.
@@ -27,10 +24,9 @@ _CHUNK = 512
 class WordVectors:
     def __init__(self, model: ExportedFile) -> None:
         preprocessor = model._spec.preprocessor
-        if model._spec.level != "corpus" or not isinstance(preprocessor, TextBase):
+        if not isinstance(preprocessor, Lexicon):
             raise MltkError(f"{model.path} has no word vectors. `mltk train word2vec` learns them.")
-        self._vocabulary = preprocessor.vocabulary
-        self.words = preprocessor.vocabulary.tokens
+        self.words, self._row = preprocessor.words, preprocessor.position
         answers = model._run(list(self.words), (), {})
         self.vectors = np.concatenate([outputs["prediction"] for _, outputs in answers])
         self._units = self.vectors / np.linalg.norm(self.vectors, axis=1, keepdims=True).clip(1e-12)
@@ -123,7 +119,3 @@ class WordVectors:
             np.put_along_axis(cosines, chunk[:, :3], -np.inf, axis=1)
             right += int((cosines.argmax(1) == d).sum())
         return right / len(questions)
-
-    def _row(self, word: str) -> int:
-        spelt = plain(word.strip(), self._vocabulary.fold)[:LONGEST]
-        return self._vocabulary.ids.get(spelt, FIRST - 1) - FIRST

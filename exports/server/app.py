@@ -18,9 +18,9 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from mltk.core.arguments import checked
-from mltk.core.contract.options import parsed_options
 from mltk.core.errors import MltkError, listing, quoted, silenced
 from mltk.core.onnx.sessions import usable_cpus
+from mltk.core.options import parsed_options
 from mltk.core.runs import store
 from mltk.exports.runtime.locating import check_origin, model_file
 from mltk.exports.runtime.model import Model

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from mltk.core.data.kinds.batching import Runner
+from mltk.core.contract.batching import Runner
 from mltk.core.errors import check_limit
 from mltk.core.onnx.ports import Feeds, concatenate
 from mltk.exports.server.plain import PlainCall, json_rows

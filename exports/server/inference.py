@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 import msgspec
 
-from mltk.core.data.kinds.adapter import MAX_POSITIONS
+from mltk.core.contract.adapter import MAX_POSITIONS
 from mltk.core.errors import check_limit, listing, quoted
 from mltk.core.onnx.ports import Feeds, concatenate
 from mltk.exports.server import tensors

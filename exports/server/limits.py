@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mltk.core.contract.options import option
+from mltk.core.options import option
 
 MAX_NESTING = 32
 MAX_CONTAINERS = 2_000_000  # The lists and objects in a request's JSON.

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from mltk.core.data.kinds.adapter import Json, array, obj
+from mltk.core.contract.adapter import Json, array, obj
 from mltk.core.onnx.ports import Output
 from mltk.exports.server import inference, upload
 from mltk.exports.server.served import ServedModel

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from starlette.types import Scope
 
-from mltk.core.data.kinds.batching import Runner
+from mltk.core.contract.batching import Runner
 from mltk.core.errors import (
     CellError,
     InputError,

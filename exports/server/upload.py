@@ -14,10 +14,7 @@ import msgspec
 import numpy as np
 from starlette.types import Scope
 
-from mltk.core.contract.settings import ReadOptions
-from mltk.core.data.kinds.adapter import MAX_CELLS, MAX_POSITIONS
-from mltk.core.data.readers.source import Source
-from mltk.core.data.readers.tables import read_table, reader_for
+from mltk.core.contract.adapter import MAX_CELLS, MAX_POSITIONS
 from mltk.core.errors import (
     LimitError,
     MltkError,
@@ -28,7 +25,10 @@ from mltk.core.errors import (
     with_keywords,
 )
 from mltk.core.files import temporary_folder
+from mltk.core.io.source import Source
+from mltk.core.io.tables import read_table, reader_for
 from mltk.core.onnx.ports import Feeds
+from mltk.core.settings import ReadOptions
 from mltk.exports.runtime.writing import write_csv
 from mltk.exports.server.bodies import inflated
 from mltk.exports.server.forms import read_form

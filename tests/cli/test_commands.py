@@ -15,9 +15,8 @@ from click.testing import CliRunner
 import mltk
 from mltk.cli.main import COMMANDS, main
 from mltk.cli.printing import print_scores
-from mltk.core import timing
-from mltk.core.contract import registry
-from mltk.core.data.kinds import KINDS
+from mltk.core import registry, timing
+from mltk.core.contract.kind import KINDS
 from mltk.core.runs.loading import load_run
 
 
@@ -142,14 +141,10 @@ def test_output_that_the_streams_encoding_cannot_spell(penguins, python):
     assert "雄" in run("predict", "模型", "企鹅.csv").stdout_bytes.decode()  # CSV is UTF-8.
 
 
-def sources(folder):
-    return {file.relative_to(folder): file.read_text() for file in folder.rglob("*.py")}
-
-
 @pytest.mark.parametrize(
     "kind", [pytest.param(k, marks=[pytest.mark.matrix] * (k == "forecast")) for k in KINDS]
 )
-def test_a_new_plugin_passes_its_own_test(cli, install, monkeypatch, stored, kind):
+def test_a_new_plugin_passes_its_own_test(cli, install, monkeypatch, kind):
     cli("new", f"my-{kind}", "--kind", kind)
     folder = Path(f"mltk-my-{kind}").resolve()
     project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
@@ -158,8 +153,7 @@ def test_a_new_plugin_passes_its_own_test(cli, install, monkeypatch, stored, kin
     monkeypatch.syspath_prepend(folder / "src")  # Ahead of the empty module.
     monkeypatch.syspath_prepend(folder / "tests")
     assert "--width N" in cli("train", name, "--help").stdout
-    if sources(folder) != sources(stored.parent / "plugins-1" / folder.name):  # Or checked there.
-        importlib.import_module(f"test_{module}").test_keeps_the_plugin_contract()
+    importlib.import_module(f"test_{module}").test_keeps_the_plugin_contract()
     assert "is taken" in cli("new", name, fails=True).stderr
 
 

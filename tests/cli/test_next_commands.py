@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from mltk.core import registry
 from mltk.core.analysis.diagnosis import pipeline as diagnosis
 from mltk.core.analysis.diagnosis.verdict import Verdict
 from mltk.core.analysis.report import page
-from mltk.core.contract import registry
-from mltk.core.data.kinds import KINDS
-from mltk.core.families.family import load_family
+from mltk.core.contract.family import load_family
+from mltk.core.contract.kind import KINDS
 from mltk.core.runs import store
 from mltk.exports.server import running
 

@@ -8,7 +8,7 @@ from torch.nn.functional import elu, normalize
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mltk import MltkError
-from mltk.core.contract import registry
+from mltk.core import registry
 from mltk.exports.checks.attention import attention_checks
 from mltk.plugins import AttentionSpec, make_attention
 

@@ -13,10 +13,10 @@ from onnx.numpy_helper import to_array
 from starlette.testclient import TestClient
 
 import mltk
+from mltk.core import registry
 from mltk.core.analysis.report import page
-from mltk.core.contract import registry
-from mltk.core.data.kinds import KINDS
-from mltk.core.families.family import load_family
+from mltk.core.contract.family import load_family
+from mltk.core.contract.kind import KINDS
 from mltk.core.onnx.passes import graphs_in
 from mltk.core.runs import store
 from mltk.core.runs.loading import load_run

@@ -17,7 +17,7 @@ import torch
 import transformers
 
 import mltk
-from mltk.core.families.family import load_family
+from mltk.core.contract.family import load_family
 from mltk.core.runs import store
 from mltk.core.training.config import resolve_config
 

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mltk.core.contract import registry
-from mltk.core.contract.options import options_of
-from mltk.core.contract.settings import Training
-from mltk.core.data.kinds import KINDS
-from mltk.core.data.readers.tables import Data
+from mltk.core import registry
+from mltk.core.contract.family import Family, load_family
+from mltk.core.contract.head import Supervised
+from mltk.core.contract.kind import KINDS
 from mltk.core.errors import MltkError, notice, silenced, suggestion
-from mltk.core.families.family import Family, load_family
-from mltk.core.heads.base import Supervised
+from mltk.core.io.tables import Data
+from mltk.core.options import options_of
 from mltk.core.runs.loading import Plugin
+from mltk.core.settings import Training
 from mltk.core.training.config import resolve_config
 from mltk.core.training.prepare import prepare_held
 from mltk.core.training.validation.plan import SplitPlan

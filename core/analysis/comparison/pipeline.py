@@ -14,15 +14,15 @@ from torch import Tensor
 from mltk.core.analysis.comparison.candidates import Candidate, candidates
 from mltk.core.analysis.experiments import experiment
 from mltk.core.arguments import checked
-from mltk.core.contract.options import as_flags, options_of
-from mltk.core.contract.settings import ReadOptions, TaskOptions
-from mltk.core.data.kinds import KINDS
-from mltk.core.data.readers.tables import Data, path_of
+from mltk.core.contract.head import Supervised
+from mltk.core.contract.kind import KINDS
+from mltk.core.contract.tasks import installed_heads
 from mltk.core.errors import MltkError, counted, error_summary, inform, notice, silenced, suggestion
-from mltk.core.heads.base import Supervised
-from mltk.core.heads.registry import installed_heads
+from mltk.core.io.tables import Data, path_of
+from mltk.core.options import as_flags, options_of
 from mltk.core.runs.config import read_config
 from mltk.core.runs.loading import PathLike, Plugin
+from mltk.core.settings import ReadOptions, TaskOptions
 from mltk.core.training.config import resolve_config
 from mltk.core.training.devices import torch_device
 from mltk.core.training.prepare import PreparedData, prepare

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.heads.base import Head, Supervised
-from mltk.core.heads.uncertainty import interval, mean_intervals, units_of
+from mltk.core.contract.head import Head, Supervised
 from mltk.core.onnx.ports import WEIGHT, Feeds
+from mltk.core.scoring.uncertainty import interval, mean_intervals, units_of
 
 _RISK = 0.05
 

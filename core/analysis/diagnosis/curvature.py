@@ -15,7 +15,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from mltk.core.data.kinds.base import evenly_spaced
+from mltk.core.data.examples import evenly_spaced
 from mltk.core.errors import error_summary
 from mltk.core.onnx.ports import Array
 from mltk.core.training.job import Job

@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from mltk.core.analysis.diagnosis.curvature import differentiable
-from mltk.core.data.kinds.base import evenly_spaced
+from mltk.core.data.examples import evenly_spaced
 from mltk.core.training.job import Job
 
 _VANISHING, _EXPLODING = 1e-3, 1e3  # Of the gradient at the last layer.

@@ -19,14 +19,14 @@ from mltk.core.analysis.experiments import losses
 from mltk.core.analysis.outliers import outliers
 from mltk.core.analysis.report import page
 from mltk.core.arguments import checked
-from mltk.core.contract.options import as_flags
-from mltk.core.data.readers.tables import Data
+from mltk.core.contract.head import Supervised
 from mltk.core.errors import MltkError, notice, silenced
-from mltk.core.heads.base import Supervised
-from mltk.core.heads.uncertainty import against_baseline
+from mltk.core.io.tables import Data
+from mltk.core.options import as_flags
 from mltk.core.runs import store
 from mltk.core.runs.config import read_config
 from mltk.core.runs.loading import PathLike, Plugin, TrainedRun, load_run
+from mltk.core.scoring.uncertainty import against_baseline
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.job import Job
 from mltk.core.training.reopen import exists, reopen

@@ -10,9 +10,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
+from mltk.core.contract.inspector import Inspector
 from mltk.core.data.dataset import Dataset
-from mltk.core.data.kinds.base import evenly_spaced
-from mltk.core.data.kinds.inspector import Inspector
+from mltk.core.data.examples import evenly_spaced
 from mltk.core.onnx.ports import Array
 
 _ROWS, _COLUMNS = 1500, 200

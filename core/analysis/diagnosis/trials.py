@@ -12,11 +12,11 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 
 from mltk.core.analysis.diagnosis.shift import Features
 from mltk.core.analysis.experiments import MEASURED, experiment, losses
-from mltk.core.contract.options import as_flags
 from mltk.core.data.dataset import Dataset
-from mltk.core.data.kinds.base import evenly_spaced
+from mltk.core.data.examples import evenly_spaced
 from mltk.core.errors import MltkError, inform
 from mltk.core.onnx.ports import Array
+from mltk.core.options import as_flags
 from mltk.core.runs.spec import ModelSpec
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.job import Job

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from mltk.core.analysis.report.markup import Safe, join, table, tag
+from mltk.core.contract.head import Supervised
 from mltk.core.errors import counted, listing, quoted
-from mltk.core.heads.base import Supervised
-from mltk.core.heads.segments import scores_by, segments
-from mltk.core.heads.uncertainty import against_baseline
 from mltk.core.onnx.ports import Feeds
+from mltk.core.scoring.segments import scores_by, segments
+from mltk.core.scoring.uncertainty import against_baseline
 from mltk.core.training.prepare import PreparedData
 
 _COLUMNS, _SEGMENTS = 4, 6  # The most that are shown,

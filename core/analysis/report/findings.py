@@ -11,10 +11,10 @@ from mltk.core.analysis.importance import Importance, permutation_importance
 from mltk.core.analysis.outliers import outliers
 from mltk.core.analysis.report import charts
 from mltk.core.analysis.report.markup import Safe, image, join, table, tag
-from mltk.core.heads import plots
-from mltk.core.heads.base import Head, Supervised, detail_tables
-from mltk.core.heads.uncertainty import units_of
+from mltk.core.contract.head import Head, Supervised, detail_tables
 from mltk.core.onnx.ports import Array, Feeds
+from mltk.core.scoring import plots
+from mltk.core.scoring.uncertainty import units_of
 from mltk.core.training.job import Job
 from mltk.core.training.prepare import PreparedData
 

@@ -13,11 +13,11 @@ from mltk.core.analysis import formatting
 from mltk.core.analysis.report import scores, slots
 from mltk.core.analysis.report.markup import Safe, image, join, table, tag
 from mltk.core.analysis.report.slots import slot
+from mltk.core.contract.head import Head
 from mltk.core.errors import counted, error_summary, notice
-from mltk.core.heads import plots
-from mltk.core.heads.base import Head
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import staging, store
+from mltk.core.scoring import plots
 
 if TYPE_CHECKING:
     from mltk.core.analysis.importance import Importance

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from mltk.core.analysis.report.markup import Safe, table, tag
+from mltk.core.contract.head import Head, score_table, span
 from mltk.core.errors import format_value
-from mltk.core.heads.base import Head, score_table, span
 
 _SPELLINGS = {"rmse": "RMSE", "bleu": "BLEU", "auc": "AUC", "f1": "F1", "mase": "MASE"}
 

@@ -19,10 +19,10 @@ from mltk.core.analysis.report import page
 from mltk.core.analysis.tuning.search import Search
 from mltk.core.analysis.tuning.space import search_space
 from mltk.core.arguments import checked
-from mltk.core.contract.options import as_flags
-from mltk.core.data.readers.tables import Data
+from mltk.core.contract.family import load_family
 from mltk.core.errors import MltkError, counted, inform, notice, silenced
-from mltk.core.families.family import load_family
+from mltk.core.io.tables import Data
+from mltk.core.options import as_flags
 from mltk.core.runs import lifecycle, store
 from mltk.core.runs.config import parse_options, read_config
 from mltk.core.runs.loading import PathLike

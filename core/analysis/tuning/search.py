@@ -13,10 +13,10 @@ from optuna.trial import TrialState
 
 from mltk.core.analysis.experiments import experiment
 from mltk.core.analysis.tuning.space import Space, suggest
-from mltk.core.contract.options import as_flags
-from mltk.core.contract.settings import Training
 from mltk.core.errors import MltkError, inform
+from mltk.core.options import as_flags
 from mltk.core.runs.config import parse_options
+from mltk.core.settings import Training
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.devices import torch_device
 from mltk.core.training.job import Job

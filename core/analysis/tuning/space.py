@@ -6,10 +6,10 @@ from typing import Any
 
 import optuna
 
-from mltk.core.contract.options import Option
+from mltk.core.contract.family import Family
 from mltk.core.contract.types import Range
 from mltk.core.errors import MltkError
-from mltk.core.families.family import Family
+from mltk.core.options import Option
 
 Space = dict[str, Range | Sequence[Any]]
 

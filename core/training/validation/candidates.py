@@ -13,15 +13,15 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from mltk.core.contract.task import Task
-from mltk.core.data.kinds.base import Examples, evenly_spaced
-from mltk.core.data.kinds.fingerprints import first_equal
-from mltk.core.data.readers.categories import ID_NAME, identities
-from mltk.core.data.readers.dates import TIME_OF_DAY
-from mltk.core.data.readers.numbers import is_number, read_numbers
-from mltk.core.data.readers.table import Column, Table, name_key
-from mltk.core.data.readers.timestamps import Clock, holds_dates, read_clock
+from mltk.core.data.examples import Examples, evenly_spaced
+from mltk.core.data.fingerprints import first_equal
+from mltk.core.data.task import Task
 from mltk.core.errors import MltkError
+from mltk.core.io.categories import ID_NAME, identities
+from mltk.core.io.dates import TIME_OF_DAY
+from mltk.core.io.numbers import is_number, read_numbers
+from mltk.core.io.table import Column, Table, name_key
+from mltk.core.io.timestamps import Clock, holds_dates, read_clock
 from mltk.core.onnx.ports import Array
 
 _CODE = r"(id|uuid|guid|no|nr|num|number|code|key|name|ref|serial|hash|#)"

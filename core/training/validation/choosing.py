@@ -4,12 +4,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from mltk.core.contract.task import Task
-from mltk.core.data.kinds.base import Examples, Sketch
-from mltk.core.data.readers.timestamps import Clock, read_clock
+from mltk.core.contract.reader import Sketch
+from mltk.core.data.examples import Examples
+from mltk.core.data.task import Task
 from mltk.core.errors import quoted
-from mltk.core.heads.uncertainty import clustered_error
+from mltk.core.io.timestamps import Clock, read_clock
 from mltk.core.onnx.ports import Array
+from mltk.core.scoring.uncertainty import clustered_error
 from mltk.core.training.split import latest, stretches
 from mltk.core.training.validation.candidates import Key, find_clock, find_keys
 from mltk.core.training.validation.plan import SplitPlan, SplitTrial

@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from mltk.core.contract.task import Task
-from mltk.core.data.readers.table import Table
-from mltk.core.data.readers.timestamps import read_clock
+from mltk.core.data.task import Task
 from mltk.core.errors import MltkError, quoted
+from mltk.core.io.table import Table
+from mltk.core.io.timestamps import read_clock
 
 _DAYS = {
     "s|secs?|seconds?": 1 / 86_400,

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.core.contract.task import Task
-from mltk.core.data.kinds.base import Examples
-from mltk.core.data.readers.categories import identities
-from mltk.core.data.readers.numbers import read_numbers
-from mltk.core.heads.uncertainty import clustered_error
+from mltk.core.data.examples import Examples
+from mltk.core.data.task import Task
+from mltk.core.io.categories import identities
+from mltk.core.io.numbers import read_numbers
 from mltk.core.onnx.ports import Array
+from mltk.core.scoring.uncertainty import clustered_error
 from mltk.core.training.split import dealt
 
 ROWS = 4000

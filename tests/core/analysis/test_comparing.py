@@ -11,10 +11,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import mltk
-from mltk.core.contract.settings import ReadOptions
-from mltk.core.contract.task import Task
-from mltk.core.data.kinds.base import Examples
-from mltk.core.data.readers.tables import read_table
+from mltk.core.data.examples import Examples
+from mltk.core.data.task import Task
+from mltk.core.io.tables import read_table
+from mltk.core.settings import ReadOptions
 from mltk.core.training.split import Fold, with_fold
 
 

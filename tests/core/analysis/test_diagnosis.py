@@ -17,8 +17,8 @@ import mltk
 from mltk.core.analysis.diagnosis.confidence import confidence_interval
 from mltk.core.analysis.diagnosis.curvature import extremes, kind_of_point
 from mltk.core.analysis.report import page
-from mltk.core.heads.classify import Classify
 from mltk.core.runs import store
+from mltk.plugins.heads.classify import Classify
 
 
 def made(count, rule, noise=0.0, seed=0, columns=4):

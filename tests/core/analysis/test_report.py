@@ -15,9 +15,9 @@ from sklearn import metrics
 import mltk
 from mltk.core.analysis import importance
 from mltk.core.analysis.report import charts, page
-from mltk.core.heads import plots
-from mltk.core.heads.short_names import short_names
 from mltk.core.runs import store
+from mltk.core.scoring import plots
+from mltk.core.scoring.short_names import short_names
 
 MARKUP = "<script>$a_$</script><!--/export-->"
 

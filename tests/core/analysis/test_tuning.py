@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import mltk
+from mltk.core import registry
 from mltk.core.analysis.tuning.space import search_space
-from mltk.core.contract import registry
-from mltk.core.families.family import load_family
+from mltk.core.contract.family import load_family
 from mltk.core.runs import store
 from mltk.core.runs.config import parse_options
 from mltk.plugins import Range

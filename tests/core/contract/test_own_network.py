@@ -6,7 +6,7 @@ import pytest
 from torch import nn
 
 import mltk
-from mltk.core.families import from_code
+from mltk.core.contract import from_code
 from mltk.plugins import TableEncoder
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import mltk
 from mltk import MltkError
-from mltk.core.families.family import load_family
+from mltk.core.contract.family import load_family
 
 FAMILY = """
 from torch import nn

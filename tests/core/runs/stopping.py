@@ -28,7 +28,7 @@ import torch
 from mltk.cli.main import main
 from mltk.core import files
 from mltk.core.analysis.report import page
-from mltk.exports import members
+from mltk.plugins.families.auto import members
 
 RUN = Path("run")
 TRAIN = "train mlp data.csv --target y --epochs 2 --bins 0 --embedding 0 --out run"

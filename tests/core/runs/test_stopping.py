@@ -18,11 +18,11 @@ import mltk
 from mltk import MltkError
 from mltk.cli import main
 from mltk.core import files
-from mltk.core.families.family import Family
+from mltk.core.contract.family import Family
 from mltk.core.runs import loading, staging, store
 from mltk.core.training.job import Job
-from mltk.exports import members
 from mltk.exports.onnx import pipeline
+from mltk.plugins.families.auto import members
 
 
 @pytest.mark.parametrize("sample", [["6"], pytest.param([], marks=pytest.mark.matrix)])

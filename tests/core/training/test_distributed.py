@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 
 import mltk
-from mltk.core.families.family import load_family
+from mltk.core.contract.family import load_family
 from mltk.core.training import gradients, loop
 from mltk.core.training.config import resolve_config
 from mltk.core.training.distributed import World, gradient_group
@@ -156,7 +156,7 @@ def test_each_process_caches_its_share_of_a_large_table_and_samples_a_graph(torc
     Path("sorted.csv").write_text("\n".join(["x,label", *rows]))
     Path("program.py").write_text(
         "import mltk\n"
-        "from mltk.core.data.readers import large\n"
+        "from mltk.core.io import large\n"
         "large.LARGE, large._MOST = 1000, 500\n"
         "mltk.train('mlp', 'sorted.csv', epochs=3, out='table', device='cpu')\n"
         "mltk.train('gnn', fanout=3, batch_size=64, epochs=8, out='graph', device='cpu')\n"

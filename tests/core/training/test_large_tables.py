@@ -12,14 +12,14 @@ import pytest
 import torch
 
 import mltk
-from mltk.core.contract.settings import ReadOptions
+from mltk.core.contract.family import load_family
 from mltk.core.data import cache
 from mltk.core.data.dataset import Dataset
-from mltk.core.data.kinds.base import Examples
-from mltk.core.data.readers import formats, grid, large
-from mltk.core.data.readers.numbers import read_numbers
-from mltk.core.data.readers.tables import read_table
-from mltk.core.families.family import load_family
+from mltk.core.data.examples import Examples
+from mltk.core.io import formats, grid, large
+from mltk.core.io.numbers import read_numbers
+from mltk.core.io.tables import read_table
+from mltk.core.settings import ReadOptions
 from mltk.core.training.config import resolve_config
 from mltk.core.training.distributed import World
 from mltk.core.training.prepare import prepare, prepare_held

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from mltk import MltkError
-from mltk.core.families.family import load_family
+from mltk.core.contract.family import load_family
 from mltk.core.training.config import resolve_config
 from mltk.core.training.prepare import prepare
 

@@ -16,8 +16,8 @@ import torch
 
 import mltk
 from mltk import MltkError
-from mltk.core.contract.settings import Training
 from mltk.core.runs import lifecycle
+from mltk.core.settings import Training
 from mltk.core.training.job import Job
 from mltk.core.training.optimizers import Optimizer, rate_at
 
@@ -105,7 +105,7 @@ def test_a_killed_run_resumes_to_the_same_weights(cli):
     Path("killer.py").write_text(
         "import os, signal\n"
         "from mltk.plugins import hookimpl\n"
-        "from mltk.plugins.mlp import mltk_build, mltk_describe\n"
+        "from mltk.plugins.families.mlp import mltk_build, mltk_describe\n"
         "@hookimpl\n"
         "def mltk_event(event):\n"
         "    if event.values.get('epoch') == 4 and 'KILL' in os.environ:\n"

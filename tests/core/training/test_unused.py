@@ -6,7 +6,7 @@ import pytest
 
 import mltk
 from mltk import MltkError
-from mltk.core.contract.options import as_flags
+from mltk.core.options import as_flags
 from mltk.core.runs import store
 
 SMALL = {"epochs": 1, "width": 16, "layers": 1}

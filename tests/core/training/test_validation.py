@@ -12,8 +12,8 @@ from sklearn.linear_model import Ridge
 
 import mltk
 from mltk import MltkError
-from mltk.core.data.readers import large
-from mltk.core.families.family import load_family
+from mltk.core.contract.family import load_family
+from mltk.core.io import large
 from mltk.core.runs import store
 from mltk.core.runs.loading import load_run
 from mltk.core.training.config import resolve_config

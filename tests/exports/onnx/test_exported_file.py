@@ -13,11 +13,11 @@ import pytest
 
 import mltk
 from mltk import MltkError
-from mltk.core.heads.regress import Regress
 from mltk.core.onnx.builder import GraphBuilder
 from mltk.core.onnx.ports import Port
 from mltk.core.onnx.sessions import Session
 from mltk.exports.onnx.compose import compose
+from mltk.plugins.heads.regress import Regress
 
 
 def test_answers_raw_columns_with_onnxruntime_alone(shop_run, python):

@@ -1,0 +1,168 @@
+"""How a kind's examples are written in JSON, for the server and for `Model.predict`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mltk.core.contract.batching import Runner
+from mltk.core.errors import MltkError, quoted
+from mltk.core.io.table import Table, name_key
+from mltk.core.io.tables import Data
+from mltk.core.onnx.ports import Feeds, Output
+from mltk.core.settings import ReadOptions
+
+MAX_POSITIONS = 4096  # Of a sequence with an answer at each; attention takes their square.
+MAX_CELLS = 20_000_000  # Of all the rows, steps or nodes of a request, given or left out.
+Json = dict[str, Any]
+CELL = {"type": ["number", "string", "boolean", "null"]}
+
+
+class Reference(NamedTuple):
+    """A typical example, against which the effects of another's columns are measured."""
+
+    feeds: Feeds  # The file's inputs for it.
+    columns: Mapping[str, tuple[str, int | None]]  # The input of each, and its place in a matrix.
+
+
+class Adapter(ABC):
+    """Turns JSON examples into decoded items. A client's string is never taken for a path."""
+
+    takes_files = False
+    takes_tables = False  # Whether a CSV or a workbook alone holds examples, and names no files.
+    answers_rows = True  # Whether each row of such a table gets one answer.
+    many = False  # Whether an example has several answers, as for each word.
+
+    def __init__(self, preprocessor: Any, reading: ReadOptions) -> None:
+        self.preprocessor, self.reading = preprocessor, reading
+
+    @abstractmethod
+    def items(self, examples: list[Any]) -> list[Any]:
+        """Decode one request's examples, apart from all others."""
+
+    @abstractmethod
+    def answer(self, items: list[Any], run: Runner) -> Feeds:
+        """Return the file's outputs, with a row for each answer."""
+
+    @abstractmethod
+    def example(self) -> Any:
+        """Return a JSON value that the model takes."""
+
+    @abstractmethod
+    def json_schema(self) -> Json:
+        """Return the JSON Schema of one example."""
+
+    def decode_plain(self, data: Any) -> Feeds | None:
+        """Return the file's inputs by a short cut, if the data is plain enough to have one."""
+        return None
+
+    def reference(self) -> Reference | None:
+        """Return the typical example, if an example is a row of columns that can be explained."""
+        return None
+
+    def smiles_limits(self) -> dict[str, int]:
+        """Return the most characters of each column of molecules, which are slow to decode."""
+        return {}
+
+    def fields(self) -> list[Json]:
+        """Return the controls of the page's form. docs/extending.md lists their types."""
+        return []
+
+    def size(self, items: list[Any]) -> int:
+        """Return about how many numbers the items hold."""
+        return 1024 * len(items)
+
+    def labels(self, item: Any) -> tuple[int, Json]:
+        """If `many`, return how many answers an item has, and lists that say which is which."""
+        return len(item), {}
+
+    def gathered(self, items: list[Any], rows: list[Json]) -> list[Json]:
+        """Return an answer for each item. If `many`, each of its values is a list."""
+        if not self.many:
+            return rows
+        answers, stop = [], 0
+        for count, labels in map(self.labels, items):
+            own, stop = rows[stop : stop + count], stop + count
+            answers.append(labels | {name: [row[name] for row in own] for name in own[0]})
+        return answers
+
+    def finds_spans(self, output: Output) -> bool:
+        """Say whether the values of an output mark spans of the input, as BIO tags do."""
+        return False
+
+    def spans(
+        self, data: Data, reading: ReadOptions, expected: Sequence[str], output: Output, run: Runner
+    ) -> Iterator[tuple[Table, Feeds]]:
+        """If it `finds_spans`, yield blocks of them: the row that each is in, and its columns."""
+        raise NotImplementedError
+
+    def check(self, feeds: Feeds) -> None:
+        """Refuse tensors of the right types and shapes that cannot be answered; note odd ones."""
+        return
+
+    def answer_tensors(self, feeds: Feeds, run: Runner) -> Feeds:
+        """Run the file on its own inputs, in batches that fit in memory."""
+        outputs: Feeds = self.preprocessor.batching.run(feeds, run)
+        return outputs
+
+    def most_extreme(self, feeds: Feeds) -> str:
+        """Return words that name the input with the greatest number."""
+        sizes = {
+            n: np.nan_to_num(np.abs(v)).max(initial=0)
+            for n, v in feeds.items()
+            if v.dtype.kind == "f"
+        }
+        return f" in {quoted(max(sizes, key=sizes.__getitem__))}" if sizes else ""
+
+
+def member(example: Any, names: Sequence[str]) -> Any:
+    """Return the value under the first of these names, in any letter case, or a bare example."""
+    if type(example) is not dict:
+        return example
+    if names[0] in example:
+        return example[names[0]]
+    keys = {name_key(key): key for key in example}
+    for name in map(name_key, names):
+        if name in keys:
+            return example[keys[name]]
+    raise MltkError(f"An example lacks the field {quoted(names[0])}.")
+
+
+def cells(records: Sequence[Any], names: Sequence[str], what: str) -> list[Json]:
+    """Return objects with just the fields among `names`, spelt as those, each with one value."""
+    exact, alike, decoded = set(names), {name_key(name): name for name in reversed(names)}, []
+    meant: dict[str, str | None] = {}
+    for number, record in enumerate(records):
+        if type(record) is not dict:
+            raise MltkError(
+                f"{what} {number} is not an object with fields such as {quoted(names[0])}."
+            )
+        row: Json = {}
+        for key, value in record.items():
+            if key not in meant:
+                meant[key] = key if key in exact else alike.get(name_key(key[:1000]))
+            if (name := meant[key]) is not None and (name == key or name not in record):
+                if type(value) in (list, dict):
+                    raise MltkError(
+                        f"The field {quoted(key)} takes one value, not a list or an object."
+                    )
+                row[name] = value
+        decoded.append(row)
+    return decoded
+
+
+def only_one(records: Sequence[Any], names: Sequence[str], what: str) -> None:
+    """Refuse the rows of several graphs or sequences, which would be answered as one."""
+    for name in names:
+        if len({str(row[name]) for row in cells(records, [name], what) if name in row}) > 1:
+            raise MltkError(f"{quoted(name)} varies within one example. Send a list of examples.")
+
+
+def obj(properties: Json, required: Iterable[str] | None = None) -> Json:
+    names = list(properties if required is None else required)
+    return {"type": "object", "properties": properties, "required": names}
+
+
+def array(items: Json) -> Json:
+    return {"type": "array", "items": items}

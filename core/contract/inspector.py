@@ -1,0 +1,83 @@
+"""What a kind shows of its data: in training's log, `inspect`, the report and a diagnosis."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from mltk.core.data.examples import Examples, evenly_spaced
+from mltk.core.data.privacy import Privacy
+from mltk.core.data.profile import Bounds, Histogram
+from mltk.core.errors import silenced
+from mltk.core.onnx.ports import Array, Feeds
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from mltk.core.data.dataset import Batch, Dataset
+
+_PROFILED = 10_000  # Training examples.
+
+
+@dataclass(frozen=True)
+class Inspector(ABC):
+    preprocessor: Any
+    held_out: ClassVar[bool] = False  # Whether its profile must be of validation examples.
+
+    @abstractmethod
+    def log_summary(self, train: Dataset) -> None:
+        """Tell the user how the data was understood, and of anything suspicious in it."""
+
+    @abstractmethod
+    def describe_inputs(self) -> dict[str, str]:
+        """Return a line on what each of the file's inputs holds."""
+
+    @abstractmethod
+    def preview(self, examples: Examples) -> Feeds:
+        """Return columns of text or of pixels that show examples. None is one the user dropped."""
+
+    @abstractmethod
+    def features(self, batch: Batch) -> tuple[list[str], Tensor]:
+        """Return some named numbers for each example, by which to tell two data sets apart."""
+
+    def typical_inputs(self) -> dict[str, object]:
+        """Return a likely value for those inputs that have one, for an example program."""
+        return {}
+
+    def monitored(self, feeds: Feeds) -> Feeds:
+        """Return, from the file's inputs, the named values to watch: one of each an example."""
+        return {}
+
+    def bounds(self) -> dict[str, Bounds]:
+        """Return what the preprocessor knows of those values."""
+        return {}
+
+    def reference(self, examples: Examples) -> Feeds:
+        """Return those values for examples as they were read."""
+        return {}
+
+    def warn_unknown(self, examples: Examples) -> None:  # noqa: B027
+        """Tell the user of categories or words in these examples that the preprocessor lacks."""
+
+    def profile(
+        self, examples: Examples, units: Array | None, privacy: Privacy
+    ) -> dict[str, Histogram]:
+        """Describe each watched value. Examples with one of the `units` are not independent."""
+        rows, bounds = evenly_spaced(len(examples), _PROFILED), self.bounds()
+        with silenced():  # Whatever decoding has to say, it has said.
+            columns = self.reference(examples.take(rows))
+        units, histograms = None if units is None else units[rows], {}
+        for name, values in columns.items():
+            own = privacy.take(rows) if len(values) == len(rows) else Privacy(privacy.min_rows)
+            known = bounds[name].levels if name in bounds else ()
+            histograms[name] = Histogram.of(values, known, own).among(values, units)
+        return histograms
+
+    def column_masks(self) -> dict[str, list[list[bool]]]:
+        """If the tensors are a table: return which of each one's columns come from each input."""
+        return {}
+
+
+def text_columns(examples: Examples, *names: str | None) -> Feeds:
+    return {n: examples.table[n].texts() for n in names if n and n in examples.table.cells}

@@ -1,0 +1,103 @@
+"""What a kind of data registers under `mltk.kinds`, and the table of those that are installed."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from mltk.core import registry
+from mltk.core.data.task import Level
+from mltk.core.errors import MltkError, suggestion
+from mltk.core.options import NoOptions, options_of
+
+Component = str | Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Components:
+    """A kind's four classes. One that is given as `"module:name"` is imported on first use."""
+
+    reader: Component
+    preprocessor: Component
+    adapter: Component
+    inspector: Component
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind:
+    """A kind of data. Every installed one is loaded for `--help`, so keep its module light.
+
+    Attributes:
+        name: That of its entry point.
+        levels: Its classes for each level of answers. A head of another level cannot take it.
+        summary: One line for `mltk plugins`.
+        options: A frozen dataclass, each of whose fields becomes a flag of `mltk train`.
+        batch_sizes: Those that `mltk bench` times.
+        order: Kinds are asked to recognise data in this order, lowest first.
+        requires: An option that it cannot do without, and that therefore picks it.
+        pretrained: Its classes for each level at which it can feed a published encoder,
+        pretrained_family: and the family to suggest for that.
+        opt_in: Options that add tensors, for a family whose `data` names them.
+        holds_table: Whether its shape can have a `table`, for members of an ensemble.
+    """
+
+    name: str
+    levels: Mapping[Level, Components]
+    summary: str = ""
+    options: type = NoOptions
+    batch_sizes: tuple[int, ...] = (1, 32, 128)
+    order: int = 0
+    requires: str = ""
+    pretrained: Mapping[Level, Components] = field(default_factory=dict)
+    pretrained_family: str = ""
+    opt_in: tuple[str, ...] = ()
+    holds_table: bool = False
+
+    def load(
+        self,
+        component: Literal["reader", "preprocessor", "adapter", "inspector"],
+        level: Level | None,
+        pretrained: bool = False,
+    ) -> Any:
+        """Import one of the classes for a level. Those of the first stand in for any other."""
+        levels = self.pretrained if pretrained and self.pretrained else self.levels
+        found = getattr(levels.get(level or "example", next(iter(levels.values()))), component)
+        return resolve_name(found) if isinstance(found, str) else found
+
+
+def load_kind(name: str) -> Kind:
+    entries = registry.entries(registry.KINDS)
+    if name not in entries:
+        raise MltkError(
+            f"There is no kind '{name}'. If a plugin brings it, install that. "
+            + suggestion(name, entries)
+        )
+    kind = entries[name].load()
+    if not (isinstance(kind, Kind) and kind.name == name and kind.levels):
+        raise MltkError(f'{entries[name]} must be a Kind that has name="{name}" and `levels`.')
+    options_of(kind.options)
+    return kind
+
+
+class _InstalledKinds(Mapping[str, Kind]):
+    """Asking for one kind loads no other. Listing them leaves out any that fails to load."""
+
+    def __getitem__(self, name: str) -> Kind:
+        return load_kind(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in registry.entries(registry.KINDS)
+
+    def __iter__(self) -> Iterator[str]:
+        kinds = []
+        for name in registry.entries(registry.KINDS):
+            with suppress(MltkError):  # `mltk plugins` reports it.
+                kinds.append(load_kind(name))
+        return (kind.name for kind in sorted(kinds, key=lambda kind: kind.order))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+KINDS = _InstalledKinds()

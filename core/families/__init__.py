@@ -1,1 +1,0 @@
-"""Families as loaded: checked against the contract, with their tasks and options."""

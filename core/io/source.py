@@ -1,0 +1,101 @@
+"""One file that is being read, and what has been found out about how it was written."""
+
+import codecs
+import gzip
+import io
+import itertools
+import zlib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from mltk.core.errors import MltkError, is_silenced, notice
+from mltk.core.io import unsupported
+from mltk.core.settings import ReadOptions
+
+MAX_LINE = 16_000_000  # Characters.
+
+
+@dataclass
+class Source:
+    """What a reader is given. `path`, `open` and `lines` are for any reader's use."""
+
+    path: Path
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    # A file is read a block at a time. What one block shows holds for those after it.
+    _typed: bool = False  # Its numbers were not text, and were spelt here with a point.
+    _favours_point: bool = False  # It is typed, or has commas between its cells.
+    _semicolons: bool = False
+    _decimal: str | None = None
+    _date_orders: dict[str, str] = field(default_factory=dict)  # By column.
+    _expected: Collection[str] = ()  # The columns that the options or the model name.
+    _repeats: dict[str, list[str]] = field(default_factory=dict)  # A heading's later columns.
+    _derived: tuple[str, ...] = ()  # Columns that were added to the file's own.
+    _parts: list[tuple[int, Path]] = field(default_factory=list)  # Each after so many rows.
+    _native: bool = False  # Whether typed numbers stay numbers, until a column is asked for.
+    _indents: dict[tuple[str, str], int] = field(default_factory=dict)  # By text and its spans.
+    _copied: bool = False  # Whether rows were repeated for weights that count no observations.
+    _notices: set[str] = field(default_factory=set)
+
+    def open(self) -> BinaryIO:
+        """Open the file's bytes, unzipped if its name ends in `.gz`."""
+        if self.path.suffix.lower() == ".gz":
+            return cast(BinaryIO, gzip.open(self.path))
+        return self.path.open("rb")
+
+    def lines(self) -> Iterator[str]:
+        """Yield the file's lines with their ends, in the encoding that the user named."""
+        for line in self._pieces():
+            if len(line) > MAX_LINE:
+                raise MltkError(f"{self} has a line of over {MAX_LINE:,} characters.")
+            yield line
+
+    def _records(self) -> Iterator[str]:
+        """Yield lines of plain text. Among line feeds, a lone carriage return ends no line."""
+        lines = self.lines()
+        top = list(itertools.islice(lines, 100))
+        has_line_feeds, pending = any(line.endswith("\n") for line in top), []
+        for line in itertools.chain(top, lines):
+            pending.append(line)
+            if not (has_line_feeds and line.endswith("\r")):
+                yield "".join(pending)
+                pending.clear()
+        if pending:
+            yield "".join(pending)
+
+    def _pieces(self) -> Iterator[str]:
+        """Yield the decoded lines. One that is too long comes in several parts."""
+        encoding = self.reading.encoding
+        try:
+            codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+            with io.TextIOWrapper(self.open(), codec, newline="") as text:
+                head = cast(io.BufferedReader, text.buffer).peek(unsupported.HEAD)
+                unsupported.check_content(self.path, head[: unsupported.HEAD])
+                while line := text.readline(MAX_LINE + 1):
+                    if "\0" in line:
+                        raise UnicodeError
+                    yield line
+        except LookupError:
+            raise MltkError(f"--encoding {encoding} is not a known text encoding.") from None
+        except UnicodeError:
+            raise MltkError(
+                f"{self} is not {encoding} text. Name its encoding, such as "
+                "--encoding cp1252 or --encoding utf-16, or save it as UTF-8."
+            ) from None
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise MltkError(f"{self} is not a whole gzip file: {error}.") from None
+
+    def _notice(self, message: str) -> None:
+        """Give a notice once for the file, however many blocks give cause for it."""
+        if message not in self._notices and not is_silenced():
+            self._notices.add(message)
+            notice(f"{self}: {message}")
+
+    def _place(self, row: int) -> str:
+        """Return the file and the row, for a message. In a folder, they are the part's."""
+        before, path = max((part for part in self._parts if part[0] < row), default=(0, self.path))
+        return f"{path}, row {row - before}"
+
+    def __str__(self) -> str:
+        return str(self.path)

@@ -1,0 +1,1 @@
+"""What all heads' scores share: their intervals, segments and charts."""

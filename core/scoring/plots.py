@@ -1,0 +1,163 @@
+"""Charts that heads offer to the report. Each draws on the axes that it is given."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mltk.core.onnx.ports import Array
+from mltk.core.scoring.short_names import short_names
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+BLUE, ORANGE, GREY = "#2667c9", "#e07b26", "#8a8f98"
+_CLASSES, _BARS, _POINTS = 20, 15, 1500
+
+
+@dataclass(frozen=True)
+class OfExamples:
+    """Marks a chart of single examples. The report, which is passed on, leaves it out."""
+
+    draw: Callable[[Axes], None]
+
+    def __call__(self, axes: Axes) -> None:
+        self.draw(axes)
+
+
+def confusion(axes: Axes, classes: Sequence[str], truth: Array, chosen: Array) -> None:
+    """Draw the confusion matrix of the 20 commonest classes. A colour is the share of a row.
+
+    A `chosen` below 0 is no answer. Those, and the classes that are left out, get a column each.
+    """
+    totals = np.bincount(truth, minlength=len(classes))
+    shown = np.sort(np.argsort(-totals, kind="stable")[:_CLASSES])
+    columns = [chosen == one for one in shown]
+    rest = {"other": (chosen >= 0) & ~np.isin(chosen, shown), "none": chosen < 0}
+    rest = {name: rows for name, rows in rest.items() if rows[np.isin(truth, shown)].any()}
+    counts = np.array(
+        [[c[truth == one].sum() for c in (*columns, *rest.values())] for one in shown]
+    )
+    shares = counts / totals[shown, None].clip(1)
+    axes.pcolormesh(*map(np.arange, counts.shape[::-1]), shares, cmap="Blues", vmin=0, vmax=1)
+    size = min(9, 300 / counts.shape[1] / (1 + len(str(counts.max()))))
+    for row, column in np.argwhere(counts):
+        style: Any = {"color": "white" if shares[row, column] > 0.55 else "black", "size": size}
+        axes.text(column, row, counts[row, column], ha="center", va="center", **style)
+
+    across = down = short_names([classes[one] for one in shown], 24)
+    if max(map(len, [*across, *rest])) * counts.shape[1] > 54 - max(map(len, down)):
+        across = [str(number) for number in range(1, len(shown) + 1)]  # The names would collide.
+        down = [f"{name} ({number})" for name, number in zip(down, across, strict=True)]
+    axes.set_xticks(range(counts.shape[1]), [*across, *rest])
+    for label in axes.get_xticklabels()[len(shown) :] if len(shown) > 5 else ():
+        label.set_rotation(90)
+    axes.set_yticks(range(len(shown)), down)
+    axes.tick_params(labelsize=9 if len(shown) < 13 else 6.5)
+    some = f": the {len(shown)} commonest of {len(classes):,} classes" * (len(shown) < len(classes))
+    axes.set(xlabel="predicted", ylabel=f"true{some}")
+    axes.invert_yaxis()
+
+
+def precision_recall(
+    axes: Axes, is_positive: Array, chances: Array, weights: Array | None, point: Mapping[str, Any]
+) -> None:
+    """Draw what each threshold would give. `point` has the chosen one's metrics."""
+    from sklearn.metrics import precision_recall_curve
+
+    precision, recall, _ = precision_recall_curve(is_positive, chances, sample_weight=weights)
+    some = slice(None, -1, 1 + len(recall) // _POINTS)  # The last point has no threshold.
+    axes.plot(recall[some], precision[some], color=BLUE, label="each threshold")
+    share = np.average(is_positive, weights=weights)
+    axes.axhline(share, color=GREY, linestyle=":", label="guessing")
+    chosen = f"chosen: {point['threshold']:g}"
+    axes.plot(point["recall"] or 0, point["precision"] or 0, "o", color=ORANGE, label=chosen)
+    [name] = short_names([point["positive"]], 40)
+    axes.set(xlabel=f"recall of “{name}”", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
+    axes.legend(loc="lower left")
+
+
+def lift(axes: Axes, is_positive: Array, chances: Array, weights: Array | None) -> None:
+    """Draw how many times more positives there are among the likeliest than among all."""
+    order = np.argsort(-chances, kind="stable")
+    counts = np.ones(len(order)) if weights is None else weights[order]
+    flagged, found = counts.cumsum(), (counts * is_positive[order]).cumsum()
+    some = slice(min(max(10, len(order) // 100), len(order) // 2), None, 1 + len(order) // _POINTS)
+    lifts = found / flagged / (found[-1] / flagged[-1])
+    axes.plot(100 * flagged[some] / flagged[-1], lifts[some], color=BLUE, label="the model")
+    axes.axhline(1, color=GREY, linestyle=":", label="guessing")
+    axes.set(xlabel="% flagged, likeliest first", ylabel="precision over the share of positives")
+    axes.set(xlim=(0, 100), ylim=(0, None))
+    axes.legend()
+
+
+def calibration(axes: Axes, confidence: Array, right: Array) -> None:
+    parts = np.array_split(np.argsort(confidence), int(np.clip(len(right) // 20, 2, 10)))
+    stated, actual = (
+        [values[part].mean() for part in parts if len(part)] for values in (confidence, right)
+    )
+    low = max(0, min(*stated, *actual) - 0.05)
+    axes.plot([low, 1], [low, 1], color=GREY, linestyle=":", label="perfect")
+    axes.plot(stated, actual, "o-", color=BLUE, label="groups of equal size")
+    axes.set(xlabel="probability given to the prediction", ylabel="share that was right")
+    axes.legend()
+
+
+def residuals(axes: Axes, predicted: Array, truth: Array) -> None:
+    some = slice(None, None, 1 + len(truth) // _POINTS)
+    axes.axhline(0, color=GREY, linestyle=":")
+    axes.plot(predicted[some], (truth - predicted)[some], ".", color=BLUE, alpha=0.5, markersize=4)
+    axes.set(xlabel="predicted", ylabel="true less predicted")
+
+
+def residual_bands(axes: Axes, predicted: Array, truth: Array) -> None:
+    """Draw the middle and the spread of the errors, in groups of equal size by prediction."""
+    parts = np.array_split(np.argsort(predicted), int(np.clip(len(truth) // 20, 1, 12)))
+    centres = [predicted[part].mean() for part in parts]
+    ranks = [0.1, 0.25, 0.5, 0.75, 0.9]
+    errors = np.array([np.quantile((truth - predicted)[part], ranks) for part in parts]).T
+    axes.axhline(0, color=GREY, linestyle=":")
+    axes.vlines(centres, errors[0], errors[4], color=BLUE, alpha=0.4, label="80% of a group")
+    axes.vlines(centres, errors[1], errors[3], color=BLUE, linewidth=4, label="half of it")
+    axes.plot(centres, errors[2], "o", color=ORANGE, label="median")
+    axes.set(xlabel="predicted", ylabel="true less predicted")
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
+
+
+def mean_by_prediction(axes: Axes, predicted: Array, truth: Array) -> None:
+    parts = np.array_split(np.argsort(predicted), int(np.clip(len(truth) // 10, 2, 10)))
+    stated, actual = (
+        [values[part].mean() for part in parts if len(part)] for values in (predicted, truth)
+    )
+    axes.axline((stated[0], stated[0]), slope=1, color=GREY, linestyle=":", label="perfect")
+    axes.plot(stated, actual, "o-", color=BLUE, label="groups of equal size")
+    axes.set(xlabel="mean prediction", ylabel="mean true value")
+    axes.legend()
+
+
+def histogram(axes: Axes, values: Array, label: str) -> None:
+    axes.hist(values.astype(float), 30, color=BLUE)
+    axes.set(xlabel=label, ylabel="validation examples")
+
+
+def bars(axes: Axes, values: Mapping[str, float], label: str) -> None:
+    names = sorted(values, key=values.__getitem__)[-_BARS:]
+    axes.barh(range(len(names)), [values[name] for name in names], color=BLUE)
+    axes.set_yticks(range(len(names)), short_names(names, 28))
+    some = f"the greatest {len(names)} of {len(values):,}" * (len(names) < len(values))
+    axes.set(xlabel=textwrap.fill(label, 36), ylabel=some)
+
+
+def ranges(axes: Axes, truth: Array, predicted: Array, lower: Array, upper: Array) -> None:
+    """Draw up to 100 examples' ranges in order of prediction, with the truth on each."""
+    rows = np.argsort(predicted)[:: 1 + (len(truth) - 1) // 100]
+    places, inside = np.arange(len(rows)), ((lower <= truth) & (truth <= upper))[rows]
+    axes.vlines(places, lower[rows], upper[rows], color=GREY, alpha=0.6, label="range")
+    for chosen, colour, label in ((inside, BLUE, "truth inside"), (~inside, ORANGE, "outside")):
+        axes.plot(places[chosen], truth[rows][chosen], ".", color=colour, label=label)
+    axes.set(xlabel="examples, in order of prediction", ylabel="value", xticks=[])
+    axes.legend()

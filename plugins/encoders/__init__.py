@@ -1,0 +1,1 @@
+"""Published networks, and how they are fine-tuned."""

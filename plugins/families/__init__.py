@@ -1,0 +1,1 @@
+"""The built-in families. Each folder registers its hooks under `mltk.families`."""

@@ -1,0 +1,273 @@
+"""The next steps of a series, perhaps with a range around each."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from mltk.core.contract.head import Charts, MeanMetric, Metrics, Supervised, Target
+from mltk.core.data.task import Level
+from mltk.core.errors import format_value, notice
+from mltk.core.onnx.ports import SEQUENCE, Array, Feeds, Output, Port
+from mltk.core.options import option
+from mltk.plugins.heads import forecast_plots, forecast_scores
+from mltk.plugins.heads.interval import IntervalOptions
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from mltk.core.io.table import Column, Table
+    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins.kinds.forecast.truth import Truth
+
+_NAMES = ("prediction", "lower", "upper")
+_INTERMITTENT = 0.3  # With a greater share of zeros, the median is too often 0 to be of use.
+_GAIN = 0.98  # An error above this share of the baseline's is no real gain.
+_LOWEST = np.finfo(np.float32).min
+
+
+@dataclass(frozen=True)
+class ForecastHeadOptions(IntervalOptions):
+    loss: Literal["mae", "mse"] | None = option(
+        None,
+        "Forecast the median (mae) or the mean (mse). By default mae, or mse if many values are 0.",
+    )
+
+
+@dataclass(frozen=True)
+class Forecast(Supervised):
+    """Forecasts the next steps of one target or several.
+
+    For each target, the network gives the forecast in the target's units; with a range, how far
+    that reaches below each step and above it; and last, 1 if nothing is to go below 0. A reach
+    that is calibrated already is given below 0, and is not stretched.
+
+    A batch's target is `[batch, targets, horizon + 1]`: the values, which may be NaN, and their
+    series' scale. Errors count in that scale, so that large and small series weigh alike.
+    """
+
+    task: ClassVar[str] = "forecast"
+    level: ClassVar[Level] = "horizon"
+    options: ClassVar[type] = ForecastHeadOptions
+    lower_is_better: ClassVar[bool] = True
+    baseline_name: ClassVar[str] = "the seasonal naive forecast"
+    _constant_baseline: ClassVar[bool] = False  # Each series has a size of its own.
+    judged_by: ClassVar[str] = "mase"
+    names: tuple[str, ...]  # Of the targets.
+    horizon: int
+    squared: bool
+    size: float  # The targets' greatest standard deviation.
+    coverage: float | None = None
+    stretch: tuple[tuple[float, ...], ...] = ()  # Of the reaches, by target and step.
+    naive_reach: tuple[tuple[float, ...], ...] = ()  # The baseline's, in the scale of MASE.
+
+    @classmethod
+    def fit(cls, target: Target, options: ForecastHeadOptions) -> Self:
+        model: Any = target._preprocessor
+        table = target._examples.table.take(target.rows)
+        values = np.array([variable.decode(table) for variable in model.with_role("target")], float)
+        zeros = (values == 0).sum() / (~np.isnan(values)).sum()
+        if options.loss is None and zeros > _INTERMITTENT:
+            notice(f"{zeros:.0%} of the values are 0, so the mean is forecast; see --loss.")
+        squared = options.loss == "mse" or (options.loss is None and zeros > _INTERMITTENT)
+        size = max(variable.number.spread.scale for variable in model.with_role("target"))
+        joined = ", ".join(model.targets)
+        return cls(joined, model.targets, model.horizon, bool(squared), size, options.interval)
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return self.names if len(self.names) > 1 else (self.target,)
+
+    @property
+    def _ends(self) -> tuple[str, ...]:
+        return _NAMES if self.coverage else _NAMES[:1]
+
+    @property
+    def _suffixes(self) -> list[str]:
+        return [f"_{name}" for name in self.names] if len(self.names) > 1 else [""]
+
+    @property
+    def outputs(self) -> int:
+        return len(self.names) * (len(self._ends) * self.horizon + 1)
+
+    def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
+        totals, counts = self._totals(outputs, target)
+        return totals.sum() / counts.sum().clamp(min=1)
+
+    def losses(self, outputs: Tensor, target: Tensor) -> Tensor:
+        totals, counts = self._totals(outputs, target)
+        return totals / counts.clamp(min=1)
+
+    def _totals(self, outputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each window's summed loss, and how many values that is over."""
+        actual, scale = target[..., :-1], target[..., -1:]
+        scored, scale = ~(actual + scale).isnan(), scale.nan_to_num(1)
+        scaled = outputs.unflatten(1, (len(self.names), -1))[..., :-1] / scale
+        centre, *reaches = scaled.split(self.horizon, -1)
+        error = actual.nan_to_num() / scale - centre
+        loss = error.square() if self.squared else error.abs()
+        for reach, sign in zip(reaches, (-1, 1), strict=False):  # The pinball loss of each end.
+            beyond = sign * error.detach() - reach
+            loss = loss + beyond.relu() - (1 - (self.coverage or 0)) / 2 * beyond
+        return (loss * scored).sum((1, 2)), scored.sum((1, 2))
+
+    def _split(self, outputs: Array) -> tuple[list[Array], Array]:
+        """Return the centre and any reaches, each `[windows, targets, horizon]`, and the floor."""
+        own = outputs.astype(float).reshape(len(outputs), len(self.names), -1)
+        floor = np.where(own[..., -1:] > 0.5, 0, _LOWEST)
+        return np.split(own[..., :-1], len(self._ends), 2), floor
+
+    @property
+    def _stretch(self) -> Array:
+        return np.array(self.stretch) if self.stretch else np.ones((len(self.names), self.horizon))
+
+    def predict(self, outputs: Array) -> Feeds:
+        (centre, *reaches), floor = self._split(outputs)
+        ends = [
+            centre + sign * np.maximum(self._stretch * reach, -reach)
+            for reach, sign in zip(reaches, (-1, 1), strict=False)
+        ]
+        return self._by_name([np.maximum(values, floor) for values in (centre, *ends)])
+
+    def _by_name(self, ends: list[Array]) -> Feeds:
+        return {
+            name + suffix: values[:, place]
+            for place, suffix in enumerate(self._suffixes)
+            for name, values in zip(self._ends, ends, strict=True)
+        }
+
+    def _stacked(self, answers: Feeds) -> list[Array]:
+        """Return the forecast and any ends of its range, each `[windows, targets, horizon]`."""
+        return [
+            np.stack([answers[name + s] for s in self._suffixes], 1).astype(float)
+            for name in self._ends
+        ]
+
+    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
+        from mltk.core.onnx.values import Value, where
+
+        steps, width = self.horizon, self.outputs // len(self.names)
+        for place, suffix in enumerate(self._suffixes):
+            own = Value(graph, outputs).slice(place * width, (place + 1) * width, axis=1)
+            floor = where(own.slice(-1, axis=1) > 0.5, 0.0, _LOWEST)
+            centre = own.slice(0, steps, axis=1)
+            for number, name in enumerate(self._ends):
+                value = centre
+                if number:
+                    reach = own.slice(number * steps, (number + 1) * steps, axis=1)
+                    reach = (reach * self._stretch[place].astype(np.float32)).op(
+                        "Max", reach.op("Neg")
+                    )
+                    value = value.op("Sub" if name == "lower" else "Add", reach)
+                port = Port(name + suffix, "float32", ("batch", steps))
+                self.add_output(graph, value.op("Max", floor).name, port)
+
+    def describe(self) -> list[Output]:
+        notes = {
+            "prediction": f"the {'mean' if self.squared else 'median'} of each step ahead",
+            "lower": f"the range holds the truth {100 * (self.coverage or 0):.4g}% of the time",
+        }
+        return [
+            Output(name + suffix, notes.get(name, ""), target=suffix[1:])
+            for suffix in self._suffixes
+            for name in self._ends
+        ]
+
+    def difference(self, answers: Feeds, expected: Feeds) -> float:
+        given, wanted = np.array(self._stacked(answers)), np.array(self._stacked(expected))
+        size = np.abs(wanted).max(axis=(0, 3), keepdims=True) + self.size + 1e-20
+        return float((np.abs(given - wanted) / size).max())
+
+    def read(self, column: Column) -> tuple[Array, Array]:
+        return self.read_table(column.table)
+
+    def read_table(self, table: Table) -> tuple[Array, Array]:
+        """Return placeholders. What came after an origin is not in its row; the kind gives that."""
+        return np.zeros(len(table)), np.ones(len(table), bool)
+
+    def _truth(self, packed: Array) -> Truth:
+        from mltk.plugins.kinds.forecast.truth import Truth
+
+        return Truth.unpack(packed, self.horizon)
+
+    def calibrate(self, validation: Feeds) -> Self:
+        """Stretch the range of each step to hold its share, and warn of a forecast of no use."""
+        head, truth = self, self._truth(validation["truth"])
+        if self.coverage:
+            (centre, below, above), floor = self._split(validation["outputs"])
+            error = np.where((truth.actual == floor) & (centre < floor), 0, truth.actual - centre)
+            misses = np.maximum(-error / below.clip(1e-30), error / above.clip(1e-30))
+            segments = len(np.unique(validation[SEQUENCE]))
+            fit = functools.partial(
+                forecast_scores.conformal, coverage=self.coverage, segments=segments
+            )
+            naive = np.abs(truth.actual - truth.naive) / truth.scale
+            head = replace(self, stretch=fit(misses), naive_reach=fit(naive))
+        scores = head.evaluate(head.answers(validation), validation["truth"])
+        name, naive_score = next(iter(scores["baseline"].items()))
+        if naive_score is not None and scores[name] >= _GAIN * naive_score:
+            notice(
+                f"Warning: on validation the model does not beat {self.baseline_name}"
+                f"{' by much' * (scores[name] < naive_score)}: {name.upper()} "
+                f"{format_value(scores[name])} against {format_value(naive_score)}. "
+                "Check the season, or give more history."
+            )
+        return head
+
+    def baseline(self, count: int) -> Feeds:
+        return {}  # It depends on each window's history, so `baseline_answers` makes it.
+
+    def _naive(self, truth: Truth) -> list[Array]:
+        if not self.naive_reach:
+            return [truth.naive] * len(self._ends)
+        reach = np.array(self.naive_reach) * np.nan_to_num(truth.scale)
+        return [truth.naive, truth.naive - reach, truth.naive + reach]
+
+    def metrics(self, answers: Feeds, truth: Array) -> Metrics:
+        return self._scores(self._stacked(answers), self._truth(truth))
+
+    def _scores(self, ends: list[Array], truth: Truth, part: Any = ...) -> Metrics:
+        scale = np.broadcast_to(truth.scale, truth.actual.shape)
+        scores = forecast_scores.metrics(
+            truth.actual[part], scale[part], *(end[part] for end in ends)
+        )
+        return {"rmse": scores["rmse"]} | scores if self.squared else scores
+
+    def baseline_answers(self, answers: Feeds, truth: Array) -> Feeds:
+        return answers | self._by_name(self._naive(self._truth(truth)))
+
+    def details(self, answers: Feeds, truth: Array) -> dict[str, Any]:
+        ends, known = self._stacked(answers), self._truth(truth)
+
+        def row(part: Any) -> Metrics:
+            name, naive = next(iter(self._scores(self._naive(known), known, part).items()))
+            return self._scores(ends, known, part) | {f"baseline_{name}": naive}
+
+        steps = np.array_split(np.arange(self.horizon), min(self.horizon, 6))
+        names = (" to ".join(map(str, np.unique(own[[0, -1]] + 1))) for own in steps)
+        tables = {
+            "per_step": {n: row(np.s_[:, :, own]) for n, own in zip(names, steps, strict=True)}
+        }
+        if len(self.names) > 1:
+            tables["per_target"] = {name: row(np.s_[:, n]) for n, name in enumerate(self.names)}
+        return tables
+
+    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
+        """Weigh each window by its scored values, so that the mean is that of `metrics`."""
+        errors = forecast_scores.scaled_errors(self._stacked(answers)[0], self._truth(truth))
+        mean_count = max(1, (~np.isnan(errors)).sum()) / len(errors)
+        return [MeanMetric("mase", np.nansum(errors, (1, 2)) / mean_count)]
+
+    def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:
+        """Rank only the worst origin of each segment, since its neighbours repeat its errors."""
+        each = forecast_scores.scaled_errors(self._stacked(answers)[0], self._truth(truth))
+        errors = forecast_scores.mean_of_present(each, (1, 2))
+        order = np.argsort(-errors, kind="stable")
+        worst = order[np.unique(answers[SEQUENCE][order], return_index=True)[1]]
+        return np.where(np.isin(np.arange(len(errors)), worst), errors, 0), {"mase": errors}
+
+    def charts(self, answers: Feeds, truth: Array) -> Charts:
+        return forecast_plots.charts(self.names, self._stacked(answers), self._truth(truth))

@@ -1,0 +1,290 @@
+"""Any number of labels for each example."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from mltk.core.contract.head import Charts, MeanMetric, Metrics, Supervised, Target, constant
+from mltk.core.data.task import TargetType
+from mltk.core.errors import MltkError, counted, listing, notice, quoted
+from mltk.core.onnx.ports import WEIGHT, Array, Feeds, Output, Port
+from mltk.core.options import option
+from mltk.core.scoring import plots
+from mltk.plugins.heads.calibration import as_counts
+from mltk.plugins.heads.classify import MAX_CLASSES
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from mltk.core.io.table import Column
+    from mltk.core.onnx.builder import GraphBuilder
+
+MAX_CELLS = 500_000_000  # Examples times labels.
+_THRESHOLDS = np.arange(5, 96, 2.5) / 100
+_ENOUGH = 100  # Validation examples with a label, for it to get a threshold of its own.
+
+
+@dataclass(frozen=True)
+class MultilabelOptions:
+    label_separator: str | None = option(
+        None,
+        "What joins an example's labels. By default ; | , # or a line break, as the column shows.",
+    )
+
+
+@dataclass(frozen=True)
+class Multilabel(Supervised):
+    """The network gives each label's log-odds, less those of its share in training.
+
+    So an untrained network already knows that most labels are rare. A target is `[batch, labels]`,
+    of 0 and 1. The truth has one more column, which counts labels that the model lacks.
+    """
+
+    task: ClassVar[str] = "multilabel"
+    target_type: ClassVar[TargetType] = "multilabel"
+    options: ClassVar[type] = MultilabelOptions
+    judged_by: ClassVar[str] = "log_loss"
+    labels: tuple[str, ...]
+    separator: str
+    shares: tuple[float, ...]
+    thresholds: tuple[float, ...]
+    at_least_one: bool  # If every training example had a label, the likeliest is always given.
+    multi_hot: bool = (
+        False  # Whether a cell is a vector of 0 and 1, whose positions are the labels.
+    )
+
+    @classmethod
+    def fit(cls, target: Target, options: MultilabelOptions) -> Self:
+        from mltk.core.io import labels as cells
+
+        column = target.column
+        cells.check_flat(column)
+        width, separator = cells.vector_width(column), options.label_separator
+        if width:
+            notice(f"Reading {quoted(column.name)} as vectors, with a label for each position.")
+            labels, found = tuple(map(str, range(width))), None
+        else:
+            found = separator or cells.find_separator(column)
+            labels = _names(column, [cells.split(text, found) for text in column.distinct[0]])
+        # A # or a line break would not divide the file's answer plainly: C#, or a cell of CSV.
+        separator = separator or (found if found and found in cells.SEPARATORS else ";")
+        most = min(MAX_CLASSES, MAX_CELLS // len(column.cells))
+        if not 1 < len(labels) <= most:
+            raise MltkError(
+                f"Split at {found or separator!r}, {quoted(column.name)} has "
+                f"{counted(len(labels), 'label')}, and not 2 to {most:,}. "
+                "Is --label-separator right?"
+            )
+        head = cls(column.name, labels, separator, (), (0.5,) * len(labels), False, bool(width))
+        has = head.read(column)[0][target.rows, :-1]
+        if empty := int((~has.any(1)).sum()):
+            notice(
+                f"Taking {counted(empty, 'training row')} with an empty target to have no label."
+            )
+        return replace(head, shares=_shares(has), at_least_one=not empty)
+
+    def extended(self, target: Target) -> Self:
+        from mltk.core.io import labels as cells
+        from mltk.core.io.categories import Matcher
+
+        column, known = target.column, Matcher(self.labels)
+        cells.check_flat(column)
+        if self.multi_hot:
+            names = tuple(map(str, range(cells.vector_width(column))))
+        else:
+            found = cells.find_separator(column) or self.separator
+            names = _names(column, self._lists(column, found))
+        if new := [name for name in names if known.find(name) < 0]:
+            notice(f"Added the new label{'s' if len(new) > 1 else ''} {listing(new)}.")
+        head = replace(
+            self, labels=(*self.labels, *new), thresholds=(*self.thresholds, *[0.5] * len(new))
+        )
+        has = head.read(column)[0][target.rows, :-1]
+        shares = (*self.shares, *_shares(has)[self.outputs :])  # The weights count on the old ones.
+        return replace(
+            head, shares=shares, at_least_one=self.at_least_one and bool(has.any(1).all())
+        )
+
+    @property
+    def outputs(self) -> int:
+        return len(self.labels)
+
+    @property
+    def _prior(self) -> tuple[float, ...]:
+        shares = np.array(self.shares)
+        return tuple(np.log(shares / (1 - shares)).tolist())
+
+    def summary(self) -> str:
+        return f"Labels, joined by {self.separator!r}: {listing(self.labels, 12)}"
+
+    def read(self, column: Column) -> tuple[Array, Array]:
+        from mltk.core.io.categories import MISSING, Matcher
+        from mltk.core.io.labels import has_labels, one_a_row
+
+        each, owners = one_a_row(column, self._lists(column, self.separator))
+        positions = Matcher(self.labels).positions(each)
+        truth, given = (
+            np.zeros((len(column.cells), self.outputs + 1), np.int8),
+            positions != MISSING,
+        )
+        truth[owners[given], np.maximum(positions[given], -1)] = 1
+        return truth, has_labels(column)
+
+    def _lists(self, column: Column, separator: str) -> list[list[str]]:
+        """Return the labels of each distinct cell, in whichever form it has them."""
+        from mltk.core.io.categories import Matcher
+        from mltk.core.io.labels import flagged, is_vector, split_known
+
+        matcher, lists = Matcher(self.labels), []
+        numbered = self.labels == tuple(map(str, range(self.outputs)))
+        for place, text in enumerate(column.distinct[0]):
+            if self.multi_hot or (numbered and is_vector(text)):
+                lists.append(flagged(column, place, self.outputs))
+            elif is_vector(text):
+                raise column.fault(
+                    int(np.argmax(column.distinct[1] == place)),
+                    "is a vector, and the model's labels have names. List the names instead.",
+                )
+            else:
+                lists.append(split_known(text, separator, lambda name: matcher.find(name) >= 0))
+        return lists
+
+    def encode(self, truth: Array) -> Array:
+        return truth[:, :-1].astype(np.float32)
+
+    def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
+        return self.losses(outputs, target).mean()
+
+    def losses(self, outputs: Tensor, target: Tensor) -> Tensor:
+        from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+
+        logits = outputs + constant(self._prior, outputs.device)
+        return cross_entropy(logits, target.to(logits.dtype), reduction="none").sum(1)
+
+    def calibrate(self, validation: Feeds) -> Self:
+        """Choose one threshold by micro F1, and then one of its own for each common label."""
+        chances = self.predict(validation["outputs"])["probabilities"]
+        has, weights = validation["truth"][:, :-1], as_counts(validation.get(WEIGHT), len(chances))
+        hits, given = np.zeros((2, len(_THRESHOLDS), self.outputs))
+        for row, threshold in enumerate(_THRESHOLDS):
+            chosen = self._choose(chances, np.full(self.outputs, threshold))
+            hits[row], given[row] = weights @ (chosen * has), weights @ chosen
+        total, labels = (weights @ has).sum(), np.arange(self.outputs)
+
+        def best(hit: Array, count: Array) -> int:  # Of equals, the nearest to a half.
+            return int(np.argmax(hit / (count + total + 1e-9) - 1e-9 * np.abs(_THRESHOLDS - 0.5)))
+
+        rows = np.full(self.outputs, best(hits.sum(1), given.sum(1)))
+        for label in np.flatnonzero(weights @ has >= _ENOUGH):
+            others = (counts[rows, labels][labels != label].sum() for counts in (hits, given))
+            rows[label] = best(hits[:, label] + next(others), given[:, label] + next(others))
+        return replace(self, thresholds=tuple(_THRESHOLDS[rows].tolist()))
+
+    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
+        logits = graph.op("Add", outputs, np.array(self._prior, np.float32))
+        chances = graph.op("Sigmoid", logits)
+        chosen = graph.op("GreaterOrEqual", chances, np.array(self.thresholds, np.float32))
+        if self.at_least_one:
+            top = graph.op("Equal", graph.op("ArgMax", logits, axis=1), np.arange(self.outputs))
+            chosen = graph.op("Or", chosen, top)
+        # A label's piece is nothing, its name, or the separator and its name.
+        ones = graph.cast(chosen, "int64")
+        form = graph.op(
+            "Mul", ones, graph.op("Min", graph.op("CumSum", ones, np.int64(1)), np.int64(2))
+        )
+        pieces = np.array([["", name, self.separator + name] for name in self.labels], object)
+        places = graph.op("Add", form, 3 * np.arange(self.outputs))
+        joined = graph.join_strings(pieces.ravel(), places, self.outputs)
+        self.add_output(graph, joined, Port("prediction", "string", ("batch",)))
+        self.add_output(graph, chances, Port("probabilities", "float32", ("batch", self.outputs)))
+
+    def predict(self, outputs: Array) -> Feeds:
+        return self._decide(np.exp(-np.logaddexp(0, -(outputs.astype(float) + self._prior))))
+
+    def _choose(self, chances: Array, thresholds: Array) -> Array:
+        top = np.arange(self.outputs) == chances.argmax(1)[:, None]
+        chosen: Array = (chances >= thresholds) | (top & self.at_least_one)
+        return chosen
+
+    def _chosen(self, answers: Feeds) -> Array:
+        return self._choose(answers["probabilities"], np.array(self.thresholds, np.float32))
+
+    def _join(self, chosen: Array) -> Array:
+        labels = np.array(self.labels, object)
+        return np.array([self.separator.join(labels[row]) for row in chosen], object)
+
+    def _decide(self, chances: Array) -> Feeds:
+        answers = {"probabilities": chances}
+        return {"prediction": self._join(self._chosen(answers))} | answers
+
+    def difference(self, answers: Feeds, expected: Feeds) -> float:
+        chances = expected["probabilities"]
+        margins = np.abs(chances - self.thresholds).min(1)
+        if self.at_least_one:
+            margins = np.minimum(margins, np.diff(np.sort(chances)[:, -2:])[:, 0] / 2)
+        gap = np.abs(answers["probabilities"] - chances).max()
+        return float(margins[answers["prediction"] != expected["prediction"]].max(initial=gap))
+
+    def describe(self) -> list[Output]:
+        joined = f"the labels, joined by {self.separator!r}"
+        chances = Output("probabilities", listing(self.labels, 12), (), self.labels, "probability_")
+        return [
+            Output("prediction", joined, separator=self.separator),
+            replace(chances, thresholds=dict(zip(self.labels, self.thresholds, strict=True))),
+        ]
+
+    def metrics(self, answers: Feeds, truth: Array) -> Metrics:
+        from mltk.plugins.heads.metrics import of_labels
+
+        chosen, weights = self._chosen(answers), answers.get(WEIGHT)
+        scores = of_labels(truth[:, :-1], chosen, answers["probabilities"], weights)
+        return scores | {"log_loss": float(np.average(_log_losses(answers, truth), 0, weights))}
+
+    def details(self, answers: Feeds, truth: Array) -> dict[str, Any]:
+        from mltk.plugins.heads.metrics import by_name
+
+        if count := int(truth[:, -1].sum()):
+            notice(f"Passed over labels that the model lacks, in {counted(count, 'example')}.")
+        rows = by_name(self.labels, truth[:, :-1], self._chosen(answers), answers.get(WEIGHT))
+        for row, threshold in zip(rows.values(), self.thresholds, strict=True):
+            row["threshold"] = threshold
+        return {"per_label": rows}
+
+    def baseline(self, count: int) -> Feeds:
+        return self._decide(np.broadcast_to(self.shares, (count, self.outputs)))
+
+    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
+        exact = (self._chosen(answers) == truth[:, :-1]).all(1)
+        return [
+            MeanMetric("exact_match", exact),
+            MeanMetric("log_loss", _log_losses(answers, truth)),
+        ]
+
+    def charts(self, answers: Feeds, truth: Array) -> Charts:
+        scores = {n: row["f1"] for n, row in self.details(answers, truth)["per_label"].items()}
+        return {"F1 by label": lambda axes: plots.bars(axes, scores, "F1")}
+
+    def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:
+        has = truth[:, :-1] > 0
+        errors = np.abs(answers["probabilities"] - has) * (self._chosen(answers) != has)
+        return errors.sum(1), {"true": self._join(has), "predicted": answers["prediction"]}
+
+
+def _names(column: Column, lists: list[list[str]]) -> tuple[str, ...]:
+    from mltk.core.io.categories import count_categories, in_order
+    from mltk.core.io.labels import one_a_row
+
+    return tuple(in_order(list(count_categories(one_a_row(column, lists)[0]))))
+
+
+def _shares(has: Array) -> tuple[float, ...]:
+    return tuple(((has.sum(0) + 0.5) / (len(has) + 1)).tolist())
+
+
+def _log_losses(answers: Feeds, truth: Array) -> Array:
+    """Return each example's cross-entropy, summed over the labels."""
+    chances = answers["probabilities"].astype(float)
+    return np.asarray(-np.log(np.where(truth[:, :-1], chances, 1 - chances).clip(1e-7)).sum(1))

@@ -1,0 +1,138 @@
+"""One number."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from mltk.core.contract.head import Charts, MeanMetric, Metrics, Supervised, Target
+from mltk.core.data.task import TargetType
+from mltk.core.errors import MltkError, notice, quoted
+from mltk.core.onnx.ports import WEIGHT, Array, Feeds, Port
+from mltk.core.scoring import plots
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from mltk.core.io.table import Column
+    from mltk.core.onnx.builder import GraphBuilder
+
+
+@dataclass(frozen=True)
+class Regress(Supervised):
+    """The network gives `(value - mean) / scale`, and a target is scaled in the same way."""
+
+    task: ClassVar[str] = "regress"
+    target_type: ClassVar[TargetType] = "continuous"
+    lower_is_better: ClassVar[bool] = True
+    judged_by: ClassVar[str] = "rmse"
+    mean: float
+    scale: float
+    mark: str | None = None  # The decimal mark in training, if commas were seen.
+    _: KW_ONLY  # So that a subclass's own fields keep their places.
+    unit: str = ""  # What training's cells had beside the number, such as kg.
+    dtype: Literal["float32", "float64"] = "float32"  # Of the prediction.
+    symbol: str | None = None  # Their currency, "%" or "". None if it was not recorded.
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    @property
+    def encoded_zero(self) -> float | None:
+        return -self.mean / self.scale if self.outputs == 1 else None
+
+    def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
+        from torch.nn.functional import mse_loss
+
+        outputs, target = self.flatten(outputs, target)
+        return mse_loss(outputs.reshape(target.shape), target)
+
+    def losses(self, outputs: Tensor, target: Tensor) -> Tensor:
+        if type(self).loss is not Regress.loss:
+            return super().losses(outputs, target)
+        return (outputs[:, 0] - target).square()
+
+    @classmethod
+    def fit(cls, target: Target, options: Any) -> Self:
+        from mltk.core.io.numbers import float_type, read_numbers
+        from mltk.core.io.units import describe
+
+        numbers = read_numbers(column := target.column)
+        values = numbers.checked(", or pass --task classify")[target.rows]
+        if values.min() == values.max():
+            raise MltkError(
+                f"The target {quoted(column.name)} is {values[0]:g} in every training row."
+            )
+        if numbers.unit:
+            notice(f"Predicting {quoted(column.name)} as {describe(numbers.unit)}.")
+        if (dtype := float_type(values)) == "float64":
+            notice(f"The prediction is float64, since float32 would blur {quoted(column.name)}.")
+        mean, scale = float(values.mean()), float(values.std())
+        return cls(
+            column.name,
+            mean,
+            scale,
+            numbers.mark,
+            unit=numbers.unit,
+            dtype=dtype,
+            symbol=numbers.symbol,
+        )
+
+    def read(self, column: Column) -> tuple[Array, Array]:
+        from mltk.core.io.numbers import Notation
+
+        values = Notation(self.mark, self.unit, self.symbol, self.mean, self.scale).read(column)
+        return values, ~np.isnan(values)
+
+    def encode(self, truth: Array) -> Array:
+        return ((truth - self.mean) / self.scale).astype(np.float32)
+
+    def unscale(self, scaled: Array) -> Array:
+        """Return values in the target's units: the inverse of `encode`."""
+        return scaled * self.scale + self.mean
+
+    def unscale_in_onnx(self, graph: GraphBuilder, scaled: str) -> str:
+        scaled = scaled if self.dtype == "float32" else graph.cast(scaled, self.dtype)
+        scale, mean = np.array([self.scale, self.mean], self.dtype)
+        return graph.op("Add", graph.op("Mul", scaled, scale), mean)
+
+    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
+        value = self.unscale_in_onnx(graph, graph.op("Squeeze", outputs, np.array([-1], np.int64)))
+        self.add_output(graph, value, Port("prediction", self.dtype, ("batch",)))
+
+    def predict(self, outputs: Array) -> Feeds:
+        return {"prediction": self.unscale(outputs[..., 0].astype(float))}
+
+    def difference(self, answers: Feeds, expected: Feeds) -> float:
+        value = expected["prediction"]
+        # Far from zero (a latitude within one city), float32 itself is coarser than the tolerance.
+        rounding = 2 * np.spacing(np.abs(value).astype(self.dtype))
+        gaps = np.abs(answers["prediction"] - value)
+        return float((gaps / np.maximum(self.scale, 1e4 * rounding)).max())
+
+    def metrics(self, answers: Feeds, truth: Array) -> Metrics:
+        from mltk.plugins.heads import metrics
+
+        return metrics.of_numbers(truth, answers["prediction"].astype(float), answers.get(WEIGHT))
+
+    def baseline(self, count: int) -> Feeds:
+        return {"prediction": np.full(count, self.mean)}
+
+    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
+        errors = answers["prediction"].astype(float) - truth
+        return [MeanMetric("rmse", np.square(errors), np.sqrt), MeanMetric("mae", np.abs(errors))]
+
+    def charts(self, answers: Feeds, truth: Array) -> Charts:
+        pairs = answers["prediction"], truth
+        return {
+            "Residuals": lambda axes: plots.residual_bands(axes, *pairs),
+            "Calibration": lambda axes: plots.mean_by_prediction(axes, *pairs),
+            "Each residual": plots.OfExamples(lambda axes: plots.residuals(axes, *pairs)),
+        }
+
+    def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:
+        predicted = answers["prediction"]
+        return np.abs(predicted - truth), {"true": truth, "predicted": predicted}

@@ -1,0 +1,139 @@
+"""How anomalous an example is, learnt with no target."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from mltk.core.contract.head import Charts, Head, Metrics
+from mltk.core.data.task import Level
+from mltk.core.errors import MltkError, notice, quoted
+from mltk.core.onnx.ports import Array, Feeds, Output, Port
+from mltk.core.scoring import plots
+from mltk.plugins.heads.calibration import broken_line
+from mltk.plugins.heads.classify import Classify
+
+if TYPE_CHECKING:
+    from mltk.core.io.table import Column
+    from mltk.core.onnx.builder import GraphBuilder
+
+_KNOTS = 201
+
+
+@dataclass(frozen=True)
+class Score(Head):
+    """The network gives one number, higher for an anomaly. The family has a loss of its own.
+
+    `percentile` places it among the validation scores, by a broken line through their quantiles.
+    """
+
+    task: ClassVar[str] = "score"
+    level: ClassVar[Level] = "density"
+    kinds: ClassVar[tuple[str, ...]] = ("table",)
+    knots: tuple[float, ...] = (0, 1)  # Rising scores,
+    ranks: tuple[float, ...] = (0, 100)  # and the percentile at each.
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    def calibrate(self, validation: Feeds) -> Self:
+        outputs = validation["outputs"]
+        ranks = np.linspace(0, 100, min(_KNOTS, max(2, len(outputs))))
+        quantiles = np.percentile(outputs[:, 0], ranks).astype(np.float32)
+        knots, places = np.unique(quantiles, return_inverse=True)
+        middles = np.bincount(places, ranks) / np.bincount(places)  # Ties share their mean rank.
+        beyond = np.float32(1e-4) * (1 + np.abs(knots[[0, -1]]))
+        ends = knots[0] - beyond[0], knots[-1] + beyond[1]
+        return replace(
+            self,
+            knots=(float(ends[0]), *knots.tolist(), float(ends[1])),
+            ranks=(0, *middles.tolist(), 100),
+        )
+
+    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
+        score = graph.op("Gather", outputs, np.int64(0), axis=1)
+        rank = broken_line(graph, score, self.knots, self.ranks)
+        graph.output(score, Port("prediction", "float32", ("batch",)))
+        graph.output(
+            graph.op("Min", rank, np.float32(100)), Port("percentile", "float32", ("batch",))
+        )
+
+    def predict(self, outputs: Array) -> Feeds:
+        return {
+            "prediction": outputs[:, 0],
+            "percentile": np.interp(outputs[:, 0], self.knots, self.ranks),
+        }
+
+    def difference(self, answers: Feeds, expected: Feeds) -> float:
+        """Hold each percentile to its own score, since the line is steep where scores crowd."""
+        scores, wanted = answers["prediction"], expected["prediction"]
+        size = np.maximum(np.abs(wanted), max(1, self.knots[-1] - self.knots[0]))
+        ranks = np.abs(answers["percentile"] - np.interp(scores, self.knots, self.ranks)) / 100
+        return float(max((np.abs(scores - wanted) / size).max(), ranks.max()))
+
+    def describe(self) -> list[Output]:
+        return [Output("prediction", "higher for an anomaly"), Output("percentile")]
+
+    def evaluate(self, answers: Feeds, truth: Column | None) -> dict[str, Any]:
+        """With a column of two classes, also say how well the scores find the positive one."""
+        metrics = self.metrics(answers)
+        baseline = dict.fromkeys(metrics)
+        if truth is not None:
+            metrics, baseline = {"auc": _auc(answers, truth), **metrics}, {"auc": 0.5, **baseline}
+        return {"examples": len(answers["prediction"]), **metrics, "baseline": baseline}
+
+    def charts(self, answers: Feeds, truth: Array) -> Charts:
+        scores = answers["prediction"]
+        return {"Scores": lambda axes: plots.histogram(axes, scores, "higher is stranger")}
+
+    def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:
+        return answers["prediction"] - answers["prediction"].min(), {"score": answers["prediction"]}
+
+    def metrics(self, answers: Feeds) -> Metrics:
+        return {"mean_score": float(answers["prediction"].mean(dtype=float))}
+
+
+@dataclass(frozen=True)
+class Language(Score):
+    """The network gives a text's mean loss a token, and how many tokens that is, with the end."""
+
+    task: ClassVar[str] = "language"
+    kinds: ClassVar[tuple[str, ...]] = ("text",)
+
+    @property
+    def outputs(self) -> int:
+        return 2
+
+    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
+        super().to_onnx(graph, outputs)
+        count = graph.cast(graph.op("Gather", outputs, np.int64(1), axis=1), "int64")
+        graph.output(count, Port("tokens", "int64", ("batch",)))
+
+    def predict(self, outputs: Array) -> Feeds:
+        return super().predict(outputs) | {"tokens": outputs[:, 1].astype(np.int64)}
+
+    def metrics(self, answers: Feeds) -> Metrics:
+        loss = np.average(answers["prediction"], weights=answers["tokens"])
+        return {"perplexity": float(np.exp(loss)), "loss": float(loss)}
+
+
+def _auc(answers: Feeds, column: Column) -> float:
+    from sklearn.metrics import roc_auc_score
+
+    if not column.present().any():
+        raise MltkError(
+            f"No row has a value in {quoted(column.name)}, so there is nothing to score."
+        )
+    head = Classify.of_column(column, np.flatnonzero(column.present()))
+    if head.positive is None:
+        raise MltkError(
+            "--target takes a column of two classes, strange and normal. "
+            f"{quoted(column.name)} has more."
+        )
+    notice(f"Taking {quoted(head.positive)} as the strange class.")
+    truth, present = head.read(column)
+    anomalous = truth[present] == head.classes.index(head.positive)
+    return float(roc_auc_score(anomalous, answers["prediction"][present]))

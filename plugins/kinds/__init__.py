@@ -1,0 +1,1 @@
+"""The built-in kinds of data. Each folder registers a `Kind` under `mltk.kinds`."""

@@ -1,0 +1,20 @@
+"""Graphs: nodes with features, and edges between them."""
+
+from mltk.core.contract.kind import Components, Kind
+from mltk.plugins.kinds.graph.options import GraphOptions
+
+_PARTS = Components(
+    f"{__name__}.reader:GraphReader",
+    f"{__name__}.preprocessor:GraphPreprocessor",
+    f"{__name__}.adapter:make_adapter",
+    f"{__name__}.inspector:GraphInspector",
+)
+KIND = Kind(
+    name="graph",
+    summary="Nodes and edges, or molecules.",
+    options=GraphOptions,
+    order=5,
+    levels={"example": _PARTS},
+    opt_in=("edge_features", "descriptors", "fingerprint", "other_columns"),
+    holds_table=True,
+)

@@ -1,0 +1,161 @@
+"""Finds the sources, the targets and the weights in an edge list as people write it."""
+
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mltk.core.errors import MltkError, check_limit, listing, quoted
+from mltk.core.io.numbers import parse, read_numbers
+from mltk.core.io.summaries.rows import without_summaries
+from mltk.core.io.table import Column, Table, name_key
+from mltk.core.io.tables import NoRowsError, path_of, read_blocks, read_table
+from mltk.core.onnx.ports import Array
+from mltk.core.settings import ReadOptions
+
+GRAPHS = ("graph", "graph_id")
+_WEIGHTS = ("weight", "weights", "edge_weight", "w")
+_ENDS = (
+    *(("source", "target"), ("src", "dst"), ("from", "to"), ("source", "destination")),
+    *(("src", "dest"), ("node1", "node2"), ("u", "v")),
+)
+_COUNTERS = ("Unnamed: 0", "id", "edge_id", "edge", "index")
+COLUMNS = (*(name for names in _ENDS for name in names), *_WEIGHTS)
+
+
+def listed_in(graph: Mapping[str, Any], limit: int = sys.maxsize) -> Any:
+    """Return the edges of a graph in memory, a row each. networkx's and PyG's keys will do."""
+    keys = {name_key(str(key)): key for key in graph}
+    name = next((name for name in ("edges", "links", "edgeindex") if name in keys), None)
+    if name is None:
+        raise MltkError("The graph lacks 'edges'. With no edges, give an empty list.")
+    edges = graph[keys[name]]
+    is_array = hasattr(edges, "__array__") and not hasattr(edges, "columns")
+    edges = np.asarray(edges) if is_array else edges
+    if not isinstance(edges, list | tuple | np.ndarray) or len(edges) != 2:
+        return edges
+    widths = {len(row) if isinstance(row, list | tuple | np.ndarray) else -1 for row in edges}
+    if len(widths) > 1 or (width := widths.pop()) < 0:
+        return edges
+    if name != "edgeindex" and (width == 2 or (width == 3 and _has_weights(edges))):
+        return edges
+    if name != "edgeindex" and width == 3 and not is_array:
+        raise MltkError(
+            "The 'edges' could be two with weights, or the sources and the targets of three. "
+            "Write the weights with a decimal point, or call the two rows 'edge_index'."
+        )
+    check_limit(width, limit, "edges")  # Before a list is made for each.
+    return np.transpose(edges) if is_array else list(map(list, zip(*edges, strict=True)))
+
+
+def _has_weights(rows: Any) -> bool:
+    return any(isinstance(row[2], float | np.floating) for row in rows) or isinstance(
+        rows[0][0], str
+    ) != isinstance(rows[0][2], str)
+
+
+def read_edges(data: Any, reading: ReadOptions, nodes: Table) -> Table | None:
+    """Read an edge list, or return None if it is empty."""
+    names = [name for names in (*_ENDS[:3], _WEIGHTS[:1]) for name in names]
+    try:
+        if path_of(data) and not reading.no_header:
+            top = next(read_blocks(data, replace(reading, no_header=True, all_rows=True)))
+            spaced = len(top.cells) == 1 and len(top["1"].texts()[-1].split()) > 1
+            if spaced and not reading.separator:
+                return read_edges(data, replace(reading, separator=" "), nodes)
+            cells = [column[0].as_py() for column in top.cells.values()]
+            reading = replace(reading, no_header=_is_an_edge(cells[:2], nodes))
+            if cells in (["0", "1"], ["0", "1", "2"]) and len(top) > 1:
+                top.source._notice(
+                    f"took {','.join(cells)} as an edge. If it is a header, write source,target."
+                )
+        edges = read_table(data, replace(reading, all_rows=True), names, "the edges")
+        # Ids can add up by chance, so only a last row that is not a whole edge may be a total.
+        whole = all(cells[-1].as_py() for cells in edges.cells.values())
+        return edges if whole or reading.all_rows else next(without_summaries([edges]), edges)
+    except NoRowsError:
+        return None
+
+
+def _is_an_edge(cells: list[str], nodes: Table) -> bool:
+    """Tell whether a first row is an edge, since an edge list often has no header."""
+    if any(name_key(cell) in map(name_key, COLUMNS[:6]) for cell in cells):
+        return False
+    lowered = pa.array([cell.lower() for cell in cells if cell], pa.large_string())
+    ids = (
+        c
+        for c in list(nodes.cells.values())[:10]
+        if len(c.unique()) == len(c) and "" not in c.to_pylist()[:100]
+    )
+    among = (pc.is_in(pc.utf8_lower(column), value_set=lowered) for column in ids)
+    return any(parse(cell, ".") is not None for cell in cells) or any(
+        pc.any(matches).as_py() for matches in among
+    )
+
+
+def first_of(table: Table, names: tuple[str, ...]) -> str | None:
+    return next(filter(None, map(table.find, names)), None)
+
+
+def end_columns(edges: Table) -> tuple[Column, Column]:
+    for source, target in _ENDS:
+        if edges.find(source) and edges.find(target):
+            return edges[source], edges[target]
+    for pair in _ENDS[:5]:  # Within longer names, such as "Source Node".
+        matches = [
+            [
+                n
+                for n in edges.cells
+                if word in re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", n).lower())
+            ]
+            for word in pair
+        ]
+        if len(matches[0]) == len(matches[1]) == 1 and matches[0] != matches[1]:
+            return edges[matches[0][0]], edges[matches[1][0]]
+    names = [
+        n for n in edges.cells if n not in (first_of(edges, GRAPHS), first_of(edges, _WEIGHTS))
+    ]
+    names = names[1:] if len(names) > 2 and names[0] == first_of(edges, _COUNTERS) else names
+    if len(names) < 2:
+        raise MltkError(f"{edges.source} needs two columns, 'source' and 'target'.")
+    if not names[0].isdigit():
+        edges.source._notice(
+            f"taking {quoted(names[0])} as the source and {quoted(names[1])} as the target."
+        )
+    return edges[names[0]], edges[names[1]]
+
+
+def attributes_of(
+    edges: Table, ends: tuple[Column, Column], features: bool
+) -> tuple[Array | None, Table | None]:
+    """Return the weights and, with `features`, the other columns.
+
+    A missing weight is NaN. With no header, the weights are a third column.
+    """
+    used = (ends[0].name, ends[1].name, first_of(edges, GRAPHS))
+    others = [name for name in edges.cells if name not in used]
+    name = first_of(edges, _WEIGHTS)
+    unnamed = name is None and others and others[0].isdigit()
+    if unnamed and not read_numbers(edges[others[0]]).wrong.any():
+        name = others[0]
+        if not edges.source._typed:
+            edges.source._notice(
+                f"taking column {name} as the weight. A header can name it otherwise."
+            )
+    rest = {other: edges.cells[other] for other in others if other != name}
+    if rest and not features:
+        edges.source._notice(f"left out {listing(rest)}. Training with --edge-features uses them.")
+    table = Table(edges.source, rest, edges.rows) if rest and features else None
+    return (None if name is None else _weights(edges[name])), table
+
+
+def _weights(column: Column) -> Array | None:
+    values = read_numbers(column).checked()
+    if len(negative := np.flatnonzero(values < 0)):
+        raise column.fault(negative[0], "is below 0, which an edge's weight cannot be.")
+    return None if np.isnan(values).all() else values.astype(np.float32)

@@ -1,0 +1,84 @@
+"""An image is an uploaded file, or a file's bytes in base64."""
+
+import base64
+import io
+import itertools
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from mltk.core.contract.adapter import Adapter, Json, cells, member, obj
+from mltk.core.contract.batching import Runner, run_in_parts
+from mltk.core.errors import LimitError, MltkError
+from mltk.core.io.tables import read_table
+from mltk.core.onnx.ports import Array, Feeds, concatenate
+from mltk.plugins.kinds.image.decoding import TooLarge, Unreadable
+
+MAX_PIXELS = 64_000_000  # Of all the images of a request.
+_BATCH, _NUMBERS = 64, 2**24  # The most images that run together, and the most of their bytes.
+
+
+class ImageAdapter(Adapter):
+    takes_files = True
+
+    def items(self, examples: list[Any]) -> list[Array]:
+        if self.preprocessor.pixels and all(type(e) is dict and len(e) > 3 for e in examples):
+            table = read_table(cells(examples, self.preprocessor.layout, "Example"), self.reading)
+            if table.find(
+                self.preprocessor.layout[len(self.preprocessor.layout) // 2]
+            ):  # A row of pixels.
+                pictures = self.preprocessor.pixels.images(table)
+                return list(map(self.preprocessor.decode, pictures))
+        decoded, room = [], MAX_PIXELS
+        for number, example in enumerate(examples):
+            file = io.BytesIO(_content(member(example, ("image", "file", "b64"))))
+            try:
+                decoded.append(self.preprocessor.decode(file, room))
+            except TooLarge:
+                raise LimitError(
+                    f"The images are over the limit of {MAX_PIXELS:,} pixels."
+                ) from None
+            except Unreadable as error:
+                which = f" of example {number}" * (len(examples) > 1)
+                raise MltkError(f"The 'image'{which} cannot be used: {error}.") from None
+            room -= decoded[-1].shape[0] * decoded[-1].shape[1]
+        return decoded
+
+    def size(self, items: list[Array]) -> int:
+        return sum(pixels.size for pixels in items)
+
+    def answer(self, items: list[Array], run: Runner) -> Feeds:
+        def shape(place: int) -> tuple[int, ...]:
+            return items[place].shape
+
+        order = sorted(range(len(items)), key=shape)
+        stacks = (
+            np.stack([items[p] for p in alike]) for _, alike in itertools.groupby(order, shape)
+        )
+        outputs = concatenate([self.answer_tensors({"image": stack}, run) for stack in stacks])
+        return {name: values[np.argsort(order)] for name, values in outputs.items()}
+
+    def answer_tensors(self, feeds: Feeds, run: Runner) -> Feeds:
+        return run_in_parts(feeds, run, min(_BATCH, _NUMBERS // feeds["image"][0].size))
+
+    def example(self) -> Json:
+        file = io.BytesIO()
+        Image.new("L", (8, 8), 128).save(file, "PNG")
+        return {"image": base64.b64encode(file.getvalue()).decode()}
+
+    def json_schema(self) -> Json:
+        return obj({"image": {"type": "string", "contentEncoding": "base64"}})
+
+    def fields(self) -> list[Json]:
+        return [{"name": "image", "type": "image"}]
+
+
+def _content(value: Any) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    try:
+        text = value.partition(",")[2] if value.startswith("data:") else value
+        return base64.b64decode("".join(text.split()).rstrip("=") + "==", b"-_")
+    except (AttributeError, ValueError):
+        raise MltkError("The field 'image' takes an image file's bytes, in base64.") from None

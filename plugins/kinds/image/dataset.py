@@ -1,0 +1,40 @@
+"""Batches from the cache of resized images."""
+
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from mltk.core.data.dataset import Batch, Dataset
+from mltk.core.onnx.ports import Array
+from mltk.core.onnx.sessions import Session
+from mltk.plugins.kinds.image.augment import Augmentation
+
+
+class ImageDataset(Dataset):
+    """The cache stays uint8, and each batch goes through the preprocessing graph's scaling."""
+
+    def __init__(
+        self, cache: Array, target: Array, scaling: Session, augment: Augmentation
+    ) -> None:
+        super().__init__([], target)
+        self._cache, self._scaling, self._augment = cache, scaling, augment
+
+    def to(self, device: torch.device) -> Self:
+        """Move to a device. A GPU that has the room gets all the images, scaled once."""
+        moved = super().to(device)
+        if device.type == "cuda" and 16 * self._cache.size < torch.cuda.mem_get_info(device)[0]:
+            moved._inputs = (torch.cat([batch.inputs[0] for batch in moved.in_order(256)]),)
+        return moved
+
+    def batch(self, rows: Tensor | Sequence[int]) -> Batch:
+        if self._inputs:
+            return super().batch(rows)
+        rows = torch.as_tensor(rows)
+        [scaled] = self._scaling.run({"image": self._cache[rows.numpy(force=True)]}).values()
+        return Batch((torch.from_numpy(scaled).to(self.target.device),), super().batch(rows).target)
+
+    def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
+        for batch in super().batches(size, shuffle=shuffle):
+            yield Batch((self._augment(*batch.inputs),), batch.target) if shuffle else batch

@@ -1,0 +1,72 @@
+"""Tables that name image files."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Collection
+from pathlib import Path
+
+from mltk.core.errors import MltkError, listing, quoted
+from mltk.core.io.table import Table
+from mltk.plugins.kinds.image.decoding import SUFFIXES
+from mltk.plugins.kinds.image.folders import images_in
+
+
+def file_columns(table: Table, aside: Collection[str] = ()) -> list[str]:
+    """Return the columns whose cells mostly end as image files' names do."""
+    candidates = []
+    for name, cells in table.cells.items():
+        texts = [text.lower() for text in cells[:20].to_pylist() if text]
+        if name.lower().endswith(SUFFIXES):
+            raise MltkError(
+                f"{table.source} begins with {quoted(name)}, not a header. Pass --no-header."
+            )
+        if 2 * sum(text.endswith(SUFFIXES) for text in texts) > len(texts) and name not in aside:
+            candidates.append(name)
+    return candidates
+
+
+def file_column(table: Table, aside: Collection[str] = ()) -> str | None:
+    if len(candidates := file_columns(table, aside)) > 1:
+        raise MltkError(
+            f"{table.source} names images in {listing(candidates)}. A model takes one. In "
+            "training, choose it with --image-column, or --drop them all to learn from the other "
+            "columns; later, give it the name that it had in training."
+        )
+    return candidates[0] if candidates else None
+
+
+class Finder:
+    """Finds the files that a table names: by their path, or else by a search below its folder."""
+
+    def __init__(self, table: Path | None) -> None:
+        self._folder = table.parent if table else Path()
+        self._stem = table.name.split(".")[0].casefold() if table else ""
+
+    def find(self, cell: str) -> Path:
+        """Return the file that a cell names or, if none fits, the path as written."""
+        written = Path(cell.replace("\\", "/") or "(an empty cell)")
+        for base in (self._folder, Path(), self._folder / ".."):
+            with contextlib.suppress(OSError):  # The cell may be too long to be a name.
+                if (base / written).is_file():
+                    return base / written
+        files, folders = self._index
+        folder, name = written.parent.name.casefold(), written.name.casefold()
+        # If there is a folder `dog`, a missing dog/1.png must not be taken for cat/1.png.
+        paths = files.get((folder if folder in folders else "", name), [])
+        if len(paths) > 1:  # train.csv beside train/ and test/ means the first.
+            paths = files.get((self._stem, name), paths)
+        if len(paths) > 1:
+            raise MltkError(
+                f"{quoted(cell)} could be {paths[0]} or {paths[1]}. Add its folder in the table."
+            )
+        return paths[0] if paths else self._folder / written
+
+    @functools.cached_property
+    def _index(self) -> tuple[dict[tuple[str, str], list[Path]], set[str]]:
+        """Files by folder and name, and the folders. A table may leave out a folder, or `.jpg`."""
+        files: dict[tuple[str, str], list[Path]] = {}
+        for path in images_in(self._folder):
+            for folder, name in itertools.product({path.parent.name, ""}, (path.name, path.stem)):
+                files.setdefault((folder.casefold(), name.casefold()), []).append(path)
+        return files, {folder for folder, _ in files}

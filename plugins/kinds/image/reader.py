@@ -1,0 +1,107 @@
+"""Reads images for training: folders, IDX files, listings and tables of pixels."""
+
+import shlex
+from collections.abc import Collection
+from pathlib import Path
+
+from mltk.core.contract.reader import Reader, Sketch
+from mltk.core.contract.types import Example
+from mltk.core.data.examples import Examples
+from mltk.core.data.task import Level, Task
+from mltk.core.errors import MltkError, listing, notice, quoted
+from mltk.core.io.categories import ID_NAME
+from mltk.core.io.table import Table
+from mltk.core.io.tables import Data, path_of, read_blocks, read_table
+from mltk.plugins.kinds.image import folders, idx, sources
+from mltk.plugins.kinds.image.listings import Finder, file_column, file_columns
+from mltk.plugins.kinds.image.options import ImageOptions
+from mltk.plugins.kinds.image.pixels import PixelColumns
+from mltk.plugins.kinds.image.sketch import ImageSketch
+
+
+class ImageReader(Reader):
+    def example(self, task: Task) -> Example:
+        """Return the 8x8 digits that scikit-learn ships (Alpaydin and Kaynak, 1998; CC BY 4.0)."""
+        from sklearn.datasets import load_digits
+
+        pixels, label = load_digits(return_X_y=True, as_frame=True)
+        pixels = (pixels * 255 / 16).round().astype(int)
+        if task.target_type == "continuous":
+            return Example("digits", pixels.assign(ink=pixels.mean(axis=1)), {"target": "ink"})
+        return Example("digits", pixels.assign(digit=label), {"target": "digit"})
+
+    @staticmethod
+    def parts(data: Data) -> dict[str, Path]:
+        return sources.parts_of(data)
+
+    def recognise(self, data: Data) -> Level | None:
+        """Know folders of images, IDX files, and tables that name image files or pixels."""
+        if (path := path_of(data)) and path.is_dir():
+            return "example" if idx.parts_of(path) or any(folders.images_in(path)) else None
+        if path and idx.is_idx(path):
+            return "example"
+        table = next(read_blocks(data, self.reading))
+        pixels = sum(name.lower().startswith("pixel") for name in table.cells)
+        if pixels >= 64:
+            return "example"
+        if not (
+            names := file_columns(table, list(filter(None, map(table.find, self.options.drop))))
+        ):
+            return None
+        first = next(filter(None, table[names[0]].texts()))
+        return "example" if len(table.cells) == 2 or Finder(path).find(first).is_file() else None
+
+    def read(self, data: Data, expected: Collection[str]) -> Examples:
+        if (examples := sources.read_untabled(data)) is not None:
+            sources.check_classes(examples)
+            return examples
+        table = read_table(data, self.reading, expected)
+        return with_files(table, find_file_column(table, self.options), Finder(path_of(data)))
+
+    def check_unread(self, examples: Examples, task: Task) -> None:
+        table = examples.table
+        files = None if examples.items is None else find_file_column(table, self.options)
+        if files is None:
+            return
+        used = (files, *task.aside, task.group, task.order, *self.options.drop, "split")
+        taken = {table.find(name) for name in used if name}
+        varied = (name for name in table.cells if len(table[name].distinct[0]) > 1)
+        unread = [name for name in varied if name not in taken and not ID_NAME.search(name)]
+        if unread and not self.options.image_column:
+            column = shlex.quote(files)
+            raise MltkError(
+                f"{table.source} has images in {quoted(files)}, and also {listing(unread)}. No "
+                f"family learns from both. For the images alone, pass --image-column {column}; "
+                f"for the other columns alone, train auto or trees with --drop {column}."
+            )
+        if unread:
+            notice(f"Learning from the images alone, and not from {listing(unread)}.")
+
+    def sketch(self, examples: Examples, task: Task) -> Sketch:
+        return ImageSketch(find_pixel_columns(examples, self.options, task))
+
+
+def find_pixel_columns(
+    examples: Examples, options: ImageOptions, task: Task
+) -> PixelColumns | None:
+    """Return the columns that hold the images, or None if they are files."""
+    if examples.items is not None:
+        return None
+    aside = [name for name in (*task.aside, task.group, task.order) if name]
+    aside += [examples.table[name].name for name in options.drop]
+    return PixelColumns.find(examples.table, options.image_shape, aside)
+
+
+def find_file_column(table: Table, options: ImageOptions) -> str | None:
+    if options.image_column:
+        return table[options.image_column].name
+    return file_column(table, [table.find(name) or name for name in options.drop])
+
+
+def with_files(table: Table, column: str | None, finder: Finder) -> Examples:
+    """Return examples whose items are the files that the table names, if it names any."""
+    if column is None:
+        return Examples(table)
+    others = [name for name in table.cells if name != column]
+    files = sources.as_items([finder.find(cell) for cell in table[column].texts()])
+    return Examples(table, files, others[0] if len(others) == 1 else None)

@@ -1,0 +1,113 @@
+"""Batches of sequences. Those of like length go together, so little work is spent on padding."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mltk.core.data.dataset import Batch, Dataset
+from mltk.core.data.ragged import PADDED, Ragged, consecutive
+from mltk.core.onnx.ports import Array
+
+
+class SequenceDataset(Dataset):
+    """Gives the inputs `(steps, lengths)`. A ragged target is padded, with `fill`."""
+
+    static_shapes = False
+
+    def __init__(self, steps: Ragged, target: Array | Ragged, fill: float = 0) -> None:
+        self._steps, self._target, self._fill = steps, target, fill
+        self._device = torch.device("cpu")
+        self._sizes = steps.lengths  # What examples are grouped by,
+        self._jitter = 0.2  # blurred by this share, or the same ones would always meet.
+        self.target = torch.from_numpy(target.values if isinstance(target, Ragged) else target)
+
+    @classmethod
+    def tagged(cls, steps: Ragged, places: Array, answers: Array) -> Self:
+        """Pair `steps` with `answers` at some `places`. Sequences that have none are left out."""
+        fill = np.nan if answers.dtype.kind == "f" else -1
+        target = np.full(len(steps.values), fill, answers.dtype)
+        target[places] = answers
+        rows = np.unique(steps.owners[places])
+        return cls(steps.take(rows), Ragged(target, steps.lengths).take(rows), fill)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def batch(self, rows: Tensor | Sequence[int]) -> Batch:
+        chosen = torch.as_tensor(rows).cpu().numpy()
+        steps = self._steps.take(chosen)
+        if isinstance(self._target, Ragged):
+            target = self._target.take(chosen).padded(self._fill)
+        else:
+            target = self._target[chosen]
+        *inputs, answers = map(self._tensor, (*self._arrays(steps), target))
+        return Batch(tuple(inputs), answers)
+
+    def subset(self, rows: Tensor | Array) -> Self:
+        chosen, part = torch.as_tensor(rows).cpu().numpy(), copy.copy(self)
+        part._steps, part._sizes = self._steps.take(chosen), self._sizes[chosen]
+        if isinstance(self._target, Ragged):
+            part._target = self._target.take(chosen)
+            part.target = torch.from_numpy(part._target.values)
+        else:
+            part._target = self._target[chosen]
+            part.target = torch.from_numpy(part._target)
+        return part
+
+    def _to_arrays(self) -> list[Array]:
+        assert not isinstance(self._target, Ragged)
+        return [self._steps.values, self._steps.lengths, self._target]
+
+    @classmethod
+    def _from_arrays(cls, arrays: Sequence[Array]) -> Self:
+        values, lengths, target = arrays
+        return cls(Ragged(values, lengths), target)
+
+    def _arrays(self, steps: Ragged) -> tuple[Array, ...]:
+        return steps.padded(), steps.lengths
+
+    def _alike(self, rows: Tensor, size: int) -> Sequence[Tensor]:
+        return super()._alike(rows[torch.from_numpy(self._sizes)[rows].argsort()], size)
+
+    def _bounded(self, rows: Tensor) -> Sequence[Tensor]:
+        return [rows[part] for part in consecutive(self._steps.lengths[rows.numpy()], PADDED)]
+
+    def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
+        keys = torch.from_numpy(self._sizes).double()
+        if shuffle:
+            keys = keys * (1 + self._jitter * torch.rand(len(self)))
+        groups = keys.argsort(stable=True).tensor_split(self.steps(size))
+        order = torch.randperm(len(groups)).tolist() if shuffle else range(len(groups))
+        return self._of((groups[position] for position in order), shuffle)
+
+    def to(self, device: torch.device) -> Self:
+        moved = copy.copy(self)
+        moved._device = device
+        return moved
+
+    def _tensor(self, values: Array) -> Tensor:
+        # Ids are kept short until they are needed.
+        wide = values.astype(np.int64) if values.dtype == np.int32 else values
+        return torch.from_numpy(wide).to(self._device)
+
+
+class PairsDataset(SequenceDataset):
+    """A target is a sequence too. The source `texts` are kept for a teacher to answer."""
+
+    def __init__(self, steps: Ragged, target: Ragged, texts: Array) -> None:
+        super().__init__(steps, target)
+        self.texts = texts
+        self._sizes = np.maximum(steps.lengths, target.lengths) + 0.1 * steps.lengths
+        self._jitter = 0.05
+
+    def subset(self, rows: Tensor | Array) -> Self:
+        part = super().subset(rows)
+        part.texts = self.texts[torch.as_tensor(rows).cpu().numpy()]
+        return part
+
+    def with_target(self, target: Ragged) -> "PairsDataset":
+        return PairsDataset(self._steps, target, self.texts).to(self._device)

@@ -1,0 +1,16 @@
+"""What a user can say about any sequences."""
+
+from dataclasses import dataclass
+
+from mltk.core.options import option
+
+
+@dataclass(frozen=True)
+class SequenceOptions:
+    max_length: int | None = option(
+        None,
+        "The most tokens or steps. By default a whole text, and up to 4,096 for series.",
+        min=2,
+        max=100_000,
+    )
+    drop: tuple[str, ...] = option((), "Leave this column out. Repeatable.")

@@ -1,0 +1,127 @@
+"""A row is an object of cells."""
+
+from typing import Any
+
+import numpy as np
+
+from mltk.core.contract.adapter import CELL, MAX_CELLS, Adapter, Json, Reference, cells, obj
+from mltk.core.contract.batching import Runner
+from mltk.core.errors import MltkError, check_limit, listing
+from mltk.core.io import smiles
+from mltk.core.io.zones import SEVERAL, local_days
+from mltk.core.onnx.ports import Feeds
+from mltk.core.settings import ReadOptions
+from mltk.plugins.kinds.table.fields import CategoryField, DateField, Field, NumberField
+from mltk.plugins.kinds.table.molecule_field import MoleculeField
+from mltk.plugins.kinds.table.records import Records, Row
+from mltk.plugins.kinds.table.text_field import TextField
+
+MAX_DESCRIBED = 50_000  # Characters of SMILES in a request, which take about five seconds.
+ASPIRIN = "CC(=O)Oc1ccccc1C(=O)O"
+
+_MOST_CHOICES = 200  # In the page's list. A column with rare values beyond that is typed in.
+
+
+class TableAdapter(Adapter):
+    takes_tables = True
+
+    def __init__(self, preprocessor: Any, reading: ReadOptions) -> None:
+        super().__init__(preprocessor, reading)
+        self._records = Records(self.preprocessor, reading.missing)
+        self._names = [field.name for field in self.preprocessor.fields]
+
+    def items(self, examples: list[Any]) -> list[Row]:
+        if (rows := self._records.rows(examples)) is not None:
+            self._records.warn_of_rows(rows)
+            return rows
+        decoded = cells(
+            examples, [*self._names, *self.preprocessor.input_names.values()], "Example"
+        )
+        check_limit(len(decoded) * len(self._names), MAX_CELLS, "cells")
+        if not all(decoded):
+            raise MltkError(f"Example {decoded.index({})} lacks the fields {listing(self._names)}.")
+        for field in self.preprocessor.molecules:
+            characters = sum(len(str(row.get(field.name))) for row in decoded)
+            check_limit(characters, MAX_DESCRIBED, "characters of SMILES")
+        blocks = list(self.preprocessor.stream(decoded, self.reading, ()))
+        if unread := next((block.table for block in blocks if not block.feeds), None):
+            raise unread[self.preprocessor.molecules[0].name].fault(0, smiles.INVALID)
+        return [row for block in blocks for row in self._records.rows_of(block.feeds)]
+
+    def check(self, feeds: Feeds) -> None:
+        self._records.warn_of_feeds(feeds)
+
+    def decode_plain(self, data: Any) -> Feeds | None:
+        return self._records.decode(data)
+
+    def answer(self, items: list[Row], run: Runner) -> Feeds:
+        return self.answer_tensors(self._records.feeds(items), run)
+
+    def example(self) -> Json:
+        return {field.name: typical(field) for field in self.preprocessor.fields}
+
+    def reference(self) -> Reference:
+        table = self.preprocessor
+        row = [_typical_input(field) for field in table.fields]
+        places = {field.name: (table.matrix, n) for n, field in enumerate(table.numbers)}
+        places |= {column: (name, None) for column, name in table.input_names.items()}
+        ordered = {name: places[name] for name in table.layout if name in places}
+        return Reference(self._records.feeds([row]), ordered)
+
+    def smiles_limits(self) -> dict[str, int]:
+        return {field.name: MAX_DESCRIBED for field in self.preprocessor.molecules}
+
+    def json_schema(self) -> Json:
+        return obj(dict.fromkeys(self._names, CELL))
+
+    def fields(self) -> list[Json]:
+        by_name = {field.name: field for field in self.preprocessor.fields}
+        ordered = [by_name[name] for name in self.preprocessor.layout if name in by_name]
+        return list(map(control, ordered))
+
+
+def typical(field: Field) -> object:
+    if isinstance(field, CategoryField):
+        return field.mode or field.fill or field.levels[0]
+    if isinstance(field, TextField):
+        return ""
+    if isinstance(field, MoleculeField):
+        return ASPIRIN
+    if isinstance(field, NumberField):
+        return field.typical
+    days = field.spread.centre
+    if field.zone == SEVERAL:
+        return f"{np.datetime64(round(days * 24 * 60), 'm')}Z"
+    days = local_days(days, field.zone) if field.zone else days
+    if field.has_time:
+        return str(np.datetime64(round(days * 24 * 60), "m"))
+    return str(np.datetime64(int(days + 1e-6), "D"))
+
+
+def _typical_input(field: Field) -> object:
+    """Return the median, the commonest category or the empty text, as the file takes it."""
+    if isinstance(field, CategoryField):
+        return field.fill if field.mode is None else field.mode
+    if isinstance(field, MoleculeField):
+        return [spread.centre for spread in field.spreads]
+    return "" if isinstance(field, TextField) else field.spread.centre
+
+
+def control(field: Field) -> Json:
+    """Describe the input of the page's form for one column."""
+    if isinstance(field, MoleculeField):
+        return {"name": field.name, "type": "text", "each_line": True}
+    if isinstance(field, TextField):
+        return {"name": field.name, "type": "text"}
+    if isinstance(field, DateField) and field.zone == SEVERAL:  # A picker gives no offset.
+        return {"name": field.name, "type": "code"}
+    about: Json
+    if isinstance(field, CategoryField):
+        listed = len(field.known) <= _MOST_CHOICES or not field.rare
+        about = {"type": "choice", "choices": list(field.known)} if listed else {"type": "code"}
+        missing = _typical_input(field) == ""
+    else:
+        is_number, missing = isinstance(field, NumberField), field.spread.sparse
+        about = {"type": "number" if is_number else "date"}
+        about |= {"has_time": field.has_time} if isinstance(field, DateField) else {}
+    return {"name": field.name, **about} | ({"usually_missing": True} if missing else {})

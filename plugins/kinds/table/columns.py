@@ -1,0 +1,214 @@
+"""A table's fitted columns: the inputs that they make, and the way from cells to those."""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from mltk.core.data.privacy import is_address
+from mltk.core.errors import InputError, counted, listing, notice, quoted
+from mltk.core.io.numbers import native_numbers
+from mltk.core.io.table import Table
+from mltk.core.onnx.ports import PREFIX, Array, Feeds, Port
+from mltk.plugins.kinds.table.encoders import TargetEncoder, TextEncoder, VectorEncoder
+from mltk.plugins.kinds.table.fields import (
+    YEAR,
+    CategoryField,
+    DateField,
+    Field,
+    NumberField,
+    matrix_type,
+)
+from mltk.plugins.kinds.table.molecule_field import MoleculeField
+from mltk.plugins.kinds.table.shape import Category, Number, TableShape
+from mltk.plugins.kinds.table.text_field import TextField
+
+WIDE = 100  # More number columns than this travel as one matrix.
+_WAVE = tuple(np.linspace(-1, 1, 17).tolist())
+_WEEK = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+
+
+@dataclass(frozen=True)
+class TableColumns:
+    matrix: ClassVar[str] = "numbers"  # The input for the numbers of a wide table.
+    reserved: ClassVar[tuple[str, ...]] = ()  # Other names that a column's input cannot have.
+    axis: ClassVar[str] = "batch"
+
+    numbers: tuple[NumberField, ...]
+    categories: tuple[CategoryField, ...]
+    dates: tuple[DateField, ...]
+    layout: tuple[str, ...]  # Every column of the training file, to read files with no header by.
+    target: str | None
+    outputs: tuple[str, ...] = ()  # Further names that the head has taken.
+    texts: tuple[TextField, ...] = ()
+    text_encoders: tuple[TextEncoder, ...] = ()
+    vector_encoder: VectorEncoder | None = None
+    target_encoder: TargetEncoder | None = None
+    molecules: tuple[MoleculeField, ...] = ()
+    markers: tuple[str, ...] = ()  # The spellings that `--missing` named, for the columns of text.
+
+    @classmethod
+    def of_fields(
+        cls, fields: Sequence[Field], layout: tuple[str, ...], target: str | None
+    ) -> Self:
+        numbers = [field for field in fields if isinstance(field, NumberField)]
+        if len(numbers) > WIDE:  # They share one input.
+            dtype = matrix_type(numbers)
+            numbers = [replace(field, dtype=dtype) for field in numbers]
+        return cls(
+            tuple(numbers),
+            tuple(field for field in fields if isinstance(field, CategoryField)),
+            tuple(field for field in fields if isinstance(field, DateField)),
+            layout,
+            target,
+            texts=tuple(field for field in fields if isinstance(field, TextField)),
+            molecules=tuple(field for field in fields if isinstance(field, MoleculeField)),
+        )
+
+    def reserve(self, outputs: Collection[str]) -> Self:
+        taken = set(self.input_names.values()).intersection(outputs)
+        return replace(self, outputs=(*self.outputs, *sorted(taken)))
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return (*self.numbers, *self.categories, *self.dates, *self.texts, *self.molecules)
+
+    @property
+    def encoders(self) -> list[TextEncoder | VectorEncoder | TargetEncoder]:
+        """The encoders, in the order of their columns at the end of the tensor `numbers`."""
+        others = (self.vector_encoder, self.target_encoder)
+        return [*self.text_encoders, *(other for other in others if other)]
+
+    def stored_values(self) -> list[str]:
+        categories = sum(len(field.known) for field in self.categories)
+        phrases = [counted(categories, "category name")] if categories else []
+        for field in self.categories:
+            if count := sum(map(is_address, field.known)):
+                phrases.append(f"{count:,} addresses or long numbers from {quoted(field.name)}")
+        if encoder := self.target_encoder:
+            phrases.append(f"mean targets by {listing([*encoder.levels, *encoder.codes], 3)}")
+        phrases += [f"of {quoted(e.column)}, {e.vocabulary.describe()}" for e in self.text_encoders]
+        if self.numbers or self.dates:
+            phrases.append("quantiles of numbers")
+        return phrases
+
+    @property
+    def wide(self) -> bool:
+        return len(self.numbers) > WIDE
+
+    @functools.cached_property
+    def input_names(self) -> dict[str, str]:
+        """The input for each column that has one of its own, in the file's order."""
+        own = {f.name for f in self.fields if not (self.wide and isinstance(f, NumberField))}
+        reserved = {
+            *("prediction", "probabilities", *["percentile"] * (self.target is None)),
+            *self.outputs,
+            *self.reserved,
+            *[self.matrix] * self.wide,
+        }
+        names = {}
+        for column in filter(own.__contains__, self.layout):
+            name = self._input_name(column)
+            while name in reserved or name.startswith(PREFIX) or (name != column and name in own):
+                name = f"input_{name}"
+            names[column] = name
+            reserved.add(name)
+        return names
+
+    def _input_name(self, column: str) -> str:
+        return "descriptors" if any(field.name == column for field in self.molecules) else column
+
+    @property
+    def inputs(self) -> list[Port]:
+        types: dict[str, str] = {field.name: field.dtype for field in self.numbers}
+        types |= {field.name: "string" for field in self.categories}
+        types |= {field.name: "float64" for field in self.dates}
+        types |= {field.name: "string" for field in self.texts}
+        types |= {field.name: "float32" for field in self.molecules}
+        widths = {field.name: (len(field.spreads),) for field in self.molecules}
+        ports = [
+            Port(name, types[column], (self.axis, *widths.get(column, ())))
+            for column, name in self.input_names.items()
+        ]
+        if self.wide:
+            ports.insert(
+                0, Port(self.matrix, matrix_type(self.numbers), (self.axis, len(self.numbers)))
+            )
+        return ports
+
+    @functools.cached_property
+    def shape(self) -> TableShape:
+        categories = [Category(field.name, field.with_ids, field.name) for field in self.categories]
+        numbers = []
+        measured: list[NumberField | DateField] = [*self.numbers, *self.dates]
+        for field in measured:
+            name, spread = field.name, field.spread
+            flag = len(categories) if spread.gaps else None
+            numbers.append(Number(name, spread.centre, spread.scale, spread.edges, name, flag))
+            categories += [Category(f"{name} is missing", ("no", "yes"), name)] * spread.gaps
+            if isinstance(field, DateField):
+                for period, wave in itertools.product(field.periods, ("sine", "cosine")):
+                    title = f"{name}: {wave} of the time of {'year' if period == YEAR else 'day'}"
+                    numbers.append(Number(title, 0.0, 1.0, _WAVE, name, flag))
+                categories += [Category(f"{name}: weekday", _WEEK, name)] * field.weekdays
+        numbers += [number for molecule in self.molecules for number in molecule.numbers]
+        numbers += [number for encoder in self.encoders for number in encoder.numbers]
+        return TableShape(tuple(numbers), tuple(categories))
+
+    def _columns(self, table: Table) -> dict[str, str]:
+        """Name each field's column, which may also come under the name of the file's input."""
+        matches, known = {}, set(self.layout)
+        for name in (field.name for field in self.fields):
+            column = table.find(name) or table.find(self.input_names.get(name, name))
+            matches[name] = (
+                None if column != name and column in known else column
+            )  # Q1.1 is not Q11.
+        if absent := [name for name, column in matches.items() if column is None]:
+            headless = len(absent) == len(matches) and len(table.cells) >= len(self.layout) - 1
+            raise InputError(
+                f"{table.source} lacks {counted(len(absent), 'column')} that the model needs: "
+                f"{listing(absent)}.{'' if headless else ' Cells may be empty.'}",
+                "If it has no header, pass --no-header." * headless,
+            )
+        return {name: column for name, column in matches.items() if column}
+
+    def readable(self, feeds: Feeds, rows: int) -> Array:
+        """Return which of the decoded rows have all their molecules."""
+        lacking = [np.isinf(feeds[self.input_names[f.name]][:, 0]) for f in self.molecules]
+        return np.asarray(~np.any([np.zeros(rows, bool), *lacking], axis=0))
+
+    def decode_table(self, table: Table, unknown: dict[str, Counter[str]]) -> Feeds:
+        """Return the file's inputs. `unknown` counts each column's unseen categories."""
+        columns, values = self._columns(table), {}
+        for field in self.fields:
+            name = columns[field.name]
+            if not isinstance(field, CategoryField):
+                typed = None
+                if isinstance(field, NumberField) and not (field.unit or field.percents):
+                    typed = native_numbers(table, name, field.dtype)
+                values[field.name] = field.decode(table[name]) if typed is None else typed
+                continue
+            values[field.name], unseen = field.decode(table[name])
+            if unseen.any():
+                counts = unknown.setdefault(field.name, Counter())
+                for text in values[field.name][unseen]:  # Three spellings are enough to show.
+                    counts[text if len(counts) < 3 else next(iter(counts))] += 1
+        feeds = {name: values[column] for column, name in self.input_names.items()}
+        if self.wide:
+            rows = np.array(
+                [values[field.name] for field in self.numbers], matrix_type(self.numbers)
+            )
+            feeds[self.matrix] = np.ascontiguousarray(rows.reshape(-1, len(table)).T)
+        return feeds
+
+
+def warn_unknown(unknown: dict[str, Counter[str]]) -> None:
+    for name, counts in unknown.items():
+        notice(
+            f"{quoted(name)} has a category that was rare or unseen in training in "
+            f"{counted(counts.total(), 'row')}, such as {listing(list(counts)[:3])}."
+        )

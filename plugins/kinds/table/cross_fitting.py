@@ -1,0 +1,118 @@
+"""Chooses the columns that get an encoder which learns from the target, and fits those."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Self, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from mltk.core.data.dataset import Dataset
+from mltk.core.data.supervision import Supervision
+from mltk.core.errors import inform, listing, notice
+from mltk.core.io.table import name_key
+from mltk.core.onnx.ports import Array, Feeds
+from mltk.plugins.kinds.table import ngrams, target_statistics, text_vectors
+from mltk.plugins.kinds.table.columns import TableColumns
+from mltk.plugins.kinds.table.fields import MAX_LEVELS
+from mltk.plugins.kinds.table.options import TableOptions
+
+T = TypeVar("T", bound=TableColumns)
+_MUCH, _BY_CHANCE = 0.01, 10  # A share of the variance, and one times the number of rows.
+_MOST_ENCODED = 64  # Columns with target statistics: those with the most values.
+
+
+class CrossFittedDataset(Dataset):
+    """Training examples whose last numbers may be target statistics.
+
+    A fold's statistics hold the targets of the other folds. A model that is to be validated on one
+    of those could read them back, so it trains on statistics that are worked out without that one.
+    """
+
+    statistics: target_statistics.OutOfFold | None = None
+
+    def _training_fold(self, rows: Tensor) -> Self:
+        part = self.subset(rows)
+        if self.statistics:
+            numbers, values = part._inputs[0], self.statistics(rows.cpu().numpy())
+            numbers[:, -values.shape[1] :] = numbers.new_tensor(values)
+        part.statistics = None
+        return part
+
+
+def fit_encoders(
+    table: T, feeds: Feeds, options: TableOptions, supervision: Supervision
+) -> tuple[T, list[Array], target_statistics.OutOfFold | None]:
+    """Return the table with its encoders, and their out-of-fold values for the rows of `feeds`.
+
+    The last result gives the target statistics among those again, for some of the rows.
+    """
+    columns = {column: feeds[name] for column, name in table.input_names.items()}
+    texts, vectors, statistics, out_of_fold, values = [], None, None, None, []
+    for field in table.texts:
+        inform(f"Learning the n-grams of {listing([field.name])}.")
+        encoder, own = ngrams.fit_transform(field.name, columns[field.name], supervision)
+        texts.append(encoder)
+        values.append(own)
+    if source := table.vector_encoder or options.pretrained:
+        strings = {field.name: columns[field.name] for field in table.texts}
+        vectors, own = text_vectors.fit_transform(strings, source, supervision)
+        values.append(own)
+    most = options.many_levels or MAX_LEVELS
+    sizes = {f.name: len(f.levels) + len(f.rare) + len(f.pools) for f in table.categories}
+    many = sorted((n for n in sizes if sizes[n] > most), key=lambda n: -sizes[n])
+    codes = _codes(table, columns, options, supervision)
+    pooled = [field.name for field in table.categories if field.pooled]
+    _suggest_keep_rare({name: columns[name] for name in (*pooled, *codes)}, supervision)
+    if names := [*many, *codes][:_MOST_ENCODED]:
+        inform(f"Counts and target means: {listing(names, 20)}")
+        encoded = {name: columns[name] for name in names}
+        encoded |= {f.name: f.pooling(columns[f.name]) for f in table.categories if f.name in names}
+        statistics, out_of_fold = target_statistics.fit(encoded, supervision)
+        values.append(out_of_fold())
+    table = replace(
+        table, text_encoders=tuple(texts), vector_encoder=vectors, target_encoder=statistics
+    )
+    return table, values, out_of_fold
+
+
+def _suggest_keep_rare(columns: Mapping[str, Array], supervision: Supervision) -> None:
+    """Say so if the values that are too rare to store would explain much of the target."""
+    residual = supervision.residuals[:, supervision.residuals.std(0).argmax()] if columns else 0
+
+    def explained(means: Array) -> float:
+        agreement = max(0, np.sum(means * residual))
+        return float(agreement**2 / (np.square(means).sum() * np.square(residual).sum() or 1))
+
+    means = {n: target_statistics.rare_means(own, supervision) for n, own in columns.items()}
+    by_chance = _BY_CHANCE / len(supervision.target)
+    useful = [name for name in means if explained(means[name]) > by_chance]
+    if useful and (share := explained(np.sum([means[n] for n in useful], 0))) > _MUCH:
+        notice(
+            f"The rare values of {listing(useful)} are left out, though alone they would explain "
+            f"{share:.0%} of the target's variance. --keep-rare puts them in the file."
+        )
+
+
+def _codes(
+    table: TableColumns,
+    columns: Mapping[str, Array],
+    options: TableOptions,
+    supervision: Supervision,
+) -> list[str]:
+    """Return the columns of numbers that are also to be read as codes, and say which act so."""
+    declared = set(map(name_key, options.numeric))
+    codes = [
+        field.name
+        for field in table.numbers
+        if field.name in columns  # A wide table's numbers have no inputs of their own.
+        and name_key(field.name) not in declared
+        and target_statistics.acts_as_code(columns[field.name], supervision.residuals)
+    ]
+    if codes:
+        reading = "both as numbers and as codes" if options.codes else "as quantities"
+        notice(
+            f"The whole numbers in {listing(codes)} act as codes, and are read {reading}. "
+            "--categorical reads a column as categories alone."
+        )
+    return codes if options.codes else []

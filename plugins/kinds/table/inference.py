@@ -1,0 +1,273 @@
+"""Decides whether each column of a table holds numbers, dates, categories or text."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from mltk.core.data.privacy import Privacy
+from mltk.core.data.task import Task
+from mltk.core.errors import MltkError, inform, listing, notice, quoted
+from mltk.core.io import units
+from mltk.core.io.categories import ID_NAME
+from mltk.core.io.dates import PERIOD, looks_like_date, read_dates
+from mltk.core.io.numbers import Numbers, float_type, is_number, parse_plain, read_numbers
+from mltk.core.io.table import Column, Table
+from mltk.core.onnx.ports import Array
+from mltk.plugins.kinds.table.fields import (
+    CategoryField,
+    ColumnStats,
+    DateField,
+    Field,
+    NumberField,
+)
+from mltk.plugins.kinds.table.options import ColumnOptions
+from mltk.plugins.kinds.table.text_field import (
+    TextField,
+    has_shared_word,
+    holds_names,
+    is_free_text,
+)
+from mltk.plugins.kinds.table.unusable import (
+    ADVICE,
+    CONSTANT,
+    FREE_TEXT,
+    IDENTIFIER,
+    NOT_NUMBERS,
+    RARE,
+    UNASKED_TEXT,
+    is_identifier,
+    is_shared_code,
+    reason_to_drop,
+    share,
+)
+
+_TYPED_DURATION = re.compile(r"-?\d+ days \+?(?!00:00:00$)\d\d:\d\d:[\d.]+")
+_CODE = re.compile(r"0[0-9]{2,}")
+
+
+def fit_fields(
+    table: Table,
+    rows: Array,
+    options: ColumnOptions,
+    task: Task,
+    *,
+    numbers_only: bool = False,
+    optional: bool = False,
+    free_text: bool | None = None,
+    codes: bool = False,
+) -> list[Field]:
+    """Fit a field to each useful column, with statistics from the training `rows`.
+
+    With `optional`, the columns are not all that a model has to go by. There may be none, and
+    constant numbers stay, so that a matrix of them keeps its width. `free_text` says whether
+    columns of phrases are read as text unasked; None, that there is no way to read text. With
+    `codes`, a column that would be dropped for its many values is kept if rows share them.
+    """
+    declared: dict[str, str] = {}
+    for flag in ("drop", "numeric", "categorical", "date", "text"):
+        for name in getattr(options, flag, ()):
+            if declared.setdefault(table[name].name, flag) != flag:
+                both = f"--{declared[table[name].name]} and --{flag}"
+                raise MltkError(f"The column {quoted(name)} is given to both {both}. Choose one.")
+    declared |= dict.fromkeys(table.source._derived, "drop")
+    if task.group and table[task.group].name not in declared:
+        notice(f"Left out {quoted(task.group)}: a model cannot know groups that it never saw.")
+        declared[table[task.group].name] = "drop"
+    twins = (twin for name in task.aside for twin in table.source._repeats.get(name, ()))
+    aside = {*task.aside, *twins}
+    names = [n for n in table.cells if n not in aside and declared.get(n) != "drop"]
+
+    fields: list[Field] = []
+    dropped: dict[str, list[str]] = {}
+    privacy, alone = Privacy.of(table, rows, task), len(names) == 1
+    for name in names:
+        field = _fit_field(table[name], rows, privacy, declared.get(name), alone, numbers_only)
+        if optional and field == CONSTANT and not read_numbers(table[name], unit="").wrong.any():
+            field = NumberField(name, ColumnStats(0, 1, (), False))
+        if task.level == "density" and field == CONSTANT and table[name].present().any():
+            whole = Privacy.of(table, np.arange(len(table)), task)  # Any other value is an anomaly.
+            field = CategoryField.learn(table[name], whole, exact=False)
+            field = field if field.levels else RARE
+        wordy = isinstance(field, CategoryField) or field in (IDENTIFIER, FREE_TEXT, RARE)
+        if free_text and name not in declared and wordy and is_free_text(table[name]):
+            texts = table[name].texts()[rows]
+            personal = not task.keep_rare and holds_names(name, texts)
+            field = RARE if personal and not has_shared_word(texts, privacy) else TextField(name)
+        elif codes and isinstance(field, str) and is_shared_code(table[name], field):
+            field = _fit_categories(table[name], rows, privacy, exact=False)
+            if not isinstance(field, str):
+                notice(f"Rows share values of {quoted(name)}, so it is read as categories.")
+        elif free_text is not None and field == FREE_TEXT:
+            field = UNASKED_TEXT
+        if isinstance(field, str):
+            dropped.setdefault(field, []).append(name)
+        else:
+            fields.append(field)
+    for reason, columns in dropped.items():
+        notice(f"Dropped as {reason}: {listing(columns)}.{ADVICE.get(reason, '')}")
+    if pooled := [f.name for f in fields if isinstance(f, CategoryField) and f.pooled]:
+        inform(f"Categories that too few rows share to be stored are pooled: {listing(pooled)}")
+    if not (fields or optional):
+        goal = f"predict {task.target!r} from" if task.target else "learn from"
+        cause = f" The others are {RARE}.{ADVICE[RARE]}" if RARE in dropped else ""
+        raise MltkError(f"{table.source} has no column left to {goal}.{cause}")
+    return fields
+
+
+def fit_beside_molecules(
+    table: Table, rows: Array, options: ColumnOptions, task: Task, free_text: bool | None = None
+) -> list[Field]:
+    """Fit the columns of a table of molecules other than `options.smiles`. There may be none."""
+    assert options.smiles
+    if (name := table[options.smiles].name) in task.aside:
+        raise MltkError(f"--smiles {name} is also the target or the weight. Name another.")
+    others = replace(options, drop=(*options.drop, name))
+    fields = fit_fields(table, rows, others, task, optional=True, free_text=free_text)
+    return [field for field in fields if not isinstance(field, NumberField) or field.spread.edges]
+
+
+def _fit_field(
+    column: Column,
+    rows: Array,
+    privacy: Privacy,
+    declared: str | None,
+    only_column: bool,
+    numbers_only: bool,
+) -> Field | str:
+    """Return the column's field, or the reason to drop it."""
+    if declared == "text":
+        return TextField(column.name)
+    advice = f", or pass --{'drop' if numbers_only else 'categorical'} {quoted(column.name)}"
+    if not declared and _has_fractions(column):  # Most columns of a wide table: no more to ask.
+        plain = read_numbers(column)
+        return _fit_numbers(plain, plain.checked(advice)[rows], privacy)
+    texts, count = column.distinct[0], len(column.cells)
+    varied = len(texts) == count > 5 or len(texts) > max(20, count / 2)  # Too much for categories.
+    sample = [] if declared else _sample_texts(column)
+    many = varied or numbers_only or len(texts) > 20  # `36 months` and `60 months` are categories.
+    numbers = None
+    if declared == "numeric" or _mostly_numbers(sample):
+        numbers = read_numbers(column, unit=None if declared or many else "")
+    elif _has_units(column, sample, many):
+        numbers = read_numbers(column)
+        if numbers.clash and (varied or numbers_only):
+            return f"numbers in mixed units ({' and '.join(map(column.cite, numbers.clash))})"
+        clear = numbers.unit and not numbers.clash and numbers.wrong.mean() < 0.1
+        numbers = numbers if clear else None
+    if numbers and (declared or numbers_only or _is_quantity(numbers, varied)):
+        values = numbers.checked(advice)
+        if not (declared or only_column or numbers_only) and is_identifier(column.name, values):
+            return IDENTIFIER
+        if not (declared or numbers_only) and _may_be_serial_dates(column.name, values):
+            notice(f"{quoted(column.name)} is read as numbers. If they are dates, pass --date.")
+        return _fit_numbers(numbers, values[rows], privacy)
+
+    if numbers_only:
+        return NOT_NUMBERS
+    periods = varied and share(PERIOD.fullmatch, sample) > 0.8
+    if declared == "date" or periods or share(looks_like_date, sample) > 0.8:
+        dates = read_dates(column)
+        clocks = dates.wrong.any() and np.nan_to_num(dates.values).max() < 1  # Or 25:10, a lap.
+        # Many that are wrong are something else: versions, such as 10.20.30.
+        if declared or dates.clash or (dates.wrong.mean() < 0.1 and not clocks):
+            varies = _varies(dates.checked(advice)[rows])
+            return DateField.learn(dates, rows, privacy) if varies else CONSTANT
+
+    if varied and not declared:
+        return reason_to_drop(column, sample)
+    return _fit_categories(column, rows, privacy, exact=bool(declared))
+
+
+def _fit_categories(column: Column, rows: Array, privacy: Privacy, *, exact: bool) -> Field | str:
+    training = replace(column, cells=column.cells.take(rows))
+    field = CategoryField.learn(training, privacy, exact=exact)
+    if not field.levels:
+        return RARE
+    return (
+        field if len(field.levels) > 1 or field.pooled or len(column.distinct[0]) > 32 else CONSTANT
+    )
+
+
+def _fit_numbers(numbers: Numbers, values: Array, privacy: Privacy) -> NumberField | str:
+    column, dtype = numbers.column, float_type(values)
+    values = values.astype(dtype).astype(float)  # As the preprocessing graph will see them.
+    if not _varies(values):
+        return CONSTANT
+    if numbers.unit:
+        notice(f"Reading {quoted(column.name)} as {units.describe(numbers.unit)}.")
+    if dtype == "float64":
+        notice(
+            f"The input for {quoted(column.name)} is float64, since float32 would blur its values."
+        )
+    return NumberField.learn(numbers, ColumnStats.of(values, privacy), dtype)
+
+
+def _has_fractions(column: Column) -> bool:
+    """Tell whether a column is plain numbers with fractions, and so neither codes nor dates."""
+    if "date" in column.name.lower() or not any(
+        "." in text for text in column.cells[:9].to_pylist()
+    ):
+        return False
+    values = parse_plain(column)
+    return values is not None and bool((values > np.floor(values)).any()) and _varies(values)
+
+
+def _has_units(column: Column, sample: list[str], many: bool) -> bool:
+    """Tell whether a column is worth reading as numbers with a unit, or as durations."""
+    if sample and all(map(looks_like_date, sample)):  # Times of day.
+        return False
+    if not many:
+        return any(_TYPED_DURATION.fullmatch(text) for text in sample)
+
+    def measured(text: str) -> bool:
+        return bool(units.split(text).unit) or units.seconds(text) is not None
+
+    return share(measured, sample) > 0.25 and not ID_NAME.search(column.name)
+
+
+def _may_be_serial_dates(name: str, values: Array) -> bool:
+    """Tell whether a column may hold the numbers that a spreadsheet shows for unformatted dates."""
+    return "date" in name.lower() and not ((values < 20_000) | (values > 60_000)).any()
+
+
+def _varies(values: Array) -> bool:
+    present = values[~np.isnan(values)]
+    return bool(len(present) and present.min() < present.max())
+
+
+def _sample_texts(column: Column) -> list[str]:
+    """Return up to 200 of the cells that have a value, from all over the column."""
+    cells = column.cells.filter(column.present(measured=True))
+    texts: list[str] = cells.take(np.arange(0, len(cells), len(cells) // 200 + 1)).to_pylist()
+    return texts
+
+
+def _mostly_numbers(texts: list[str]) -> bool:
+    numeric = set(filter(is_number, set(texts)))
+    one_odd_word = len(numeric) > 10 and len(set(texts) - numeric) <= 2  # However often it comes.
+    return one_odd_word or sum(text in numeric for text in texts) > 0.7 * len(texts)
+
+
+def _is_quantity(numbers: Numbers, varied: bool) -> bool:
+    """Tell measurements, perhaps with a typo among them, from codes and from `1, 2, 3, 4+`."""
+    column, values = numbers.column, numbers.values
+    texts, codes = column.distinct
+    present = values[~np.isnan(values)]
+    integers = bool((present == np.round(present)).all())
+    if integers and any(_CODE.fullmatch(text) for text in texts):
+        return False
+    if not integers and len(np.unique(present)) < 2:
+        return False
+    if not numbers.wrong.any():
+        # One value and blanks is a tick box, where being missing is the information.
+        return _varies(values) or len(present) == len(values)
+    typos = [texts[code] for code in np.unique(codes[numbers.wrong])]
+    if integers and (len(typos) > 3 or len(texts) <= 20):
+        if numbers.wrong.sum() == 1 and len(values) > 20:
+            return True
+        if not varied:  # Of a column too varied for categories, a later notice tells.
+            held = listing(typos, 3)
+            notice(f"{quoted(column.name)} is not read as numbers, since it holds {held}.")
+        return False
+    return True

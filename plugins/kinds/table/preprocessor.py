@@ -1,0 +1,189 @@
+"""The way from a table to the network's tensors, and from a sampler's back to a table."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from mltk.core.contract.batching import Batching
+from mltk.core.contract.preprocessor import Invertible, Preprocessor
+from mltk.core.data.examples import Block, Examples, evenly_spaced, with_layout
+from mltk.core.data.privacy import Privacy
+from mltk.core.data.supervision import Supervision
+from mltk.core.data.task import Task
+from mltk.core.errors import MltkError, silenced
+from mltk.core.io import smiles
+from mltk.core.io.hub import Origin
+from mltk.core.io.table import Table
+from mltk.core.io.tables import Data, read_blocks
+from mltk.core.onnx.ports import Array, Feeds
+from mltk.core.onnx.sessions import Session
+from mltk.core.settings import ReadOptions
+from mltk.plugins.kinds.table import inverse
+from mltk.plugins.kinds.table.columns import TableColumns, warn_unknown
+from mltk.plugins.kinds.table.fields import MAX_LEVELS, CategoryField, DateField, Field, NumberField
+from mltk.plugins.kinds.table.inference import fit_beside_molecules, fit_fields
+from mltk.plugins.kinds.table.molecule_field import MoleculeField
+from mltk.plugins.kinds.table.options import TableOptions
+from mltk.plugins.kinds.table.text_field import TextField, TextRowsBatching
+
+if TYPE_CHECKING:
+    import onnx
+
+    from mltk.core.data.dataset import Dataset
+    from mltk.core.onnx.builder import GraphBuilder
+
+_SAMPLE = 256
+
+
+@dataclass(frozen=True)
+class TablePreprocessor(TableColumns, Preprocessor, Invertible):
+    @classmethod
+    def fit(cls, examples: Examples, rows: Array, options: TableOptions, task: Task) -> Self:
+        table, supervised = examples.table, task.target is not None
+        if options.text and not supervised:
+            raise MltkError("--text needs a --target to learn from. Leave the column out.")
+        if taken := [name for name in options.text if table[name].name in task.aside]:
+            raise MltkError(f"--text {taken[0]} is also the target or the weight. Name another.")
+        free_text = bool(options.free_text) if supervised else None
+        if options.smiles is None:
+            codes = supervised and bool(options.codes)
+            fields = fit_fields(table, rows, options, task, free_text=free_text, codes=codes)
+        elif supervised:
+            fields = fit_beside_molecules(table, rows, options, task, free_text)
+            once = np.unique(rows)
+            rule = Privacy.of(table, once, task)
+            fields.append(MoleculeField.fit(table.take(once)[options.smiles], privacy=rule))
+        else:
+            raise MltkError("--smiles needs a --target to learn from. Leave the column out.")
+        if options.pretrained and not any(isinstance(field, TextField) for field in fields):
+            raise MltkError("--pretrained reads a table's text. Name a column of it with --text.")
+        exact = {table[name].name for name in options.categorical}
+        many, privacy = options.many_levels or MAX_LEVELS, Privacy.of(table, rows, task)
+        for place, field in enumerate(fields if supervised else ()):
+            if isinstance(field, CategoryField):
+                column = replace(table[field.name], cells=table[field.name].cells.take(rows))
+                field = field.with_rare(column, privacy, exact=field.name in exact, many=many)
+                fields[place] = field.with_pools(column, privacy, many=many)
+        if task.level == "density":
+            fields = [_for_density(field, table, rows, privacy) for field in fields]
+        fitted = cls.of_fields(fields, table.layout, task.target)
+        return replace(fitted, markers=table.source.reading.missing)
+
+    def to_onnx(self) -> onnx.ModelProto:
+        from mltk.plugins.kinds.table import onnx_graph
+
+        return onnx_graph.build(self)
+
+    def stream(
+        self, data: Data, reading: ReadOptions, expected: Collection[str]
+    ) -> Iterator[Block]:
+        unknown: dict[str, Counter[str]] = {}
+        for table in read_blocks(data, reading, {*expected, *self.layout}):
+            table = with_layout(table, self.layout, self.target)
+            feeds = self.decode_table(table, unknown)
+            if (readable := self.readable(feeds, len(table))).all():
+                yield Block(table, feeds)
+                continue
+            smiles.warn_invalid(table[self.molecules[0].name], readable)
+            for rows in smiles.runs(readable):
+                own = self.batching.take(feeds, rows) if readable[rows[0]] else {}
+                yield Block(table.take(rows), own)
+        warn_unknown(unknown)
+
+    def transform(self, examples: Examples, target: Array, options: TableOptions) -> Dataset:
+        return self.transformer(options)(examples, target)
+
+    def transformer(self, options: TableOptions) -> Callable[[Examples, Array], Dataset]:
+        from mltk.core.data.dataset import Dataset
+
+        session = self._session()
+
+        def transform(examples: Examples, target: Array) -> Dataset:
+            tensors = self.batching.run(self.decode_table(examples.table, {}), session.run)
+            return Dataset(list(tensors.values()), target)
+
+        return transform
+
+    def fit_transform(
+        self, examples: Examples, supervision: Supervision, options: TableOptions
+    ) -> tuple[Self, Dataset]:
+        from mltk.plugins.kinds.table.cross_fitting import CrossFittedDataset, fit_encoders
+
+        feeds = self.decode_table(examples.table, {})
+        fitted, values, statistics = fit_encoders(self, feeds, options, supervision)
+        numbers = np.zeros((len(examples), 0), np.float32)
+        categories = numbers.astype(np.int64)
+        if len(self.texts) < len(self.fields):
+            numbers, categories = self.for_metadata()._tensors(feeds)
+        inputs = [np.hstack([numbers, *values]), categories]
+        dataset = CrossFittedDataset(inputs, supervision.target)
+        dataset.statistics = statistics
+        return fitted, dataset
+
+    def retransform(
+        self, examples: Examples, supervision: Supervision, options: TableOptions
+    ) -> Dataset:
+        if self.encoders:
+            with silenced():
+                again, dataset = self.fit_transform(examples, supervision, options)
+            old, new = ([(n.centre, n.scale) for n in p.shape.numbers] for p in (self, again))
+            if len(old) == len(new) and np.allclose(old, new, rtol=0.02, atol=0.02):
+                return dataset  # These are the rows that the encoders learnt from.
+        return self.transform(examples, supervision.target, options)
+
+    def for_metadata(self) -> Self:
+        return replace(self, text_encoders=(), vector_encoder=None, target_encoder=None)
+
+    @property
+    def origin(self) -> Origin | None:
+        return self.vector_encoder.published.origin if self.vector_encoder else None
+
+    @property
+    def batching(self) -> Batching:
+        return TextRowsBatching() if self.texts else Batching()
+
+    def _session(self) -> Session:
+        threads = 0 if self.vector_encoder else 1  # Only a pretrained encoder gains from more.
+        return Session(self.to_onnx().SerializeToString(), threads)
+
+    def _tensors(self, feeds: Feeds) -> list[Array]:
+        return list(self.batching.run(feeds, self._session().run).values())
+
+    def sample(self, examples: Examples) -> Feeds:
+        return self.decode_table(examples.table.take(evenly_spaced(len(examples), _SAMPLE)), {})
+
+    def inverse_to_onnx(self, graph: GraphBuilder, drawn: str) -> None:
+        inverse.build(self, graph, drawn)
+
+    def inverse_transform(self, drawn: Feeds) -> Feeds:
+        return inverse.columns(self, drawn)
+
+    def to_frame(self, columns: Feeds) -> pd.DataFrame:
+        frame = pd.DataFrame(columns)
+        for number in self.numbers:
+            whole_numbers = number.decimals == 0 and frame[number.name].dtype == float
+            if whole_numbers and not (frame[number.name].abs() >= 2**63).any():
+                whole: Any = "Int64" if number.spread.gaps else int
+                frame[number.name] = frame[number.name].astype(whole)
+        for date in self.dates:
+            if date.offset is not None:
+                frame[date.name] = pd.to_datetime(frame[date.name], format="ISO8601")
+        return frame.replace("", None)
+
+
+def _for_density(field: Field, table: Table, rows: Array, privacy: Privacy) -> Field:
+    """Add what samples need, to be written as the data was and to stay within it."""
+    if not isinstance(field, NumberField | DateField):
+        return field
+    column = table[field.name]
+    with silenced():
+        spread = field.spread.for_density(field.decode(column)[rows], privacy)
+    if isinstance(field, NumberField):
+        return replace(field.with_decimals(column), spread=spread)
+    return replace(field.with_offset(column), spread=spread)

@@ -1,0 +1,38 @@
+"""What a user can say about text."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from mltk.core.options import option
+from mltk.plugins.kinds.sequences.options import SequenceOptions
+
+Unit = Literal["words", "symbols", "subwords", "characters"]
+
+
+@dataclass(frozen=True)
+class TextOptions(SequenceOptions):
+    text: str | None = option(None, "The column of text. By default, the one with most words.")
+    unit: Unit | None = option(
+        None,
+        "What a token is; symbols are split at spaces alone. By default, chosen from the data.",
+    )
+    target_unit: Literal["symbols", "subwords", "characters"] | None = option(
+        None, "The same for generated text."
+    )
+    pair: tuple[str, str] | None = option(
+        None, "DATA is two files of aligned lines, with these endings, as in --pair en de."
+    )
+    vocabulary: int | None = option(
+        None,
+        "The most tokens to know. By default up to 8,000 subwords, or 100,000 words.",
+        min=2,
+        max=2_000_000,
+    )
+    min_count: int | None = option(
+        None, "A rarer word is unknown. By default 1, and up to 5 for word vectors.", min=1
+    )
+    keep_case: bool | None = option(None, "Tell capitals from small letters.")
+    vectors: Path | None = option(
+        None, "Start from word vectors: a word2vec run, or a word2vec or GloVe file."
+    )

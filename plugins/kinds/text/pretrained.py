@@ -1,0 +1,134 @@
+"""Text for a published encoder, with an answer for each text or for each word."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from mltk.core.contract.batching import Batching
+from mltk.core.data.examples import Examples, evenly_spaced
+from mltk.core.data.ragged import Ragged
+from mltk.core.data.task import Task
+from mltk.core.errors import MltkError, counted, inform, notice, quoted
+from mltk.core.io.hub import Origin
+from mltk.core.onnx.ports import Array, Feeds, Port
+from mltk.plugins.kinds.sequences.shape import Lengths, PretrainedTextShape
+from mltk.plugins.kinds.text.base import TextInput
+from mltk.plugins.kinds.text.batching import TokenizerBatching, TokenizerWordsBatching
+from mltk.plugins.kinds.text.encoding import sizes
+from mltk.plugins.kinds.text.limits import MAX_TOKENS
+from mltk.plugins.kinds.text.options import TextOptions
+from mltk.plugins.kinds.text.published import PublishedEncoder
+from mltk.plugins.kinds.text.subwords.tokenizer import Tokenizer
+from mltk.plugins.kinds.text.tagging import WordsInput, clipped_words
+
+if TYPE_CHECKING:
+    import onnx
+    from torch import nn
+
+    from mltk.core.data.dataset import Dataset
+
+_MEASURED = 2000  # Examples whose tokens are counted.
+_FIXED = ("unit", "vocabulary", "min_count", "keep_case", "vectors")  # By the tokeniser.
+
+
+@dataclass(frozen=True)
+class PretrainedTextPreprocessor(TextInput):
+    encoder: PublishedEncoder
+
+    @classmethod
+    def fit(cls, examples: Examples, rows: Array, options: TextOptions, task: Task) -> Self:
+        column, texts = cls.find_texts(examples, rows, options, task)
+        longest = texts[[sizes(texts).argmax()]]
+        some = np.concatenate([texts[evenly_spaced(len(texts), _MEASURED)], longest])
+        return cls(column, tuple(examples.table.cells), task.target, *_read(some, options, task))
+
+    @property
+    def encoding(self) -> Tokenizer:
+        return self.encoder.tokenizer
+
+    @property
+    def origin(self) -> Origin:
+        return self.encoder.origin
+
+    @property
+    def inputs(self) -> list[Port]:
+        return self.encoding.inputs
+
+    @property
+    def shape(self) -> PretrainedTextShape:
+        return PretrainedTextShape(self.lengths, self.encoder.config, self.encoding.by_word)
+
+    @property
+    def batching(self) -> Batching:
+        return TokenizerBatching(self.BATCH, self.encoding)
+
+    def to_onnx(self) -> onnx.ModelProto:
+        return self.encoding.to_onnx()
+
+    def initialize(self, model: nn.Module, options: TextOptions, task: Task) -> None:
+        import torch
+
+        weights = self.encoder.weights(str(task.pretrained))
+        tensors = {name: torch.from_numpy(values) for name, values in weights.items()}
+        model.get_submodule("encoder").load_state_dict(tensors)
+
+    def transform(self, examples: Examples, target: Array, options: TextOptions) -> Dataset:
+        from mltk.plugins.kinds.text.dataset import TokenizedDataset
+
+        texts = examples.table[self.column].texts()
+        self.warn_truncated(self.too_long(texts))
+        steps = Ragged(self.encoding.clipped(texts), np.ones(len(texts), np.int64))
+        return TokenizedDataset(steps, target).using(self.encoding)
+
+    def verify(self, sample: Feeds) -> None:
+        [strings] = sample.values()
+        if self.encoding.outside:
+            notice(self.encoding.caveat)
+        elif len(wrong := self.encoding.differences(strings)):
+            text = " ".join(np.atleast_1d(wrong[0])).strip()
+            raise MltkError(f"The file's tokeniser and Hugging Face's differ on {quoted(text)}.")
+        else:
+            count = counted(len(strings), "validation example")
+            inform(f"The tokeniser is in the file, and gives Hugging Face's ids on {count}.")
+
+
+@dataclass(frozen=True)
+class PretrainedWordsPreprocessor(WordsInput, PretrainedTextPreprocessor):
+    @classmethod
+    def fit(cls, examples: Examples, rows: Array, options: TextOptions, task: Task) -> Self:
+        context = examples.context
+        words = context.words.take(np.unique(context.words.owners[examples.take(rows).items]))
+        words = words.pieces(options.max_length or 512)
+        some = words.take(np.append(evenly_spaced(len(words), _MEASURED), words.lengths.argmax()))
+        padded = Ragged(clipped_words(some.values), some.lengths).padded("")
+        fitted = cls(context.column, context.layout, task.target, *_read(padded, options, task))
+        return fitted.with_conventions(examples, rows)
+
+    @property
+    def batching(self) -> Batching:
+        return TokenizerWordsBatching(self.encoding)
+
+    def transform(self, examples: Examples, target: Array, options: TextOptions) -> Dataset:
+        from mltk.plugins.kinds.text.dataset import TokenizedDataset
+
+        assert examples.items is not None
+        words = examples.context.words
+        pieces = Ragged(clipped_words(words.values), words.lengths).pieces(self.lengths.limit)
+        return TokenizedDataset.tagged(pieces, examples.items, target).using(self.encoding)
+
+
+def _read(strings: Array, options: TextOptions, task: Task) -> tuple[Lengths, PublishedEncoder]:
+    if idle := [f"--{name.replace('_', '-')}" for name in _FIXED if getattr(options, name)]:
+        notice(f"A pretrained model has its own tokens; ignoring {', '.join(idle)}.")
+    encoder = PublishedEncoder.read(str(task.pretrained), strings, options.max_length)
+    real = strings != ""
+    counts = np.zeros(strings.shape, int)
+    counts[real] = list(map(len, encoder.tokenizer.ids(strings[real])))
+    tokens = 2 + counts.reshape(len(strings), -1).sum(1)
+    positions = encoder.config.positions
+    if encoder.tokenizer.whole:
+        return Lengths.of(tokens, MAX_TOKENS, positions), encoder
+    return Lengths.of(tokens, positions), encoder

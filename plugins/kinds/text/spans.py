@@ -1,0 +1,87 @@
+"""Turns texts with labelled spans of characters into words with BIO tags."""
+
+import bisect
+import itertools
+import re
+import unicodedata
+from dataclasses import dataclass
+
+import numpy as np
+
+from mltk.core.data.examples import Examples
+from mltk.core.errors import counted
+from mltk.core.io.labels import has_labels
+from mltk.core.io.spans import Span, read_spans
+from mltk.core.io.table import Table, text_array
+from mltk.plugins.kinds.text.entities import Sentence
+from mltk.plugins.kinds.text.word_splitter import WordSplitter
+
+# Thai, Lao, Burmese, Khmer, kana, Han and Hangul, in which a name need not end at a space.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+    "\uf900-\ufaff\U00020000-\U0003ffff"
+)
+_PIECE = re.compile(rf"([^\W\d_{_UNSPACED}]+)|\d+|\S")
+
+
+@dataclass(frozen=True)
+class Splitter(WordSplitter):
+    """Splits as the training data was split or, if that was raw text, wherever a span may end."""
+
+    finely: bool = False  # Into runs of letters, runs of digits and single other characters.
+
+    def split(self, text: str) -> Sentence:
+        if not self.finely:
+            return super().split(text)
+        bounds: list[tuple[int, int]] = []
+        in_word = False
+        for piece in _PIECE.finditer(text):
+            start, stop = piece.span()
+            accent = unicodedata.category(text[start])[0] == "M"
+            if bounds and bounds[-1][1] == start and (accent or (in_word and piece[1])):
+                start = bounds.pop()[0]
+            in_word = bool(piece[1]) or (accent and in_word)
+            bounds.append((start, stop))
+        return Sentence(text, bounds)
+
+
+def split_words(table: Table, column: str, target: str | None, splitter: Splitter) -> Examples:
+    """Give raw texts a row for each word, with the tags that the spans in `target` make."""
+    sentences = list(map(splitter.split, table[column].texts()))
+    owners = np.repeat(np.arange(len(table)), [len(sentence.bounds) for sentence in sentences])
+    own = {table[column].name: [word for sentence in sentences for word in sentence.words]}
+    if target:
+        own[table[target].name] = _tags(table, target, sentences)
+    rest = Table(table.source, {n: c for n, c in table.cells.items() if n not in own}, table.rows)
+    words = rest.take(owners)
+    words.cells |= {name: text_array(cells) for name, cells in own.items()}
+    return Examples(words, target_type="categorical", groups=owners)
+
+
+def _tags(table: Table, target: str, sentences: list[Sentence]) -> list[str]:
+    column, tags = table[target], []
+    changed: dict[str, list[int]] = {}  # The rows of the spans that each thing was done to.
+    for row, (sentence, labelled) in enumerate(zip(sentences, has_labels(column), strict=True)):
+        edges = set(itertools.chain(*sentence.bounds))
+        own, changes = _tagged(sentence, read_spans(column, row, sentence.text, edges.__contains__))
+        tags += own if labelled else [""] * len(own)
+        for change in changes:
+            changed.setdefault(change, []).append(table.rows[row])
+    for change, rows in changed.items():
+        table.source._notice(f"{change.format(counted(len(rows), 'span'))}, as in row {rows[0]}.")
+    return tags
+
+
+def _tagged(sentence: Sentence, spans: list[Span]) -> tuple[list[str], list[str]]:
+    """Return a tag for each word, and what was done to each span that tags cannot hold."""
+    starts, stops = ([bound[end] for bound in sentence.bounds] for end in (0, 1))
+    tags, changes = ["O"] * len(starts), []
+    for span in sorted(set(spans), key=lambda span: (span.start - span.stop, span[:3])):
+        first, last = bisect.bisect_right(stops, span.start), bisect.bisect_left(starts, span.stop)
+        if set(tags[first:last]) != {"O"}:
+            changes.append("a word takes one tag, so left out {} that a longer one overlaps")
+            continue
+        if (starts[first], stops[last - 1]) != span[:2]:
+            changes.append("widened {} to whole words")
+        tags[first:last] = [f"B-{span.label}", *[f"I-{span.label}"] * (last - first - 1)]
+    return tags, changes

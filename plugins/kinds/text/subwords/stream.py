@@ -1,0 +1,116 @@
+"""A batch of texts as one vector of code points, so that no work is spent on padding.
+
+Each text begins with BOUNDARY. An added token, such as `[MASK]`, is the one code `ADDED + id`.
+"""
+
+import itertools
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mltk.core.onnx.builder import ints
+from mltk.core.onnx.ports import Array
+from mltk.core.onnx.values import Value, do_while, op, where
+from mltk.plugins.kinds.text.limits import MAX_CHARACTERS
+
+NOTHING = -1
+UNKNOWN = sys.maxunicode + 1  # Stands for every character that no rule and no token mentions.
+BOUNDARY = UNKNOWN + 1
+ADDED = BOUNDARY + 1
+
+Config = Mapping[str, Any]  # The content of tokenizer.json, or a part of it.
+
+
+class UnsupportedTokenizerError(Exception):
+    """The tokeniser has a step that no graph here repeats exactly. The message names it."""
+
+
+def require(condition: object, step: str) -> None:
+    if not condition:
+        raise UnsupportedTokenizerError(step)
+
+
+def characters(planes: Iterable[int]) -> str:
+    """Return every character of some of Unicode's 17 planes."""
+    codes = np.concatenate([np.arange(plane << 16, (plane + 1) << 16) for plane in planes])
+    return codes[(codes < 0xD800) | (codes > 0xDFFF)].astype("<u4").tobytes().decode("utf-32-le")
+
+
+def split(texts: Value, added: Iterable[str], skipped: Iterable[str] = ()) -> Value:
+    """Split `[B]` strings into `[B, N]` characters and added tokens, padded with ''."""
+    codes = sorted(map(ord, skipped))
+    groups = itertools.groupby(enumerate(codes), lambda pair: pair[1] - pair[0])
+    runs = ([code for _, code in group] for _, group in groups)
+    ranges = "".join(rf"\x{{{run[0]:x}}}-\x{{{run[-1]:x}}}" for run in runs)
+    tokens = ("".join(rf"\x{{{ord(character):x}}}" for character in token) for token in added)
+    # Of the matches that start first, the operator takes the longest, as Hugging Face does.
+    pattern = "|".join([*tokens, f"[^{ranges}]" if ranges else "(?s:.)"])
+    # The space keeps N above 0 in a batch of empty strings. `join` takes it out again.
+    spaced = op("StringConcat", np.array(" ", object), texts)
+    return spaced.op("Tokenizer", mark=0, mincharnum=1, pad_value="", tokenexp=pattern)
+
+
+def join(codes: Value, boundary: int = BOUNDARY) -> Value:
+    """Join the `[B, N]` codes of what `split` gave into one stream."""
+    kept = codes.slice(1, 1 + MAX_CHARACTERS, axis=1)
+    return flatten(kept.op("Pad", ints(0, 1, 0, 0), boundary))
+
+
+def flatten(codes: Value) -> Value:
+    """Return the codes in a row, without those that are NOTHING."""
+    flat = codes.reshape(-1)
+    return flat.compress(flat > NOTHING)
+
+
+def padded(rows: Sequence[Sequence[int]]) -> Array:
+    """Return rows of codes as a matrix, filled up with NOTHING."""
+    matrix = np.full((len(rows), max(map(len, rows))), NOTHING, np.int32)
+    for number, row in enumerate(rows):
+        matrix[number, : len(row)] = row
+    return matrix
+
+
+def insert(codes: Value, code: int, before: Value) -> Value:
+    """Insert `code` before the marked places."""
+    extra = where(before, code, NOTHING)
+    return flatten(op("Concat", extra.unsqueeze(1), codes.unsqueeze(1), axis=1))
+
+
+def since(marks: Value, counts: Value) -> Value:
+    """Return how far `counts` has risen since the last mark. The first place must be marked."""
+    return counts - counts.compress(marks)[marks.count() - 1]
+
+
+def follow(first: Value, successors: Value) -> Value:
+    """Mark the places on the paths that start at `first`. A successor of NOTHING ends a path."""
+
+    def step(_: Value, places: Value, visited: Value) -> list[Value]:
+        following = successors[places]
+        following = following.compress(following > NOTHING)
+        return [following.op("Size") > 0, following, visited.op("ScatterElements", places, places)]
+
+    return do_while(step, first, successors.full_like(NOTHING))[1] > NOTHING
+
+
+@dataclass(frozen=True)
+class Words:
+    """A stream that is split into words. A boundary or an added token is a word by itself."""
+
+    codes: Value
+    starts: Value  # bool
+
+    def compress(self, keep: Value) -> "Words":
+        return Words(self.codes.compress(keep), self.starts.compress(keep))
+
+    def truncate(self, tokens: int) -> "Words":
+        """Drop the words that cannot be among the first `tokens` of their text."""
+        return self.compress(since(self.codes.equals(BOUNDARY), self.starts.count()) < tokens + 1)
+
+    def bound(self, tokens: int) -> "Words":
+        """Also cut each text to 16 characters a token, since a word's cost grows as its square."""
+        words = self.truncate(tokens)
+        places = since(words.codes.equals(BOUNDARY), words.codes.size().arange())
+        return words.compress(places < 1 + max(2048, 16 * tokens))

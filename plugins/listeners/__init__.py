@@ -1,0 +1,1 @@
+"""The built-in listeners, which record every run in another tool."""

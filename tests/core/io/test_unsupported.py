@@ -1,0 +1,182 @@
+"""Data that is not supported is named, and is not trained as something else."""
+
+import gzip
+import io
+import json
+import pickle
+import sqlite3
+import tarfile
+import wave
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import mltk
+from mltk.core.contract.family import load_family
+from mltk.core.errors import MltkError, recording
+from mltk.core.io.tables import read_table
+from mltk.core.io.unsupported import check_folder
+from mltk.core.settings import ReadOptions
+from mltk.core.training.config import resolve_config
+from mltk.core.training.reading import read_data
+
+FRAME = pd.DataFrame({"a": [1, 2], "y": [3, 4]})
+COCO = json.dumps({"images": [], "annotations": [{"bbox": [0, 0, 1, 1]}], "categories": []})
+
+
+def sound(path):
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+        file.writeframes(bytes(100))
+
+
+def database(path):
+    with closing(sqlite3.connect(path)) as connection:
+        FRAME.to_sql("rows", connection)
+
+
+def zipped(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("rows.csv", FRAME.to_csv())
+
+
+def tarred(path):
+    with tarfile.open(path, "w") as archive:
+        archive.addfile(tarfile.TarInfo("rows.csv"), io.BytesIO())
+
+
+def array(path):
+    with path.open("wb") as file:
+        np.save(file, np.eye(2))
+
+
+def workbook(path):
+    FRAME.to_excel("rows.xlsx")
+    Path("rows.xlsx").rename(path)
+
+
+WRITERS = {
+    "an SQLite database": database,
+    "sound": sound,
+    "an archive. Unpack": zipped,
+    "an archive": tarred,
+    "a NumPy array": array,
+    "a workbook": workbook,
+    "a Parquet file": FRAME.to_parquet,
+    "an Arrow": FRAME.to_feather,
+    "a file of SPSS, Stata": lambda path: FRAME.to_stata(path, version=117),
+    "a pickle": lambda path: path.write_bytes(pickle.dumps(FRAME)),
+    "a PDF": lambda path: Image.new("L", (4, 4)).save(path, "PDF"),
+    "compressed by gzip": lambda path: path.write_bytes(gzip.compress(b"a,y\n1,2\n")),
+}
+
+
+@pytest.mark.parametrize("what", WRITERS)
+def test_a_binary_file_is_named_by_its_content(what):
+    WRITERS[what](Path("rows.db"))
+    with pytest.raises(MltkError, match=rf"rows\.db is {what}"):
+        mltk.train("auto", "rows.db", target="y")
+
+
+def test_an_old_workbook_is_named_under_any_name():
+    for name in ("a.xls", "a.xlsx", "a.csv"):
+        Path(name).write_bytes(bytes.fromhex("d0cf11e0a1b11ae1") + bytes(600))
+        with pytest.raises(MltkError, match="is an old or encrypted Office file"):
+            read_table(name, ReadOptions())
+
+
+@pytest.mark.parametrize("heading", ["ID3", "PAR1", "OggS", "RIFF", "PK", "CDF", "ARROW1"])
+def test_a_heading_is_no_signature(heading):
+    Path("a.csv").write_text(f"{heading},y\n1,2\n")
+    assert list(read_table("a.csv", ReadOptions()).cells) == [heading, "y"]
+
+
+def folder(*patterns, **texts):
+    """Make four files of each pattern. `texts` gives the content of those with a suffix."""
+    for path in (Path("data", pattern.format(n)) for pattern in patterns for n in range(4)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix == ".wav":
+            sound(path)
+        elif path.suffix[1:] in texts:
+            path.write_text(texts[path.suffix[1:]])
+        else:
+            Image.new("L", (8, 8)).save(path)
+    return Path("data")
+
+
+YOLO = {"txt": "0 0.5 0.5 0.2 0.1\n"}
+VOC = {"xml": "<annotation><object><bndbox></bndbox></object></annotation>"}
+
+
+@pytest.mark.parametrize("family", ["auto", "cnn"])
+@pytest.mark.parametrize(
+    ("patterns", "texts", "message"),
+    [
+        (["images/{}.jpg", "masks/{}.png"], {}, "their masks, such as masks.0.png"),
+        (["input/{}.jpg", "target/{}.png"], {}, "their masks, such as target.0.png"),
+        (["train/Images/{}.jpg", "train/labels/{}.png"], {}, "their masks"),
+        (["images/train/{}.jpg", "annotations/train/{}.png"], {}, "their masks"),
+        (["a/a{}.png", "a/a{}_mask.png", "b/b{}.png", "b/b{}_mask.png"], {}, "their masks"),
+        (["images/train/{}.jpg", "images/val/{}.jpg", "labels/train/{}.txt"], YOLO, "as YOLO"),
+        (["JPEGImages/{}.jpg", "Annotations/{}.xml"], VOC, "as Pascal VOC"),
+        (["train2017/{}.jpg", "val2017/{}.jpg", "annotations/a.json"], {"json": COCO}, "as COCO"),
+        (["yes/{}.wav", "no/{}.wav", "list.csv"], {"csv": "a,b"}, "8 files like .* is sound"),
+    ],
+)
+def test_a_folder_for_another_task_is_named(family, patterns, texts, message):
+    with recording() as notices, pytest.raises(MltkError, match=message):
+        mltk.train(family, folder(*patterns, **texts))
+    assert not notices
+
+
+@pytest.mark.parametrize(
+    "patterns",
+    [
+        ["mask/{}.png", "no_mask/{}.png"],
+        ["masks/{}_mask.png", "gloves/{}_glove.png"],
+        ["cat/{}.png", "dog/{}.png", "cat/{}.xml", "dog/{}.xml"],
+    ],
+)
+def test_class_folders_that_resemble_those_pass(patterns):
+    check_folder(data := folder(*patterns, **VOC))
+    config = resolve_config(load_family("cnn"), {"data": data}, None)
+    assert len(read_data(config, fresh=True).examples) == 8
+
+
+def test_a_folder_of_texts_is_not_taken_for_a_graph():
+    with recording() as notices, pytest.raises(MltkError, match="Texts in a file each"):
+        mltk.train("auto", folder("pos/{}.txt", "neg/{}.txt", txt="Good."))
+    assert not notices
+
+
+def test_tables_that_list_images_beside_columns_or_masks_or_sound():
+    folder("{}.png")
+    names = {suffix: [f"{n}.{suffix}" for n in range(4)] for suffix in ("png", "wav")}
+    rows = pd.DataFrame({"id": range(4), "file": names["png"], "y": list("abab")})
+
+    def read(family, frame, **options):
+        frame.to_csv("data/rows.csv", index=False)
+        given = {"data": "data/rows.csv", "target": "y"} | options
+        return read_data(resolve_config(load_family(family), given, None), fresh=True)
+
+    assert len(read("cnn", rows).examples) == 4
+    with recording() as notices:
+        read("cnn", aged := rows.assign(age=range(4)), image_column="file")
+    assert "Learning from the images alone, and not from 'age'." in notices
+    assert len(read("cnn", aged, drop="age").examples) == 4
+    for family in ("cnn", "auto"):
+        with pytest.raises(MltkError, match=r"images in 'file', and also 'age'.*--image-column"):
+            mltk.train(family, "data/rows.csv", target="y", from_scratch=family == "auto" or None)
+    aged.assign(back=names["png"]).to_csv("data/two.csv", index=False)
+    with pytest.raises(MltkError, match=r"names images in 'file', 'back'\. A model takes one"):
+        mltk.train("auto", "data/two.csv", target="y", from_scratch=True)
+    with pytest.raises(MltkError, match="'y' names an image as each answer"):
+        read("cnn", rows.assign(y=names["png"]), image_column="file")
+    with pytest.raises(MltkError, match=r"'file' names files of sound.*--drop file"):
+        read("trees", aged.assign(file=names["wav"]))
+    assert len(read("trees", aged.assign(file=names["wav"]), drop="file").examples) == 4
