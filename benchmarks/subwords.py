@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from common import arguments
 
-from mltk.core.data.ragged import alike
+from mltk.plugins.kinds.sequences.batching import alike
 from mltk.plugins.kinds.text.encoding import sizes
 from mltk.plugins.kinds.text.published import PublishedEncoder
 

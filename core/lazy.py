@@ -2,27 +2,30 @@
 
 import ast
 import functools
-import inspect
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
+
+
+@functools.cache
+def public_names(package: str) -> dict[str, str]:
+    """Return the module of each name that a package imports under `if TYPE_CHECKING`."""
+    body = ast.parse(Path(str(sys.modules[package].__file__)).read_bytes()).body
+    nodes = next(node for node in body if isinstance(node, ast.If)).body
+    return {a.name: str(n.module) for n in nodes if isinstance(n, ast.ImportFrom) for a in n.names}
 
 
 def attach(package: str) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """Return `__getattr__` and `__dir__` for the imports under a package's `if TYPE_CHECKING`."""
-
-    @functools.cache
-    def homes() -> dict[str, str]:
-        nodes = ast.walk(ast.parse(inspect.getsource(sys.modules[package])))
-        return {
-            a.name: str(n.module) for n in nodes if isinstance(n, ast.ImportFrom) for a in n.names
-        }
+    """Return `__getattr__` and `__dir__` for a package's `public_names`."""
 
     def get(name: str) -> object:
         if name == "__version__":
             return import_module("importlib.metadata").version("mltk-onnx")
-        if name not in sys.modules[package].__all__:
+        if name == "__all__":
+            return list(public_names(package))
+        if name not in public_names(package):
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(import_module(homes()[name]), name)
+        return getattr(import_module(public_names(package)[name]), name)
 
-    return get, lambda: list(sys.modules[package].__all__)
+    return get, lambda: list(public_names(package))

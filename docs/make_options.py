@@ -1,12 +1,17 @@
-"""Writes options.md and tasks.md from the registry: `python docs/make_options.py`."""
+"""Writes options.md, tasks.md and hooks/names.md: `python docs/make_options.py`."""
 
+import importlib
+import itertools
 from collections.abc import Iterator
+from inspect import isfunction, signature
 from pathlib import Path
 
+from mltk import plugins
 from mltk.core import registry
 from mltk.core.contract.family import Family
 from mltk.core.contract.kind import KINDS
 from mltk.core.contract.tasks import installed_heads
+from mltk.core.lazy import public_names
 from mltk.core.options import Option, options_of
 from mltk.core.settings import ReadOptions, TaskOptions, Training
 
@@ -25,6 +30,14 @@ TASKS_OPENING = """# Which family takes what
 `--kind` and `--task` choose, and each is inferred if left out. `interval` comes with `--interval`,
 and `multitarget` with a second `--target`. Any other pair is refused before the data is read,
 except that `auto` [hands other data on](families/auto.md#on-other-data) to a family that suits it.
+"""
+NAMES_OPENING = """# Every name in `mltk.plugins`
+
+<!-- Written by docs/make_options.py. Change the docstrings, not this page. -->
+
+The names that [the other pages](../hooks.md) describe keep working from one release to
+the next. The rest are the tools of the built-in plugins. Yours may use them too, but they can
+change in a release.
 """
 
 
@@ -70,6 +83,27 @@ def tasks_page() -> str:
     return "\n".join(lines) + "\n"
 
 
+def names_page() -> str:
+    lines = [NAMES_OPENING]
+    by_module = sorted(public_names(plugins.__name__).items(), key=lambda item: item[::-1])
+    for home, names in itertools.groupby(by_module, key=lambda item: item[1]):
+        lines.append(f"**{first_line(importlib.import_module(home))}**\n")
+        for name, _ in names:
+            value = getattr(plugins, name)
+            own = getattr(value, "__module__", "").startswith("mltk") and hasattr(value, "__name__")
+            call = f"({', '.join(signature(value).parameters)})" if isfunction(value) else ""
+            about = first_line(value) if own else ""
+            generated = about.startswith(f"{name}(")  # As a dataclass with no docstring has.
+            lines.append(f"- `{name}{call}`{f': {about}' if about and not generated else ''}")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def first_line(value: object) -> str:
+    return (value.__doc__ or "").partition("\n")[0]
+
+
 if __name__ == "__main__":
     Path(__file__).with_name("tasks.md").write_text(tasks_page(), "utf-8")
     Path(__file__).with_name("options.md").write_text(page(), "utf-8")
+    (Path(__file__).parent / "hooks/names.md").write_text(names_page(), "utf-8")

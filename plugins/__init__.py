@@ -9,124 +9,296 @@ from typing import TYPE_CHECKING
 from mltk.core.lazy import attach
 
 if TYPE_CHECKING:
-    from mltk.core.contract.attention import Attention, AttentionSpec, make_attention
-    from mltk.core.contract.head import Head, Supervised, Target
-    from mltk.core.contract.hookspecs import hookimpl
-    from mltk.core.contract.types import Description, Event, Example, Graph, Range
-    from mltk.core.data.dataset import Batch, Dataset
-    from mltk.core.errors import MltkError, inform, notice
-    from mltk.core.io.source import Source
-    from mltk.core.io.table import Column
-    from mltk.core.onnx.builder import GraphBuilder
-    from mltk.core.onnx.ports import Output, Port
-    from mltk.core.options import option
-    from mltk.core.scoring.plots import OfExamples
-    from mltk.core.settings import Training
-    from mltk.core.training.dropout import Dropout
-    from mltk.core.training.job import Job
-    from mltk.core.training.log_scale import LogScale
-    from mltk.core.training.loop import fit
-    from mltk.core.training.row_weights import as_counts, repeat_rows
-    from mltk.exports.checks.conformance import assert_conforms
-    from mltk.exports.onnx.convert import to_onnx
-    from mltk.exports.onnx.loop import run_loop, to_onnx_loop
-    from mltk.exports.onnx.stack import stack_graphs
-    from mltk.plugins.encoders.transfer.defaults import fine_tuning
-    from mltk.plugins.encoders.transfer.network import PretrainedNetwork
-    from mltk.plugins.encoders.transfer.recipe import fine_tune
-    from mltk.plugins.families.auto.member_pool import fit_members
-    from mltk.plugins.families.auto.members import FittedMember, Member
-    from mltk.plugins.heads.classify import Classify
-    from mltk.plugins.heads.distillation import Teacher
-    from mltk.plugins.heads.embed import Embed
-    from mltk.plugins.heads.generate import Generate
-    from mltk.plugins.heads.regress import Regress
-    from mltk.plugins.kinds.forecast.layers import Forecaster
-    from mltk.plugins.kinds.forecast.shape import ForecastShape, forecast_training
-    from mltk.plugins.kinds.forecast.training import fit_forecaster
-    from mltk.plugins.kinds.graph.shape import GraphShape
-    from mltk.plugins.kinds.image.shape import ImageShape
-    from mltk.plugins.kinds.sequences.adversarial import adversarial_loss
-    from mltk.plugins.kinds.sequences.layers import Pooling, SequenceEncoder, real_positions
-    from mltk.plugins.kinds.sequences.shape import (
-        LineShape,
-        PairShape,
-        SequenceShape,
-        SeriesShape,
-        TextShape,
+    from mltk.core.contract.adapter import (
+        CELL_SCHEMA as CELL_SCHEMA,
+        MAX_CELLS as MAX_CELLS,
+        MAX_POSITIONS as MAX_POSITIONS,
+        Adapter as Adapter,
+        Json as Json,
+        Reference as Reference,
+        array_schema as array_schema,
+        object_schema as object_schema,
     )
-    from mltk.plugins.kinds.table.latent import Levels, RowSpace
-    from mltk.plugins.kinds.table.layers import TableEncoder
-    from mltk.plugins.kinds.table.shape import TableShape
-
-__all__ = [
-    "Attention",
-    "AttentionSpec",
-    "Batch",
-    "Classify",
-    "Column",
-    "Dataset",
-    "Description",
-    "Dropout",
-    "Embed",
-    "Event",
-    "Example",
-    "FittedMember",
-    "ForecastShape",
-    "Forecaster",
-    "Generate",
-    "Graph",
-    "GraphBuilder",
-    "GraphShape",
-    "Head",
-    "ImageShape",
-    "Job",
-    "Levels",
-    "LineShape",
-    "LogScale",
-    "Member",
-    "MltkError",
-    "OfExamples",
-    "Output",
-    "PairShape",
-    "Pooling",
-    "Port",
-    "PretrainedNetwork",
-    "Range",
-    "Regress",
-    "RowSpace",
-    "SequenceEncoder",
-    "SequenceShape",
-    "SeriesShape",
-    "Source",
-    "Supervised",
-    "TableEncoder",
-    "TableShape",
-    "Target",
-    "Teacher",
-    "TextShape",
-    "Training",
-    "adversarial_loss",
-    "as_counts",
-    "assert_conforms",
-    "fine_tune",
-    "fine_tuning",
-    "fit",
-    "fit_forecaster",
-    "fit_members",
-    "forecast_training",
-    "hookimpl",
-    "inform",
-    "make_attention",
-    "notice",
-    "option",
-    "real_positions",
-    "repeat_rows",
-    "run_loop",
-    "stack_graphs",
-    "to_onnx",
-    "to_onnx_loop",
-]
+    from mltk.core.contract.attention import (
+        Attention as Attention,
+        AttentionSpec as AttentionSpec,
+        make_attention as make_attention,
+    )
+    from mltk.core.contract.batching import (
+        Batching as Batching,
+        Runner as Runner,
+        run_in_parts as run_in_parts,
+    )
+    from mltk.core.contract.family import Family as Family, load_family as load_family
+    from mltk.core.contract.head import (
+        Charts as Charts,
+        Head as Head,
+        MeanMetric as MeanMetric,
+        Metrics as Metrics,
+        Supervised as Supervised,
+        Target as Target,
+        constant as constant,
+    )
+    from mltk.core.contract.hookspecs import hookimpl as hookimpl
+    from mltk.core.contract.inspector import Inspector as Inspector, text_columns as text_columns
+    from mltk.core.contract.kind import KINDS as KINDS, Components as Components, Kind as Kind
+    from mltk.core.contract.preprocessor import (
+        Invertible as Invertible,
+        Lexicon as Lexicon,
+        Preprocessor as Preprocessor,
+    )
+    from mltk.core.contract.reader import Reader as Reader, Sketch as Sketch
+    from mltk.core.contract.tasks import load_head as load_head
+    from mltk.core.contract.types import (
+        Description as Description,
+        Event as Event,
+        Example as Example,
+        Graph as Graph,
+        Range as Range,
+    )
+    from mltk.core.data.dataset import Batch as Batch, Dataset as Dataset
+    from mltk.core.data.examples import (
+        Block as Block,
+        Examples as Examples,
+        evenly_spaced as evenly_spaced,
+        with_layout as with_layout,
+    )
+    from mltk.core.data.fingerprints import (
+        NO_TWINS as NO_TWINS,
+        connected as connected,
+        first_equal as first_equal,
+        hashed as hashed,
+    )
+    from mltk.core.data.privacy import (
+        BY_ROWS as BY_ROWS,
+        MIN_ROWS as MIN_ROWS,
+        Privacy as Privacy,
+        is_address as is_address,
+    )
+    from mltk.core.data.profile import Bounds as Bounds
+    from mltk.core.data.ragged import Ragged as Ragged, length_mask as length_mask
+    from mltk.core.data.supervision import (
+        Supervision as Supervision,
+        distinct_columns as distinct_columns,
+    )
+    from mltk.core.data.task import (
+        DISCRETE as DISCRETE,
+        Level as Level,
+        RunLoader as RunLoader,
+        TargetType as TargetType,
+        Task as Task,
+    )
+    from mltk.core.errors import (
+        InputError as InputError,
+        LimitError as LimitError,
+        MltkError as MltkError,
+        check_limit as check_limit,
+        counted as counted,
+        error_summary as error_summary,
+        format_value as format_value,
+        inform as inform,
+        listing as listing,
+        notice as notice,
+        quoted as quoted,
+        silenced as silenced,
+        suggestion as suggestion,
+    )
+    from mltk.core.files import (
+        files_in as files_in,
+        fingerprint as fingerprint,
+        is_data as is_data,
+        temporary_folder as temporary_folder,
+    )
+    from mltk.core.io.categories import (
+        ID_NAME as ID_NAME,
+        MISSING as MISSING,
+        NUMBER_PATTERN as NUMBER_PATTERN,
+        UNKNOWN as UNKNOWN,
+        Matcher as Matcher,
+        count_categories as count_categories,
+        in_order as in_order,
+    )
+    from mltk.core.io.dates import (
+        PERIOD_PATTERN as PERIOD_PATTERN,
+        TIME_OF_DAY as TIME_OF_DAY,
+        Dates as Dates,
+        commonest_offset as commonest_offset,
+        full_year as full_year,
+        looks_like_date as looks_like_date,
+        read_dates as read_dates,
+        utc_offset as utc_offset,
+    )
+    from mltk.core.io.delimited import MAX_CELL as MAX_CELL
+    from mltk.core.io.hub import (
+        DEFAULT_ENCODER as DEFAULT_ENCODER,
+        Checkpoint as Checkpoint,
+        Origin as Origin,
+        fetch_checkpoint as fetch_checkpoint,
+    )
+    from mltk.core.io.label_studio import label_studio_columns as label_studio_columns
+    from mltk.core.io.labels import (
+        SEPARATORS as SEPARATORS,
+        as_class as as_class,
+        as_classes as as_classes,
+        check_flat as check_flat,
+        find_separator as find_separator,
+        flagged_positions as flagged_positions,
+        has_labels as has_labels,
+        holds_labels as holds_labels,
+        is_vector as is_vector,
+        one_a_row as one_a_row,
+        split_known as split_known,
+        split_labels as split_labels,
+        vector_width as vector_width,
+    )
+    from mltk.core.io.large import read_or_sample as read_or_sample
+    from mltk.core.io.lists import read_lists as read_lists
+    from mltk.core.io.numbers import (
+        FLOAT32_MAX as FLOAT32_MAX,
+        FloatType as FloatType,
+        Notation as Notation,
+        Numbers as Numbers,
+        float_type as float_type,
+        is_number as is_number,
+        native_numbers as native_numbers,
+        numeric_markers as numeric_markers,
+        parse_number as parse_number,
+        parse_plain as parse_plain,
+        read_numbers as read_numbers,
+    )
+    from mltk.core.io.parts import parts_of as parts_of
+    from mltk.core.io.source import Source as Source
+    from mltk.core.io.spans import (
+        Span as Span,
+        holds_spans as holds_spans,
+        read_spans as read_spans,
+        span_columns as span_columns,
+    )
+    from mltk.core.io.summaries.rows import without_summaries as without_summaries
+    from mltk.core.io.table import (
+        MISSING_WORDS as MISSING_WORDS,
+        NOT_MISSING as NOT_MISSING,
+        Column as Column,
+        Table as Table,
+        cell_text as cell_text,
+        fold_text as fold_text,
+        name_key as name_key,
+        text_array as text_array,
+        without_zeros as without_zeros,
+    )
+    from mltk.core.io.tables import (
+        Data as Data,
+        NoRowsError as NoRowsError,
+        path_of as path_of,
+        read_blocks as read_blocks,
+        read_table as read_table,
+    )
+    from mltk.core.io.timestamps import read_timestamps as read_timestamps
+    from mltk.core.io.typed import as_text as as_text
+    from mltk.core.io.units import (
+        DURATION as DURATION,
+        MAGNITUDE as MAGNITUDE,
+        describe_unit as describe_unit,
+        parse_duration as parse_duration,
+        split_unit as split_unit,
+    )
+    from mltk.core.onnx.builder import GraphBuilder as GraphBuilder, ints as ints
+    from mltk.core.onnx.passes import extract as extract
+    from mltk.core.onnx.ports import (
+        MASK as MASK,
+        PREFIX as PREFIX,
+        SEQUENCE as SEQUENCE,
+        WEIGHT as WEIGHT,
+        Array as Array,
+        Feeds as Feeds,
+        Output as Output,
+        Port as Port,
+        concatenate as concatenate,
+    )
+    from mltk.core.onnx.sessions import Session as Session, time_one_row as time_one_row
+    from mltk.core.onnx.values import (
+        Operand as Operand,
+        Value as Value,
+        do_while as do_while,
+        if_else as if_else,
+        op as op,
+        take as take,
+        where as where,
+    )
+    from mltk.core.options import option as option, override as override
+    from mltk.core.registry import FAMILIES as FAMILIES, READERS as READERS, entries as entries
+    from mltk.core.runs.config import parse_options as parse_options
+    from mltk.core.runs.loading import load_run as load_run
+    from mltk.core.runs.store import (
+        MODEL as MODEL,
+        TAUGHT as TAUGHT,
+        read_arrays as read_arrays,
+        write_arrays as write_arrays,
+    )
+    from mltk.core.scoring.charts import (
+        BLUE as BLUE,
+        GREY as GREY,
+        ORANGE as ORANGE,
+        OfExamples as OfExamples,
+        bars as bars,
+        short_names as short_names,
+    )
+    from mltk.core.scoring.uncertainty import (
+        bundled as bundled,
+        share_in_words as share_in_words,
+        units_of as units_of,
+    )
+    from mltk.core.settings import ReadOptions as ReadOptions, Training as Training
+    from mltk.core.training.dropout import Dropout as Dropout
+    from mltk.core.training.job import Job as Job
+    from mltk.core.training.log_scale import LogScale as LogScale
+    from mltk.core.training.loop import fit as fit, mean_loss as mean_loss
+    from mltk.core.training.optimizers import Optimizer as Optimizer
+    from mltk.core.training.progress import Progress as Progress
+    from mltk.core.training.row_weights import as_counts as as_counts, repeat_rows as repeat_rows
+    from mltk.core.training.scoring import network_outputs as network_outputs
+    from mltk.core.training.weights import Weights as Weights, snapshot as snapshot
+    from mltk.exports.checks.conformance import assert_conforms as assert_conforms
+    from mltk.exports.onnx.convert import Inputs as Inputs, to_onnx as to_onnx
+    from mltk.exports.onnx.loop import run_loop as run_loop, to_onnx_loop as to_onnx_loop
+    from mltk.exports.onnx.pipeline import export as export
+    from mltk.exports.onnx.stack import stack_graphs as stack_graphs
+    from mltk.exports.onnx.verify import TRACED as TRACED
+    from mltk.exports.runtime.model import load as load
+    from mltk.plugins.encoders.transfer.defaults import fine_tuning as fine_tuning
+    from mltk.plugins.encoders.transfer.network import PretrainedNetwork as PretrainedNetwork
+    from mltk.plugins.encoders.transfer.recipe import fine_tune as fine_tune
+    from mltk.plugins.families.auto.member_pool import fit_members as fit_members
+    from mltk.plugins.families.auto.members import FittedMember as FittedMember, Member as Member
+    from mltk.plugins.heads.classify import Classify as Classify
+    from mltk.plugins.heads.distillation import Teacher as Teacher
+    from mltk.plugins.heads.embed import Embed as Embed
+    from mltk.plugins.heads.generate import Generate as Generate
+    from mltk.plugins.heads.regress import Regress as Regress
+    from mltk.plugins.kinds.forecast.layers import Forecaster as Forecaster
+    from mltk.plugins.kinds.forecast.shape import (
+        ForecastShape as ForecastShape,
+        forecast_training as forecast_training,
+    )
+    from mltk.plugins.kinds.forecast.training import fit_forecaster as fit_forecaster
+    from mltk.plugins.kinds.graph.shape import GraphShape as GraphShape
+    from mltk.plugins.kinds.image.shape import ImageShape as ImageShape
+    from mltk.plugins.kinds.sequences.adversarial import adversarial_loss as adversarial_loss
+    from mltk.plugins.kinds.sequences.layers import (
+        Pooling as Pooling,
+        SequenceEncoder as SequenceEncoder,
+        real_positions as real_positions,
+    )
+    from mltk.plugins.kinds.sequences.shape import (
+        LineShape as LineShape,
+        PairShape as PairShape,
+        SequenceShape as SequenceShape,
+        SeriesShape as SeriesShape,
+        TextShape as TextShape,
+    )
+    from mltk.plugins.kinds.table.latent import Levels as Levels, RowSpace as RowSpace
+    from mltk.plugins.kinds.table.layers import TableEncoder as TableEncoder
+    from mltk.plugins.kinds.table.shape import TableShape as TableShape
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.
     __getattr__, __dir__ = attach(__name__)

@@ -9,7 +9,6 @@ import pytest
 from sklearn.datasets import load_wine
 
 import mltk
-from mltk import plugins
 from mltk.core.contract.family import HOOKS
 
 ROOT = Path(__file__).parents[1]
@@ -65,12 +64,12 @@ def test_the_options_page_is_current():
     script = runpy.run_path(ROOT / "docs/make_options.py")
     assert script["page"]() == text("options.md")
     assert script["tasks_page"]() == text("tasks.md")
+    assert script["names_page"]() == text("hooks/names.md")
 
 
 def test_every_public_name_is_documented():
-    reference = text("hooks.md") + "".join(map(text, ROOT.glob("docs/hooks/*.md")))
-    for name in [*plugins.__all__, *(f"mltk_{hook}" for hook in HOOKS)]:
-        assert re.search(rf"`@?{name}\b", reference), name
+    for hook in HOOKS:
+        assert f"`mltk_{hook}" in text("hooks/families.md"), hook
     for name in mltk.__all__:
         assert f"`{name}" in text("python.md"), name
 

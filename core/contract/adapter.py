@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mltk.core.contract.batching import Runner
-from mltk.core.errors import MltkError, quoted
-from mltk.core.io.table import Table, name_key
+from mltk.core.errors import quoted
+from mltk.core.io.table import Table
 from mltk.core.io.tables import Data
 from mltk.core.onnx.ports import Feeds, Output
 from mltk.core.settings import ReadOptions
@@ -16,7 +16,7 @@ from mltk.core.settings import ReadOptions
 MAX_POSITIONS = 4096  # Of a sequence with an answer at each; attention takes their square.
 MAX_CELLS = 20_000_000  # Of all the rows, steps or nodes of a request, given or left out.
 Json = dict[str, Any]
-CELL = {"type": ["number", "string", "boolean", "null"]}
+CELL_SCHEMA = {"type": ["number", "string", "boolean", "null"]}
 
 
 class Reference(NamedTuple):
@@ -116,53 +116,10 @@ class Adapter(ABC):
         return f" in {quoted(max(sizes, key=sizes.__getitem__))}" if sizes else ""
 
 
-def member(example: Any, names: Sequence[str]) -> Any:
-    """Return the value under the first of these names, in any letter case, or a bare example."""
-    if type(example) is not dict:
-        return example
-    if names[0] in example:
-        return example[names[0]]
-    keys = {name_key(key): key for key in example}
-    for name in map(name_key, names):
-        if name in keys:
-            return example[keys[name]]
-    raise MltkError(f"An example lacks the field {quoted(names[0])}.")
-
-
-def cells(records: Sequence[Any], names: Sequence[str], what: str) -> list[Json]:
-    """Return objects with just the fields among `names`, spelt as those, each with one value."""
-    exact, alike, decoded = set(names), {name_key(name): name for name in reversed(names)}, []
-    meant: dict[str, str | None] = {}
-    for number, record in enumerate(records):
-        if type(record) is not dict:
-            raise MltkError(
-                f"{what} {number} is not an object with fields such as {quoted(names[0])}."
-            )
-        row: Json = {}
-        for key, value in record.items():
-            if key not in meant:
-                meant[key] = key if key in exact else alike.get(name_key(key[:1000]))
-            if (name := meant[key]) is not None and (name == key or name not in record):
-                if type(value) in (list, dict):
-                    raise MltkError(
-                        f"The field {quoted(key)} takes one value, not a list or an object."
-                    )
-                row[name] = value
-        decoded.append(row)
-    return decoded
-
-
-def only_one(records: Sequence[Any], names: Sequence[str], what: str) -> None:
-    """Refuse the rows of several graphs or sequences, which would be answered as one."""
-    for name in names:
-        if len({str(row[name]) for row in cells(records, [name], what) if name in row}) > 1:
-            raise MltkError(f"{quoted(name)} varies within one example. Send a list of examples.")
-
-
-def obj(properties: Json, required: Iterable[str] | None = None) -> Json:
+def object_schema(properties: Json, required: Iterable[str] | None = None) -> Json:
     names = list(properties if required is None else required)
     return {"type": "object", "properties": properties, "required": names}
 
 
-def array(items: Json) -> Json:
+def array_schema(items: Json) -> Json:
     return {"type": "array", "items": items}

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mltk.core.errors import listing, notice, quoted
-from mltk.core.io.table import Column, Table, fold
+from mltk.core.io.table import Column, Table, fold_text
 from mltk.core.io.typed import is_text
 from mltk.core.onnx.ports import Array
 
@@ -21,7 +21,7 @@ ID_NAME = re.compile(
     r"|transaction|record|serial)[\W_]?(id|num|number)$)"
     r"|[a-z]I[dD]$|^(?i:id)[\W_]"
 )
-NUMBER = re.compile(r"[-+]?[0-9]{1,30}([.,][0-9]{1,30})?")
+NUMBER_PATTERN = re.compile(r"[-+]?[0-9]{1,30}([.,][0-9]{1,30})?")
 _TRUE, _FALSE = ("true", "yes", "y", "t"), ("false", "no", "n", "f")
 _BOOLEANS = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
 _ANSWERS = {*_BOOLEANS, "pos", "neg", "pass", "fail", "good", "bad", "high", "low", "ham", "spam"}
@@ -59,7 +59,9 @@ def has_class(column: Column) -> Array:
 def _is_code(text: str, others: Sequence[str], table: Table) -> bool:
     """Tell North America or Namibia from the `NA` that R writes for no value."""
     alike = re.compile("[A-Z]{2,5}" if text.isupper() else "[a-z]{2}")
-    codes = [other for other in others if alike.fullmatch(other) and fold(other) not in _ANSWERS]
+    codes = [
+        other for other in others if alike.fullmatch(other) and fold_text(other) not in _ANSWERS
+    ]
     if 2 * len(codes) <= len(others) and not any(map(_REGION.fullmatch, others)):
         return False
     if text not in table.evidence:
@@ -105,30 +107,30 @@ def identities(column: Column) -> Array:
     """Return a number for each cell, the same for spellings that differ only in case."""
     texts, codes = column.distinct
     numbers: dict[str, int] = {}
-    return np.array([numbers.setdefault(fold(text), len(numbers)) for text in texts])[codes]
+    return np.array([numbers.setdefault(fold_text(text), len(numbers)) for text in texts])[codes]
 
 
 def _spelling_key(text: str) -> str:
-    return re.sub(r"^(-?\d+)[.,]0$", r"\1", fold(text)).replace(" days 00:00:00", " days")
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", fold_text(text)).replace(" days 00:00:00", " days")
 
 
 def in_order(names: Sequence[str]) -> list[str]:
     """Sort the names as numbers if all are numbers, and otherwise alphabetically."""
-    if all(NUMBER.fullmatch(name) for name in names):
+    if all(NUMBER_PATTERN.fullmatch(name) for name in names):
         return sorted(names, key=lambda name: (Decimal(name.replace(",", ".")), name))
-    return sorted(names, key=lambda name: (fold(name), name))
+    return sorted(names, key=lambda name: (fold_text(name), name))
 
 
 def _numeric_key(text: str) -> str:
     """Return a key that survives a spreadsheet's turning 007 into 7 and 1.50 into 1,5."""
-    if not NUMBER.fullmatch(text):
-        return fold(text)
+    if not NUMBER_PATTERN.fullmatch(text):
+        return fold_text(text)
     digits = f"{Decimal(text.replace(',', '.')):f}"
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
 def _boolean_key(text: str) -> str:
-    return _BOOLEANS.get(fold(text), _numeric_key(text))
+    return _BOOLEANS.get(fold_text(text), _numeric_key(text))
 
 
 class Matcher:

@@ -33,7 +33,7 @@ TIME_OF_DAY = re.compile(
     r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,9})?)?( ?[ap]m)?", re.IGNORECASE
 )
 # A quarter or a week, as pandas writes them, stands for its first day.
-PERIOD = re.compile(r"(\d{4})[- ]?Q([1-4])|(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d")
+PERIOD_PATTERN = re.compile(r"(\d{4})[- ]?Q([1-4])|(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d")
 _MILLISECONDS = re.compile(r"-?\d{11,13}")  # Since 1970, as pandas writes dates in JSON.
 _SERIAL = re.compile(r"[1-6]\d{4}(\.\d+)?")  # Days, as a spreadsheet shows an unformatted date.
 _ZONE = re.compile(
@@ -176,7 +176,7 @@ def _to_iso(text: str, order: str | None, source: Source) -> str | None:
     """Return a spelling that pandas cannot misread, or None if the text is not a date."""
     if TIME_OF_DAY.fullmatch(text):
         text = f"1970-01-01 {text}"
-    elif period := PERIOD.fullmatch(text):
+    elif period := PERIOD_PATTERN.fullmatch(text):
         text = period[3] or f"{period[1]}-{3 * int(period[2]) - 2}-1"
     if parts := _YEAR_FIRST.fullmatch(text):
         year, month, day = parts.group(1, 3, 4)

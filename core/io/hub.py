@@ -11,7 +11,7 @@ from typing import Any
 
 from mltk.core.errors import MltkError, error_summary, is_informing, notice
 
-DEFAULT = "auto"  # What `--pretrained` alone stands for.
+DEFAULT_ENCODER = "auto"  # What `--pretrained` alone stands for.
 # Never code, and never pickled weights.
 _WANTED = ["*.json", "*.txt", "*.model", "README.md", "model*.safetensors", "*/model.safetensors"]
 _UNWANTED = ["onnx/*", "openvino/*", "coreml/*"]
@@ -42,7 +42,7 @@ class Origin:
 
     def fetch(self, source: str) -> "Checkpoint":
         """Find the same files again. Only the user's `source` says where a folder is."""
-        return fetch(f"{self.name}@{self.revision}" if self.revision else source)
+        return fetch_checkpoint(f"{self.name}@{self.revision}" if self.revision else source)
 
 
 @dataclass(frozen=True)
@@ -90,11 +90,11 @@ class Checkpoint:
 def prefetch(source: str) -> None:
     """Fail now if the model cannot be had. The default one is chosen only once the data is read."""
     _check_extra()
-    if source != DEFAULT:
-        fetch(source)
+    if source != DEFAULT_ENCODER:
+        fetch_checkpoint(source)
 
 
-def fetch(source: str) -> Checkpoint:
+def fetch_checkpoint(source: str) -> Checkpoint:
     """Find a folder, or download `NAME` or `NAME@REVISION`."""
     _check_extra()
     from huggingface_hub import metadata_load

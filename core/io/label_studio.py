@@ -67,7 +67,7 @@ def annotated(table: Table) -> Array:
     return table[_ANNOTATION].present() if _is_export(table) else np.ones(len(table), bool)
 
 
-def bookkeeping(table: Table, kept: Collection[str | None] = ()) -> list[str]:
+def label_studio_columns(table: Table, kept: Collection[str | None] = ()) -> list[str]:
     """Return the columns that tell of the labelling, which no new example will have."""
     names = _BOOKKEEPING if _is_export(table) else ()
     return [name for name in names if name in table.cells and name not in kept]

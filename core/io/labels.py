@@ -44,7 +44,7 @@ def listed_labels(text: str) -> list[str] | None:
     return [str(item).strip() for item in value]
 
 
-def split(text: str, separator: str | None) -> list[str]:
+def split_labels(text: str, separator: str | None) -> list[str]:
     """Return a cell's labels. The separator is for a cell that is no list."""
     if (labels := listed_labels(text)) is None:
         mark = _MARKS.get(separator or "")
@@ -54,9 +54,9 @@ def split(text: str, separator: str | None) -> list[str]:
 
 def split_known(text: str, separator: str, is_known: Callable[[str], bool]) -> list[str]:
     """Return a cell's labels by the reading that finds most of a model's, `separator`'s first."""
-    if all(map(is_known, labels := split(text, separator))):
+    if all(map(is_known, labels := split_labels(text, separator))):
         return labels
-    readings = [labels, [text], *(split(text, mark) for mark in (*SEPARATORS, *_MARKS))]
+    readings = [labels, [text], *(split_labels(text, mark) for mark in (*SEPARATORS, *_MARKS))]
     return max(readings, key=lambda reading: sum(map(is_known, reading)))
 
 
@@ -73,7 +73,9 @@ def find_separator(column: Column) -> str | None:
         marks.append(None)
     if len(marks) == 1:
         return marks[0]
-    return min(marks, key=lambda mark: len({one for text in texts for one in split(text, mark)}))
+    return min(
+        marks, key=lambda mark: len({one for text in texts for one in split_labels(text, mark)})
+    )
 
 
 def looks_joined(column: Column) -> bool:
@@ -81,7 +83,7 @@ def looks_joined(column: Column) -> bool:
     texts, separator = column.distinct[0], find_separator(column)
     if separator is None:
         return False
-    lists = [split(text, separator) for text in texts]
+    lists = [split_labels(text, separator) for text in texts]
     return sum(len(labels) > 1 for labels in lists) > 1 and len(set().union(*lists)) < len(texts)
 
 
@@ -96,7 +98,7 @@ def holds_labels(column: Column) -> bool:
         return False
     if (separator := find_separator(column)) not in _MARKS or not looks_joined(column):
         return False
-    labels = {label for text in texts for label in split(text, separator)}
+    labels = {label for text in texts for label in split_labels(text, separator)}
     return 2 * len(labels.intersection(texts)) >= len(labels)  # A#1 and A#2 are names.
 
 
@@ -172,7 +174,7 @@ def _are_ids(numbers: list[str]) -> bool:
     return len(set(numbers)) == len(numbers) and all(float(n).is_integer() for n in numbers)
 
 
-def flagged(column: Column, place: int, width: int) -> list[str]:
+def flagged_positions(column: Column, place: int, width: int) -> list[str]:
     """Return the positions that are set in a distinct cell, which must be a vector so wide."""
     text = column.distinct[0][place]
     if column.is_missing(text) or parse_list(text) == []:

@@ -22,7 +22,7 @@ from mltk.core.onnx.ports import Array
 
 _NULL = pa.scalar(None, pa.large_string())
 _BLANKS = pa.array(["", "NA", "N/A", "?", "null", "NULL"], pa.large_string())
-LARGEST = float(np.finfo(np.float32).max)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 FloatType = Literal["float32", "float64"]
 _WITNESSES = 200  # Columns that are asked for the decimal mark.
 _LEAST_FRACTION, _MOST_FRACTION = 0.05, 3  # Of a column in which 48% and 0.48 can be told alike.
@@ -49,7 +49,7 @@ _THREE_DECIMALS = re.compile(r"\d[.,]\d{3}(?![\d.,])")
 _COULD_BE_GROUPED = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 
-def parse(text: str, mark: str) -> float | None:
+def parse_number(text: str, mark: str) -> float | None:
     """Return the value of a text whose decimal mark is `mark`, or None if it is not a number."""
     text = text if text.isascii() else text.translate(_FULL_WIDTH)
     parts = _FORMATTED.fullmatch(text) if len(text) < 400 else None
@@ -71,7 +71,7 @@ def parse(text: str, mark: str) -> float | None:
 
 def is_number(text: str) -> bool:
     """Tell whether a text is a number with either decimal mark."""
-    return parse(text, ".") is not None or parse(text, ",") is not None
+    return parse_number(text, ".") is not None or parse_number(text, ",") is not None
 
 
 @dataclass(frozen=True)
@@ -162,12 +162,12 @@ class Numbers:
     def checked(self, advice: str = "") -> Array:
         """Return the values, or raise for the first cell that is invalid or ambiguous."""
         if len(invalid := np.flatnonzero(self.wrong)):
-            among = f" The column holds {units.describe(self.unit)}." if self.unit else ""
+            among = f" The column holds {units.describe_unit(self.unit)}." if self.unit else ""
             advice = f"Correct it, or pass it to --missing{advice}."
             raise self.column.fault(invalid[0], f"is not a number.{among}", advice)
         if self.clash:
             raise self.column.mixture(self.clash, "units", f"Write them all in one{advice}.")
-        if len(huge := np.flatnonzero(np.abs(self.values) > LARGEST)):
+        if len(huge := np.flatnonzero(np.abs(self.values) > FLOAT32_MAX)):
             raise self.column.fault(huge[0], "is not a finite 32-bit number. Correct or empty it.")
         if self.doubt is not None:
             raise self.column.fault(
@@ -289,7 +289,7 @@ def native_numbers(table: Table, name: str, dtype: FloatType) -> Array | None:
     if is_text(cells) or reading.missing or reading.not_missing or reading.decimal == ",":
         return None
     values = cells.to_numpy(zero_copy_only=False)
-    if (values.dtype, dtype) == ("float32", "float64") or (np.abs(values) > LARGEST).any():
+    if (values.dtype, dtype) == ("float32", "float64") or (np.abs(values) > FLOAT32_MAX).any():
         return None
     return np.asarray(values, dtype)
 
@@ -311,7 +311,7 @@ def _has_decimal_point(column: Column) -> bool:
 
 def _parse_all(texts: list[str], present: Array, mark: str) -> Array:
     return np.array(
-        [parse(t, mark) if k else None for t, k in zip(texts, present, strict=True)], float
+        [parse_number(t, mark) if k else None for t, k in zip(texts, present, strict=True)], float
     )
 
 
@@ -352,8 +352,8 @@ def _table_mark(table: Table) -> str | None:
 
 def numeric_markers(missing: Sequence[str]) -> tuple[float, ...]:
     """Return those of the user's spellings of a missing value that are numbers."""
-    values = {parse(text.strip(), mark) for text in missing for mark in ".,"}
-    return tuple(sorted(v for v in values if v is not None and abs(v) <= LARGEST))
+    values = {parse_number(text.strip(), mark) for text in missing for mark in ".,"}
+    return tuple(sorted(v for v in values if v is not None and abs(v) <= FLOAT32_MAX))
 
 
 def float_type(values: Array) -> FloatType:

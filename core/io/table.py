@@ -19,9 +19,13 @@ import pyarrow.compute as pc
 
 from mltk.core.errors import CellError, InputError, MltkError, listing, quoted, suggestion
 from mltk.core.io.source import Source
-from mltk.core.io.typed import as_text, series_text, typed_numbers
-from mltk.core.io.typed import cell_text as cell_text
-from mltk.core.io.typed import text_array as text_array
+from mltk.core.io.typed import (
+    as_text,
+    cell_text as cell_text,
+    series_text,
+    text_array as text_array,
+    typed_numbers,
+)
 from mltk.core.onnx.ports import Array
 
 MAX_COLUMNS = 20_000
@@ -39,7 +43,7 @@ def block_rows(columns: int) -> int:
     return max(256, min(16_384, 1_000_000 // max(columns, 1)))
 
 
-def fold(text: str) -> str:
+def fold_text(text: str) -> str:
     """Normalise a text's case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
@@ -50,7 +54,7 @@ def without_zeros(text: str) -> str:
 
 def name_key(name: str) -> str:
     """Return a key under which `Bill Length`, `bill_length` and `BILL-LENGTH` are one name."""
-    return re.sub(r"[\s_.-]+", "", fold(name)) or name
+    return re.sub(r"[\s_.-]+", "", fold_text(name)) or name
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +142,7 @@ class Table:
             if matches[0] in self.source._repeats and name_key(name) in self._expected_keys:
                 self.check_unrepeated(matches[0])
             return matches[0]
-        matches = [other for other in matches if fold(other) == fold(name)] or matches
+        matches = [other for other in matches if fold_text(other) == fold_text(name)] or matches
         if len(matches) > 1:
             raise MltkError(
                 f"{self.source} has the columns {listing(matches)}, and either could be "

@@ -10,17 +10,19 @@ import numpy as np
 import pandas as pd
 
 from mltk.core.errors import quoted
-from mltk.core.io.dates import PERIOD, TIME_OF_DAY, looks_like_date, read_dates
+from mltk.core.io.dates import PERIOD_PATTERN, TIME_OF_DAY, looks_like_date, read_dates
 from mltk.core.io.numbers import read_numbers
 from mltk.core.io.table import Column, text_array
-from mltk.core.io.units import seconds
+from mltk.core.io.units import parse_duration
 from mltk.core.onnx.ports import Array
 
 _WEEK = re.compile(r"(\d{4})[- ]?[Ww](\d\d?)")
 
 
 def holds_dates(column: Column) -> bool:
-    return any(looks_like_date(text) or PERIOD.fullmatch(text) for text in column.distinct[0][:100])
+    return any(
+        looks_like_date(text) or PERIOD_PATTERN.fullmatch(text) for text in column.distinct[0][:100]
+    )
 
 
 class Clock(NamedTuple):
@@ -68,7 +70,9 @@ def read_timestamps(
     """
     texts, _ = column.distinct
     clock, dated = all(map(TIME_OF_DAY.fullmatch, texts)), holds_dates(column)
-    elapsed = dated and not clock and all(seconds(text) is not None for text in texts)  # 25:10
+    elapsed = (
+        dated and not clock and all(parse_duration(text) is not None for text in texts)
+    )  # 25:10
     values = (read_dates(column) if dated and not elapsed else read_numbers(column)).checked()
     if fill and len(present := values[~np.isnan(values)]):
         steps = np.sign(np.diff(present))

@@ -23,8 +23,8 @@ _AFTER = re.compile(
 _MAGNITUDES = {"k": 1e3, "thousand": 1e3, "M": 1e6, "mn": 1e6, "mio": 1e6, "million": 1e6}
 _MAGNITUDES |= {"b": 1e9, "bn": 1e9, "billion": 1e9}
 _SECONDS = {
-    name: seconds
-    for names, seconds in (
+    name: parse_duration
+    for names, parse_duration in (
         (("w", "wk", "week"), 604_800),
         (("d", "day"), 86_400),
         (("h", "hr", "hour"), 3600),
@@ -57,12 +57,12 @@ def unit_key(unit: str) -> str:
     return key.removesuffix("s") if len(key) > 2 and "/" not in key else key
 
 
-def split(text: str) -> Split:
+def split_unit(text: str) -> Split:
     parts = _BEFORE.fullmatch(text) or _AFTER.fullmatch(text) if len(text) < 100 else None
     return Split(parts["sign"] + parts["number"], parts["unit"]) if parts else Split(text)
 
 
-def seconds(text: str) -> float | None:
+def parse_duration(text: str) -> float | None:
     """Return the length of a duration, or None if the text is not one. `25:10` has minutes."""
     if len(text) > 100:
         return None
@@ -89,8 +89,8 @@ def infer_unit(texts: Sequence[str], counts: Sequence[int], bare: int) -> str:
     spellings: dict[str, str] = {}
     durations = 0
     for text, count in zip(texts, counts, strict=True):
-        durations += count * (seconds(text) is not None)
-        if unit := split(text).unit:
+        durations += count * (parse_duration(text) is not None)
+        if unit := split_unit(text).unit:
             units[unit_key(unit)] += count
             spellings.setdefault(unit_key(unit), unit)
     half, measured = (bare + sum(counts)) / 2, units.total()
@@ -107,16 +107,16 @@ def infer_unit(texts: Sequence[str], counts: Sequence[int], bare: int) -> str:
 def without_unit(text: str, unit: str) -> Split:
     """Take a cell apart, in a column that has the given unit."""
     if unit == DURATION:
-        length = seconds(text)
+        length = parse_duration(text)
         return Split(text) if length is None else Split("1", unit, length)
-    parts = split(text)
+    parts = split_unit(text)
     if unit == MAGNITUDE:
         factor = _MAGNITUDES.get(unit_key(parts.unit))
         return Split(parts.text, unit, factor) if factor else Split(text)
     return parts
 
 
-def describe(unit: str) -> str:
+def describe_unit(unit: str) -> str:
     """Return the words for what a column with this unit holds."""
     named = {
         DURATION: "durations, in seconds",

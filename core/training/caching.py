@@ -17,7 +17,7 @@ from mltk.core.data.fingerprints import NO_TWINS
 from mltk.core.data.task import Task
 from mltk.core.errors import counted, inform, notice, silenced
 from mltk.core.io.large import LargeTable
-from mltk.core.io.table import Table, fold
+from mltk.core.io.table import Table, fold_text
 from mltk.core.onnx.ports import Array
 from mltk.core.runs.spec import ModelSpec
 from mltk.core.training.distributed import World
@@ -71,7 +71,9 @@ class Remainder:
             return kept
         if self._held_out_groups:
             texts, codes = table[str(self.task.group)].distinct
-            kept &= np.array([fold(text) not in self._held_out_groups for text in texts])[codes]
+            kept &= np.array([fold_text(text) not in self._held_out_groups for text in texts])[
+                codes
+            ]
         if self.task.order:
             times, start = times_of(table, self.task), self._held_out_start
             kept &= (times < start) & (times + self.task.gap_size <= start)
@@ -95,7 +97,7 @@ class Remainder:
     @functools.cached_property
     def _held_out_groups(self) -> set[str]:
         group = self.task.group
-        return set(map(fold, self.held_out.table[group].distinct[0])) if group else set()
+        return set(map(fold_text, self.held_out.table[group].distinct[0])) if group else set()
 
     @functools.cached_property
     def _held_out_start(self) -> float:

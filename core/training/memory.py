@@ -9,7 +9,7 @@ from mltk.core.contract.reader import Sketch
 from mltk.core.data.examples import Examples
 from mltk.core.data.fingerprints import NO_TWINS, hashed
 from mltk.core.errors import MltkError
-from mltk.core.io.table import fold, name_key
+from mltk.core.io.table import fold_text, name_key
 from mltk.core.onnx.ports import Array, Feeds
 from mltk.core.runs import store
 from mltk.core.runs.config import read_config
@@ -76,4 +76,6 @@ def _hash_groups(examples: Examples, name: str | None) -> Array:
     if not (name and table.find(name) in table.layout):
         return np.full(len(table), NO_TWINS, np.uint64)
     texts, codes = table[name].distinct
-    return np.take(hashed(np.array([f"{name_key(name)}={fold(t)}" for t in texts], object)), codes)
+    return np.take(
+        hashed(np.array([f"{name_key(name)}={fold_text(t)}" for t in texts], object)), codes
+    )

@@ -15,7 +15,7 @@ import torch
 from mltk.core import files
 from mltk.core.contract.types import Example
 from mltk.core.errors import MltkError, inform, notice
-from mltk.core.io.hub import DEFAULT
+from mltk.core.io.hub import DEFAULT_ENCODER
 from mltk.core.onnx.ports import Feeds
 from mltk.core.options import override
 from mltk.core.runs import lifecycle, store
@@ -117,7 +117,7 @@ def run_training(
 
 def _chose_encoder(config: TrainConfig, prepared: PreparedData) -> bool:
     """Say whether `--pretrained` named no model, in which case a notice has named one."""
-    return DEFAULT in (prepared.task.pretrained, config.values.get("pretrained"))
+    return DEFAULT_ENCODER in (prepared.task.pretrained, config.values.get("pretrained"))
 
 
 def _split_unasked(prepared: PreparedData) -> bool:

@@ -180,9 +180,11 @@ def _check_named_files(table: Table, config: TrainConfig, task: Task) -> None:
 def _drop_bookkeeping(examples: Examples, config: TrainConfig, task: Task) -> Examples:
     """Leave out what a labelling tool adds about its own work, unless an option names it."""
     table = examples.table
-    if not label_studio.bookkeeping(table):
+    if not label_studio.label_studio_columns(table):
         return examples
-    if unused := label_studio.bookkeeping(table, [*task.aside, *_named_columns(table, config)]):
+    if unused := label_studio.label_studio_columns(
+        table, [*task.aside, *_named_columns(table, config)]
+    ):
         notice(f"Left out Label Studio's own columns, which new data lacks: {listing(unused)}.")
     cells = {name: column for name, column in table.cells.items() if name not in unused}
     return replace(examples, table=Table(table.source, cells, table.rows))

@@ -12,7 +12,7 @@ import torch
 from mltk.core.contract.head import Head
 from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.contract.types import Graph
-from mltk.core.data.ragged import within
+from mltk.core.data.ragged import length_mask
 from mltk.core.errors import MltkError
 from mltk.core.onnx.builder import ports
 from mltk.core.onnx.passes import strip_metadata
@@ -181,7 +181,7 @@ def head_answers(head: Head, outputs: Array, tensors: Feeds) -> Feeds:
     kept = {"outputs": outputs}
     if head.level == "position":
         *_, lengths = tensors.values()
-        real = within(lengths, outputs.shape[1])
+        real = length_mask(lengths, outputs.shape[1])
         kept[SEQUENCE] = np.where(real, np.arange(len(real))[:, None], -1)
     return {name: values for name, values in head.answers(kept).items() if name not in kept}
 

@@ -10,7 +10,7 @@ import numpy as np
 from mltk.core import files
 from mltk.core.contract.preprocessor import Lexicon
 from mltk.core.errors import MltkError, quoted, suggestion
-from mltk.core.io.numbers import parse
+from mltk.core.io.numbers import parse_number
 from mltk.core.io.source import Source
 from mltk.core.io.tables import Data, path_of
 from mltk.core.onnx.ports import Array
@@ -78,7 +78,7 @@ class WordVectors:
             cells = [cell.strip('" ') for cell in re.split(separator, line)]
             if not any(cells) or line[0] in "#:":
                 continue
-            marks = [parse(cell, "," if "," in cell else ".") for cell in cells[2:]]
+            marks = [parse_number(cell, "," if "," in cell else ".") for cell in cells[2:]]
             rating = next((mark for mark in marks if mark is not None), None)
             if rating is not None and len(questions) == 1:
                 questions.clear()  # It was a header.

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from mltk.core.contract.adapter import Json, array, obj
+from mltk.core.contract.adapter import Json, array_schema, object_schema
 from mltk.core.onnx.ports import Output
 from mltk.exports.server import inference, upload
 from mltk.exports.server.served import ServedModel
@@ -41,12 +41,12 @@ def document(models: Mapping[str, ServedModel], version: str, *, keyed: bool) ->
     [request], schemas = msgspec.json.schema_components(
         [inference.Request], ref_template=_SCHEMAS + "{name}"
     )
-    schemas["Error"] = obj({"error": {"type": "string"}})
+    schemas["Error"] = object_schema({"error": {"type": "string"}})
     paths = {
         "/v2": {"get": _operation("The server's name and extensions.")},
         "/v2/health/live": {"get": _operation("Whether it is running.") | {"security": []}},
         "/v2/health/ready": {"get": _operation("Whether it can answer.") | {"security": []}},
-        "/models": {"get": _operation("The models, each with an example.", array({}))},
+        "/models": {"get": _operation("The models, each with an example.", array_schema({}))},
     }
     for name, served in models.items():
         stem, plain = f"/models/{quote(name, safe='')}", {"post": _plain(served)}
@@ -81,7 +81,10 @@ def _operation(title: str, result: Json | None = None) -> Json:
         return {"description": description, "content": {"application/json": {"schema": schema}}}
 
     errors = {code: response(text, {"$ref": f"{_SCHEMAS}Error"}) for code, text in _ERRORS.items()}
-    return {"summary": title, "responses": {"200": response("Done.", result or obj({})), **errors}}
+    return {
+        "summary": title,
+        "responses": {"200": response("Done.", result or object_schema({})), **errors},
+    }
 
 
 def _upload() -> Json:
@@ -89,7 +92,7 @@ def _upload() -> Json:
     operation["responses"]["200"]["content"]["text/csv"] = {}
     file = {"type": "string", "format": "binary"}
     content = {
-        "multipart/form-data": {"schema": obj({"file": file})},
+        "multipart/form-data": {"schema": object_schema({"file": file})},
         "application/octet-stream": {"schema": file},
     }
     options = [{"name": n, "in": "query", "schema": {"type": "string"}} for n in upload.OPTIONS]
@@ -106,18 +109,22 @@ def _plain(served: ServedModel) -> Json:
         value: Json = {"type": {"string": "string", "bool": "boolean"}.get(port.type, "number")}
         value |= {"enum": output.choices} if output.choices else {}
         if output.labels and output.keyed:
-            value = obj(dict.fromkeys(output.labels, value))
+            value = object_schema(dict.fromkeys(output.labels, value))
         else:
             for _ in port.shape[2 if adapter.many and "length" in port.shape else 1 :]:
-                value = array(value)
+                value = array_schema(value)
         answer[name] = value
-    answer = {name: array(value) for name, value in answer.items()} if adapter.many else answer
-    result = obj({"notes": array({"type": "string"})} | answer, required=answer)
-    operation = _operation("Answer one example, or a list.", {"anyOf": [result, array(result)]})
+    answer = (
+        {name: array_schema(value) for name, value in answer.items()} if adapter.many else answer
+    )
+    result = object_schema({"notes": array_schema({"type": "string"})} | answer, required=answer)
+    operation = _operation(
+        "Answer one example, or a list.", {"anyOf": [result, array_schema(result)]}
+    )
     one = adapter.json_schema()
-    either = {"anyOf": [one, array(one) | {"maxItems": served.limits.max_rows}]}
+    either = {"anyOf": [one, array_schema(one) | {"maxItems": served.limits.max_rows}]}
     content: Json = {"application/json": {"schema": either, "example": adapter.example()}}
     if adapter.takes_files:
         file = {"type": "string", "format": "binary"}
-        content["multipart/form-data"] = {"schema": obj({"image": file})}
+        content["multipart/form-data"] = {"schema": object_schema({"image": file})}
     return operation | {"requestBody": {"required": True, "content": content}}

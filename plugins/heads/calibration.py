@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array
 
 if TYPE_CHECKING:
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import GraphBuilder
 
 _PRIOR = 0.7  # The standard deviation of log T before any data is seen.
 _EVIDENCE = 2.0  # The log-likelihood that a temperature must gain: about a 5% test.

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.core.errors import MltkError, quoted, suggestion
-from mltk.core.onnx.ports import Array
-from mltk.core.options import option
+from mltk.plugins import Array, MltkError, option, quoted, suggestion
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class DecisionOptions:
 
 
 def position_of(name: str, classes: tuple[str, ...]) -> int:
-    from mltk.core.io.categories import Matcher
+    from mltk.plugins import Matcher
 
     position = Matcher(classes).find(str(name).strip())
     if position < 0:

@@ -8,13 +8,30 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from mltk.core.contract.head import Charts, MeanMetric, Metrics, Supervised, Target, constant
-from mltk.core.data.task import TargetType
-from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
-from mltk.core.onnx.ports import WEIGHT, Array, Feeds, Output, Port
-from mltk.core.scoring import plots
-from mltk.core.scoring.uncertainty import share_in_words, units_of
-from mltk.core.settings import Training
+from mltk.plugins import (
+    WEIGHT,
+    Array,
+    Charts,
+    Feeds,
+    MeanMetric,
+    Metrics,
+    MltkError,
+    Output,
+    Port,
+    Supervised,
+    Target,
+    TargetType,
+    Training,
+    constant,
+    counted,
+    inform,
+    listing,
+    notice,
+    quoted,
+    share_in_words,
+    units_of,
+)
+from mltk.plugins.heads import plots
 from mltk.plugins.heads.calibration import expected_calibration_error, fit_temperature
 from mltk.plugins.heads.class_options import (
     ClassOptions,
@@ -33,8 +50,7 @@ from mltk.plugins.heads.thresholds import (
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.core.io.table import Column
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import Column, GraphBuilder
 
 MAX_CLASSES = 10_000
 _RARE = 0.2  # Of the training examples.
@@ -101,8 +117,7 @@ class Classify(Supervised):
 
     @classmethod
     def of_column(cls, column: Column, rows: Array, class_weights: str | None = None) -> Self:
-        from mltk.core.io.categories import Matcher, count_categories, in_order
-        from mltk.core.io.labels import as_classes
+        from mltk.plugins import Matcher, as_classes, count_categories, in_order
 
         column = as_classes(column)
         classes = tuple(in_order(list(count_categories(column))))
@@ -128,7 +143,7 @@ class Classify(Supervised):
         return cls(column.name, classes, shares, weights, positive=positive, temperature=1.0)
 
     def extended(self, target: Target) -> Self:
-        from mltk.core.io.categories import Matcher, count_categories, in_order
+        from mltk.plugins import Matcher, count_categories, in_order
 
         known, column = Matcher(self.classes), self._as_classes(target.column)
         new = in_order([name for name in count_categories(column) if known.find(name) < 0])
@@ -262,7 +277,7 @@ class Classify(Supervised):
         return replace(self, none_label=name.strip())
 
     def read(self, column: Column) -> tuple[Array, Array]:
-        from mltk.core.io.categories import MISSING, Matcher
+        from mltk.plugins import MISSING, Matcher
 
         column = self._as_classes(column)
         positions = Matcher(self.classes).positions(column)
@@ -272,14 +287,14 @@ class Classify(Supervised):
 
     def _as_classes(self, column: Column) -> Column:
         """Read `["spam"]` as spam, unless a stored model has such lists of one as its classes."""
-        from mltk.core.io.labels import as_class, as_classes
+        from mltk.plugins import as_class, as_classes
 
         return as_classes(column) if all(as_class(c) == c for c in self.classes) else column
 
     @property
     def _no_answer(self) -> int:
         """The position that abstaining counts as: that of `none_label`, if it is a class."""
-        from mltk.core.io.categories import Matcher
+        from mltk.plugins import Matcher
 
         position = -1 if self.none_label is None else Matcher(self.classes).find(self.none_label)
         return ABSTAINED if position < 0 else position

@@ -9,17 +9,24 @@ import pandas as pd
 import torch
 from torch import nn
 
-from mltk.core import files
-from mltk.core.contract.head import Head
-from mltk.core.data.ragged import Ragged
-from mltk.core.errors import MltkError, counted, inform
-from mltk.core.io.tables import path_of
-from mltk.core.onnx.ports import Array
-from mltk.core.runs import store
-from mltk.core.runs.loading import load_run
-from mltk.core.training.job import Job
-from mltk.exports.onnx.pipeline import export
-from mltk.exports.runtime.model import load
+from mltk.plugins import (
+    MODEL,
+    TAUGHT,
+    Array,
+    Head,
+    Job,
+    MltkError,
+    Ragged,
+    counted,
+    export,
+    fingerprint,
+    inform,
+    load,
+    load_run,
+    path_of,
+    read_arrays,
+    write_arrays,
+)
 from mltk.plugins.heads.generate import Generate
 from mltk.plugins.kinds.sequences.dataset import PairsDataset
 from mltk.plugins.kinds.sequences.shape import TextShape
@@ -37,7 +44,7 @@ class Teacher:
         path_of(run)
         self._trained = load_run(run if run.is_dir() else run.parent)
         self._run = run
-        self._file = run / store.MODEL if run.is_dir() else run
+        self._file = run / MODEL if run.is_dir() else run
         if not isinstance(self._trained.spec.head, Generate):
             raise MltkError(f"{run} cannot teach: it was not trained with --task generate.")
         self.model: nn.Module = self._trained.model
@@ -68,10 +75,10 @@ class Teacher:
             inform(f"Exporting the teacher, {folder}.")
             with torch.random.fork_rng(devices=[]):
                 export(folder)
-        asked = "\0".join([files.fingerprint(self._file), *texts])
-        cache = folder / store.TAUGHT / f"{hashlib.sha256(asked.encode()).hexdigest()[:16]}.npz"
+        asked = "\0".join([fingerprint(self._file), *texts])
+        cache = folder / TAUGHT / f"{hashlib.sha256(asked.encode()).hexdigest()[:16]}.npz"
         if not cache.exists():
             inform(f"The teacher is answering {counted(len(texts), 'example')}.")
             answers = load(self._run).predict(pd.DataFrame({preprocessor.column: texts}))
-            store.write_arrays(cache, {"answers": answers["prediction"].to_numpy(object)})
-        return store.read_arrays(cache)["answers"]
+            write_arrays(cache, {"answers": answers["prediction"].to_numpy(object)})
+        return read_arrays(cache)["answers"]

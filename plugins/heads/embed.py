@@ -5,12 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from mltk.core.contract.head import Head
-from mltk.core.data.task import Level
-from mltk.core.onnx.ports import Array, Feeds, Output, Port
+from mltk.plugins import Array, Feeds, Head, Level, Output, Port
 
 if TYPE_CHECKING:
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import GraphBuilder
 
 
 @dataclass(frozen=True)

@@ -8,19 +8,29 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from mltk.core.contract.head import Charts, MeanMetric, Metrics, Supervised, Target
-from mltk.core.data.task import Level
-from mltk.core.errors import format_value, notice
-from mltk.core.onnx.ports import SEQUENCE, Array, Feeds, Output, Port
-from mltk.core.options import option
+from mltk.plugins import (
+    SEQUENCE,
+    Array,
+    Charts,
+    Feeds,
+    Level,
+    MeanMetric,
+    Metrics,
+    Output,
+    Port,
+    Supervised,
+    Target,
+    format_value,
+    notice,
+    option,
+)
 from mltk.plugins.heads import forecast_plots, forecast_scores
 from mltk.plugins.heads.interval import IntervalOptions
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.core.io.table import Column, Table
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import Column, GraphBuilder, Table
     from mltk.plugins.kinds.forecast.truth import Truth
 
 _NAMES = ("prediction", "lower", "upper")
@@ -147,7 +157,7 @@ class Forecast(Supervised):
         ]
 
     def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
-        from mltk.core.onnx.values import Value, where
+        from mltk.plugins import Value, where
 
         steps, width = self.horizon, self.outputs // len(self.names)
         for place, suffix in enumerate(self._suffixes):

@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mltk.core.contract.head import Charts
-from mltk.core.onnx.ports import Array
-from mltk.core.scoring.plots import BLUE, GREY, OfExamples
-from mltk.core.scoring.short_names import short_names
+from mltk.plugins import BLUE, GREY, Array, Charts, OfExamples, short_names
 from mltk.plugins.heads.forecast_scores import mean_of_present, scaled_errors
 
 if TYPE_CHECKING:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mltk.core.contract.head import Metrics
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Metrics
 
 if TYPE_CHECKING:
     from mltk.plugins.kinds.forecast.truth import Truth

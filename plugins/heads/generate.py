@@ -7,11 +7,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from mltk.core.contract.head import Charts, MeanMetric, Metrics, Supervised, Target
-from mltk.core.data.task import Level, TargetType
-from mltk.core.onnx.ports import Array, Feeds
-from mltk.core.scoring import plots
-from mltk.core.settings import Training
+from mltk.plugins import (
+    Array,
+    Charts,
+    Feeds,
+    Level,
+    MeanMetric,
+    Metrics,
+    Supervised,
+    Target,
+    TargetType,
+    Training,
+)
+from mltk.plugins.heads import plots
 from mltk.plugins.kinds.sequences.shape import FIRST, Lengths
 from mltk.plugins.kinds.text.alphabet import composed
 from mltk.plugins.kinds.text.vocabulary import Vocabulary
@@ -19,8 +27,7 @@ from mltk.plugins.kinds.text.vocabulary import Vocabulary
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.core.io.table import Column
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import Column, GraphBuilder
 
 
 @dataclass(frozen=True)

@@ -8,19 +8,30 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from mltk.core.contract.head import Charts, Metrics, Target
-from mltk.core.data.privacy import BY_ROWS
-from mltk.core.errors import MltkError, counted, inform
-from mltk.core.onnx.ports import WEIGHT, Array, Feeds, Output, Port
-from mltk.core.options import option
-from mltk.core.scoring import plots
+from mltk.plugins import (
+    BY_ROWS,
+    WEIGHT,
+    Array,
+    Charts,
+    Feeds,
+    Metrics,
+    MltkError,
+    OfExamples,
+    Output,
+    Port,
+    Target,
+    counted,
+    inform,
+    option,
+)
+from mltk.plugins.heads import plots
 from mltk.plugins.heads.calibration import as_counts, broken_line
 from mltk.plugins.heads.regress import Regress
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import GraphBuilder
 
 _NAMES = ("prediction", "lower", "upper")
 _SMOOTH = 0.05  # The width of the pinball loss's rounded corner, which gives solvers a curvature.
@@ -179,7 +190,7 @@ class Interval(Regress):
 
     def charts(self, answers: Feeds, truth: Array) -> Charts:
         ends = [answers[name] for name in _NAMES]
-        ranges = plots.OfExamples(lambda axes: plots.ranges(axes, truth, *ends))
+        ranges = OfExamples(lambda axes: plots.ranges(axes, truth, *ends))
         return super().charts(answers, truth) | {"Ranges": ranges}
 
     def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn import metrics
 
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array
 from mltk.plugins.heads.thresholds import ABSTAINED
 
 

@@ -7,20 +7,34 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from mltk.core.contract.head import Charts, MeanMetric, Metrics, Supervised, Target, constant
-from mltk.core.data.task import TargetType
-from mltk.core.errors import MltkError, counted, listing, notice, quoted
-from mltk.core.onnx.ports import WEIGHT, Array, Feeds, Output, Port
-from mltk.core.options import option
-from mltk.core.scoring import plots
+from mltk.plugins import (
+    WEIGHT,
+    Array,
+    Charts,
+    Feeds,
+    MeanMetric,
+    Metrics,
+    MltkError,
+    Output,
+    Port,
+    Supervised,
+    Target,
+    TargetType,
+    bars,
+    constant,
+    counted,
+    listing,
+    notice,
+    option,
+    quoted,
+)
 from mltk.plugins.heads.calibration import as_counts
 from mltk.plugins.heads.classify import MAX_CLASSES
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.core.io.table import Column
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import Column, GraphBuilder
 
 MAX_CELLS = 500_000_000  # Examples times labels.
 _THRESHOLDS = np.arange(5, 96, 2.5) / 100
@@ -58,19 +72,19 @@ class Multilabel(Supervised):
 
     @classmethod
     def fit(cls, target: Target, options: MultilabelOptions) -> Self:
-        from mltk.core.io import labels as cells
+        from mltk.plugins import SEPARATORS, check_flat, find_separator, split_labels, vector_width
 
         column = target.column
-        cells.check_flat(column)
-        width, separator = cells.vector_width(column), options.label_separator
+        check_flat(column)
+        width, separator = vector_width(column), options.label_separator
         if width:
             notice(f"Reading {quoted(column.name)} as vectors, with a label for each position.")
             labels, found = tuple(map(str, range(width))), None
         else:
-            found = separator or cells.find_separator(column)
-            labels = _names(column, [cells.split(text, found) for text in column.distinct[0]])
+            found = separator or find_separator(column)
+            labels = _names(column, [split_labels(text, found) for text in column.distinct[0]])
         # A # or a line break would not divide the file's answer plainly: C#, or a cell of CSV.
-        separator = separator or (found if found and found in cells.SEPARATORS else ";")
+        separator = separator or (found if found and found in SEPARATORS else ";")
         most = min(MAX_CLASSES, MAX_CELLS // len(column.cells))
         if not 1 < len(labels) <= most:
             raise MltkError(
@@ -87,15 +101,14 @@ class Multilabel(Supervised):
         return replace(head, shares=_shares(has), at_least_one=not empty)
 
     def extended(self, target: Target) -> Self:
-        from mltk.core.io import labels as cells
-        from mltk.core.io.categories import Matcher
+        from mltk.plugins import Matcher, check_flat, find_separator, vector_width
 
         column, known = target.column, Matcher(self.labels)
-        cells.check_flat(column)
+        check_flat(column)
         if self.multi_hot:
-            names = tuple(map(str, range(cells.vector_width(column))))
+            names = tuple(map(str, range(vector_width(column))))
         else:
-            found = cells.find_separator(column) or self.separator
+            found = find_separator(column) or self.separator
             names = _names(column, self._lists(column, found))
         if new := [name for name in names if known.find(name) < 0]:
             notice(f"Added the new label{'s' if len(new) > 1 else ''} {listing(new)}.")
@@ -121,8 +134,7 @@ class Multilabel(Supervised):
         return f"Labels, joined by {self.separator!r}: {listing(self.labels, 12)}"
 
     def read(self, column: Column) -> tuple[Array, Array]:
-        from mltk.core.io.categories import MISSING, Matcher
-        from mltk.core.io.labels import has_labels, one_a_row
+        from mltk.plugins import MISSING, Matcher, has_labels, one_a_row
 
         each, owners = one_a_row(column, self._lists(column, self.separator))
         positions = Matcher(self.labels).positions(each)
@@ -135,14 +147,13 @@ class Multilabel(Supervised):
 
     def _lists(self, column: Column, separator: str) -> list[list[str]]:
         """Return the labels of each distinct cell, in whichever form it has them."""
-        from mltk.core.io.categories import Matcher
-        from mltk.core.io.labels import flagged, is_vector, split_known
+        from mltk.plugins import Matcher, flagged_positions, is_vector, split_known
 
         matcher, lists = Matcher(self.labels), []
         numbered = self.labels == tuple(map(str, range(self.outputs)))
         for place, text in enumerate(column.distinct[0]):
             if self.multi_hot or (numbered and is_vector(text)):
-                lists.append(flagged(column, place, self.outputs))
+                lists.append(flagged_positions(column, place, self.outputs))
             elif is_vector(text):
                 raise column.fault(
                     int(np.argmax(column.distinct[1] == place)),
@@ -265,7 +276,7 @@ class Multilabel(Supervised):
 
     def charts(self, answers: Feeds, truth: Array) -> Charts:
         scores = {n: row["f1"] for n, row in self.details(answers, truth)["per_label"].items()}
-        return {"F1 by label": lambda axes: plots.bars(axes, scores, "F1")}
+        return {"F1 by label": lambda axes: bars(axes, scores, "F1")}
 
     def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:
         has = truth[:, :-1] > 0
@@ -274,8 +285,7 @@ class Multilabel(Supervised):
 
 
 def _names(column: Column, lists: list[list[str]]) -> tuple[str, ...]:
-    from mltk.core.io.categories import count_categories, in_order
-    from mltk.core.io.labels import one_a_row
+    from mltk.plugins import count_categories, in_order, one_a_row
 
     return tuple(in_order(list(count_categories(one_a_row(column, lists)[0]))))
 

@@ -11,18 +11,27 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import msgspec
 import numpy as np
 
-from mltk.core.contract.head import Charts, MeanMetric, Metrics, Supervised, Target
-from mltk.core.contract.tasks import load_head
-from mltk.core.data.task import TargetType
-from mltk.core.errors import MltkError, listing
-from mltk.core.onnx.ports import WEIGHT, Array, Feeds, Output
-from mltk.core.settings import Training
+from mltk.plugins import (
+    WEIGHT,
+    Array,
+    Charts,
+    Feeds,
+    MeanMetric,
+    Metrics,
+    MltkError,
+    Output,
+    Supervised,
+    Target,
+    TargetType,
+    Training,
+    listing,
+    load_head,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.core.io.table import Column, Table
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import Column, GraphBuilder, Table
 
 _CHARTED = 6  # Targets.
 

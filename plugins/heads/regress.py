@@ -7,17 +7,28 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from mltk.core.contract.head import Charts, MeanMetric, Metrics, Supervised, Target
-from mltk.core.data.task import TargetType
-from mltk.core.errors import MltkError, notice, quoted
-from mltk.core.onnx.ports import WEIGHT, Array, Feeds, Port
-from mltk.core.scoring import plots
+from mltk.plugins import (
+    WEIGHT,
+    Array,
+    Charts,
+    Feeds,
+    MeanMetric,
+    Metrics,
+    MltkError,
+    OfExamples,
+    Port,
+    Supervised,
+    Target,
+    TargetType,
+    notice,
+    quoted,
+)
+from mltk.plugins.heads import plots
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.core.io.table import Column
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import Column, GraphBuilder
 
 
 @dataclass(frozen=True)
@@ -57,8 +68,7 @@ class Regress(Supervised):
 
     @classmethod
     def fit(cls, target: Target, options: Any) -> Self:
-        from mltk.core.io.numbers import float_type, read_numbers
-        from mltk.core.io.units import describe
+        from mltk.plugins import describe_unit, float_type, read_numbers
 
         numbers = read_numbers(column := target.column)
         values = numbers.checked(", or pass --task classify")[target.rows]
@@ -67,7 +77,7 @@ class Regress(Supervised):
                 f"The target {quoted(column.name)} is {values[0]:g} in every training row."
             )
         if numbers.unit:
-            notice(f"Predicting {quoted(column.name)} as {describe(numbers.unit)}.")
+            notice(f"Predicting {quoted(column.name)} as {describe_unit(numbers.unit)}.")
         if (dtype := float_type(values)) == "float64":
             notice(f"The prediction is float64, since float32 would blur {quoted(column.name)}.")
         mean, scale = float(values.mean()), float(values.std())
@@ -82,7 +92,7 @@ class Regress(Supervised):
         )
 
     def read(self, column: Column) -> tuple[Array, Array]:
-        from mltk.core.io.numbers import Notation
+        from mltk.plugins import Notation
 
         values = Notation(self.mark, self.unit, self.symbol, self.mean, self.scale).read(column)
         return values, ~np.isnan(values)
@@ -130,7 +140,7 @@ class Regress(Supervised):
         return {
             "Residuals": lambda axes: plots.residual_bands(axes, *pairs),
             "Calibration": lambda axes: plots.mean_by_prediction(axes, *pairs),
-            "Each residual": plots.OfExamples(lambda axes: plots.residuals(axes, *pairs)),
+            "Each residual": OfExamples(lambda axes: plots.residuals(axes, *pairs)),
         }
 
     def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:

@@ -7,17 +7,25 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from mltk.core.contract.head import Charts, Head, Metrics
-from mltk.core.data.task import Level
-from mltk.core.errors import MltkError, notice, quoted
-from mltk.core.onnx.ports import Array, Feeds, Output, Port
-from mltk.core.scoring import plots
+from mltk.plugins import (
+    Array,
+    Charts,
+    Feeds,
+    Head,
+    Level,
+    Metrics,
+    MltkError,
+    Output,
+    Port,
+    notice,
+    quoted,
+)
+from mltk.plugins.heads import plots
 from mltk.plugins.heads.calibration import broken_line
 from mltk.plugins.heads.classify import Classify
 
 if TYPE_CHECKING:
-    from mltk.core.io.table import Column
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import Column, GraphBuilder
 
 _KNOTS = 201
 

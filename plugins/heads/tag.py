@@ -7,10 +7,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from mltk.core.contract.head import Head, Metrics, Supervised, Target
-from mltk.core.data.task import Level
-from mltk.core.errors import MltkError
-from mltk.core.onnx.ports import MASK, SEQUENCE, Array, Feeds, Port
+from mltk.plugins import (
+    MASK,
+    SEQUENCE,
+    Array,
+    Feeds,
+    Head,
+    Level,
+    Metrics,
+    MltkError,
+    Port,
+    Supervised,
+    Target,
+)
 from mltk.plugins.heads import viterbi
 from mltk.plugins.heads.class_options import ClassOptions, DecisionOptions
 from mltk.plugins.heads.classify import Classify
@@ -20,8 +29,7 @@ from mltk.plugins.kinds.text.entities import is_unknown, legal_transitions, mark
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.core.io.table import Column
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import Column, GraphBuilder
 
 _SLIPS = 0.02  # The share of illegal steps that still passes for slips in the labelling.
 

@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mltk.core.errors import MltkError
-from mltk.core.onnx.ports import Array
-from mltk.core.scoring.uncertainty import bundled
+from mltk.plugins import Array, MltkError, bundled
 
 ABSTAINED = -9  # In the place of a predicted class.
 _FOLDS = 10

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mltk.core.onnx.ports import MASK, Array
+from mltk.plugins import MASK, Array
 
 if TYPE_CHECKING:
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import GraphBuilder
 
 _BARRED = np.float32(-1e9)
 
@@ -40,8 +40,7 @@ def decode_in_onnx(graph: GraphBuilder, logits: str, legal: Array, edge: int) ->
     A greedy path that is legal is the best one. So the loops, whose steps take most of the time,
     are cut to one step unless some sequence of the batch needs them.
     """
-    from mltk.core.onnx.builder import ints
-    from mltk.core.onnx.values import Value, do_while, op, take, where
+    from mltk.plugins import Value, do_while, ints, op, take, where
 
     scores, mask, count = Value(graph, logits), Value(graph, MASK), len(legal)
     only_edge = np.where(np.arange(count) == edge, np.float32(0), _BARRED)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import AutoLocator, MaxNLocator
 
 from mltk.core.analysis.report.markup import Safe, image, tag
-from mltk.core.scoring.plots import BLUE, GREY, ORANGE
+from mltk.core.scoring.charts import BLUE, GREY, ORANGE
 
 History = Sequence[Mapping[str, float]]
 _STYLE: Any = {

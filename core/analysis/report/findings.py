@@ -13,7 +13,7 @@ from mltk.core.analysis.report import charts
 from mltk.core.analysis.report.markup import Safe, image, join, table, tag
 from mltk.core.contract.head import Head, Supervised, detail_tables
 from mltk.core.onnx.ports import Array, Feeds
-from mltk.core.scoring import plots
+from mltk.core.scoring.charts import OfExamples, bars
 from mltk.core.scoring.uncertainty import units_of
 from mltk.core.training.job import Job
 from mltk.core.training.prepare import PreparedData
@@ -25,7 +25,7 @@ def figures(head: Head, validation: Feeds, *, of_examples: bool = False) -> Iter
     """Yield the head's charts that sum examples up, or else those that show single ones."""
     truth = validation.get("truth", np.zeros(0))
     for title, draw in head.charts(head.answers(validation), truth).items():
-        if isinstance(draw, plots.OfExamples) == of_examples:
+        if isinstance(draw, OfExamples) == of_examples:
             yield charts.chart(title, draw)
 
 
@@ -49,7 +49,7 @@ def importance(found: Importance) -> Safe:
     if not (rises := {name: rise for name, rise in found.rises.items() if rise}):
         return tag("figure", tag("figcaption", "Importance"), words)
     label = "rise in the loss when a column is shuffled"
-    return tag("div", charts.chart("Importance", plots.bars, rises, label), words)
+    return tag("div", charts.chart("Importance", bars, rises, label), words)
 
 
 def tables(head: Head, validation: Feeds, run: str) -> Iterator[Safe]:

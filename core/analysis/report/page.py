@@ -17,7 +17,7 @@ from mltk.core.contract.head import Head
 from mltk.core.errors import counted, error_summary, notice
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import staging, store
-from mltk.core.scoring import plots
+from mltk.core.scoring.charts import bars
 
 if TYPE_CHECKING:
     from mltk.core.analysis.importance import Importance
@@ -216,7 +216,7 @@ def add_export(
         from mltk.core.analysis.report import charts
 
         label = "mean size of the effect, as in predict --explain"
-        parts.append(tag("div", charts.chart("Effects", plots.bars, sizes, label), style="charts"))
+        parts.append(tag("div", charts.chart("Effects", bars, sizes, label), style="charts"))
     slots.fill(folder, "export", *parts)
     if metadata["contents"] == "model":
         slots.fill(folder, "until-exported", _next(shlex.join(["mltk", "serve", str(file)])))

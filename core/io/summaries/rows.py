@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mltk.core.errors import counted, quoted, silenced
-from mltk.core.io.numbers import LARGEST, is_number, read_numbers
+from mltk.core.io.numbers import FLOAT32_MAX, is_number, read_numbers
 from mltk.core.io.summaries.evidence import Sheet
 from mltk.core.io.summaries.search import find_summaries
 from mltk.core.io.table import Column, Table
-from mltk.core.io.units import seconds, split
+from mltk.core.io.units import parse_duration, split_unit
 from mltk.core.onnx.ports import Array
 
 _LEFT, _RIGHT = 24, 8  # The columns of a wide table that are looked at.
@@ -71,7 +71,7 @@ def _holds_numbers(cells: pa.Array) -> bool:
     sample = cells.take(np.arange(0, len(cells), len(cells) // 24 + 1))
     texts = sample.filter(pc.invert(pc.is_in(sample, _BLANKS))).to_pylist()
     numbers = sum(
-        is_number(split(text).text) or (" day" in text and seconds(text) is not None)
+        is_number(split_unit(text).text) or (" day" in text and parse_duration(text) is not None)
         for text in texts
     )
     return numbers > 0.6 * len(texts)
@@ -85,7 +85,7 @@ def _to_sheet(block: Table, names: list[str], numeric: list[str]) -> Sheet:
             name: read_numbers(Column(name, table.cells[name], table)).values for name in numeric
         }
     values = np.array(list(columns.values())).reshape(-1, len(block)).T
-    values[np.abs(values) > LARGEST] = np.nan
+    values[np.abs(values) > FLOAT32_MAX] = np.nan
 
     def among(name: str, texts: pa.Array) -> Array:
         return np.asarray(pc.is_in(block.cells[name], texts))
@@ -135,5 +135,5 @@ def _condense(sheet: Sheet, keep: int) -> Sheet:
 
 def _name(block: Table, row: int) -> str:
     texts = (cells[int(row)].as_py() for cells in itertools.islice(block.cells.values(), _LEFT))
-    label = next((text for text in texts if text and not is_number(split(text).text)), None)
+    label = next((text for text in texts if text and not is_number(split_unit(text).text)), None)
     return f"row {block.rows[row]}" + (f" ({quoted(label)})" if label else "")

@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from mltk.core.errors import MltkError
-from mltk.core.io.hub import Checkpoint, Origin
+from mltk.plugins import Checkpoint, MltkError, Origin
 
 _BICUBIC = 3  # As Pillow numbers its filters.
 # The plain ResNets of timm, which are laid out as torchvision's: blocks in each stage.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from mltk.core.io.hub import Checkpoint
+from mltk.plugins import Checkpoint
 from mltk.plugins.encoders.published.image_config import ImageEncoder, ViTConfig
 
 _RESNET = (  # From transformers' names to timm's and torchvision's.

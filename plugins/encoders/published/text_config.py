@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from mltk.core.errors import MltkError, listing
-from mltk.core.io.hub import Checkpoint
+from mltk.plugins import Checkpoint, MltkError, listing
 
 # All are the post-norm Transformer of BERT. These count their positions from after the padding id.
 _OFFSET = ("roberta", "xlm-roberta", "camembert", "mpnet")

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.core.onnx.builder import ints
-from mltk.core.onnx.ports import Array
-from mltk.core.onnx.values import Value, op, take, where
+from mltk.plugins import Array, Value, ints, op, take, where
 from mltk.plugins.encoders.published.text_config import EncoderConfig
 
 # Added to the attention score of padding. That repeats a real token, so it gets e^-40 of that

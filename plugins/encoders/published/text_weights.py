@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from mltk.core.errors import MltkError
-from mltk.core.io.hub import Checkpoint
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Checkpoint, MltkError
 from mltk.plugins.encoders.published.text_config import (
     EncoderConfig,
     module_folders,

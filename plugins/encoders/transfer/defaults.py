@@ -1,6 +1,6 @@
 """The loop's settings for tuning a published encoder."""
 
-from mltk.core.settings import Training
+from mltk.plugins import Training
 from mltk.plugins.kinds.image.shape import PretrainedImageShape
 from mltk.plugins.kinds.sequences.shape import PretrainedTextShape
 

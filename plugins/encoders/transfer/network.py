@@ -7,11 +7,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from mltk.core.contract.head import Head
-from mltk.core.contract.types import Graph
-from mltk.core.onnx.builder import GraphBuilder
-from mltk.core.onnx.ports import Port
-from mltk.core.onnx.values import Value
+from mltk.plugins import Graph, GraphBuilder, Head, Port, Value
 from mltk.plugins.encoders.published.text_graph import EncoderGraph
 from mltk.plugins.encoders.transfer.resnet import ResNet
 from mltk.plugins.encoders.transfer.text_encoder import TextEncoder

@@ -9,10 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, normalize
 
-from mltk.core.contract.head import Head
-from mltk.core.data.dataset import Batch, Dataset
-from mltk.core.errors import MltkError, notice
-from mltk.core.training.progress import Progress
+from mltk.plugins import Batch, Dataset, Head, MltkError, Progress, notice
 from mltk.plugins.encoders.transfer.network import PretrainedNetwork
 
 FOLDS = 5

@@ -12,12 +12,17 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from mltk.core.data.dataset import Batch, Dataset
-from mltk.core.errors import inform, notice, silenced
-from mltk.core.files import temporary_folder
-from mltk.core.training.job import Job
-from mltk.core.training.loop import fit
-from mltk.core.training.scoring import network_outputs
+from mltk.plugins import (
+    Batch,
+    Dataset,
+    Job,
+    fit,
+    inform,
+    network_outputs,
+    notice,
+    silenced,
+    temporary_folder,
+)
 from mltk.plugins.encoders.transfer import probe
 from mltk.plugins.encoders.transfer.network import PretrainedNetwork
 

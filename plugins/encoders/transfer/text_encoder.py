@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from mltk.core.training.dropout import Dropout
+from mltk.plugins import Dropout
 from mltk.plugins.encoders.published.text_config import EncoderConfig
 from mltk.plugins.encoders.transfer.attention import attend
 

@@ -13,9 +13,7 @@ import torch
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from tqdm import tqdm
 
-from mltk.core.errors import error_summary, notice
-from mltk.core.files import temporary_folder
-from mltk.core.training.job import Job
+from mltk.plugins import Job, error_summary, notice, temporary_folder
 from mltk.plugins.families.auto.members import FittedMember, Member, Problem, fit_member
 
 _MOST_PROCESSES = 6  # Each holds torch and the data. Further cores are used as threads.

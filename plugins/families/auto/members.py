@@ -9,24 +9,32 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from mltk.core import registry
-from mltk.core.contract.family import Family, load_family
-from mltk.core.contract.head import Head
-from mltk.core.contract.kind import KINDS
-from mltk.core.contract.types import Graph
-from mltk.core.data.dataset import Dataset
-from mltk.core.errors import MltkError, error_summary, notice, silenced
-from mltk.core.files import temporary_folder
-from mltk.core.onnx.sessions import time_one_row
-from mltk.core.options import override
-from mltk.core.runs.config import parse_options
-from mltk.core.settings import Training
-from mltk.core.training.job import Job
-from mltk.core.training.log_scale import LogScale
-from mltk.core.training.scoring import network_outputs
-from mltk.core.training.weights import Weights, snapshot
-from mltk.exports.onnx.convert import Inputs
-from mltk.exports.onnx.verify import TRACED
+from mltk.plugins import (
+    FAMILIES,
+    KINDS,
+    TRACED,
+    Dataset,
+    Family,
+    Graph,
+    Head,
+    Inputs,
+    Job,
+    LogScale,
+    MltkError,
+    Training,
+    Weights,
+    entries,
+    error_summary,
+    load_family,
+    network_outputs,
+    notice,
+    override,
+    parse_options,
+    silenced,
+    snapshot,
+    temporary_folder,
+    time_one_row,
+)
 from mltk.plugins.kinds.graph.shape import GraphShape
 
 
@@ -49,7 +57,7 @@ class Member:
     def families(job: Job) -> list[str]:
         """Return the names of the installed families that could be members for this job."""
         names = []
-        for name in registry.entries(registry.FAMILIES):
+        for name in entries(FAMILIES):
             try:
                 family = load_family(name)
                 described = family.description

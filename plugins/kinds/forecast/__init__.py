@@ -1,6 +1,6 @@
 """Forecasts: what comes next in one series or many, from a table with a row for each step."""
 
-from mltk.core.contract.kind import Components, Kind
+from mltk.plugins import Components, Kind
 from mltk.plugins.kinds.forecast.options import ForecastOptions
 
 _PARTS = Components(

@@ -4,10 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mltk.core.errors import InputError, counted, listing
-from mltk.core.io.numbers import read_numbers
-from mltk.core.io.table import text_array
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, InputError, counted, listing, read_numbers, text_array
 from mltk.plugins.kinds.forecast.imputation import likely_cells
 from mltk.plugins.kinds.forecast.options import Absent
 from mltk.plugins.kinds.forecast.panel import Panel

@@ -6,16 +6,30 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.contract.adapter import CELL, MAX_CELLS, Adapter, Json, array, cells, obj
-from mltk.core.contract.batching import Runner
-from mltk.core.errors import MltkError, check_limit, counted, listing, quoted
-from mltk.core.io.table import name_key
-from mltk.core.onnx.ports import Array, Feeds, concatenate
+from mltk.plugins import (
+    CELL_SCHEMA,
+    MAX_CELLS,
+    Adapter,
+    Array,
+    Feeds,
+    Json,
+    MltkError,
+    Runner,
+    array_schema,
+    check_limit,
+    concatenate,
+    counted,
+    listing,
+    name_key,
+    object_schema,
+    quoted,
+)
 from mltk.plugins.kinds.forecast import history
 from mltk.plugins.kinds.forecast.keys import may_be_time
 from mltk.plugins.kinds.forecast.preprocessor import ForecastPreprocessor
 from mltk.plugins.kinds.forecast.present import NEW, find_present
 from mltk.plugins.kinds.forecast.times import write_dates
+from mltk.plugins.kinds.records import cells
 from mltk.plugins.kinds.table.adapter import control
 
 _WRAPPERS = ("history", "values")  # An object may have the series under one of these.
@@ -181,8 +195,8 @@ class ForecastAdapter(Adapter):
         return [*(control(variable.field) for variable in static), grid]
 
     def json_schema(self) -> Json:
-        column = {"anyOf": [array(CELL), CELL]}
-        return obj(
+        column = {"anyOf": [array_schema(CELL_SCHEMA), CELL_SCHEMA]}
+        return object_schema(
             dict.fromkeys(self._names, column), (v.name for v in self.preprocessor.variables)
         )
 

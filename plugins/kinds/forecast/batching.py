@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from mltk.core.contract.batching import Batching, Runner, run_in_parts
-from mltk.core.onnx.ports import PREFIX, Feeds
+from mltk.plugins import PREFIX, Batching, Feeds, Runner, run_in_parts
 
 BY_STEP = f"{PREFIX}by_step"  # Among a block's feeds, if its table has a row for each step.
 _BUDGET = 200_000  # Steps of the targets in a batch.

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.core.data.examples import evenly_spaced
-from mltk.core.data.privacy import MIN_ROWS
-from mltk.core.onnx.ports import Array
+from mltk.plugins import MIN_ROWS, Array, evenly_spaced
 from mltk.plugins.kinds.forecast.panel import Panel
 
 _LAUNCHES, _MANY_LAUNCHES = 5, 30  # So many show how a series begins, and how far that varies.

@@ -7,13 +7,22 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from mltk.core.data.privacy import Privacy
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, listing, notice, quoted, silenced
-from mltk.core.io.categories import count_categories
-from mltk.core.io.numbers import read_numbers
-from mltk.core.io.table import Column, Table, fold, without_zeros
-from mltk.core.onnx.ports import Array
+from mltk.plugins import (
+    Array,
+    Column,
+    MltkError,
+    Privacy,
+    Table,
+    Task,
+    count_categories,
+    fold_text,
+    listing,
+    notice,
+    quoted,
+    read_numbers,
+    silenced,
+    without_zeros,
+)
 from mltk.plugins.kinds.forecast.options import ForecastOptions
 from mltk.plugins.kinds.forecast.origins import Timeline
 from mltk.plugins.kinds.forecast.panel import Panel
@@ -64,7 +73,7 @@ class Variable:
         """Where blanks mean no event: the words, such as 0 and no, that stand for a level."""
         if not self.category or "" not in self.category.levels or self.role == "static":
             return {}
-        own = [without_zeros(fold(level)) for level in self.category.known]
+        own = [without_zeros(fold_text(level)) for level in self.category.known]
         if not set(own).isdisjoint(NO_EVENT):
             return {}
         others = _YES if len(own) == 1 and own[0] in _YES else ()

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mltk.core.data.dataset import Batch, Dataset
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Batch, Dataset
 from mltk.plugins.kinds.forecast.origins import Timeline
 from mltk.plugins.kinds.forecast.shape import ForecastShape
 from mltk.plugins.kinds.forecast.truth import Actuals

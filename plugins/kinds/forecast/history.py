@@ -7,12 +7,22 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from mltk.core.data.examples import with_layout
-from mltk.core.errors import InputError, MltkError, counted, listing, notice, quoted
-from mltk.core.io.table import Table, text_array
-from mltk.core.io.tables import Data, read_table
-from mltk.core.onnx.ports import Array, Feeds
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    Array,
+    Data,
+    Feeds,
+    InputError,
+    MltkError,
+    ReadOptions,
+    Table,
+    counted,
+    listing,
+    notice,
+    quoted,
+    read_table,
+    text_array,
+    with_layout,
+)
 from mltk.plugins.kinds.forecast import absent, origins
 from mltk.plugins.kinds.forecast.inputs import ForecastInputs
 from mltk.plugins.kinds.forecast.keys import other_time, series_numbers, with_time_index

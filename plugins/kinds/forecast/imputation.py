@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mltk.core.io.table import Column, fold, text_array, without_zeros
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Column, fold_text, text_array, without_zeros
 from mltk.plugins.kinds.forecast.columns import NO_EVENT
 from mltk.plugins.kinds.forecast.panel import Panel
 
@@ -59,7 +58,7 @@ def _regular_values(column: Column, given: pd.DataFrame) -> "pd.Series[float]":
     values["share"] = values["rows"] / values.groupby("series")["rows"].transform("sum")
     values = values[(values["runs"] > 1) & (values["share"] >= _COMMON)]
     is_none = [
-        column.is_missing(text) or without_zeros(fold(text)) in NO_EVENT
+        column.is_missing(text) or without_zeros(fold_text(text)) in NO_EVENT
         for text in column.distinct[0]
     ]
     by_series = values.groupby("series")

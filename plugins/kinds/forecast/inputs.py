@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from mltk.core.onnx.ports import PREFIX, Array, Feeds, Port
+from mltk.plugins import PREFIX, Array, Feeds, Port
 from mltk.plugins.kinds.forecast.cold_start import ColdStart
 from mltk.plugins.kinds.forecast.columns import Role, Variable
 from mltk.plugins.kinds.forecast.frequency import Frequency

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mltk.core.contract.inspector import Inspector, text_columns
-from mltk.core.data.examples import Examples
-from mltk.core.errors import inform, listing
-from mltk.core.onnx.ports import Feeds
+from mltk.plugins import Examples, Feeds, Inspector, inform, listing, text_columns
 from mltk.plugins.kinds.forecast.columns import Role
 from mltk.plugins.kinds.forecast.preprocessor import ForecastPreprocessor
 from mltk.plugins.kinds.forecast.times import DAY
@@ -15,7 +12,7 @@ from mltk.plugins.kinds.forecast.times import DAY
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.core.data.dataset import Batch, Dataset
+    from mltk.plugins import Batch, Dataset
 
 _TITLES: dict[Role, str] = {
     "known": "Known ahead",

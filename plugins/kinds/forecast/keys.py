@@ -8,12 +8,23 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mltk.core.errors import InputError, listing, notice, quoted
-from mltk.core.io.dates import TIME_OF_DAY, looks_like_date
-from mltk.core.io.numbers import read_numbers
-from mltk.core.io.table import Column, Table, fold, name_key, text_array, without_zeros
-from mltk.core.io.tables import Data
-from mltk.core.onnx.ports import Array
+from mltk.plugins import (
+    TIME_OF_DAY,
+    Array,
+    Column,
+    Data,
+    InputError,
+    Table,
+    fold_text,
+    listing,
+    looks_like_date,
+    name_key,
+    notice,
+    quoted,
+    read_numbers,
+    text_array,
+    without_zeros,
+)
 from mltk.plugins.kinds.forecast.frequency import Frequency
 from mltk.plugins.kinds.forecast.options import ForecastOptions
 from mltk.plugins.kinds.forecast.periods import Period
@@ -133,7 +144,7 @@ def with_merged_ids(table: Table, ids: Sequence[str], time: str | None) -> Table
     """
     for name in ids:
         texts, codes = table[name].distinct
-        sizes, keys = np.bincount(codes), [without_zeros(fold(text)) for text in texts]
+        sizes, keys = np.bincount(codes), [without_zeros(fold_text(text)) for text in texts]
         ranked = sorted(range(len(texts)), key=lambda code: (-sizes[code], texts[code]))
         commonest = {keys[code]: code for code in reversed(ranked)}
         meant = np.array([commonest[key] for key in keys])

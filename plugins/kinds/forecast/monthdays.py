@@ -6,7 +6,7 @@ Days are counted from 1970, and so are months.
 
 import numpy as np
 
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array
 
 LAST = 31
 STAY, FOLLOWING, PRECEDING = 0, 2, 3  # Rolls. The other two go to a business day.

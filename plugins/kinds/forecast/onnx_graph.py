@@ -7,10 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx
 
-from mltk.core.onnx.builder import GraphBuilder, ints
-from mltk.core.onnx.ports import PREFIX, Array, Port
-from mltk.core.onnx.sessions import Session
-from mltk.core.onnx.values import Value, op, take, where
+from mltk.plugins import PREFIX, Array, GraphBuilder, Port, Session, Value, ints, op, take, where
 from mltk.plugins.kinds.forecast.columns import Variable
 from mltk.plugins.kinds.forecast.frequency import Frequency
 from mltk.plugins.kinds.forecast.inputs import ForecastInputs

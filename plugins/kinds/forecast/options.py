@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from mltk.core.options import option
+from mltk.plugins import option
 
 MAX_CONTEXT = 10_000
 Absent = Literal["zero", "unknown"]

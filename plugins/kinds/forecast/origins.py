@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.core.data.examples import evenly_spaced
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, evenly_spaced
 from mltk.plugins.kinds.forecast.panel import Panel
 
 TRAINING, VALIDATION, TESTING = 25_000, 4000, 20_000  # The most forecasts that a part lists.

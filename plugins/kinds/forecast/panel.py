@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mltk.core.data.ragged import Ragged
-from mltk.core.io.table import Table, text_array
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Ragged, Table, text_array
 from mltk.plugins.kinds.forecast.frequency import Frequency
 from mltk.plugins.kinds.forecast.keys import series_name, series_numbers
 from mltk.plugins.kinds.forecast.monthdays import fit_rules

@@ -9,8 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from mltk.core.io.dates import full_year
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, full_year
 
 _MONTHS = "January February March April May June July August September October November December"
 _NAMES = _MONTHS.split()

@@ -9,14 +9,22 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from mltk.core.contract.preprocessor import Preprocessor
-from mltk.core.data.examples import Block, Examples, evenly_spaced
-from mltk.core.data.privacy import MIN_ROWS
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, counted, inform, notice
-from mltk.core.io.tables import Data
-from mltk.core.onnx.ports import Array, Feeds
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    MIN_ROWS,
+    Array,
+    Block,
+    Data,
+    Examples,
+    Feeds,
+    MltkError,
+    Preprocessor,
+    ReadOptions,
+    Task,
+    counted,
+    evenly_spaced,
+    inform,
+    notice,
+)
 from mltk.plugins.kinds.forecast import history
 from mltk.plugins.kinds.forecast.batching import BY_STEP, ForecastBatching
 from mltk.plugins.kinds.forecast.cold_start import ColdStart, fit_cold_start
@@ -45,7 +53,7 @@ from mltk.plugins.kinds.forecast.truth import Actuals
 if TYPE_CHECKING:
     import onnx
 
-    from mltk.core.data.dataset import Dataset
+    from mltk.plugins import Dataset
 
 _SAMPLE = 24
 _SEARCHED = 200  # Series in which a season is looked for.

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.core.data.privacy import MIN_ROWS
-from mltk.core.errors import InputError, counted, notice, quoted
-from mltk.core.onnx.ports import Array
+from mltk.plugins import MIN_ROWS, Array, InputError, counted, notice, quoted
 from mltk.plugins.kinds.forecast import absent
 from mltk.plugins.kinds.forecast.inputs import ForecastInputs
 from mltk.plugins.kinds.forecast.panel import Panel

@@ -6,16 +6,24 @@ from typing import Self
 
 import numpy as np
 
-from mltk.core.contract.preprocessor import Preprocessor
-from mltk.core.contract.reader import Reader
-from mltk.core.contract.types import Example
-from mltk.core.data.examples import Examples
-from mltk.core.data.task import Task
-from mltk.core.errors import InputError, MltkError, counted, listing, notice, quoted
-from mltk.core.io.numbers import read_numbers
-from mltk.core.io.table import Table
-from mltk.core.io.tables import Data, read_table
-from mltk.core.onnx.ports import Array
+from mltk.plugins import (
+    Array,
+    Data,
+    Example,
+    Examples,
+    InputError,
+    MltkError,
+    Preprocessor,
+    Reader,
+    Table,
+    Task,
+    counted,
+    listing,
+    notice,
+    quoted,
+    read_numbers,
+    read_table,
+)
 from mltk.plugins.kinds.forecast import absent, origins
 from mltk.plugins.kinds.forecast.examples import shops
 from mltk.plugins.kinds.forecast.inputs import ForecastInputs

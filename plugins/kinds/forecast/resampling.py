@@ -9,11 +9,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mltk.core.errors import MltkError, listing, quoted
-from mltk.core.io import units
-from mltk.core.io.numbers import Numbers, read_numbers
-from mltk.core.io.table import Column, Table, text_array
-from mltk.core.onnx.ports import Array
+from mltk.plugins import (
+    DURATION,
+    MAGNITUDE,
+    Array,
+    Column,
+    MltkError,
+    Numbers,
+    Table,
+    listing,
+    quoted,
+    read_numbers,
+    text_array,
+)
 from mltk.plugins.kinds.forecast.columns import is_mostly_nothing
 from mltk.plugins.kinds.forecast.frequency import Frequency
 from mltk.plugins.kinds.forecast.keys import (
@@ -213,7 +221,7 @@ def _for_each_step(column: Column, steps: Array, owners: Array, roles: Roles) ->
 def _spelt(values: Array, like: Numbers) -> pa.Array:
     """Write numbers with the unit or the sign that a column has, so that it is still checked."""
     mark = like.column.table.source.reading.decimal or "."
-    unit = like.symbol or ("" if like.unit in (units.DURATION, units.MAGNITUDE) else like.unit)
+    unit = like.symbol or ("" if like.unit in (DURATION, MAGNITUDE) else like.unit)
     codes, distinct = pd.factorize(values * (100 if unit == "%" else 1))
     # A fourth decimal shows that the mark groups no thousands.
     texts = (re.sub(r"(\.\d{3})$", r"\g<1>0", f"{value:.12g}") for value in distinct)

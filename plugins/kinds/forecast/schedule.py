@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array
 from mltk.plugins.kinds.forecast.times import DAY, WEEK
 
 MONDAY = -3 * DAY  # The start of a week, since 1970 began on a Thursday.

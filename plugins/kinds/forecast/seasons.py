@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array
 from mltk.plugins.kinds.forecast.frequency import Frequency
 
 _LONGEST = 1000  # Steps in a season that is found from the values.

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from mltk.core.settings import Training
+from mltk.plugins import Training
 from mltk.plugins.kinds.forecast.cold_start import ColdStart
 
 _PATCHES = 16

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mltk.core.errors import counted, quoted
-from mltk.core.io.table import Column
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Column, counted, quoted
 from mltk.plugins.kinds.forecast.frequency import JITTER, Frequency, in_repeated_hour
 from mltk.plugins.kinds.forecast.keys import separating_column, series_name
 from mltk.plugins.kinds.forecast.times import DAY, HOUR, Times

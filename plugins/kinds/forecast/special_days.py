@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from mltk.core.errors import MltkError, notice, quoted, suggestion
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, MltkError, notice, quoted, suggestion
 from mltk.plugins.kinds.forecast.columns import is_positive
 from mltk.plugins.kinds.forecast.frequency import Frequency
 from mltk.plugins.kinds.forecast.monthdays import (

@@ -5,10 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mltk.core.io.dates import PERIOD, TIME_OF_DAY, looks_like_date, read_dates, utc_offset
-from mltk.core.io.table import Column, text_array
-from mltk.core.io.timestamps import read_timestamps
-from mltk.core.onnx.ports import Array
+from mltk.plugins import (
+    PERIOD_PATTERN,
+    TIME_OF_DAY,
+    Array,
+    Column,
+    looks_like_date,
+    read_dates,
+    read_timestamps,
+    text_array,
+    utc_offset,
+)
 from mltk.plugins.kinds.forecast.periods import (
     TWO_NUMBERS,
     Period,
@@ -44,7 +51,9 @@ def has_dates(column: Column) -> bool:
     if _NUMBER.fullmatch(texts[0]):
         return all(map(Period.parse, texts))
     worded = [text for text in texts[:100] if not _NUMBER.fullmatch(text)]
-    dated = any(looks_like_date(t) or PERIOD.fullmatch(t) or Period.parse(t) for t in worded)
+    dated = any(
+        looks_like_date(t) or PERIOD_PATTERN.fullmatch(t) or Period.parse(t) for t in worded
+    )
     return dated and not are_days_with_no_year(texts)
 
 

@@ -7,13 +7,17 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from mltk.core.data.dataset import Batch, Dataset
-from mltk.core.errors import inform
-from mltk.core.settings import Training
-from mltk.core.training.job import Job
-from mltk.core.training.loop import fit, mean_loss
-from mltk.core.training.optimizers import Optimizer
-from mltk.core.training.scoring import network_outputs
+from mltk.plugins import (
+    Batch,
+    Dataset,
+    Job,
+    Optimizer,
+    Training,
+    fit,
+    inform,
+    mean_loss,
+    network_outputs,
+)
 from mltk.plugins.kinds.forecast.dataset import Windows
 from mltk.plugins.kinds.forecast.layers import CALENDAR, CORRECTION, Forecaster
 

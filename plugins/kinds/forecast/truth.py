@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array
 from mltk.plugins.kinds.forecast.origins import Timeline
 
 

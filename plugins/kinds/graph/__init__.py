@@ -1,6 +1,6 @@
 """Graphs: nodes with features, and edges between them."""
 
-from mltk.core.contract.kind import Components, Kind
+from mltk.plugins import Components, Kind
 from mltk.plugins.kinds.graph.options import GraphOptions
 
 _PARTS = Components(

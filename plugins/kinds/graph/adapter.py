@@ -6,27 +6,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mltk.core.contract.adapter import (
-    CELL,
+from mltk.plugins import (
+    CELL_SCHEMA,
     MAX_CELLS,
     Adapter,
+    Feeds,
     Json,
-    array,
-    cells,
-    member,
-    obj,
-    only_one,
+    MltkError,
+    ReadOptions,
+    Runner,
+    array_schema,
+    check_limit,
+    concatenate,
+    object_schema,
+    quoted,
+    read_table,
 )
-from mltk.core.contract.batching import Runner
-from mltk.core.errors import MltkError, check_limit, quoted
-from mltk.core.io import smiles
-from mltk.core.io.tables import read_table
-from mltk.core.onnx.ports import Feeds, concatenate
-from mltk.core.settings import ReadOptions
 from mltk.plugins.kinds.graph import molecules
 from mltk.plugins.kinds.graph.edges import COLUMNS, GRAPHS, listed_in
 from mltk.plugins.kinds.graph.graphs import WEIGHTS, Pieces, united
 from mltk.plugins.kinds.graph.listed import IDS
+from mltk.plugins.kinds.records import cells, member, only_one
+from mltk.plugins.kinds.table import smiles
 from mltk.plugins.kinds.table.adapter import ASPIRIN, MAX_DESCRIBED, control, typical
 from mltk.plugins.kinds.table.columns import warn_unknown
 
@@ -144,13 +145,22 @@ class GraphAdapter(_Graphs):
         ]
 
     def json_schema(self) -> Json:
-        node = obj({field.name: CELL for field in self.preprocessor.features.fields})
-        pair = array(CELL) | {"minItems": 2, "maxItems": 3}
+        node = object_schema(
+            {field.name: CELL_SCHEMA for field in self.preprocessor.features.fields}
+        )
+        pair = array_schema(CELL_SCHEMA) | {"minItems": 2, "maxItems": 3}
         if self._edge_fields:
-            pair = obj(
-                dict.fromkeys(["source", "target", *(f.name for f in self._edge_fields)], CELL)
+            pair = object_schema(
+                dict.fromkeys(
+                    ["source", "target", *(f.name for f in self._edge_fields)], CELL_SCHEMA
+                )
             )
-        return obj({"nodes": array({"anyOf": [node, array(CELL)]}), "edges": array(pair)})
+        return object_schema(
+            {
+                "nodes": array_schema({"anyOf": [node, array_schema(CELL_SCHEMA)]}),
+                "edges": array_schema(pair),
+            }
+        )
 
 
 class MoleculeAdapter(_Graphs):
@@ -190,7 +200,9 @@ class MoleculeAdapter(_Graphs):
         return {"smiles": ASPIRIN} | {field.name: typical(field) for field in self._others}
 
     def json_schema(self) -> Json:
-        molecule = obj({"smiles": {"type": "string"}} | {f.name: CELL for f in self._others})
+        molecule = object_schema(
+            {"smiles": {"type": "string"}} | {f.name: CELL_SCHEMA for f in self._others}
+        )
         return molecule if self._others else {"anyOf": [{"type": "string"}, molecule]}
 
     def fields(self) -> list[Json]:

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.contract.batching import Batching, Runner
-from mltk.core.onnx.ports import Array, Feeds, concatenate
+from mltk.plugins import Array, Batching, Feeds, Runner, concatenate
 from mltk.plugins.kinds.graph.graphs import Pieces
 from mltk.plugins.kinds.graph.inputs import GraphInputs
 from mltk.plugins.kinds.graph.layerwise import Layerwise

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mltk.core.onnx.ports import Array, Feeds
+from mltk.plugins import Array, Feeds
 from mltk.plugins.kinds.graph.graphs import Axes
 
 LARGE = 500_000  # The nodes and listed edges of a graph that is not run whole.

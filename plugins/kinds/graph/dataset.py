@@ -7,9 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mltk.core.data.dataset import Batch, Dataset
-from mltk.core.errors import MltkError
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Batch, Dataset, MltkError
 from mltk.plugins.kinds.graph.graphs import Pieces
 
 

@@ -10,13 +10,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mltk.core.errors import MltkError, check_limit, listing, quoted
-from mltk.core.io.numbers import parse, read_numbers
-from mltk.core.io.summaries.rows import without_summaries
-from mltk.core.io.table import Column, Table, name_key
-from mltk.core.io.tables import NoRowsError, path_of, read_blocks, read_table
-from mltk.core.onnx.ports import Array
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    Array,
+    Column,
+    MltkError,
+    NoRowsError,
+    ReadOptions,
+    Table,
+    check_limit,
+    listing,
+    name_key,
+    parse_number,
+    path_of,
+    quoted,
+    read_blocks,
+    read_numbers,
+    read_table,
+    without_summaries,
+)
 
 GRAPHS = ("graph", "graph_id")
 _WEIGHTS = ("weight", "weights", "edge_weight", "w")
@@ -93,7 +104,7 @@ def _is_an_edge(cells: list[str], nodes: Table) -> bool:
         if len(c.unique()) == len(c) and "" not in c.to_pylist()[:100]
     )
     among = (pc.is_in(pc.utf8_lower(column), value_set=lowered) for column in ids)
-    return any(parse(cell, ".") is not None for cell in cells) or any(
+    return any(parse_number(cell, ".") is not None for cell in cells) or any(
         pc.any(matches).as_py() for matches in among
     )
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from mltk.core.contract.types import Example
+from mltk.plugins import Example
 
 
 def clubs(categorical: bool) -> Example:

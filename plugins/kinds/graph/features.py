@@ -8,12 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from mltk.core.data.privacy import Privacy
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, listing, notice
-from mltk.core.io.table import Table
-from mltk.core.io.typed import as_text
-from mltk.core.onnx.ports import Array, Feeds
+from mltk.plugins import Array, Feeds, MltkError, Privacy, Table, Task, as_text, listing, notice
 from mltk.plugins.kinds.graph.graphs import EDGE_FEATURES, WEIGHTS, Matrix
 from mltk.plugins.kinds.table.columns import TableColumns, warn_unknown
 from mltk.plugins.kinds.table.fields import ColumnStats, NumberField, matrix_type

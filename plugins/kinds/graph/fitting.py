@@ -4,11 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mltk.core.data.privacy import Privacy
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, notice
-from mltk.core.io.table import Table
-from mltk.core.onnx.ports import Array, Feeds
+from mltk.plugins import Array, Feeds, MltkError, Privacy, Table, Task, notice
 from mltk.plugins.kinds.graph.features import EdgeFeatures, NodeFeatures
 from mltk.plugins.kinds.graph.graphs import Graphs, Matrix
 from mltk.plugins.kinds.graph.options import GraphOptions

@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.data.ragged import Ragged
-from mltk.core.io.table import Table
-from mltk.core.onnx.ports import Array, Feeds, concatenate
+from mltk.plugins import Array, Feeds, Ragged, Table, concatenate
 
 WEIGHTS, EDGE_FEATURES = "edge_weights", "edge_features"
 Axes = Mapping[str, int | str]  # What the rows of each array stand for: "nodes", "edges", "batch".

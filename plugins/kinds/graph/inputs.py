@@ -3,12 +3,12 @@
 import functools
 from dataclasses import dataclass
 
-from mltk.core.io.smiles import RDKitRelease
-from mltk.core.onnx.ports import Port
+from mltk.plugins import Port
 from mltk.plugins.kinds.graph.features import EdgeFeatures, NodeFeatures
 from mltk.plugins.kinds.graph.graphs import WEIGHTS, Axes
 from mltk.plugins.kinds.graph.shape import GraphShape
 from mltk.plugins.kinds.table.preprocessor import TablePreprocessor
+from mltk.plugins.kinds.table.smiles import RDKitRelease
 
 
 @dataclass(frozen=True)

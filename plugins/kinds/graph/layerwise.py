@@ -11,10 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.core.contract.batching import Runner
-from mltk.core.errors import inform
-from mltk.core.onnx.ports import PREFIX, Feeds
-from mltk.core.onnx.sessions import Session
+from mltk.plugins import PREFIX, Feeds, Runner, Session, inform
 from mltk.plugins.kinds.graph import blocks
 from mltk.plugins.kinds.graph.inputs import GraphInputs
 
@@ -54,7 +51,7 @@ class Layerwise:
         """A graph for each stage, and a last one for the file's outputs."""
         import onnx  # It takes a second, so it is kept off a small graph's path.
 
-        from mltk.core.onnx.passes import extract
+        from mltk.plugins import extract
 
         model = onnx.load_from_string(self.model)
         names = [f"{PREFIX}network/{stage}" for stage in self.stages]

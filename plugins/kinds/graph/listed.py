@@ -8,14 +8,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mltk.core.data.examples import Examples
-from mltk.core.errors import MltkError, listing, quoted
-from mltk.core.io.categories import Matcher
-from mltk.core.io.numbers import read_numbers
-from mltk.core.io.table import Column, Table, cell_text, name_key, text_array
-from mltk.core.io.tables import path_of, read_table
-from mltk.core.onnx.ports import Array
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    Array,
+    Column,
+    Examples,
+    Matcher,
+    MltkError,
+    ReadOptions,
+    Table,
+    cell_text,
+    listing,
+    name_key,
+    path_of,
+    quoted,
+    read_numbers,
+    read_table,
+    text_array,
+)
 from mltk.plugins.kinds.graph.edges import (
     GRAPHS,
     attributes_of,

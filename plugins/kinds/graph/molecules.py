@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.data.examples import Examples
-from mltk.core.io.smiles import RDKitRelease, parse_molecules, warn_invalid
-from mltk.core.io.table import Table
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Examples, Table
 from mltk.plugins.kinds.graph.graphs import Graphs, Matrix
+from mltk.plugins.kinds.table.smiles import RDKitRelease, parse_molecules, warn_invalid
 
 _ELEMENTS = ("C", "N", "O", "S", "F", "Cl", "Br", "I", "P", "B", "Si")
 _HYBRIDS = ("SP", "SP2", "SP3")

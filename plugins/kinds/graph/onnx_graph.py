@@ -7,8 +7,7 @@ in order of target, and brings repeats together.
 import numpy as np
 import onnx
 
-from mltk.core.onnx.builder import GraphBuilder, ints
-from mltk.core.onnx.ports import PREFIX, Port
+from mltk.plugins import PREFIX, GraphBuilder, Port, ints
 from mltk.plugins.kinds.graph.features import Features
 from mltk.plugins.kinds.graph.graphs import EDGE_FEATURES, WEIGHTS
 from mltk.plugins.kinds.graph.inputs import GraphInputs

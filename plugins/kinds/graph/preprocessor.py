@@ -9,16 +9,24 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from mltk.core.contract.preprocessor import Preprocessor
-from mltk.core.data.examples import Block, Examples, evenly_spaced, with_layout
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, listing, notice
-from mltk.core.io import smiles
-from mltk.core.io.table import Table
-from mltk.core.io.tables import Data, read_blocks
-from mltk.core.onnx.ports import Array, Feeds
-from mltk.core.onnx.sessions import Session
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    Array,
+    Block,
+    Data,
+    Examples,
+    Feeds,
+    MltkError,
+    Preprocessor,
+    ReadOptions,
+    Session,
+    Table,
+    Task,
+    evenly_spaced,
+    listing,
+    notice,
+    read_blocks,
+    with_layout,
+)
 from mltk.plugins.kinds.graph import blocks, molecules
 from mltk.plugins.kinds.graph.batching import GraphBatching
 from mltk.plugins.kinds.graph.fitting import fit_edges, fit_nodes, fit_table
@@ -26,12 +34,13 @@ from mltk.plugins.kinds.graph.graphs import EDGE_FEATURES, WEIGHTS, Graphs, Piec
 from mltk.plugins.kinds.graph.inputs import GraphInputs
 from mltk.plugins.kinds.graph.options import GraphOptions
 from mltk.plugins.kinds.graph.sources import read_graphs, with_split
+from mltk.plugins.kinds.table import smiles
 from mltk.plugins.kinds.table.columns import warn_unknown
 
 if TYPE_CHECKING:
     import onnx
 
-    from mltk.core.data.dataset import Dataset
+    from mltk.plugins import Dataset
 
 _SAMPLE, _NEAR = 32, 100  # Graphs to verify on, and the nodes of one that is cut from a large one.
 

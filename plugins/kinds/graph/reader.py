@@ -4,15 +4,11 @@ import importlib.util
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from mltk.core.contract.reader import Reader, Sketch
-from mltk.core.contract.types import Example
-from mltk.core.data.examples import Examples
-from mltk.core.data.task import Level, Task
-from mltk.core.io import smiles
-from mltk.core.io.tables import Data, path_of, read_blocks
+from mltk.plugins import Data, Example, Examples, Level, Reader, Sketch, Task, path_of, read_blocks
 from mltk.plugins.kinds.graph.examples import clubs, trees
 from mltk.plugins.kinds.graph.sketch import GraphSketch
 from mltk.plugins.kinds.graph.sources import holds_graphs, read_graphs
+from mltk.plugins.kinds.table import smiles
 from mltk.plugins.kinds.table.sketch import MoleculeSketch
 
 

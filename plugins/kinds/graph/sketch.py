@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from mltk.core.contract.reader import Sketch
-from mltk.core.data.examples import Examples
-from mltk.core.data.fingerprints import chained, hash_rows, hash_sets, hashed
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Examples, Sketch, hashed
 from mltk.plugins.kinds.graph.graphs import Graphs, Matrix
+from mltk.plugins.kinds.hashing import chained, hash_rows, hash_sets
 
 _ROUNDS, _BUCKETS = 3, 64
 

@@ -6,12 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from mltk.core import files
-from mltk.core.data.examples import Examples
-from mltk.core.errors import MltkError, listing, notice, quoted
-from mltk.core.io.table import Table, fold
-from mltk.core.io.tables import Data, path_of, read_table
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    Data,
+    Examples,
+    MltkError,
+    ReadOptions,
+    Table,
+    files_in,
+    fold_text,
+    is_data,
+    listing,
+    notice,
+    path_of,
+    quoted,
+    read_table,
+)
 from mltk.plugins.kinds.graph import listed, molecules, tu
 from mltk.plugins.kinds.graph.options import GraphOptions
 
@@ -58,7 +67,7 @@ def _read_folder(
     expected: Collection[str],
     whole: bool | None,
 ) -> Examples:
-    entries = sorted(filter(files.is_data, folder.iterdir()))
+    entries = sorted(filter(is_data, folder.iterdir()))
     parts: dict[str, Data] = {}
     for role in ("nodes", "edges", "graphs"):
         candidates = [path for path in entries if path.is_file() and _role(path) == role]
@@ -84,7 +93,7 @@ def _read_folder(
 
 
 def holds_graphs(folder: Path) -> bool:
-    return any(_role(p) in ("nodes", "edges") or tu.is_part(p) for p in files.files_in(folder))
+    return any(_role(p) in ("nodes", "edges") or tu.is_part(p) for p in files_in(folder))
 
 
 def _role(path: Path) -> str:
@@ -102,7 +111,7 @@ def with_split(examples: Examples, dropped: Collection[str] = ()) -> Examples:
     column = table[name]
     texts, codes = column.distinct
     known = {spelling: role for role, spellings in _ROLES.items() for spelling in spellings}
-    roles = ["" if column.is_missing(text) else known.get(fold(text)) for text in texts]
+    roles = ["" if column.is_missing(text) else known.get(fold_text(text)) for text in texts]
     if not any(roles):
         notice(f"{quoted(name)} has none of train, valid and test, so it splits nothing.")
         return examples

@@ -7,15 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from mltk.core.data.examples import Examples
-from mltk.core.data.task import TargetType
-from mltk.core.errors import MltkError, listing, notice
-from mltk.core.io.numbers import read_numbers
-from mltk.core.io.source import Source
-from mltk.core.io.table import Table, text_array
-from mltk.core.io.tables import NoRowsError, read_table
-from mltk.core.onnx.ports import Array
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    Array,
+    Examples,
+    MltkError,
+    NoRowsError,
+    ReadOptions,
+    Source,
+    Table,
+    TargetType,
+    listing,
+    notice,
+    read_numbers,
+    read_table,
+    text_array,
+)
 from mltk.plugins.kinds.graph.graphs import Graphs, Matrix
 
 MAX_LABELS = 1000  # Different ones, in a column of labels.

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from mltk.core.contract.kind import Components, Kind
+from mltk.plugins import Components, Kind
 from mltk.plugins.kinds.image.options import ImageOptions
 
 _PARTS = Components(

@@ -8,12 +8,21 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mltk.core.contract.adapter import Adapter, Json, cells, member, obj
-from mltk.core.contract.batching import Runner, run_in_parts
-from mltk.core.errors import LimitError, MltkError
-from mltk.core.io.tables import read_table
-from mltk.core.onnx.ports import Array, Feeds, concatenate
+from mltk.plugins import (
+    Adapter,
+    Array,
+    Feeds,
+    Json,
+    LimitError,
+    MltkError,
+    Runner,
+    concatenate,
+    object_schema,
+    read_table,
+    run_in_parts,
+)
 from mltk.plugins.kinds.image.decoding import TooLarge, Unreadable
+from mltk.plugins.kinds.records import cells, member
 
 MAX_PIXELS = 64_000_000  # Of all the images of a request.
 _BATCH, _NUMBERS = 64, 2**24  # The most images that run together, and the most of their bytes.
@@ -68,7 +77,7 @@ class ImageAdapter(Adapter):
         return {"image": base64.b64encode(file.getvalue()).decode()}
 
     def json_schema(self) -> Json:
-        return obj({"image": {"type": "string", "contentEncoding": "base64"}})
+        return object_schema({"image": {"type": "string", "contentEncoding": "base64"}})
 
     def fields(self) -> list[Json]:
         return [{"name": "image", "type": "image"}]

@@ -6,9 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from mltk.core.data.dataset import Batch, Dataset
-from mltk.core.onnx.ports import Array
-from mltk.core.onnx.sessions import Session
+from mltk.plugins import Array, Batch, Dataset, Session
 from mltk.plugins.kinds.image.augment import Augmentation
 
 

@@ -14,8 +14,7 @@ from typing import BinaryIO, TypeVar
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from mltk.core.errors import error_summary
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, error_summary
 
 Picture = Path | Image.Image | Array
 Levels = tuple[float, float]  # The values of black and white, in images of over 8 bits.

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mltk.core.errors import MltkError
-from mltk.core.files import files_in, is_data
+from mltk.plugins import MltkError, files_in, is_data
 from mltk.plugins.kinds.image.decoding import SUFFIXES
 
 _PARTS = {"data": "train(ing)?", "valid": "val(id(ation)?)?|dev", "test": "test(ing)?"}

@@ -9,9 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mltk.core.errors import MltkError
-from mltk.core.io.source import Source
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, MltkError, Source
 
 MAX_BYTES = 8 * 2**30
 _IMAGES = re.compile(r"images([-._])idx[34]([-._]ubyte)?(\.gz)?$", re.IGNORECASE)

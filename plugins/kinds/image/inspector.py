@@ -7,10 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mltk.core.contract.inspector import Inspector, text_columns
-from mltk.core.data.examples import Examples
-from mltk.core.errors import inform
-from mltk.core.onnx.ports import Feeds
+from mltk.plugins import Examples, Feeds, Inspector, inform, text_columns
 from mltk.plugins.kinds.image.preprocessor import ImagePreprocessor
 from mltk.plugins.kinds.image.shape import PretrainedImageShape
 from mltk.plugins.kinds.image.sources import FILE
@@ -18,7 +15,7 @@ from mltk.plugins.kinds.image.sources import FILE
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.core.data.dataset import Batch, Dataset
+    from mltk.plugins import Batch, Dataset
 
 
 class ImageInspector(Inspector):

@@ -6,8 +6,7 @@ import itertools
 from collections.abc import Collection
 from pathlib import Path
 
-from mltk.core.errors import MltkError, listing, quoted
-from mltk.core.io.table import Table
+from mltk.plugins import MltkError, Table, listing, quoted
 from mltk.plugins.kinds.image.decoding import SUFFIXES
 from mltk.plugins.kinds.image.folders import images_in
 

@@ -8,9 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx
 
-from mltk.core.onnx.builder import GraphBuilder, ints
-from mltk.core.onnx.ports import PREFIX, Array, Port
-from mltk.core.onnx.values import Operand, Value
+from mltk.plugins import PREFIX, Array, GraphBuilder, Operand, Port, Value, ints
 from mltk.plugins.kinds.image.shape import ImageShape, PretrainedImageShape
 
 Stage = Callable[[GraphBuilder, str, ImageShape], tuple[str, Port]]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from mltk.core.options import option
+from mltk.plugins import option
 
 
 @dataclass(frozen=True)

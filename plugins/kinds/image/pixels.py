@@ -9,10 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mltk.core.errors import MltkError, listing, notice
-from mltk.core.io.numbers import read_numbers
-from mltk.core.io.table import Column, Table
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Column, MltkError, Table, listing, notice, read_numbers
 
 
 @dataclass(frozen=True)

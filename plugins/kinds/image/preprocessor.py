@@ -12,15 +12,28 @@ from typing import TYPE_CHECKING, BinaryIO, ClassVar, Self
 
 import numpy as np
 
-from mltk.core.contract.preprocessor import Preprocessor
-from mltk.core.data.examples import Block, Examples, evenly_spaced, with_layout
-from mltk.core.data.task import DISCRETE, Task
-from mltk.core.errors import MltkError, counted, inform, notice
-from mltk.core.io.table import Table
-from mltk.core.io.tables import Data, path_of, read_blocks
-from mltk.core.onnx.ports import Array, Feeds, Port
-from mltk.core.onnx.sessions import Session
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    DISCRETE,
+    Array,
+    Block,
+    Data,
+    Examples,
+    Feeds,
+    MltkError,
+    Port,
+    Preprocessor,
+    ReadOptions,
+    Session,
+    Table,
+    Task,
+    counted,
+    evenly_spaced,
+    inform,
+    notice,
+    path_of,
+    read_blocks,
+    with_layout,
+)
 from mltk.plugins.kinds.image import sources, statistics
 from mltk.plugins.kinds.image.decoding import (
     MAX_PIXELS,
@@ -40,7 +53,7 @@ from mltk.plugins.kinds.image.shape import ImageShape
 if TYPE_CHECKING:
     import onnx
 
-    from mltk.core.data.dataset import Dataset
+    from mltk.plugins import Dataset
     from mltk.plugins.kinds.image.onnx_graph import Stage
 
 IN_MEMORY = 2**29  # Bytes. A larger cache is a temporary file, mapped into memory.

@@ -5,10 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, notice
-from mltk.core.io.hub import DEFAULT, Origin, fetch
-from mltk.core.onnx.ports import Array
+from mltk.plugins import DEFAULT_ENCODER, Array, MltkError, Origin, Task, fetch_checkpoint, notice
 from mltk.plugins.encoders.published.image_config import ImageEncoder
 from mltk.plugins.kinds.image.decoding import Levels
 from mltk.plugins.kinds.image.options import ImageOptions
@@ -33,8 +30,8 @@ class PretrainedImagePreprocessor(ImagePreprocessor):
     def measure(
         cls, pictures: Array, options: ImageOptions, task: Task, levels: Levels | None
     ) -> PretrainedImageShape:
-        chosen = task.pretrained == DEFAULT
-        encoder = ImageEncoder.read(fetch(_DEFAULT if chosen else str(task.pretrained)))
+        chosen = task.pretrained == DEFAULT_ENCODER
+        encoder = ImageEncoder.read(fetch_checkpoint(_DEFAULT if chosen else str(task.pretrained)))
         encoder = replace(encoder, crop=None)  # What is near an edge must count too.
         if chosen:
             notice(f"Chose {encoder.origin}; --pretrained NAME takes another.")

@@ -4,14 +4,24 @@ import shlex
 from collections.abc import Collection
 from pathlib import Path
 
-from mltk.core.contract.reader import Reader, Sketch
-from mltk.core.contract.types import Example
-from mltk.core.data.examples import Examples
-from mltk.core.data.task import Level, Task
-from mltk.core.errors import MltkError, listing, notice, quoted
-from mltk.core.io.categories import ID_NAME
-from mltk.core.io.table import Table
-from mltk.core.io.tables import Data, path_of, read_blocks, read_table
+from mltk.plugins import (
+    ID_NAME,
+    Data,
+    Example,
+    Examples,
+    Level,
+    MltkError,
+    Reader,
+    Sketch,
+    Table,
+    Task,
+    listing,
+    notice,
+    path_of,
+    quoted,
+    read_blocks,
+    read_table,
+)
 from mltk.plugins.kinds.image import folders, idx, sources
 from mltk.plugins.kinds.image.listings import Finder, file_column, file_columns
 from mltk.plugins.kinds.image.options import ImageOptions

@@ -6,10 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mltk.core.contract.reader import Sketch
-from mltk.core.data.examples import Examples, evenly_spaced
-from mltk.core.data.fingerprints import connected, first_equal, hash_rows
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Examples, Sketch, connected, evenly_spaced, first_equal
+from mltk.plugins.kinds.hashing import hash_rows
 from mltk.plugins.kinds.image.decoding import Picture, Unreadable, in_parallel, thumbnail
 from mltk.plugins.kinds.image.pixels import PixelColumns
 

@@ -8,14 +8,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mltk.core.data.examples import Examples
-from mltk.core.errors import MltkError, listing, notice
-from mltk.core.files import files_in
-from mltk.core.io.source import Source
-from mltk.core.io.table import Table, text_array
-from mltk.core.io.tables import path_of
-from mltk.core.onnx.ports import Array
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    Array,
+    Examples,
+    MltkError,
+    ReadOptions,
+    Source,
+    Table,
+    files_in,
+    listing,
+    notice,
+    path_of,
+    text_array,
+)
 from mltk.plugins.kinds.image import folders, idx
 from mltk.plugins.kinds.image.decoding import Picture
 

@@ -5,9 +5,7 @@ import math
 
 import numpy as np
 
-from mltk.core.data.examples import evenly_spaced
-from mltk.core.errors import MltkError, notice
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, MltkError, evenly_spaced, notice
 from mltk.plugins.kinds.image.decoding import (
     Levels,
     Picture,

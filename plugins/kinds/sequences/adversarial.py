@@ -5,9 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from mltk.core.contract.head import Head
-from mltk.core.data.dataset import Batch
-from mltk.core.data.ragged import PADDED, alike
+from mltk.plugins import Batch, Head
+from mltk.plugins.kinds.sequences.batching import PADDED, alike
 from mltk.plugins.kinds.sequences.layers import SequenceEncoder, real_positions
 
 

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mltk.core.data.dataset import Batch, Dataset
-from mltk.core.data.ragged import PADDED, Ragged, consecutive
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Batch, Dataset, Ragged
+from mltk.plugins.kinds.sequences.batching import PADDED, consecutive
 
 
 class SequenceDataset(Dataset):

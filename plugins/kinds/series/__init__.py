@@ -1,6 +1,6 @@
 """Series: sequences of numbers, from a table with a row for each step."""
 
-from mltk.core.contract.kind import Components, Kind
+from mltk.plugins import Components, Kind
 from mltk.plugins.kinds.series.options import SeriesOptions
 
 _PARTS = Components(

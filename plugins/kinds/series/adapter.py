@@ -5,22 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.contract.adapter import (
-    CELL,
+from mltk.plugins import (
+    CELL_SCHEMA,
     MAX_CELLS,
     MAX_POSITIONS,
     Adapter,
+    Feeds,
     Json,
-    array,
-    cells,
-    obj,
-    only_one,
+    MltkError,
+    ReadOptions,
+    Runner,
+    array_schema,
+    check_limit,
+    concatenate,
+    listing,
+    name_key,
+    object_schema,
+    run_in_parts,
 )
-from mltk.core.contract.batching import Runner, run_in_parts
-from mltk.core.errors import MltkError, check_limit, listing
-from mltk.core.io.table import name_key
-from mltk.core.onnx.ports import Feeds, concatenate
-from mltk.core.settings import ReadOptions
+from mltk.plugins.kinds.records import cells, only_one
 from mltk.plugins.kinds.table.adapter import control, typical
 
 
@@ -108,5 +111,10 @@ class SeriesAdapter(Adapter):
         return [{"name": "values", "type": "steps", "columns": columns}]
 
     def json_schema(self) -> Json:
-        step = {"anyOf": [obj(dict.fromkeys(self._channels, CELL)), array(CELL)]}
-        return obj({"values": array(step) | {"minItems": 1}})
+        step = {
+            "anyOf": [
+                object_schema(dict.fromkeys(self._channels, CELL_SCHEMA)),
+                array_schema(CELL_SCHEMA),
+            ]
+        }
+        return object_schema({"values": array_schema(step) | {"minItems": 1}})

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.core.contract.batching import Batching, Runner
-from mltk.core.data.ragged import Ragged, by_position, in_batches, within
-from mltk.core.onnx.ports import Array, Feeds
+from mltk.plugins import Array, Batching, Feeds, Ragged, Runner, length_mask
+from mltk.plugins.kinds.sequences.batching import by_position, in_batches
 
 
 @dataclass
@@ -25,7 +24,11 @@ class SeriesBatching(Batching):
         return {"values": feeds["values"][positions, : lengths.max()], "lengths": lengths}
 
     def unpad(self, feeds: Feeds, outputs: Feeds) -> Feeds:
-        real = within(feeds["lengths"], feeds["values"].shape[1]) if self.each_step else slice(None)
+        real = (
+            length_mask(feeds["lengths"], feeds["values"].shape[1])
+            if self.each_step
+            else slice(None)
+        )
         return {name: values[real] for name, values in outputs.items()}
 
 

@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from mltk.core.contract.types import Example
-from mltk.core.data.task import Task
+from mltk.plugins import Example, Task
 
 
 def waves(task: Task) -> Example:

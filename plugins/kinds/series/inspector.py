@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mltk.core.contract.inspector import Inspector, text_columns
-from mltk.core.data.examples import Examples
-from mltk.core.errors import inform, listing
-from mltk.core.onnx.ports import Feeds
+from mltk.plugins import Examples, Feeds, Inspector, inform, listing, text_columns
 from mltk.plugins.kinds.series.preprocessor import SeriesPreprocessor
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.core.data.dataset import Batch, Dataset
+    from mltk.plugins import Batch, Dataset
 
 
 class SeriesInspector(Inspector):

@@ -3,9 +3,7 @@
 import numpy as np
 import onnx
 
-from mltk.core.onnx.builder import GraphBuilder, ints
-from mltk.core.onnx.ports import MASK, PREFIX, Port
-from mltk.core.onnx.values import Value
+from mltk.plugins import MASK, PREFIX, GraphBuilder, Port, Value, ints
 from mltk.plugins.kinds.table.fields import NumberField, matrix_type
 from mltk.plugins.kinds.table.spellings import nan_if_marked
 

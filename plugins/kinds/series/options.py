@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mltk.core.options import option
+from mltk.plugins import option
 from mltk.plugins.kinds.sequences.options import SequenceOptions
 
 

@@ -8,15 +8,27 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from mltk.core.contract.preprocessor import Preprocessor
-from mltk.core.data.examples import Block, Examples, evenly_spaced, with_layout
-from mltk.core.data.ragged import Ragged, preprocess_in_batches, with_extremes
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, counted, notice, quoted
-from mltk.core.io.tables import Data, read_table
-from mltk.core.onnx.ports import Array, Feeds, Port
-from mltk.core.onnx.sessions import Session
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    Array,
+    Block,
+    Data,
+    Examples,
+    Feeds,
+    MltkError,
+    Port,
+    Preprocessor,
+    Ragged,
+    ReadOptions,
+    Session,
+    Task,
+    counted,
+    evenly_spaced,
+    notice,
+    quoted,
+    read_table,
+    with_layout,
+)
+from mltk.plugins.kinds.sequences.batching import preprocess_in_batches, with_extremes
 from mltk.plugins.kinds.sequences.shape import Lengths, SeriesShape
 from mltk.plugins.kinds.series import steps
 from mltk.plugins.kinds.series.batching import SeriesBatching, padded_feeds
@@ -28,7 +40,7 @@ from mltk.plugins.kinds.table.options import ColumnOptions
 if TYPE_CHECKING:
     import onnx
 
-    from mltk.core.data.dataset import Dataset
+    from mltk.plugins import Dataset
 
 LIMIT = 4096  # Steps, by default.
 _SAMPLE = 47

@@ -4,11 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from mltk.core.contract.reader import Reader, Sketch
-from mltk.core.contract.types import Example
-from mltk.core.data.examples import Examples
-from mltk.core.data.task import Task
-from mltk.core.io.tables import Data, read_table
+from mltk.plugins import Data, Example, Examples, Reader, Sketch, Task, read_table
 from mltk.plugins.kinds.series import steps
 from mltk.plugins.kinds.series.examples import waves
 from mltk.plugins.kinds.series.sketch import SeriesSketch

@@ -5,11 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mltk.core.contract.reader import Sketch
-from mltk.core.data.examples import Examples
-from mltk.core.data.fingerprints import hash_rows, hash_sequences
-from mltk.core.io.numbers import read_numbers
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Examples, Sketch, read_numbers
+from mltk.plugins.kinds.hashing import hash_rows, hash_sequences
 from mltk.plugins.kinds.series.steps import Steps
 
 

@@ -4,14 +4,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mltk.core.data.examples import Examples
-from mltk.core.data.ragged import MAX_POSITIONS, Ragged
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, counted, quoted
-from mltk.core.io.numbers import read_numbers
-from mltk.core.io.table import Column, Table, fold
-from mltk.core.io.timestamps import read_timestamps
-from mltk.core.onnx.ports import Array
+from mltk.plugins import (
+    Array,
+    Column,
+    Examples,
+    MltkError,
+    Ragged,
+    Table,
+    Task,
+    counted,
+    fold_text,
+    quoted,
+    read_numbers,
+    read_timestamps,
+)
+from mltk.plugins.kinds.sequences.batching import MAX_POSITIONS
 from mltk.plugins.kinds.series.options import SeriesOptions
 
 _USUAL_IDS = ("id", "sequence", "series", "sequence_id", "series_id")
@@ -124,4 +131,4 @@ def _comparable(column: Column) -> Array:
     if not numbers.wrong.any():
         return numbers.values
     texts, codes = column.distinct
-    return np.unique(list(map(fold, texts)), return_inverse=True)[1][codes]
+    return np.unique(list(map(fold_text, texts)), return_inverse=True)[1][codes]

@@ -1,6 +1,6 @@
 """Tables: one example a row, with numbers, categories and dates in its columns."""
 
-from mltk.core.contract.kind import Components, Kind
+from mltk.plugins import Components, Kind
 from mltk.plugins.kinds.table.options import TableOptions
 
 _PARTS = Components(

@@ -4,17 +4,27 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.contract.adapter import CELL, MAX_CELLS, Adapter, Json, Reference, cells, obj
-from mltk.core.contract.batching import Runner
-from mltk.core.errors import MltkError, check_limit, listing
-from mltk.core.io import smiles
-from mltk.core.io.zones import SEVERAL, local_days
-from mltk.core.onnx.ports import Feeds
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    CELL_SCHEMA,
+    MAX_CELLS,
+    Adapter,
+    Feeds,
+    Json,
+    MltkError,
+    ReadOptions,
+    Reference,
+    Runner,
+    check_limit,
+    listing,
+    object_schema,
+)
+from mltk.plugins.kinds.records import cells
+from mltk.plugins.kinds.table import smiles
 from mltk.plugins.kinds.table.fields import CategoryField, DateField, Field, NumberField
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
 from mltk.plugins.kinds.table.records import Records, Row
 from mltk.plugins.kinds.table.text_field import TextField
+from mltk.plugins.kinds.table.zones import SEVERAL, local_days
 
 MAX_DESCRIBED = 50_000  # Characters of SMILES in a request, which take about five seconds.
 ASPIRIN = "CC(=O)Oc1ccccc1C(=O)O"
@@ -72,7 +82,7 @@ class TableAdapter(Adapter):
         return {field.name: MAX_DESCRIBED for field in self.preprocessor.molecules}
 
     def json_schema(self) -> Json:
-        return obj(dict.fromkeys(self._names, CELL))
+        return object_schema(dict.fromkeys(self._names, CELL_SCHEMA))
 
     def fields(self) -> list[Json]:
         by_name = {field.name: field for field in self.preprocessor.fields}

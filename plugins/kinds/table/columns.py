@@ -9,11 +9,20 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from mltk.core.data.privacy import is_address
-from mltk.core.errors import InputError, counted, listing, notice, quoted
-from mltk.core.io.numbers import native_numbers
-from mltk.core.io.table import Table
-from mltk.core.onnx.ports import PREFIX, Array, Feeds, Port
+from mltk.plugins import (
+    PREFIX,
+    Array,
+    Feeds,
+    InputError,
+    Port,
+    Table,
+    counted,
+    is_address,
+    listing,
+    native_numbers,
+    notice,
+    quoted,
+)
 from mltk.plugins.kinds.table.encoders import TargetEncoder, TextEncoder, VectorEncoder
 from mltk.plugins.kinds.table.fields import (
     YEAR,

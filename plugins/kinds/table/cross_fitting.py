@@ -7,11 +7,7 @@ from typing import Self, TypeVar
 import numpy as np
 from torch import Tensor
 
-from mltk.core.data.dataset import Dataset
-from mltk.core.data.supervision import Supervision
-from mltk.core.errors import inform, listing, notice
-from mltk.core.io.table import name_key
-from mltk.core.onnx.ports import Array, Feeds
+from mltk.plugins import Array, Dataset, Feeds, Supervision, inform, listing, name_key, notice
 from mltk.plugins.kinds.table import ngrams, target_statistics, text_vectors
 from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.fields import MAX_LEVELS

@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mltk.core.data.privacy import Privacy
-from mltk.core.errors import MltkError, listing
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, MltkError, Privacy, listing
 
 MAX_ATOMS = 500  # A larger molecule's descriptors are missing: some take time in its cube.
 _RADIUS = 2  # Bonds, as in ECFP4.

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array
 from mltk.plugins.kinds.table.fields import ColumnStats
 from mltk.plugins.kinds.table.shape import Number
 from mltk.plugins.kinds.text.published import PublishedEncoder
 from mltk.plugins.kinds.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import GraphBuilder
 
 
 @dataclass(frozen=True)

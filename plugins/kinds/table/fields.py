@@ -12,18 +12,32 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from mltk.core.data.privacy import Privacy, is_address
-from mltk.core.errors import quoted, silenced
-from mltk.core.io.categories import MISSING, UNKNOWN, Matcher, count_categories, in_order
-from mltk.core.io.dates import Dates, commonest_offset, read_dates
-from mltk.core.io.numbers import FloatType, Notation, Numbers, numeric_markers, read_numbers
-from mltk.core.io.table import Column
-from mltk.core.io.zones import find_zone, in_zone
-from mltk.core.onnx.ports import Array
+from mltk.plugins import (
+    MISSING,
+    UNKNOWN,
+    Array,
+    Column,
+    Dates,
+    FloatType,
+    Matcher,
+    Notation,
+    Numbers,
+    Privacy,
+    commonest_offset,
+    count_categories,
+    in_order,
+    is_address,
+    numeric_markers,
+    quoted,
+    read_dates,
+    read_numbers,
+    silenced,
+)
 from mltk.plugins.kinds.table import prefixes
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
 from mltk.plugins.kinds.table.statistics import ColumnStats as ColumnStats
 from mltk.plugins.kinds.table.text_field import TextField
+from mltk.plugins.kinds.table.zones import find_zone, in_zone
 
 MAX_LEVELS = 1000  # Rarer categories share one id.
 _LEAST_ROWS = 10  # For a category that has target statistics to have an id too.

@@ -5,15 +5,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from mltk.core.data.privacy import Privacy
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, inform, listing, notice, quoted
-from mltk.core.io import units
-from mltk.core.io.categories import ID_NAME
-from mltk.core.io.dates import PERIOD, looks_like_date, read_dates
-from mltk.core.io.numbers import Numbers, float_type, is_number, parse_plain, read_numbers
-from mltk.core.io.table import Column, Table
-from mltk.core.onnx.ports import Array
+from mltk.plugins import (
+    ID_NAME,
+    PERIOD_PATTERN,
+    Array,
+    Column,
+    MltkError,
+    Numbers,
+    Privacy,
+    Table,
+    Task,
+    describe_unit,
+    float_type,
+    inform,
+    is_number,
+    listing,
+    looks_like_date,
+    notice,
+    parse_duration,
+    parse_plain,
+    quoted,
+    read_dates,
+    read_numbers,
+    split_unit,
+)
 from mltk.plugins.kinds.table.fields import (
     CategoryField,
     ColumnStats,
@@ -165,7 +180,7 @@ def _fit_field(
 
     if numbers_only:
         return NOT_NUMBERS
-    periods = varied and share(PERIOD.fullmatch, sample) > 0.8
+    periods = varied and share(PERIOD_PATTERN.fullmatch, sample) > 0.8
     if declared == "date" or periods or share(looks_like_date, sample) > 0.8:
         dates = read_dates(column)
         clocks = dates.wrong.any() and np.nan_to_num(dates.values).max() < 1  # Or 25:10, a lap.
@@ -195,7 +210,7 @@ def _fit_numbers(numbers: Numbers, values: Array, privacy: Privacy) -> NumberFie
     if not _varies(values):
         return CONSTANT
     if numbers.unit:
-        notice(f"Reading {quoted(column.name)} as {units.describe(numbers.unit)}.")
+        notice(f"Reading {quoted(column.name)} as {describe_unit(numbers.unit)}.")
     if dtype == "float64":
         notice(
             f"The input for {quoted(column.name)} is float64, since float32 would blur its values."
@@ -221,7 +236,7 @@ def _has_units(column: Column, sample: list[str], many: bool) -> bool:
         return any(_TYPED_DURATION.fullmatch(text) for text in sample)
 
     def measured(text: str) -> bool:
-        return bool(units.split(text).unit) or units.seconds(text) is not None
+        return bool(split_unit(text).unit) or parse_duration(text) is not None
 
     return share(measured, sample) > 0.25 and not ID_NAME.search(column.name)
 

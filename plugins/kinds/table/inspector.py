@@ -8,19 +8,28 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mltk.core.contract.inspector import Inspector, text_columns
-from mltk.core.data.examples import Examples, evenly_spaced
-from mltk.core.data.profile import Bounds
-from mltk.core.errors import counted, inform, listing, notice, quoted, silenced
-from mltk.core.io.units import describe
-from mltk.core.onnx.ports import Feeds
+from mltk.plugins import (
+    Bounds,
+    Examples,
+    Feeds,
+    Inspector,
+    counted,
+    describe_unit,
+    evenly_spaced,
+    inform,
+    listing,
+    notice,
+    quoted,
+    silenced,
+    text_columns,
+)
 from mltk.plugins.kinds.table.columns import TableColumns, warn_unknown
 from mltk.plugins.kinds.table.fields import Field
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.core.data.dataset import Batch, Dataset
+    from mltk.plugins import Batch, Dataset
 
 _MOST_MASKS = 1000  # Columns. Their masks take the square, and no report has time to try more.
 
@@ -80,7 +89,9 @@ class TableInspector(Inspector):
         lines |= {
             f.name: "a fraction, 0.48 for 48%; NaN if missing" for f in table.numbers if f.percents
         }
-        lines |= {f.name: f"{describe(f.unit)}; NaN if missing" for f in table.numbers if f.unit}
+        lines |= {
+            f.name: f"{describe_unit(f.unit)}; NaN if missing" for f in table.numbers if f.unit
+        }
         lines |= {
             f.name: f"an amount in {quoted(f.currency)}; NaN if missing"
             for f in table.numbers

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mltk.core.io.units import DURATION, MAGNITUDE
-from mltk.core.io.zones import offset_name
-from mltk.core.onnx.ports import PREFIX, Array, Feeds, Port
+from mltk.plugins import DURATION, MAGNITUDE, PREFIX, Array, Feeds, Port
 from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.fields import CategoryField, DateField, NumberField
+from mltk.plugins.kinds.table.zones import offset_name
 
 if TYPE_CHECKING:
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import GraphBuilder
 
 NOISE = "noise"
 
@@ -33,7 +32,7 @@ def outputs(table: TableColumns) -> dict[str, str]:
 
 def build(table: TableColumns, graph: GraphBuilder, row: str) -> None:
     """Add the nodes after `row`: the scaled numbers, then a score for each id of each category."""
-    from mltk.core.onnx.builder import ints
+    from mltk.plugins import ints
 
     shape = table.shape
     starts = len(shape.numbers) + np.cumsum([0, *(1 + len(c.levels) for c in shape.categories)])

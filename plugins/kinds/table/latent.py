@@ -5,9 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from mltk.core.data.dataset import Dataset
-from mltk.core.data.examples import evenly_spaced
-from mltk.core.data.privacy import MIN_ROWS
+from mltk.plugins import MIN_ROWS, Dataset, evenly_spaced
 from mltk.plugins.kinds.table.shape import TableShape
 
 _KNOTS, _ROWS = 64, 100_000

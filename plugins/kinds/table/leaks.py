@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array
 
 _ROWS = 4000
 _MAX_ERROR = 0.02  # As a share of a constant prediction's error.

@@ -8,13 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.data.privacy import Privacy
-from mltk.core.errors import MltkError, counted, inform, quoted
-from mltk.core.io.smiles import RDKitRelease, parse_molecules
-from mltk.core.io.table import Column
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Column, MltkError, Privacy, counted, inform, quoted
 from mltk.plugins.kinds.table import descriptors as rdkit
 from mltk.plugins.kinds.table.shape import Number
+from mltk.plugins.kinds.table.smiles import RDKitRelease, parse_molecules
 from mltk.plugins.kinds.table.statistics import ColumnStats
 
 _SUBSTRUCTURES = 512

@@ -11,14 +11,20 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnx import TensorProto
 from scipy import sparse
 
-from mltk.core.data.examples import evenly_spaced
-from mltk.core.data.privacy import Privacy
-from mltk.core.data.ragged import Ragged, consecutive
-from mltk.core.data.supervision import Supervision
-from mltk.core.errors import MltkError, quoted
-from mltk.core.onnx.builder import GraphBuilder
-from mltk.core.onnx.ports import Array, Feeds, Port
-from mltk.core.onnx.sessions import Session
+from mltk.plugins import (
+    Array,
+    Feeds,
+    GraphBuilder,
+    MltkError,
+    Port,
+    Privacy,
+    Ragged,
+    Session,
+    Supervision,
+    evenly_spaced,
+    quoted,
+)
+from mltk.plugins.kinds.sequences.batching import consecutive
 from mltk.plugins.kinds.sequences.shape import FIRST
 from mltk.plugins.kinds.table.encoders import TextEncoder, describe, standardise, standardise_in
 from mltk.plugins.kinds.table.text_field import holds_names

@@ -9,9 +9,7 @@ import itertools
 import numpy as np
 import onnx
 
-from mltk.core.onnx.builder import GraphBuilder, ints
-from mltk.core.onnx.ports import PREFIX, Port
-from mltk.core.onnx.values import Value
+from mltk.plugins import PREFIX, GraphBuilder, Port, Value, ints
 from mltk.plugins.kinds.table import ngrams, spellings, target_statistics, text_vectors
 from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.fields import CategoryField, ColumnStats, DateField, matrix_type

@@ -11,9 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mltk.core.data.privacy import Privacy
-from mltk.core.io.table import fold
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Privacy, fold_text
 
 LONGEST_CODE = 32
 FACTORS = np.array(
@@ -52,7 +50,7 @@ def find(texts: Sequence[str], prefixes: Sequence[int]) -> Array:
 
 
 def _compact(text: str) -> str:
-    return fold(text).replace(" ", "")
+    return fold_text(text).replace(" ", "")
 
 
 def _hashes(text: str) -> Array:

@@ -10,21 +10,29 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from mltk.core.contract.batching import Batching
-from mltk.core.contract.preprocessor import Invertible, Preprocessor
-from mltk.core.data.examples import Block, Examples, evenly_spaced, with_layout
-from mltk.core.data.privacy import Privacy
-from mltk.core.data.supervision import Supervision
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, silenced
-from mltk.core.io import smiles
-from mltk.core.io.hub import Origin
-from mltk.core.io.table import Table
-from mltk.core.io.tables import Data, read_blocks
-from mltk.core.onnx.ports import Array, Feeds
-from mltk.core.onnx.sessions import Session
-from mltk.core.settings import ReadOptions
-from mltk.plugins.kinds.table import inverse
+from mltk.plugins import (
+    Array,
+    Batching,
+    Block,
+    Data,
+    Examples,
+    Feeds,
+    Invertible,
+    MltkError,
+    Origin,
+    Preprocessor,
+    Privacy,
+    ReadOptions,
+    Session,
+    Supervision,
+    Table,
+    Task,
+    evenly_spaced,
+    read_blocks,
+    silenced,
+    with_layout,
+)
+from mltk.plugins.kinds.table import inverse, smiles
 from mltk.plugins.kinds.table.columns import TableColumns, warn_unknown
 from mltk.plugins.kinds.table.fields import MAX_LEVELS, CategoryField, DateField, Field, NumberField
 from mltk.plugins.kinds.table.inference import fit_beside_molecules, fit_fields
@@ -35,8 +43,7 @@ from mltk.plugins.kinds.table.text_field import TextField, TextRowsBatching
 if TYPE_CHECKING:
     import onnx
 
-    from mltk.core.data.dataset import Dataset
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import Dataset, GraphBuilder
 
 _SAMPLE = 256
 
@@ -100,7 +107,7 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
         return self.transformer(options)(examples, target)
 
     def transformer(self, options: TableOptions) -> Callable[[Examples, Array], Dataset]:
-        from mltk.core.data.dataset import Dataset
+        from mltk.plugins import Dataset
 
         session = self._session()
 

@@ -14,8 +14,7 @@ import torch
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from mltk.core.data.supervision import Supervision, distinct_columns
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Supervision, distinct_columns
 
 Matrix = Any  # Of float32: numpy's, or scipy's sparse.
 

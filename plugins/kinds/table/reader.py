@@ -6,14 +6,21 @@ from importlib import resources
 import numpy as np
 import pandas as pd
 
-from mltk.core import files
-from mltk.core.contract.reader import Reader, Sketch
-from mltk.core.contract.types import Example
-from mltk.core.data.examples import Examples
-from mltk.core.data.task import Level, Task
-from mltk.core.io import large, smiles
-from mltk.core.io.parts import parts_of
-from mltk.core.io.tables import Data, path_of, read_table
+from mltk.plugins import (
+    Data,
+    Example,
+    Examples,
+    Level,
+    Reader,
+    Sketch,
+    Task,
+    files_in,
+    parts_of,
+    path_of,
+    read_or_sample,
+    read_table,
+)
+from mltk.plugins.kinds.table import smiles
 from mltk.plugins.kinds.table.sketch import MoleculeSketch, TableSketch
 
 
@@ -38,14 +45,14 @@ class TableReader(Reader):
     def read_or_sample(self, data: Data, expected: Collection[str], task: Task) -> Examples:
         if (path := path_of(data)) is None or self.options.smiles:
             return self.read(data, expected)
-        table, rest = large.read_or_sample(path, self.reading, expected)
+        table, rest = read_or_sample(path, self.reading, expected)
         return Examples(table, rest=rest)
 
     def recognise(self, data: Data) -> Level | None:
         """Know a folder that holds nothing but the parts of a table."""
         if not ((path := path_of(data)) and path.is_dir()):
             return None
-        others = set(files.files_in(path)).difference(parts_of(path))
+        others = set(files_in(path)).difference(parts_of(path))
         return "example" if all(other.name[0] == "_" for other in others) else None
 
     def arrange(self, examples: Examples, task: Task, settled: bool) -> Examples:

@@ -15,11 +15,18 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from mltk.core.io.numbers import LARGEST, numeric_markers
-from mltk.core.io.source import Source
-from mltk.core.io.table import Column, Table, cell_text, text_array
-from mltk.core.onnx.ports import Array, Feeds
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    FLOAT32_MAX,
+    Array,
+    Column,
+    Feeds,
+    ReadOptions,
+    Source,
+    Table,
+    cell_text,
+    numeric_markers,
+    text_array,
+)
 from mltk.plugins.kinds.table.columns import TableColumns, warn_unknown
 from mltk.plugins.kinds.table.fields import CategoryField, DateField, NumberField
 from mltk.plugins.kinds.table.text_field import TextField
@@ -134,7 +141,7 @@ class Records:
         if type(values) is list:
             return list(map(read, values))
         numeric = read == self._number and values.ndim == 1 and values.dtype.kind in "fiu"
-        if numeric and not self._markers and not (np.abs(values) > LARGEST).any():
+        if numeric and not self._markers and not (np.abs(values) > FLOAT32_MAX).any():
             return values
         return list(map(read, values.tolist()))
 
@@ -152,7 +159,7 @@ class Records:
             raise _NotPlain
         if value != value:
             return math.nan
-        if not -LARGEST <= value <= LARGEST or value in self._markers:
+        if not -FLOAT32_MAX <= value <= FLOAT32_MAX or value in self._markers:
             raise _NotPlain
         return float(value)
 

@@ -9,14 +9,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from mltk.core.contract.preprocessor import Preprocessor
-from mltk.core.contract.reader import Sketch
-from mltk.core.data.examples import Examples, evenly_spaced
-from mltk.core.data.fingerprints import NO_TWINS, chained, hash_texts, hashed, word_counts
-from mltk.core.data.task import Task
-from mltk.core.io import smiles
-from mltk.core.io.table import Table, fold
-from mltk.core.onnx.ports import Array
+from mltk.plugins import (
+    NO_TWINS,
+    Array,
+    Examples,
+    Preprocessor,
+    Sketch,
+    Table,
+    Task,
+    evenly_spaced,
+    fold_text,
+    hashed,
+)
+from mltk.plugins.kinds.hashing import chained, hash_texts, word_counts
+from mltk.plugins.kinds.table import smiles
 from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.fields import CategoryField, Field
 from mltk.plugins.kinds.table.inference import fit_fields
@@ -118,7 +124,7 @@ def _values(table: Table, field: Field) -> Array:
     if not isinstance(field, CategoryField):
         return field.decode(table[field.name])
     codes, levels = pd.factorize(field.decode(table[field.name])[0])
-    return np.take(hashed(np.array(list(map(fold, levels)), object)), codes)
+    return np.take(hashed(np.array(list(map(fold_text, levels)), object)), codes)
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.core.io.categories import NUMBER, Matcher
-from mltk.core.io.table import MISSING_WORDS, NOT_MISSING, fold, without_zeros
-from mltk.core.onnx.values import Value, if_else, op, take, where
+from mltk.plugins import (
+    MISSING_WORDS,
+    NOT_MISSING,
+    NUMBER_PATTERN,
+    Matcher,
+    Value,
+    fold_text,
+    if_else,
+    op,
+    take,
+    where,
+    without_zeros,
+)
 from mltk.plugins.kinds.table.fields import CategoryField
 from mltk.plugins.kinds.table.prefixes import FACTORS, LONGEST_CODE
 
@@ -117,7 +127,7 @@ def _fold_and_find(fields: Sequence[CategoryField], texts: Value, owners: Value)
     entries: dict[tuple[int, bool, str], int] = {}
     for owner, field in enumerate(fields):
         for name, position in Matcher(field.known).aliases.items():
-            key = owner, bool(NUMBER.fullmatch(name)), _folded(name)
+            key = owner, bool(NUMBER_PATTERN.fullmatch(name)), _folded(name)
             if len(key[2]) <= _LONGEST:  # One that two categories share means neither.
                 entries[key] = position + 2 if entries.get(key, position + 2) == position + 2 else 0
     has_codes = any(len(field.prefixes) > 1 for field in fields)
@@ -142,7 +152,7 @@ def _fold_and_find(fields: Sequence[CategoryField], texts: Value, owners: Value)
         pools += _longest_prefix(fields, characters, owners, alphabet)
     kept, tags = characters > _SPACE, owners * 2
     if any(key[1] for key in entries):
-        numeric = _spells(texts, NUMBER.pattern)
+        numeric = _spells(texts, NUMBER_PATTERN.pattern)
         characters, needless = _number_parts(characters, numeric.unsqueeze(1), ids)
         kept, tags = kept & ~needless, tags + numeric.cast("int64")
     ranks = kept.cast("int64").op("CumSum", 1)
@@ -186,11 +196,11 @@ def _number_parts(characters: Value, numeric: Value, ids: dict[str, int]) -> tup
 
 
 def _folded(text: str) -> str:
-    if NUMBER.fullmatch(text):
+    if NUMBER_PATTERN.fullmatch(text):
         whole, _, fraction = text.lstrip("+-").replace(",", ".").partition(".")
         sign = "-" if text.startswith("-") else ""
         return sign + whole.lstrip("0") + f".{fraction}".rstrip("0").rstrip(".")
-    return unicodedata.normalize("NFKD", fold(text))
+    return unicodedata.normalize("NFKD", fold_text(text))
 
 
 def _hash(text: str, ids: dict[str, int]) -> int:
@@ -212,7 +222,7 @@ def _character_rows(ids: dict[str, int], known: str) -> dict[str, list[int]]:
 
 
 def _fold_one(character: str) -> str:
-    return unicodedata.normalize("NFKD", fold(character))
+    return unicodedata.normalize("NFKD", fold_text(character))
 
 
 @functools.cache

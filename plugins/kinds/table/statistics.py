@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mltk.core.data.privacy import BY_ROWS, Privacy
-from mltk.core.onnx.ports import Array
+from mltk.plugins import BY_ROWS, Array, Privacy
 
 BINS = 64
 _FAR = 4  # Standard deviations.

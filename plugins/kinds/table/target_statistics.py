@@ -14,11 +14,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from mltk.core.data.privacy import Privacy
-from mltk.core.data.supervision import Supervision
-from mltk.core.onnx.builder import GraphBuilder, ints
-from mltk.core.onnx.ports import Array
-from mltk.core.onnx.values import Value, op, where
+from mltk.plugins import Array, GraphBuilder, Privacy, Supervision, Value, ints, op, where
 from mltk.plugins.kinds.table.encoders import TargetEncoder, describe, standardise, standardise_in
 from mltk.plugins.kinds.table.shape import Number
 from mltk.plugins.kinds.table.spellings import Positions

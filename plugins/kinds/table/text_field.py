@@ -7,13 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mltk.core.contract.batching import Batching, Runner
-from mltk.core.data.examples import evenly_spaced
-from mltk.core.data.privacy import Privacy
-from mltk.core.data.ragged import consecutive
-from mltk.core.errors import quoted
-from mltk.core.io.table import Column, name_key
-from mltk.core.onnx.ports import Array, Feeds, concatenate
+from mltk.plugins import (
+    Array,
+    Batching,
+    Column,
+    Feeds,
+    Privacy,
+    Runner,
+    concatenate,
+    evenly_spaced,
+    name_key,
+    quoted,
+)
+from mltk.plugins.kinds.sequences.batching import consecutive
 from mltk.plugins.kinds.text.encoding import sizes
 from mltk.plugins.kinds.text.limits import MAX_CHARACTERS
 

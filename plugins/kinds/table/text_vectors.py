@@ -5,12 +5,18 @@ from collections.abc import Mapping
 import numpy as np
 import safetensors.numpy
 
-from mltk.core.data.ragged import consecutive
-from mltk.core.data.supervision import Supervision
-from mltk.core.errors import counted, inform
-from mltk.core.onnx.builder import GraphBuilder, ints
-from mltk.core.onnx.ports import Array, Feeds, Port
-from mltk.core.onnx.sessions import Session
+from mltk.plugins import (
+    Array,
+    Feeds,
+    GraphBuilder,
+    Port,
+    Session,
+    Supervision,
+    counted,
+    inform,
+    ints,
+)
+from mltk.plugins.kinds.sequences.batching import consecutive
 from mltk.plugins.kinds.table.encoders import VectorEncoder, describe, standardise, standardise_in
 from mltk.plugins.kinds.text.encoding import sizes
 from mltk.plugins.kinds.text.published import PublishedEncoder

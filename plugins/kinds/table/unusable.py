@@ -5,11 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mltk.core.io.categories import ID_NAME
-from mltk.core.io.dates import looks_like_date, read_dates
-from mltk.core.io.numbers import is_number, read_numbers
-from mltk.core.io.table import Column
-from mltk.core.onnx.ports import Array
+from mltk.plugins import (
+    ID_NAME,
+    Array,
+    Column,
+    is_number,
+    looks_like_date,
+    read_dates,
+    read_numbers,
+)
 
 _TIME_NAME = re.compile(
     r"(?i)(\b|_)(t|x|age|(time|step|year|month|week|day|hour|minute|second)s?)(\b|_)"

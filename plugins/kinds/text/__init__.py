@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from mltk.core.contract.kind import Components, Kind
-from mltk.core.data.task import Level
+from mltk.plugins import Components, Kind, Level
 from mltk.plugins.kinds.text.options import TextOptions
 
 _PARTS = Components(

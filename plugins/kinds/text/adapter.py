@@ -5,14 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.contract.adapter import CELL, MAX_POSITIONS, Adapter, Json, array, member, obj
-from mltk.core.contract.batching import Runner, run_in_parts
-from mltk.core.data.ragged import Ragged, within
-from mltk.core.errors import MltkError, check_limit, quoted
-from mltk.core.io.table import Table, cell_text
-from mltk.core.io.tables import Data
-from mltk.core.onnx.ports import Feeds, Output
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    CELL_SCHEMA,
+    MAX_POSITIONS,
+    Adapter,
+    Data,
+    Feeds,
+    Json,
+    MltkError,
+    Output,
+    Ragged,
+    ReadOptions,
+    Runner,
+    Table,
+    array_schema,
+    cell_text,
+    check_limit,
+    length_mask,
+    object_schema,
+    quoted,
+    run_in_parts,
+)
+from mltk.plugins.kinds.records import member
 from mltk.plugins.kinds.text.entities import Sentence, entities, marks_spans
 from mltk.plugins.kinds.text.tagging import clipped_words
 
@@ -47,7 +61,7 @@ class TextAdapter(Adapter):
         return {"text": "Any text."}
 
     def json_schema(self) -> Json:
-        return {"anyOf": [_STRING, obj({"text": CELL})]}
+        return {"anyOf": [_STRING, object_schema({"text": CELL_SCHEMA})]}
 
     def fields(self) -> list[Json]:
         return [{"name": "text", "type": "text"}]
@@ -127,7 +141,13 @@ class WordsAdapter(TextAdapter):
         return {"text": "Any words ."}
 
     def json_schema(self) -> Json:
-        return {"anyOf": [_STRING, obj({"text": _STRING}), obj({"words": array(_STRING)})]}
+        return {
+            "anyOf": [
+                _STRING,
+                object_schema({"text": _STRING}),
+                object_schema({"words": array_schema(_STRING)}),
+            ]
+        }
 
 
 class _TakesIds(Adapter):
@@ -142,7 +162,10 @@ class _TakesIds(Adapter):
         if ids.min() < 0 or ids.max() >= known:
             raise MltkError(f"'input_ids' must be from 0 to {known - 1}.")
         lengths = feeds["attention_mask"].sum(1)
-        if lengths.min() < 2 or (feeds["attention_mask"] != within(lengths, ids.shape[1])).any():
+        if (
+            lengths.min() < 2
+            or (feeds["attention_mask"] != length_mask(lengths, ids.shape[1])).any()
+        ):
             raise MltkError("A row of 'attention_mask' must be two or more ones, and then zeros.")
         if (feeds.get("word_starts", 0) >= lengths[:, None]).any():
             raise MltkError("'word_starts' must point into the row's tokens.")

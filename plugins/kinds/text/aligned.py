@@ -4,10 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mltk.core.errors import MltkError
-from mltk.core.io.source import Source
-from mltk.core.io.table import Table, text_array
-from mltk.core.settings import ReadOptions
+from mltk.plugins import MltkError, ReadOptions, Source, Table, text_array
 
 
 def stem_of(path: Path, pair: tuple[str, ...]) -> Path:

@@ -10,15 +10,24 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from mltk.core.contract.batching import Batching
-from mltk.core.contract.preprocessor import Preprocessor
-from mltk.core.data.examples import Block, Examples, evenly_spaced
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, listing, notice, quoted
-from mltk.core.io.table import Table
-from mltk.core.io.tables import Data
-from mltk.core.onnx.ports import Array, Feeds, Port
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    Array,
+    Batching,
+    Block,
+    Data,
+    Examples,
+    Feeds,
+    MltkError,
+    Port,
+    Preprocessor,
+    ReadOptions,
+    Table,
+    Task,
+    evenly_spaced,
+    listing,
+    notice,
+    quoted,
+)
 from mltk.plugins.kinds.sequences.shape import Lengths, TextShape
 from mltk.plugins.kinds.text.batching import TextBatching
 from mltk.plugins.kinds.text.encoding import TextEncoder

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from mltk.core.contract.batching import Batching, Runner
-from mltk.core.data.ragged import Ragged, by_position, in_batches
-from mltk.core.onnx.ports import Array, Feeds
+from mltk.plugins import Array, Batching, Feeds, Ragged, Runner
+from mltk.plugins.kinds.sequences.batching import by_position, in_batches
 from mltk.plugins.kinds.text.encoding import sizes
 from mltk.plugins.kinds.text.subwords.tokenizer import Tokenizer
 

@@ -11,9 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mltk.core.onnx.builder import GraphBuilder, ints
-from mltk.core.onnx.ports import Array
-from mltk.core.onnx.values import Value, do_while, take
+from mltk.plugins import Array, GraphBuilder, Value, do_while, ints, take
 from mltk.plugins.kinds.sequences.shape import UNKNOWN
 from mltk.plugins.kinds.text import alphabet
 from mltk.plugins.kinds.text.identifiers import shape_token, tally

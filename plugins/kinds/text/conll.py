@@ -10,10 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mltk.core.data.examples import Examples
-from mltk.core.errors import MltkError, counted
-from mltk.core.io.source import Source
-from mltk.core.io.table import Table, name_key, text_array
+from mltk.plugins import Examples, MltkError, Source, Table, counted, name_key, text_array
 
 WORD = "word"
 _UNIVERSAL = (WORD, "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")

@@ -9,12 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from mltk.core.contract.preprocessor import Lexicon
-from mltk.core.data.examples import Examples, evenly_spaced
-from mltk.core.data.ragged import Ragged
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError
-from mltk.core.onnx.ports import Array, Feeds
+from mltk.plugins import Array, Examples, Feeds, Lexicon, MltkError, Ragged, Task, evenly_spaced
 from mltk.plugins.kinds.sequences.shape import FIRST, Lengths
 from mltk.plugins.kinds.text.alphabet import plain
 from mltk.plugins.kinds.text.base import LIMIT, TextBase
@@ -26,7 +21,7 @@ from mltk.plugins.kinds.text.options import TextOptions
 from mltk.plugins.kinds.text.vocabulary import LONGEST, fit_vocabulary
 
 if TYPE_CHECKING:
-    from mltk.core.data.dataset import Dataset
+    from mltk.plugins import Dataset
 
 _PASSAGE = 256  # Ids in a training example.
 

@@ -4,8 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from mltk.core.data.ragged import Ragged
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Ragged
 from mltk.plugins.kinds.sequences.dataset import SequenceDataset
 from mltk.plugins.kinds.text.encoding import sizes
 from mltk.plugins.kinds.text.subwords.tokenizer import Tokenizer

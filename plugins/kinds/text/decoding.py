@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from mltk.core.onnx.builder import GraphBuilder, ints
-from mltk.core.onnx.ports import Port
+from mltk.plugins import GraphBuilder, Port, ints
 from mltk.plugins.kinds.text.vocabulary import Vocabulary
 
 

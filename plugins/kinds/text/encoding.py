@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mltk.core.data.ragged import Ragged, preprocess_in_batches
-from mltk.core.errors import counted, notice
-from mltk.core.onnx.ports import Array
-from mltk.core.onnx.sessions import Session
+from mltk.plugins import Array, Ragged, Session, counted, notice
+from mltk.plugins.kinds.sequences.batching import preprocess_in_batches
 from mltk.plugins.kinds.text.limits import MAX_CHARACTERS, MAX_TOKENS, WHOLE, warn_past_limits
 from mltk.plugins.kinds.text.vocabulary import LONGEST, Vocabulary
 

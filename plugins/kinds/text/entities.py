@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array
 
 _SPAN_TAG = re.compile(r"O|[BIESLU](-.+)?", re.IGNORECASE)
 _UNKNOWN = re.compile(r"[\W_]+|\W?(unk|unknown|x|pad|ignore)\W?|-1|-100", re.IGNORECASE)

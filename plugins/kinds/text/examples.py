@@ -4,7 +4,7 @@ import random
 
 import pandas as pd
 
-from mltk.core.contract.types import Example
+from mltk.plugins import Example
 
 _THINGS = ("the soup", "our waiter", "the café", "the view", "dessert", "the music", "the bread")
 _PRAISE = ("lovely", "superb", "excellent", "delightful", "perfect", "wonderful")

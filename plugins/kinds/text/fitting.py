@@ -3,9 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from mltk.core.data.privacy import MIN_ROWS
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, counted, inform
+from mltk.plugins import MIN_ROWS, MltkError, Task, counted, inform
 from mltk.plugins.kinds.text.alphabet import composed, fit_alphabet, plain, words_in
 from mltk.plugins.kinds.text.identifiers import rare_identifiers
 from mltk.plugins.kinds.text.options import TextOptions, Unit

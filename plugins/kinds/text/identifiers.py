@@ -12,11 +12,7 @@ from itertools import chain
 
 import numpy as np
 
-from mltk.core.data.privacy import Privacy
-from mltk.core.data.ragged import Ragged
-from mltk.core.data.task import Task
-from mltk.core.io.table import Table
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Privacy, Ragged, Table, Task
 from mltk.plugins.kinds.text.alphabet import UNSPACED, plain, words_in
 
 HIDDEN = "\U0010ffff"  # Stands for what was taken out of a text. Unicode will never assign it.

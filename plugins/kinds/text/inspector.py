@@ -7,10 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mltk.core.contract.inspector import Inspector, text_columns
-from mltk.core.data.examples import Examples
-from mltk.core.errors import inform, notice
-from mltk.core.onnx.ports import Feeds
+from mltk.plugins import Examples, Feeds, Inspector, inform, notice, text_columns
 from mltk.plugins.kinds.text.alphabet import words_in
 from mltk.plugins.kinds.text.base import TextBase
 from mltk.plugins.kinds.text.conll import WORD
@@ -18,7 +15,7 @@ from mltk.plugins.kinds.text.conll import WORD
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.core.data.dataset import Batch, Dataset
+    from mltk.plugins import Batch, Dataset
 
 
 _COMMONEST = 100  # Tokens whose shares tell two data sets apart.

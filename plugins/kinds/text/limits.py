@@ -1,6 +1,6 @@
 """How much of one text is read. The limits are far above real use, and bound time and memory."""
 
-from mltk.core.errors import counted, notice
+from mltk.plugins import counted, notice
 
 MAX_CHARACTERS = 100_000
 MAX_TOKENS = 32_768

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from mltk.core.contract.preprocessor import Invertible
-from mltk.core.errors import listing, notice
-from mltk.core.onnx.ports import Array, Feeds
+from mltk.plugins import Array, Feeds, Invertible, listing, notice
 from mltk.plugins.kinds.sequences.shape import LineShape
 from mltk.plugins.kinds.text.alphabet import plain
 from mltk.plugins.kinds.text.base import LIMIT
@@ -19,7 +17,7 @@ from mltk.plugins.kinds.text.preprocessor import TextPreprocessor
 from mltk.plugins.kinds.text.vocabulary import count_chunks
 
 if TYPE_CHECKING:
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import GraphBuilder
 
 
 @dataclass(frozen=True)

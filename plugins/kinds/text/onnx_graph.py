@@ -3,9 +3,7 @@
 import numpy as np
 import onnx
 
-from mltk.core.onnx.builder import GraphBuilder, ints
-from mltk.core.onnx.ports import MASK, PREFIX, Array, Port
-from mltk.core.onnx.values import Value, do_while, op
+from mltk.plugins import MASK, PREFIX, Array, GraphBuilder, Port, Value, do_while, ints, op
 from mltk.plugins.kinds.text import alphabet
 from mltk.plugins.kinds.text.characters import BLANK, FACTORS, CharacterTable, packed, zeros
 from mltk.plugins.kinds.text.vocabulary import LONGEST, Vocabulary

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from mltk.core.options import option
+from mltk.plugins import option
 from mltk.plugins.kinds.sequences.options import SequenceOptions
 
 Unit = Literal["words", "symbols", "subwords", "characters"]

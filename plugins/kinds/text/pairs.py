@@ -9,15 +9,20 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from mltk.core.data.examples import Examples
-from mltk.core.data.privacy import MIN_ROWS
-from mltk.core.data.ragged import Ragged
-from mltk.core.data.task import Task
-from mltk.core.errors import counted, inform, notice
-from mltk.core.io.table import Table
-from mltk.core.io.tables import Data, path_of
-from mltk.core.onnx.ports import Array
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    MIN_ROWS,
+    Array,
+    Data,
+    Examples,
+    Ragged,
+    ReadOptions,
+    Table,
+    Task,
+    counted,
+    inform,
+    notice,
+    path_of,
+)
 from mltk.plugins.kinds.sequences.shape import Lengths, PairShape
 from mltk.plugins.kinds.text import aligned
 from mltk.plugins.kinds.text.base import LIMIT
@@ -29,7 +34,7 @@ from mltk.plugins.kinds.text.preprocessor import TextPreprocessor
 from mltk.plugins.kinds.text.vocabulary import Vocabulary, count_chunks, fit_vocabulary
 
 if TYPE_CHECKING:
-    from mltk.core.data.dataset import Dataset
+    from mltk.plugins import Dataset
 
 _MOST_SYMBOLS = 300
 

@@ -5,10 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
-from mltk.core.data.examples import Examples
-from mltk.core.data.ragged import Ragged
-from mltk.core.data.task import Task
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Examples, Ragged, Task
 from mltk.plugins.kinds.sequences.shape import Lengths
 from mltk.plugins.kinds.text import fitting
 from mltk.plugins.kinds.text.base import LIMIT, TextBase
@@ -19,7 +16,7 @@ from mltk.plugins.kinds.text.options import TextOptions
 from mltk.plugins.kinds.text.vocabulary import count_chunks
 
 if TYPE_CHECKING:
-    from mltk.core.data.dataset import Dataset
+    from mltk.plugins import Dataset
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,22 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from mltk.core.contract.batching import Batching
-from mltk.core.data.examples import Examples, evenly_spaced
-from mltk.core.data.ragged import Ragged
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, counted, inform, notice, quoted
-from mltk.core.io.hub import Origin
-from mltk.core.onnx.ports import Array, Feeds, Port
+from mltk.plugins import (
+    Array,
+    Batching,
+    Examples,
+    Feeds,
+    MltkError,
+    Origin,
+    Port,
+    Ragged,
+    Task,
+    counted,
+    evenly_spaced,
+    inform,
+    notice,
+    quoted,
+)
 from mltk.plugins.kinds.sequences.shape import Lengths, PretrainedTextShape
 from mltk.plugins.kinds.text.base import TextInput
 from mltk.plugins.kinds.text.batching import TokenizerBatching, TokenizerWordsBatching
@@ -28,7 +37,7 @@ if TYPE_CHECKING:
     import onnx
     from torch import nn
 
-    from mltk.core.data.dataset import Dataset
+    from mltk.plugins import Dataset
 
 _MEASURED = 2000  # Examples whose tokens are counted.
 _FIXED = ("unit", "vocabulary", "min_count", "keep_case", "vectors")  # By the tokeniser.

@@ -6,15 +6,20 @@ import re
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from mltk.core.data.examples import evenly_spaced
-from mltk.core.errors import MltkError, notice
-from mltk.core.io.hub import DEFAULT, Origin, fetch
-from mltk.core.onnx.ports import Array
+from mltk.plugins import (
+    DEFAULT_ENCODER,
+    Array,
+    MltkError,
+    Origin,
+    evenly_spaced,
+    fetch_checkpoint,
+    notice,
+)
 from mltk.plugins.encoders.published.text_config import EncoderConfig, read_config, read_prefix
 from mltk.plugins.kinds.text.subwords.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.plugins import GraphBuilder
 
 _ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 _ENGLISH_WORDS = "distilbert/distilroberta-base"  # Tagging needs the capitals that MiniLM drops.
@@ -37,11 +42,11 @@ class PublishedEncoder:
         `source` is a folder, a name on Hugging Face, or "auto" for one that suits the strings.
         Texts are cut at `max_length`, and without it are read whole.
         """
-        by_word, chosen = strings.ndim == 2, source == DEFAULT
+        by_word, chosen = strings.ndim == 2, source == DEFAULT_ENCODER
         english = chosen and is_english(strings.ravel())
         if chosen:
             source = (_ENGLISH_WORDS if by_word else _ENGLISH) if english else _MULTILINGUAL
-        checkpoint = fetch(source)
+        checkpoint = fetch_checkpoint(source)
         config = read_config(checkpoint, max_length)
         prefix = "" if by_word else read_prefix(checkpoint)
         tokenizer = Tokenizer.read(checkpoint, config.positions, prefix, by_word=by_word)
@@ -63,7 +68,7 @@ class PublishedEncoder:
 
     def add_vectors(self, graph: GraphBuilder, texts: str, weights: dict[str, Array]) -> str:
         """Add the nodes from `[B]` strings to their vectors, float32 `[B, config.vector_size]`."""
-        from mltk.core.onnx.values import Value
+        from mltk.plugins import Value
         from mltk.plugins.encoders.published.text_graph import EncoderGraph
         from mltk.plugins.kinds.text.windows import pooled_vectors
 

@@ -10,22 +10,33 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mltk.core.contract.reader import Reader, Sketch
-from mltk.core.contract.types import Example
-from mltk.core.data.examples import Examples
-from mltk.core.data.ragged import Ragged
-from mltk.core.data.task import Level, Task
-from mltk.core.errors import MltkError, inform, silenced
-from mltk.core.files import files_in
-from mltk.core.io import label_studio, large
-from mltk.core.io.labels import holds_labels
-from mltk.core.io.source import Source
-from mltk.core.io.spans import span_columns
-from mltk.core.io.table import Table, cell_text, text_array
-from mltk.core.io.tables import Data, path_of, read_blocks, read_table
-from mltk.core.settings import ReadOptions
-from mltk.plugins.kinds.text import examples as generated
-from mltk.plugins.kinds.text import sentences
+from mltk.plugins import (
+    Data,
+    Example,
+    Examples,
+    Level,
+    MltkError,
+    Ragged,
+    Reader,
+    ReadOptions,
+    Sketch,
+    Source,
+    Table,
+    Task,
+    cell_text,
+    files_in,
+    holds_labels,
+    inform,
+    label_studio_columns,
+    path_of,
+    read_blocks,
+    read_or_sample,
+    read_table,
+    silenced,
+    span_columns,
+    text_array,
+)
+from mltk.plugins.kinds.text import examples as generated, sentences
 from mltk.plugins.kinds.text.aligned import read_aligned
 from mltk.plugins.kinds.text.conll import is_conll
 from mltk.plugins.kinds.text.options import TextOptions
@@ -59,7 +70,7 @@ class TextReader(Reader):
         if (path := path_of(data)) is None or is_conll(Source(path, self.reading), expected):
             return self.read(data, expected)
         names = [*expected, *filter(None, [self.options.text])]
-        table, rest = large.read_or_sample(path, self.reading, names)
+        table, rest = read_or_sample(path, self.reading, names)
         return Examples(table, rest=rest)
 
     def recognise(self, data: Data) -> Level | None:
@@ -69,7 +80,7 @@ class TextReader(Reader):
         table = next(read_blocks(data, self.reading))
         if span_columns(table):
             return "position"
-        if len(names := table.cells.keys() - label_studio.bookkeeping(table)) != 2:
+        if len(names := table.cells.keys() - label_studio_columns(table)) != 2:
             return None
         names = {name for name in names if not holds_labels(table[name])}
         distinct = (table[name].distinct[0] for name in names)

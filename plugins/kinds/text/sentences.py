@@ -9,17 +9,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mltk.core.data.examples import Examples
-from mltk.core.data.ragged import MAX_POSITIONS, Ragged
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, counted, notice, quoted
-from mltk.core.io.lists import read_lists
-from mltk.core.io.source import Source
-from mltk.core.io.spans import holds_spans, span_columns
-from mltk.core.io.table import Column, Table, name_key, text_array
-from mltk.core.io.tables import Data, path_of, read_table
-from mltk.core.onnx.ports import Array
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    Array,
+    Column,
+    Data,
+    Examples,
+    MltkError,
+    Ragged,
+    ReadOptions,
+    Source,
+    Table,
+    Task,
+    counted,
+    holds_spans,
+    name_key,
+    notice,
+    path_of,
+    quoted,
+    read_lists,
+    read_table,
+    span_columns,
+    text_array,
+)
+from mltk.plugins.kinds.sequences.batching import MAX_POSITIONS
 from mltk.plugins.kinds.text.conll import WORD, is_conll, read_conll
 from mltk.plugins.kinds.text.entities import is_unknown, marks_spans
 from mltk.plugins.kinds.text.options import TextOptions

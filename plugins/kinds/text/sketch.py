@@ -4,11 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.core.contract.reader import Sketch
-from mltk.core.data.examples import Examples
-from mltk.core.data.fingerprints import NO_TWINS, hash_sequences, hash_texts, word_counts
-from mltk.core.data.ragged import Ragged
-from mltk.core.onnx.ports import Array
+from mltk.plugins import NO_TWINS, Array, Examples, Ragged, Sketch
+from mltk.plugins.kinds.hashing import hash_sequences, hash_texts, word_counts
 
 
 @dataclass(frozen=True)

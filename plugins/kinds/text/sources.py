@@ -11,17 +11,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mltk.core import registry
-from mltk.core.data.examples import evenly_spaced, with_layout
-from mltk.core.errors import MltkError, listing, quoted
-from mltk.core.io.categories import ID_NAME
-from mltk.core.io.dates import looks_like_date
-from mltk.core.io.delimited import MAX_CELL
-from mltk.core.io.source import Source
-from mltk.core.io.table import Column, Table, cell_text, name_key, text_array
-from mltk.core.io.tables import Data, path_of, read_blocks
-from mltk.core.onnx.ports import Array
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    ID_NAME,
+    MAX_CELL,
+    READERS,
+    Array,
+    Column,
+    Data,
+    MltkError,
+    ReadOptions,
+    Source,
+    Table,
+    cell_text,
+    entries,
+    evenly_spaced,
+    listing,
+    looks_like_date,
+    name_key,
+    path_of,
+    quoted,
+    read_blocks,
+    text_array,
+    with_layout,
+)
 from mltk.plugins.kinds.text.conll import suffix
 
 TEXT = "text"  # The name of a column that has none.
@@ -77,7 +89,7 @@ def _text_score(column: Column) -> float:
 
 def is_lines(path: Path) -> bool:
     """Tell whether no reader of tables claims the file by its name."""
-    return path.is_file() and suffix(path)[1:] not in registry.entries(registry.READERS)
+    return path.is_file() and suffix(path)[1:] not in entries(READERS)
 
 
 def as_strings(data: Any) -> Sequence[Any] | None:

@@ -8,11 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.core.data.examples import Examples
-from mltk.core.errors import counted
-from mltk.core.io.labels import has_labels
-from mltk.core.io.spans import Span, read_spans
-from mltk.core.io.table import Table, text_array
+from mltk.plugins import Examples, Span, Table, counted, has_labels, read_spans, text_array
 from mltk.plugins.kinds.text.entities import Sentence
 from mltk.plugins.kinds.text.word_splitter import WordSplitter
 

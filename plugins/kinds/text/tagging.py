@@ -10,19 +10,27 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pandas as pd
 
-from mltk.core.contract.batching import Batching
-from mltk.core.data.examples import Block, Examples, evenly_spaced
-from mltk.core.data.ragged import Ragged, with_extremes
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError
-from mltk.core.io.lists import read_lists
-from mltk.core.io.source import Source
-from mltk.core.io.spans import holds_spans
-from mltk.core.io.table import Table
-from mltk.core.io.tables import Data, path_of
-from mltk.core.onnx.ports import Array, Feeds, Port
-from mltk.core.onnx.sessions import Session
-from mltk.core.settings import ReadOptions
+from mltk.plugins import (
+    Array,
+    Batching,
+    Block,
+    Data,
+    Examples,
+    Feeds,
+    MltkError,
+    Port,
+    Ragged,
+    ReadOptions,
+    Session,
+    Source,
+    Table,
+    Task,
+    evenly_spaced,
+    holds_spans,
+    path_of,
+    read_lists,
+)
+from mltk.plugins.kinds.sequences.batching import with_extremes
 from mltk.plugins.kinds.sequences.shape import Lengths, TextShape
 from mltk.plugins.kinds.text import fitting, sentences
 from mltk.plugins.kinds.text.alphabet import plain
@@ -39,7 +47,7 @@ from mltk.plugins.kinds.text.spans import Splitter, split_words
 if TYPE_CHECKING:
     import onnx
 
-    from mltk.core.data.dataset import Dataset
+    from mltk.plugins import Dataset
 
 _SAMPLE = 47
 _CHUNK = 4096  # Different words that go through the preprocessing graph at once.

@@ -9,11 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.data.task import RunLoader
-from mltk.core.errors import MltkError, error_summary, notice
-from mltk.core.io.source import Source
-from mltk.core.io.tables import path_of
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, MltkError, RunLoader, Source, error_summary, notice, path_of
 from mltk.plugins.kinds.sequences.shape import FIRST
 from mltk.plugins.kinds.text.alphabet import plain
 from mltk.plugins.kinds.text.conll import suffix

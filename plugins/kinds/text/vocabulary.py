@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.core.data.ragged import Ragged
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Ragged
 from mltk.plugins.kinds.sequences.shape import FIRST
 from mltk.plugins.kinds.text.alphabet import MARK, composed, fit_alphabet, plain, role, words_in
 from mltk.plugins.kinds.text.identifiers import HIDDEN, shape_token, tally

@@ -1,7 +1,6 @@
 """A text's vector from those of its windows, in ONNX. transfer/text_encoder.py has it in torch."""
 
-from mltk.core.onnx.builder import ints
-from mltk.core.onnx.values import Value, op
+from mltk.plugins import Value, ints, op
 from mltk.plugins.encoders.published.text_graph import EncoderGraph
 
 

@@ -16,8 +16,8 @@ import mltk
 from mltk.core.analysis import importance
 from mltk.core.analysis.report import charts, page
 from mltk.core.runs import store
-from mltk.core.scoring import plots
-from mltk.core.scoring.short_names import short_names
+from mltk.core.scoring.charts import bars, short_names
+from mltk.plugins.heads import plots
 
 MARKUP = "<script>$a_$</script><!--/export-->"
 
@@ -52,9 +52,10 @@ def test_a_table_with_markup_in_its_names(monkeypatch):
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(300, 2)), columns=["idle", MARKUP])
     frame["y"] = np.where(frame[MARKUP] + random.normal(size=300) > 0, "<b>$日本_$\x01", "no")
-    drawn, bars = {}, plots.bars
+    drawn = {}
     monkeypatch.setattr(
-        plots, "bars", lambda axes, found, label: [drawn.update(found), bars(axes, found, label)]
+        "mltk.core.analysis.report.findings.bars",
+        lambda axes, found, label: [drawn.update(found), bars(axes, found, label)],
     )
     run = mltk.train("linear", frame)
     report = Report(run)
@@ -128,7 +129,7 @@ def test_short_names_keep_what_differs():
         (plots.residuals, [np.linspace(1e6, 9e6, 50)] * 2),
         (plots.residuals, [np.linspace(-122.4194, -122.4191, 50)] * 2),
         (
-            plots.bars,
+            bars,
             [{f"{'How often, in the last year, ' * 2}{n}": n / 1e3 for n in range(20)}, ""],
         ),
         (

@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from mltk import MltkError
 from mltk.core.data.task import Task
 from mltk.core.io.categories import MISSING, UNKNOWN, Matcher, count_categories
 from mltk.core.io.dates import read_dates
-from mltk.core.io.numbers import parse, read_numbers
+from mltk.core.io.numbers import parse_number, read_numbers
 from mltk.core.io.tables import read_table
 from mltk.core.io.timestamps import read_timestamps
 from mltk.core.io.units import DURATION
@@ -189,7 +188,7 @@ def test_a_marker_of_ones_own():
 @given(st.integers(-(10**12), 10**12), st.sampled_from([",.", ".,", " ,", "'."]))
 def test_any_grouped_number_reads_back(cents, marks):
     text = f"{cents / 100:,.2f}".translate(str.maketrans(",.", marks))
-    assert parse(text, marks[1]) == cents / 100
+    assert parse_number(text, marks[1]) == cents / 100
 
 
 LAYOUTS = [

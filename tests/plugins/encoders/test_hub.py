@@ -101,9 +101,9 @@ def test_a_revision_is_recorded_and_the_cache_serves_without_a_network(
     assert not [path for path in asked if path.endswith((".py", ".bin"))]
 
     serve(unreachable)
-    assert hub.fetch(f"some/model@{COMMIT}").origin.revision == COMMIT
+    assert hub.fetch_checkpoint(f"some/model@{COMMIT}").origin.revision == COMMIT
     assert "Cannot reach" not in caplog.text
-    assert hub.fetch("some/model@v2").origin.revision == COMMIT
+    assert hub.fetch_checkpoint("some/model@v2").origin.revision == COMMIT
     assert "using the copy of some/model in its cache" in caplog.text
 
 
@@ -116,10 +116,10 @@ def test_a_default_model_is_pinned_and_then_needs_no_network(serve, monkeypatch,
     assert hub.PINNED[cnn.RESNET18] == cnn.RESNET18_COMMIT
     monkeypatch.setitem(hub.PINNED, "some/model", COMMIT)
     serve(repository(FILES, asked := []))
-    assert hub.fetch("some/model").origin.revision == COMMIT
+    assert hub.fetch_checkpoint("some/model").origin.revision == COMMIT
     assert asked and all(COMMIT in path for path in asked)
     serve(unreachable)
-    assert hub.fetch("some/model").origin.revision == COMMIT and not caplog.text
+    assert hub.fetch_checkpoint("some/model").origin.revision == COMMIT and not caplog.text
 
 
 @pytest.mark.parametrize("source", ["some/model", f"some/model@{COMMIT}"])
@@ -128,14 +128,16 @@ def test_a_copy_that_another_library_cached_in_part_is_completed(serve, source, 
     serve(repository(FILES, []))
     for name in held:
         huggingface_hub.hf_hub_download("some/model", name)
-    assert {path.name: path.read_bytes() for path in hub.fetch(source).folder.iterdir()} == FILES
+    assert {
+        path.name: path.read_bytes() for path in hub.fetch_checkpoint(source).folder.iterdir()
+    } == FILES
 
 
 def test_an_interrupted_download_is_completed(serve):
     serve(repository(FILES, []))
-    (hub.fetch("some/model").folder / "modules.json").unlink()
+    (hub.fetch_checkpoint("some/model").folder / "modules.json").unlink()
     serve(repository(FILES, []))
-    assert hub.fetch("some/model").read_json("modules.json") == []
+    assert hub.fetch_checkpoint("some/model").read_json("modules.json") == []
 
 
 def test_a_copy_that_cannot_be_checked_is_used_with_a_warning(serve, caplog):
@@ -143,5 +145,5 @@ def test_a_copy_that_cannot_be_checked_is_used_with_a_warning(serve, caplog):
     for name in ("model.safetensors", "config.json"):
         huggingface_hub.hf_hub_download("some/model", name)
     serve(unreachable)
-    assert hub.fetch("some/model").origin.revision == COMMIT
+    assert hub.fetch_checkpoint("some/model").origin.revision == COMMIT
     assert "may lack files" in caplog.text

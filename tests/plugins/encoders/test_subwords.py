@@ -6,8 +6,7 @@ from unicodedata import normalize
 import numpy as np
 import pytest
 import tokenizers
-from hypothesis import example, given
-from hypothesis import strategies as st
+from hypothesis import example, given, strategies as st
 
 from mltk.core.onnx.builder import GraphBuilder
 from mltk.core.onnx.ports import Port

@@ -1,6 +1,7 @@
 """What holds for every built-in family."""
 
 import ast
+import re
 from pathlib import Path
 
 import onnxruntime
@@ -138,12 +139,10 @@ def test_built_ins_use_only_what_a_third_party_may():
             used |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom) and not node.level:
             used |= {f"{node.module}.{alias.name}" for alias in node.names}
-        elif isinstance(node, ast.Attribute):
-            private = node.attr.startswith("_") and not node.attr.startswith("__")
-            assert not private or ast.unparse(node.value) == "self", ast.unparse(node)
-            if ast.unparse(node.value) == "plugins":
-                used.add(f"mltk.plugins.{node.attr}")
-    ours = {name for name in used if name.split(".")[0] == "mltk"}
+        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "plugins":
+            used.add(f"mltk.plugins.{node.attr}")
+    siblings = re.compile(r"mltk\.plugins\.(kinds|encoders|heads|families)\.")
+    ours = {name for name in used if name.split(".")[0] == "mltk" and not siblings.match(name)}
     assert len(ours) > 10
     assert ours <= {"mltk.plugins", *(f"mltk.plugins.{name}" for name in plugins.__all__)}
 

@@ -6,8 +6,7 @@ import numpy as np
 import onnxruntime as ort
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import mltk
 from mltk.core.data.task import Task

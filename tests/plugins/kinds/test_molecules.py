@@ -12,7 +12,6 @@ from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 import mltk
 from mltk.core.contract.family import load_family
 from mltk.core.errors import MltkError
-from mltk.core.io.smiles import RDKitRelease
 from mltk.core.io.tables import read_table
 from mltk.core.settings import ReadOptions
 from mltk.core.training.config import resolve_config
@@ -20,6 +19,7 @@ from mltk.core.training.prepare import prepare
 from mltk.plugins.kinds.graph import molecules
 from mltk.plugins.kinds.table import descriptors
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
+from mltk.plugins.kinds.table.smiles import RDKitRelease
 
 RINGS = ("", "c1ccccc1", "C1CCCCC1", "C1CC1", "c1ccncc1", "C1CCOC1", "c1ccsc1", "C1CCNCC1")
 

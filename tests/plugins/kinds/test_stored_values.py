@@ -3,8 +3,7 @@
 from collections import Counter
 
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from mltk.core.data.privacy import BY_ROWS, Privacy
 from mltk.core.data.profile import Histogram

@@ -6,8 +6,7 @@ import unicodedata
 import numpy as np
 import pytest
 import regex
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 from mltk.core.onnx.builder import GraphBuilder
 from mltk.core.onnx.ports import Port

@@ -5,8 +5,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from mltk.core.data.task import Task
 from mltk.core.errors import MltkError

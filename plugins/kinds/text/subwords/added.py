@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mltk.core.onnx.values import Value, where
+from mltk.plugins import Value, where
 from mltk.plugins.kinds.text.subwords import trie
 from mltk.plugins.kinds.text.subwords.stream import ADDED, BOUNDARY, NOTHING, Config, require
 

@@ -15,7 +15,7 @@ from collections.abc import Callable
 import numpy as np
 from tokenizers import normalizers
 
-from mltk.core.onnx.values import Value, op, take, where
+from mltk.plugins import Value, op, take, where
 from mltk.plugins.kinds.text.subwords import stream, trie
 from mltk.plugins.kinds.text.subwords.stream import BOUNDARY, NOTHING, require
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.core.onnx.ports import MASK
-from mltk.core.onnx.values import Value, op, where
+from mltk.plugins import MASK, Value, op, where
 from mltk.plugins.kinds.text.subwords import bpe, unigram, wordpiece
 from mltk.plugins.kinds.text.subwords.stream import NOTHING, require
 

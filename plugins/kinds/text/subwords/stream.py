@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.onnx.builder import ints
-from mltk.core.onnx.ports import Array
-from mltk.core.onnx.values import Value, do_while, op, where
+from mltk.plugins import Array, Value, do_while, ints, op, where
 from mltk.plugins.kinds.text.limits import MAX_CHARACTERS
 
 NOTHING = -1

@@ -12,10 +12,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mltk.core.data.ragged import Ragged, within
-from mltk.core.errors import MltkError, counted, notice
-from mltk.core.onnx.ports import PREFIX, Array, Feeds, Port
-from mltk.core.onnx.sessions import Session
+from mltk.plugins import (
+    PREFIX,
+    Array,
+    Feeds,
+    MltkError,
+    Port,
+    Ragged,
+    Session,
+    counted,
+    length_mask,
+    notice,
+)
 from mltk.plugins.kinds.text.alphabet import composed
 from mltk.plugins.kinds.text.limits import MAX_CHARACTERS, MAX_TOKENS, WHOLE, warn_past_limits
 
@@ -23,8 +31,7 @@ if TYPE_CHECKING:
     import onnx
     import tokenizers
 
-    from mltk.core.io.hub import Checkpoint
-    from mltk.core.onnx.values import Value
+    from mltk.plugins import Checkpoint, Value
 
 _TEXT_TENSORS = {"steps": ("batch", "width"), "lengths": ("batch",)}
 _WORD_TENSORS = {
@@ -149,7 +156,7 @@ class Tokenizer:
             width = strings.shape[1]
             pieces = [list(chain(*pieces[n : n + width])) for n in range(0, len(pieces), width)]
         rows = Ragged.of_rows([np.array([self.first, *ids, self.last]) for ids in pieces])
-        mask = within(rows.lengths, rows.lengths.max()).astype(np.int64)
+        mask = length_mask(rows.lengths, rows.lengths.max()).astype(np.int64)
         return {"input_ids": rows.padded(), "attention_mask": mask, **extra}
 
     def ids(self, texts: Iterable[str]) -> list[list[int]]:
@@ -214,8 +221,7 @@ class Tokenizer:
 
 @functools.lru_cache(maxsize=2)  # A tokeniser, and the same one `outside` to compare it with.
 def _serialized(tokenizer: Tokenizer) -> bytes:
-    from mltk.core.onnx.builder import GraphBuilder
-    from mltk.core.onnx.values import Value
+    from mltk.plugins import GraphBuilder, Value
 
     graph = GraphBuilder("front")
     tensors = tokenizer.add_nodes(*(Value(graph, graph.input(port)) for port in tokenizer.inputs))

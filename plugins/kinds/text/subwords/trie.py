@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from mltk.core.onnx.values import Value, do_while, take
+from mltk.plugins import Value, do_while, take
 
 _DEAD, _ROOT = 0, 1
 _SYMBOLS = 1 << 23  # More than any symbol, so that a node and a symbol make one key.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.core.onnx.values import Value, do_while, op, take, where
+from mltk.plugins import Value, do_while, op, take, where
 from mltk.plugins.kinds.text.subwords import stream
 from mltk.plugins.kinds.text.subwords.stream import NOTHING
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from tokenizers import pre_tokenizers
 
-from mltk.core.onnx.values import Value, do_while, take, where
+from mltk.plugins import Value, do_while, take, where
 from mltk.plugins.kinds.text.subwords import stream, trie, unicode_forms
 from mltk.plugins.kinds.text.subwords.added import AddedTokens
 from mltk.plugins.kinds.text.subwords.charsmap import CharsMap

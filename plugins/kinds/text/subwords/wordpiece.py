@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from tokenizers import normalizers, pre_tokenizers
 
-from mltk.core.onnx.values import Value, op, take, where
+from mltk.plugins import Value, op, take, where
 from mltk.plugins.kinds.text.subwords import stream, trie, unicode_forms
 from mltk.plugins.kinds.text.subwords.added import AddedTokens
 from mltk.plugins.kinds.text.subwords.stream import (

@@ -1,11 +1,39 @@
-"""Shortens the names on a chart so that they can still be told apart."""
+"""What all charts share: the colours, and names that are short and can still be told apart."""
+
+from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from mltk.core.errors import printable
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+BLUE, ORANGE, GREY = "#2667c9", "#e07b26", "#8a8f98"
+_BARS = 15
 _CONTEXT = 8  # The most characters of a word to keep on each side of a difference.
+
+
+@dataclass(frozen=True)
+class OfExamples:
+    """Marks a chart of single examples. The report, which is passed on, leaves it out."""
+
+    draw: Callable[[Axes], None]
+
+    def __call__(self, axes: Axes) -> None:
+        self.draw(axes)
+
+
+def bars(axes: Axes, values: Mapping[str, float], label: str) -> None:
+    names = sorted(values, key=values.__getitem__)[-_BARS:]
+    axes.barh(range(len(names)), [values[name] for name in names], color=BLUE)
+    axes.set_yticks(range(len(names)), short_names(names, 28))
+    some = f"the greatest {len(names)} of {len(values):,}" * (len(names) < len(values))
+    axes.set(xlabel=textwrap.fill(label, 36), ylabel=some)
 
 
 def short_names(names: Sequence[str], width: int) -> list[str]:

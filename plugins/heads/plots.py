@@ -2,31 +2,17 @@
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mltk.core.onnx.ports import Array
-from mltk.core.scoring.short_names import short_names
+from mltk.plugins import BLUE, GREY, ORANGE, Array, short_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-BLUE, ORANGE, GREY = "#2667c9", "#e07b26", "#8a8f98"
-_CLASSES, _BARS, _POINTS = 20, 15, 1500
-
-
-@dataclass(frozen=True)
-class OfExamples:
-    """Marks a chart of single examples. The report, which is passed on, leaves it out."""
-
-    draw: Callable[[Axes], None]
-
-    def __call__(self, axes: Axes) -> None:
-        self.draw(axes)
+_CLASSES, _POINTS = 20, 1500
 
 
 def confusion(axes: Axes, classes: Sequence[str], truth: Array, chosen: Array) -> None:
@@ -142,14 +128,6 @@ def mean_by_prediction(axes: Axes, predicted: Array, truth: Array) -> None:
 def histogram(axes: Axes, values: Array, label: str) -> None:
     axes.hist(values.astype(float), 30, color=BLUE)
     axes.set(xlabel=label, ylabel="validation examples")
-
-
-def bars(axes: Axes, values: Mapping[str, float], label: str) -> None:
-    names = sorted(values, key=values.__getitem__)[-_BARS:]
-    axes.barh(range(len(names)), [values[name] for name in names], color=BLUE)
-    axes.set_yticks(range(len(names)), short_names(names, 28))
-    some = f"the greatest {len(names)} of {len(values):,}" * (len(names) < len(values))
-    axes.set(xlabel=textwrap.fill(label, 36), ylabel=some)
 
 
 def ranges(axes: Axes, truth: Array, predicted: Array, lower: Array, upper: Array) -> None:

@@ -10,9 +10,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from mltk.core.errors import MltkError, counted, inform, listing, notice
-from mltk.core.io.table import Column, Table, name_key, text_array
-from mltk.core.onnx.ports import Array
+from mltk.plugins import (
+    Array,
+    Column,
+    MltkError,
+    Table,
+    counted,
+    inform,
+    listing,
+    name_key,
+    notice,
+    text_array,
+)
 
 MAX_SMILES = 5000  # Characters.
 SCAFFOLD = "scaffold"

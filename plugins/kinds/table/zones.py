@@ -10,8 +10,7 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 import numpy as np
 
-from mltk.core.io.dates import Dates, commonest_offset, utc_offset
-from mltk.core.onnx.ports import Array
+from mltk.plugins import Array, Dates, commonest_offset, utc_offset
 
 SEVERAL = "several zones"
 _MINUTES = 24 * 60
