@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import torch
 
 import mltk
+from mltk.core.contract import kind
 from mltk.core.onnx.sessions import Session
 from mltk.core.runs import store
 from mltk.core.runs.loading import load_run
@@ -55,6 +57,16 @@ def test_a_stored_file_and_its_run_give_the_stored_answers(run):
 @pytest.mark.usefixtures("_also_on_the_oldest_runtime")
 def test_a_stored_run_exports_again(run):
     assert_stored_answers(mltk.export(shutil.copytree(run, "run")), run)
+
+
+def test_a_kind_migrates_what_it_stored(stored, monkeypatch):
+    def step(model):
+        return model | {"missing": [*model["missing"], "?"]}
+
+    table = replace(kind.load_kind("table"), migrate=step)
+    monkeypatch.setattr(kind, "load_kind", lambda name: table)
+    assert load_run(stored / "table").spec.missing == ("?",)
+    assert mltk.load(stored / "table").metadata["missing"] == ["?"]
 
 
 @pytest.mark.skipif(not (NODE / "node_modules").exists(), reason="run npm install in examples/node")

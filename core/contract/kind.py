@@ -40,6 +40,8 @@ class Kind:
         pretrained_family: and the family to suggest for that.
         opt_in: Options that add tensors, for a family whose `data` names them.
         holds_table: Whether its shape can have a `table`, for members of an ensemble.
+        migrate: A function from the JSON that a run or a file stored of a model, whose "schema" is
+            the preprocessor, to that JSON as it is written today. Every model passes through it.
     """
 
     name: str
@@ -53,6 +55,7 @@ class Kind:
     pretrained_family: str = ""
     opt_in: tuple[str, ...] = ()
     holds_table: bool = False
+    migrate: Component | None = None
 
     def load(
         self,

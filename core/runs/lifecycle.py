@@ -17,7 +17,6 @@ from mltk.core.errors import MltkError, notice
 from mltk.core.runs import staging, store
 
 _LOCK = ".lock"
-_SEARCH = (store.STUDY, store.STUDY_LOCK)
 
 
 def claim(family: str, data_name: str) -> Path:
@@ -45,8 +44,7 @@ def check_free(folder: Path, overwrite: bool) -> None:
             flags = "--overwrite to replace it" + ("" if finished else ", --resume to go on")
             raise MltkError(f"{folder} already holds a run. Pass {flags}, or choose another --out.")
     elif folder.exists() and (
-        folder.is_file()
-        or any(p.name[0] != "." and p.name not in _SEARCH for p in folder.iterdir())
+        folder.is_file() or any(not p.name.startswith((".", store.STUDY)) for p in folder.iterdir())
     ):
         raise MltkError(f"{folder} is in use and is not a run. Choose another --out.")
 
@@ -117,5 +115,5 @@ def _clear(folder: Path) -> None:
 def _explain_stop(folder: Path) -> None:
     own = store.training_folder(folder)
     if (own / store.RECORD).exists() and "finished" not in (record := store.read_record(own)):
-        earlier = f" The earlier run in {folder} is as it was." * (own != folder)
+        earlier = "" if own == folder else f" The earlier run in {folder} is as it was."
         notice(f"Stopped.{earlier} To go on: {store.resume_command(folder, record)}")

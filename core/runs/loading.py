@@ -16,7 +16,7 @@ from mltk.core.errors import MltkError
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import store
 from mltk.core.runs.config import read_config
-from mltk.core.runs.spec import ModelSpec, read_spec
+from mltk.core.runs.spec import ModelSpec, read_spec, stored_spec
 
 PathLike = str | os.PathLike[str]
 Plugin = PathLike | registry.Builder
@@ -74,8 +74,8 @@ def _load(path: Path, record: dict[str, Any], plugin: Plugin | None) -> TrainedR
     stored = read_config(path / store.CONFIG)
     own = {o.name: o.parse(stored[o.name]) for o in family.own_options if o.name in stored}
     options = family.description.options(**own)
-    with store.reading(path / store.SCHEMA) as file:
-        spec = read_spec(store.read_json(file), family.own_head(options))
+    with store.reading(path / store.SCHEMA):
+        spec = read_spec(stored_spec(path), family.own_head(options))
     with torch.random.fork_rng(devices=[]):
         model = build(family, options, spec)
     with store.reading(path / store.WEIGHTS) as file:

@@ -1,7 +1,12 @@
-"""The preprocessor and the head: all that stands around a network, as one JSON value."""
+"""The preprocessor and the head: all that stands around a network, as one JSON value.
+
+Stored JSON comes in through `migrate`, so that all other code knows only the present format.
+"""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import msgspec
@@ -14,6 +19,7 @@ from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.contract.tasks import load_head
 from mltk.core.data.profile import Histogram
 from mltk.core.data.task import Level
+from mltk.core.runs import store
 from mltk.core.settings import ReadOptions
 
 
@@ -44,7 +50,7 @@ class ModelSpec(InputSpec):
 
     head: Head
     profile: dict[str, Histogram] = field(default_factory=dict)  # Of the inputs and the answers.
-    keep_rare: bool = True  # Whether it may hold values of a few rows, as formats 1 and 2 did.
+    keep_rare: bool = True  # Whether it may hold values of a few rows.
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -78,15 +84,25 @@ def read_head(stored: Mapping[str, Any], own: Head | None = None) -> Head:
 
 
 def read_spec(stored: Mapping[str, Any], own: Head | None = None) -> ModelSpec:
-    stored = migrate(stored)
-    profile = msgspec.convert(stored.get("profile", {}), dict[str, Histogram])
-    head, keep_rare = read_head(stored, own), stored.get("keep_rare", True)
+    profile = msgspec.convert(stored["profile"], dict[str, Histogram])
+    head, keep_rare = read_head(stored, own), stored["keep_rare"]
     return ModelSpec(**vars(read_inputs(stored)), head=head, profile=profile, keep_rare=keep_rare)
 
 
-def migrate(stored: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Add what format 1 lacks. It could store built-in heads only, so they are at hand."""
-    if "level" in stored:
-        return stored
-    head = read_head(stored)
-    return {**stored, "level": head.level, "answers": msgspec.to_builtins(head.describe())}
+def stored_spec(run: Path) -> dict[str, Any]:
+    """Return the JSON of a run's specification, in the present format."""
+    with store.reading(run / store.SCHEMA) as file:
+        return migrate(store.read_json(file))
+
+
+def migrate(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Bring a run's specification, or a file's metadata, of any format to the present one."""
+    current = dict(stored)
+    if "level" not in current:  # Format 1. It could store built-in heads only, so they are at hand.
+        head = read_head(current)
+        current |= {"level": head.level, "answers": msgspec.to_builtins(head.describe())}
+    current.setdefault("profile", {})
+    current.setdefault("keep_rare", True)  # Formats 1 and 2 pooled nothing.
+    if current["kind"] in KINDS and (step := KINDS[current["kind"]].migrate):
+        current = (resolve_name(step) if isinstance(step, str) else step)(current)
+    return current

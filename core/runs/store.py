@@ -41,7 +41,6 @@ TENSORS = "tensors.onnx"  # The network alone.
 REPORT = "report.html"
 MISTAKES = "mistakes.html"  # What the report leaves out, since it shows examples.
 STUDY = "study.jsonl"  # The trials of `mltk tune`. They outlast the run that is trained from them.
-STUDY_LOCK = f"{STUDY}.lock"  # What a search of an earlier release left, if it was killed.
 TAUGHT = "taught"  # A folder of the answers that the run gave as a teacher.
 # What goes when a run is replaced, the exports first. Anything else in the folder is the user's.
 _OWN = (

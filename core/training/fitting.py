@@ -10,8 +10,7 @@ from mltk.core.data.examples import Examples
 from mltk.core.data.task import Task
 from mltk.core.errors import MltkError, quoted
 from mltk.core.onnx.ports import Array
-from mltk.core.runs import store
-from mltk.core.runs.spec import ModelSpec, read_spec
+from mltk.core.runs.spec import ModelSpec, read_spec, stored_spec
 from mltk.core.settings import ReadOptions
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.reading import RawData, check_pretrained
@@ -48,8 +47,7 @@ def fit_spec(config: TrainConfig, data: RawData, rows: Array) -> ModelSpec:
 def _continued(config: TrainConfig, task: Task, examples: Examples, rows: Array) -> ModelSpec:
     """Return the specification of the run of `--from`, with its head extended to this data."""
     assert config.start
-    stored = store.read_json(config.start / store.SCHEMA)
-    spec = read_spec(stored, config.family.own_head(config.options))
+    spec = read_spec(stored_spec(config.start), config.family.own_head(config.options))
     target = Target(
         rows, task.target, examples, spec.preprocessor, config.resolve(config.kind.options())
     )

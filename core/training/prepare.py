@@ -14,8 +14,7 @@ from mltk.core.data.supervision import Supervision
 from mltk.core.data.task import Task
 from mltk.core.errors import inform, notice
 from mltk.core.onnx.ports import UNIT, Array, Feeds
-from mltk.core.runs import store
-from mltk.core.runs.spec import ModelSpec, migrate, read_inputs
+from mltk.core.runs.spec import ModelSpec, read_inputs, stored_spec
 from mltk.core.training.caching import Remainder
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.distributed import World
@@ -96,7 +95,7 @@ def prepare_held(
     """Prepare what is held in memory: all the data, or else a large table's sample."""
     earlier = known.preprocessor if known else None
     if config.start and not known:
-        earlier = read_inputs(migrate(store.read_json(config.start / store.SCHEMA))).preprocessor
+        earlier = read_inputs(stored_spec(config.start)).preprocessor
     data = read_data(config, fresh=not earlier, model=earlier)
     planned = plan_split(config, data, earlier)
     data, plan = planned.data, planned.plan

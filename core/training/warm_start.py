@@ -15,7 +15,7 @@ from mltk.core.errors import MltkError
 from mltk.core.options import options_of
 from mltk.core.runs import store
 from mltk.core.runs.config import parse_options, read_config
-from mltk.core.runs.spec import migrate, read_head
+from mltk.core.runs.spec import read_head, stored_spec
 from mltk.core.settings import ReadOptions
 
 _FIXED = ("target", "task", "each", "kind")
@@ -56,7 +56,7 @@ def epochs(usual: int) -> int:
 def load_weights(model: nn.Module, run: Path, head: Head) -> None:
     """Copy the run's weights. Outputs that the head has gained keep their random ones."""
     stored, own = safetensors.torch.load_file(run / store.WEIGHTS), model.state_dict()
-    earlier = read_head(migrate(store.read_json(run / store.SCHEMA)), head)
+    earlier = read_head(stored_spec(run), head)
     if head.outputs > earlier.outputs:
         places = torch.from_numpy(head.places_of(earlier))
         for name in stored.keys() & own.keys():

@@ -29,7 +29,7 @@ def drift(
             f"got worse, backtest them on the new values: mltk evaluate {model.path} DATA"
         )
     inspector = model._spec.inspector
-    histograms = msgspec.convert(model.metadata.get("profile", {}), dict[str, Histogram])
+    histograms = msgspec.convert(model.metadata["profile"], dict[str, Histogram])
     bounds = {name: one for name, one in inspector.bounds().items() if name not in histograms}
     if not (histograms or bounds):
         raise MltkError(f"{model.path} holds nothing to compare data with. Export it again.")

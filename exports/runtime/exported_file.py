@@ -49,9 +49,9 @@ class ExportedFile:
         try:
             session = Session(content, threads)
             self.metadata = _read_metadata(path, session.native.get_modelmeta().custom_metadata_map)
-            current = migrate(self.metadata)
-            self._spec = read_inputs(current)
-            self._answers = {o.name: o for o in msgspec.convert(current["answers"], list[Output])}
+            self._spec = read_inputs(self.metadata)
+            answers = msgspec.convert(self.metadata["answers"], list[Output])
+            self._answers = {output.name: output for output in answers}
             self._call = (
                 _accelerated(content, self._spec, threads)
                 if uses_gpu(device)
@@ -175,7 +175,7 @@ def _read_metadata(path: Path, entries: dict[str, str]) -> dict[str, Any]:
             f"{path} has file format {metadata['format']}, and this mltk reads up to {FORMAT}. "
             "Upgrade mltk."
         )
-    return metadata
+    return migrate(metadata)
 
 
 def _accelerated(content: bytes, spec: InputSpec, threads: int) -> Runner:

@@ -136,7 +136,6 @@ def _open_study(folder: Path, config: TrainConfig, resume: bool) -> optuna.Study
     path = folder / store.STUDY
     if not resume:
         path.unlink(missing_ok=True)
-    (folder / store.STUDY_LOCK).unlink(missing_ok=True)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with store.reading(path):
         study = optuna.create_study(
