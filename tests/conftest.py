@@ -200,8 +200,8 @@ def install(tmp_path, monkeypatch):
 
     yield lay_out
     registry.entries.cache_clear()
-    for module in modules:
-        sys.modules.pop(module, None)
+    for name in [name for name in sys.modules if name.partition(".")[0] in modules]:
+        del sys.modules[name]
 
 
 @pytest.fixture
