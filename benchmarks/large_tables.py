@@ -49,7 +49,7 @@ def rates(data: Path, options: dict[str, Any], most: int) -> None:
     config = resolve_config(load_family("mlp"), {"data": data, **options}, None)
     with new_job(config, prepare(config), torch.device("cpu")) as job:
         inputs, target = job.train.batch(torch.arange(len(job.train)))
-        held = Dataset([tensor.numpy() for tensor in inputs], target.numpy())
+        held = Dataset({n: t.numpy() for n, t in inputs.as_dict().items()}, target.numpy())
         optimizer = torch.optim.AdamW(job.model.parameters(), fused=True)
         size, seconds = job.training.batch_size, [0.0, 0.0]
         epochs = [(batch for batch in d.batches(size, shuffle=True)) for d in (job.train, held)]

@@ -56,7 +56,7 @@ if TYPE_CHECKING:
         Graph as Graph,
         Range as Range,
     )
-    from mltk.core.data.dataset import Batch as Batch, Dataset as Dataset
+    from mltk.core.data.dataset import Batch as Batch, Dataset as Dataset, Tensors as Tensors
     from mltk.core.data.examples import (
         Block as Block,
         Examples as Examples,

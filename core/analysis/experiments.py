@@ -36,7 +36,7 @@ def experiment(
         temporary_folder() as folder,
         new_job(config, prepared, device) as job,
     ):
-        run_job(job := replace(job, folder=folder, _scratch=True, _observer=observer))
+        run_job(job := replace(job, folder=folder, scratch=True, observer=observer))
     job.model.eval()
     return job
 
@@ -56,11 +56,11 @@ def losses(job: Job, data: Dataset, *, baseline: bool = False) -> Array:
             parts = rows[:: max(1, len(rows) // 512)].tensor_split(min(_GROUPS, len(rows)))
             return np.array([float(job.loss(data.batch(part))) for part in parts])
         parts = rows.tensor_split(min(data.steps(4 * job.training.batch_size), -(-len(rows) // 64)))
-        batches = (data.batch(some) for part in parts for some in data._bounded(part))
+        batches = (data.batch(some) for part in parts for some in data.split_to_fit(part))
         pairs = [head.flatten(job.model(*b.inputs), b.target) for b in batches]
     outputs, target = (torch.cat(side).cpu() for side in zip(*pairs, strict=True))
-    if data is job.valid and job._valid_outputs:  # The model may have trained on these.
-        [given] = job._valid_outputs
+    if data is job.valid and job.given_outputs:  # The model may have trained on these.
+        [given] = job.given_outputs
         if len(given) != len(data):  # There is an answer for each position.
             counts = [int(head.count(data.batch([row]).target)) for row in range(len(data))]
             rows = torch.from_numpy(Ragged(given, np.array(counts)).places(rows.numpy()))

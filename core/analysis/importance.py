@@ -31,11 +31,11 @@ def permutation_importance(
 ) -> Importance:
     """Measure on as many validation rows as there is time for. Those of a unit err together."""
     models: list[Callable[..., Tensor]] = [job.model]
-    if job._held_out:
+    if job.held_out:
         models = getattr(job.model, "by_fold", list)()
     if not models:
         return Importance({}, len(masks))
-    folds = np.repeat(range(len(models)), [len(rows) for rows in job._held_out] or len(job.valid))
+    folds = np.repeat(range(len(models)), [len(rows) for rows in job.held_out] or len(job.valid))
 
     def losses(rows: Array, inputs: list[Tensor], target: Tensor) -> Array:
         parts = torch.arange(len(rows)).split(

@@ -13,14 +13,14 @@ from torch import Tensor
 
 from mltk.core.data.dataset import Batch, Dataset
 from mltk.core.errors import MltkError
-from mltk.core.onnx.ports import Array
+from mltk.core.onnx.ports import Array, Feeds
 
 _RUN = 512  # Consecutive rows, which a disk reads about as fast as one.
 _WINDOW = 2048  # Runs whose rows are shuffled together.
 _POOL = 64  # Batches among which sequences are grouped by length.
 
 
-def write_cache(parts: Iterable[Dataset]) -> list[Array]:
+def write_cache(parts: Iterable[Dataset]) -> Feeds:
     """Write the parts' arrays end to end, and return them as arrays on those files.
 
     The files have no names, so nothing is left of them however the process ends.
@@ -29,7 +29,8 @@ def write_cache(parts: Iterable[Dataset]) -> list[Array]:
         streams: list[Any] = []
         count = 0
         for part in parts:
-            arrays = list(map(np.ascontiguousarray, part._to_arrays()))
+            named = part.to_arrays()
+            arrays = list(map(np.ascontiguousarray, named.values()))
             try:
                 streams = streams or [
                     stack.enter_context(tempfile.TemporaryFile(buffering=0)) for _ in arrays
@@ -46,12 +47,12 @@ def write_cache(parts: Iterable[Dataset]) -> list[Array]:
                     "Make room, or set TMPDIR to a larger disk."
                 ) from error
             count += len(part)
-        return [
-            np.asarray(np.memmap(stream, values.dtype, "r+")).reshape(-1, *values.shape[1:])
+        return {
+            name: np.asarray(np.memmap(stream, values.dtype, "r+")).reshape(-1, *values.shape[1:])
             if stream.tell()
             else np.zeros((count, *values.shape[1:]), values.dtype)
-            for stream, values in zip(streams, arrays, strict=True)
-        ]
+            for name, stream, values in zip(named, streams, arrays, strict=True)
+        }
 
 
 class CachedDataset(Dataset):
@@ -69,12 +70,12 @@ class CachedDataset(Dataset):
         return self._count
 
     @property
-    def _typical_target(self) -> Tensor:
+    def typical_target(self) -> Tensor:
         return self._typical.to(self.target.device)
 
     def batch(self, rows: Tensor | Sequence[int]) -> Batch:
         own, device = self._own(rows), self.target.device
-        inputs = tuple(tensor.to(device) for tensor in self._stored.batch(own).inputs)
+        inputs = self._stored.batch(own).inputs.to(device)
         return Batch(inputs, self.target.index_select(0, own.to(device)))
 
     def subset(self, rows: Tensor | Array) -> Self:
@@ -98,14 +99,14 @@ class CachedDataset(Dataset):
         """Deal the rows of several batches again, so that each needs little padding."""
         while pool := list(itertools.islice(groups, _POOL)):
             rows = torch.cat(pool)
-            [ordered] = self._stored._alike(rows, len(rows))
+            [ordered] = self._stored.group_by_length(rows, len(rows))
             alike = ordered.split(list(map(len, pool)))
             yield from (alike[n] for n in torch.randperm(len(pool), generator=random).tolist())
 
-    def _bounded(self, rows: Tensor) -> Sequence[Tensor]:
-        return list(rows.split(list(map(len, self._stored._bounded(self._own(rows))))))
+    def split_to_fit(self, rows: Tensor) -> Sequence[Tensor]:
+        return list(rows.split(list(map(len, self._stored.split_to_fit(self._own(rows))))))
 
-    def _shared(self, rank: int, size: int) -> Self:
+    def shard(self, rank: int, size: int) -> Self:
         return self
 
     def to(self, device: torch.device) -> Self:

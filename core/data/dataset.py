@@ -2,35 +2,73 @@
 
 import copy
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self, SupportsIndex, overload
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from mltk.core.onnx.ports import Array
+from mltk.core.onnx.ports import PREFIX, Array, Feeds
+
+TARGET = f"{PREFIX}target"  # Among the arrays of a data set.
+
+
+class Tensors(tuple[Tensor, ...]):
+    """A tuple whose tensors also have names: both `*inputs` and `inputs["lengths"]` work."""
+
+    names: tuple[str, ...]
+
+    def __new__(cls, named: Mapping[str, Tensor]) -> Self:
+        tensors = super().__new__(cls, named.values())
+        tensors.names = tuple(named)
+        return tensors
+
+    @classmethod
+    def from_numpy(cls, arrays: Mapping[str, Array]) -> Self:
+        """Wrap arrays, such as a preprocessing graph's outputs, without copying them."""
+        return cls({n.removeprefix(PREFIX): torch.from_numpy(a) for n, a in arrays.items()})
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return (self.as_dict(),)
+
+    @overload
+    def __getitem__(self, key: str | SupportsIndex) -> Tensor: ...
+    @overload
+    def __getitem__(self, key: slice) -> tuple[Tensor, ...]: ...
+    def __getitem__(self, key: str | SupportsIndex | slice) -> Tensor | tuple[Tensor, ...]:
+        return self.as_dict()[key] if isinstance(key, str) else super().__getitem__(key)
+
+    def as_dict(self) -> dict[str, Tensor]:
+        return dict(zip(self.names, self, strict=True))
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        return type(self)(dict(zip(self.names, map(function, self), strict=True)))
+
+    def to(self, device: torch.device | str) -> Self:
+        return self.map(lambda tensor: tensor.to(device))
 
 
 class Batch(NamedTuple):
     """The network's inputs, in the order that `forward` takes them, and the encoded targets."""
 
-    inputs: tuple[Tensor, ...]
+    inputs: Tensors
     target: Tensor
 
 
 class Dataset:
-    """Examples that have been through the preprocessing graph."""
+    """Examples that have been through the preprocessing graph, by the names of its outputs."""
 
     static_shapes = True  # Whether a batch's shapes follow from its size, as a CUDA graph needs.
-    _share = slice(None)  # Of each training batch, where several processes train together.
+    share = slice(None)  # Of each training batch, where several processes train together.
 
     @property
-    def _cheap_to_repeat(self) -> bool:
+    def cheap_to_repeat(self) -> bool:
         """Whether its examples are rows of numbers. Photos and texts cost too much for that."""
         return type(self).batch is Dataset.batch
 
-    def __init__(self, inputs: Sequence[Array], target: Array) -> None:
-        self._inputs = tuple(map(torch.from_numpy, inputs))
+    def __init__(self, inputs: Mapping[str, Array], target: Array) -> None:
+        self.tensors = Tensors.from_numpy(inputs)  # Each has a row for each example.
         self.target = torch.from_numpy(target)
 
     def __len__(self) -> int:
@@ -39,36 +77,39 @@ class Dataset:
     def batch(self, rows: Tensor | Sequence[int]) -> Batch:
         """Return the examples at these positions."""
         rows = torch.as_tensor(rows, device=self.target.device)
-        inputs = tuple(tensor.index_select(0, rows) for tensor in self._inputs)
+        inputs = self.tensors.map(lambda tensor: tensor.index_select(0, rows))
         return Batch(inputs, self.target.index_select(0, rows))
 
     def subset(self, rows: Tensor | Array) -> Self:
         """Return the examples at these positions, as a data set."""
         part = copy.copy(self)
-        part._inputs, part.target = Dataset.batch(self, torch.as_tensor(rows))
+        part.tensors, part.target = Dataset.batch(self, torch.as_tensor(rows))
         return part
 
-    def _training_fold(self, rows: Tensor) -> Self:
+    def training_fold(self, rows: Tensor) -> Self:
         """Return the examples at these positions, holding nothing of the others' targets."""
         return self.subset(rows)
 
     @property
-    def _typical_target(self) -> Tensor:
+    def typical_target(self) -> Tensor:
         """Targets to take statistics from, which are the same in every process."""
         return self.target
 
-    def _to_arrays(self) -> list[Array]:
-        """Return the examples as arrays, which more examples would lengthen. Targets are last."""
-        return [tensor.numpy() for tensor in (*self._inputs, self.target)]
+    def to_arrays(self) -> Feeds:
+        """Return the examples as arrays, which more examples would lengthen."""
+        tensors = self.tensors.as_dict() | {TARGET: self.target}
+        return {name: tensor.numpy() for name, tensor in tensors.items()}
 
     @classmethod
-    def _from_arrays(cls, arrays: Sequence[Array]) -> Self:
-        """Return the examples that `_to_arrays` gave, without copying them."""
-        return cls(arrays[:-1], arrays[-1])
+    def from_arrays(cls, arrays: Feeds) -> Self:
+        """Return the examples that `to_arrays` gave, without copying them."""
+        return cls({name: v for name, v in arrays.items() if name != TARGET}, arrays[TARGET])
 
-    def _table(self) -> "Dataset":
-        """Return the examples as the rows of their shape's `table`."""
-        return self
+    def select(self, names: Iterable[str]) -> "Dataset":
+        """Return the examples with only some of their `tensors`, as a molecule's table."""
+        part = Dataset({}, np.zeros(0))
+        part.tensors, part.target = Tensors({n: self.tensors[n] for n in names}), self.target
+        return part
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
         """Yield every example once. `shuffle` is for training, and uses torch's global generator.
@@ -80,25 +121,26 @@ class Dataset:
         return self._of(order.to(self.target.device).tensor_split(self.steps(size)), shuffle)
 
     def _of(self, groups: Iterable[Tensor], training: bool) -> Iterator[Batch]:
-        return (self.batch(rows[self._share] if training else rows) for rows in groups)
+        return (self.batch(rows[self.share] if training else rows) for rows in groups)
 
-    def _alike(self, rows: Tensor, size: int) -> Sequence[Tensor]:
+    def group_by_length(self, rows: Tensor, size: int) -> Sequence[Tensor]:
         """Split some rows into batches that need little padding."""
         return list(rows.split(size))
 
-    def _bounded(self, rows: Tensor) -> Sequence[Tensor]:
+    def split_to_fit(self, rows: Tensor) -> Sequence[Tensor]:
         """Split some rows, in order, if padding them to their longest would fill the memory."""
         return [rows]
 
-    def _shared(self, rank: int, size: int) -> Self:
+    def shard(self, rank: int, size: int) -> Self:
+        """Return the data set whose training batches are one process's part of each."""
         part = copy.copy(self)
-        part._share = slice(rank, None, size)
+        part.share = slice(rank, None, size)
         return part
 
     def in_order(self, size: int) -> Iterator[Batch]:
         """Yield every example once, in its own order even where `batches` groups them."""
         groups = torch.arange(len(self)).tensor_split(self.steps(size))
-        return (self.batch(rows) for group in groups for rows in self._bounded(group))
+        return (self.batch(rows) for group in groups for rows in self.split_to_fit(group))
 
     def steps(self, size: int) -> int:
         """Return how many batches `batches` gives."""
@@ -106,6 +148,6 @@ class Dataset:
 
     def to(self, device: torch.device) -> Self:
         moved = copy.copy(self)
-        moved._inputs = tuple(tensor.to(device) for tensor in self._inputs)
+        moved.tensors = self.tensors.to(device)
         moved.target = self.target.to(device)
         return moved

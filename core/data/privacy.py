@@ -38,7 +38,7 @@ class Privacy:
         grouped = task.group and table.find(task.group)
         groups = identities(table[str(task.group)])[rows] if grouped else None
         sources = table.rows[rows]
-        originals = sources if table.source._copied else rows
+        originals = sources if table.source.copied else rows
         return cls(MIN_ROWS, _if_repeated(originals), groups, _if_repeated(sources))
 
     @property

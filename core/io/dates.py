@@ -99,12 +99,12 @@ def read_dates(column: Column, usual: str | None = None) -> Dates:
     order = doubt = None
     if year_last:
         inferred = _infer_order(list(year_last.values()))
-        used = source._date_orders.get(column.name)
+        used = source.date_orders.get(column.name)
         order = source.reading.date_order or usual or used or inferred or _table_order(column.table)
         if order is None and all(parts[2] == "." for parts in year_last.values()):
             order = "dmy"  # Hardly anybody writes the month first with full stops.
         if order:  # A later block that shows the other order then has cells that are no dates.
-            source._date_orders[column.name] = order
+            source.date_orders[column.name] = order
         ambiguous = [i for i, parts in year_last.items() if int(parts[1]) != int(parts[3])]
         if order is None and ambiguous:
             doubt = int(np.argmax(codes == ambiguous[0]))
@@ -164,7 +164,7 @@ def _table_order(table: Table) -> str | None:
         texts = (text for cells in table.cells.values() for text in cells[:200].to_pylist())
         dates = [parts for text in texts if (parts := _YEAR_LAST.fullmatch(text))]
         table.evidence["order"] = _infer_order(dates)
-    return next(iter(table.source._date_orders.values()), table.evidence["order"])
+    return next(iter(table.source.date_orders.values()), table.evidence["order"])
 
 
 def full_year(year: str) -> str:
@@ -195,7 +195,7 @@ def _to_iso(text: str, order: str | None, source: Source) -> str | None:
     else:
         return text if _YEAR_AND_MONTH.fullmatch(text) or _COMPACT.fullmatch(text) else None
     if len(year) == 2:
-        source._notice(f"years of two digits are read as 19{_PIVOT} to 20{_PIVOT - 1}.")
+        source.notice(f"years of two digits are read as 19{_PIVOT} to 20{_PIVOT - 1}.")
         year = full_year(year)
     # dateutil would read GMT+2 as POSIX does, two hours behind.
     time = re.sub(r"\s*(?:GMT|UTC)(?=[-+])", " ", parts["time"] or "")

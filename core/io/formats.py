@@ -166,7 +166,7 @@ def _warn_unsaved_formulas(source: Source, sheet: Any, uncalculated: bool) -> No
             cells = pattern.findall(rows + end)
             count, first = count + len(cells), first or b"".join(cells[:1])
     if count:
-        source._notice(
+        source.notice(
             f"no value was saved for {counted(count, 'formula')}, as in {first.decode()}, "
             "which leaves empty cells or zeros. Open the workbook in a spreadsheet, and save it."
         )

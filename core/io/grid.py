@@ -42,7 +42,7 @@ def blocks(
         header, body = sample[start][1], sample[start + 1 :]
         names = header[: max(_extent(header), min(width, len(header)))]
         if len(body) > 1 and all(_UNIT.fullmatch(cell.strip()) for cell in body[0][1]):
-            source._notice(f"passed over row {body.pop(0)[0]}, which holds units or a rule.")
+            source.notice(f"passed over row {body.pop(0)[0]}, which holds units or a rule.")
         if width == len(header) + 1 and all(len(cells) == width for _, cells in body):
             names = ["", *names]  # R writes row names with no heading above them.
         # Empty columns to the left of the table are a margin, not data.
@@ -65,7 +65,7 @@ def _nonempty_rows(source: Source, grid: Iterable[Sequence[Any]]) -> Iterator[Ro
         except TypeError:  # Typed cells, whose numbers are spelt here, with a point.
             cells = [cell_text(cell) for cell in cells]
             text = "".join(cells)
-            source._typed = source._favours_point = True
+            source.typed = source.favours_point = True
         if text.strip():
             yield number, cells
 
@@ -134,18 +134,18 @@ def _pad_rows(source: Source, rows: Iterator[Row], margin: int, width: int) -> I
         count, first = count + 1, first or number
         cells = row[margin : margin + width]
         if len(row) != width and "".join(row[:margin] + row[margin + width :]).strip():
-            if not source._typed:
+            if not source.typed:
                 raise MltkError(
                     f"{source}, row {number} has {_extent(row) - margin} cells, and the table has "
                     f"{counted(width, 'column')}. "
                     "Put quotes around a cell that holds the separator."
                 )
-            source._notice("passed over cells beside the table, under no heading.")
+            source.notice("passed over cells beside the table, under no heading.")
         if len(cells) < width:
             short = short or number
             cells += [""] * (width - len(cells))
         yield number, cells
     if short:
-        source._notice(f"row {short} is short of cells. Those that a row lacks count as missing.")
+        source.notice(f"row {short} is short of cells. Those that a row lacks count as missing.")
     if count and (empty := number - first + 1 - count):
-        source._notice(f"passed over {counted(empty, 'row')} with no data.")
+        source.notice(f"passed over {counted(empty, 'row')} with no data.")

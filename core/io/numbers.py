@@ -149,7 +149,7 @@ class Numbers:
                     return replace(self, doubt=at, clash=None).checked()
         if symbol == "%":
             # A typed 1 is 100%, as a workbook stores it. In text, it may well be 1%.
-            fraction = (sizes <= notation.reach) & (column.table.source._typed | (sizes % 1 > 0))
+            fraction = (sizes <= notation.reach) & (column.table.source.typed | (sizes % 1 > 0))
             if (bare := (symbols == "") & (sizes >= notation.surely_fraction) & ~fraction).any():
                 value = values[at := int(bare.argmax())]
                 raise column.fault(
@@ -215,7 +215,7 @@ def _read_unitless(column: Column, usual: str | None) -> Numbers:
     plain = parse_plain(column)
     source = column.table.source
     if plain is not None and (
-        (source.reading.decimal != "," and (source._typed or _begins_with_a_point(column)))
+        (source.reading.decimal != "," and (source.typed or _begins_with_a_point(column)))
         or not pc.any(_matches(column, _COULD_BE_GROUPED)).as_py()
     ):
         return Numbers(column, plain, np.zeros(len(plain), bool))
@@ -236,9 +236,9 @@ def _read_unitless(column: Column, usual: str | None) -> Numbers:
         mark, certain = _resolve_mark(column, [texts[i] for i in np.flatnonzero(differ)], usual)
         doubt = None if certain else int(np.argmax(differ[codes]))
     elif mark is not None:
-        source._decimal = source._decimal or mark
+        source.decimal = source.decimal or mark
     swayed = None
-    if mark and source._favours_point and not source.reading.decimal:
+    if mark and source.favours_point and not source.reading.decimal:
         # Alone, 1.234 would have a decimal point, and 1,234 training's mark.
         alone = np.array(
             [(usual or ".") if "," in texts[i] else "." for i in np.flatnonzero(differ)]
@@ -325,20 +325,20 @@ def _resolve_mark(column: Column, texts: list[str], usual: str | None) -> tuple[
     """Choose the decimal mark of an ambiguous column, and say whether the choice is certain."""
     source = column.table.source
     commas = any("," in text for text in texts)
-    mark = _table_mark(column.table) or (usual if commas or not source._favours_point else None)
-    if mark is None and commas and not source._favours_point:
+    mark = _table_mark(column.table) or (usual if commas or not source.favours_point else None)
+    if mark is None and commas and not source.favours_point:
         return None, False
-    if mark is None and source._semicolons and len(texts) > 1:
+    if mark is None and source.semicolons and len(texts) > 1:
         return None, not pc.any(_matches(column, "^[0-9]{1,3}$")).as_py()  # 950 and 1.200
     if (mark == ",") != commas:
         groups = "commas" if commas else "points"
-        source._notice(f"in {quoted(column.name)}, {groups} group thousands; --decimal overrides.")
+        source.notice(f"in {quoted(column.name)}, {groups} group thousands; --decimal overrides.")
     return mark, True
 
 
 def _table_mark(table: Table) -> str | None:
     """Return the decimal mark that the file's other columns show."""
-    if table.source._decimal is None and "mark" not in table.evidence:
+    if table.source.decimal is None and "mark" not in table.evidence:
         marks = set()
         for cells in map(as_text, itertools.islice(table.cells.values(), _WITNESSES)):
             texts = cells.filter(pc.match_substring_regex(cells, "[.,]"))[:200].to_pylist()
@@ -346,8 +346,8 @@ def _table_mark(table: Table) -> str | None:
             if not (np.isnan(point).any() and np.isnan(comma).any()):
                 marks.add(_likelier_mark(point, comma))
         marks.discard(None)
-        table.source._decimal = table.evidence["mark"] = marks.pop() if len(marks) == 1 else None
-    return table.source._decimal
+        table.source.decimal = table.evidence["mark"] = marks.pop() if len(marks) == 1 else None
+    return table.source.decimal
 
 
 def numeric_markers(missing: Sequence[str]) -> tuple[float, ...]:

@@ -46,10 +46,10 @@ def blocks(whole: Source, read: Callable[[Source], Iterator[Table]]) -> Iterator
     names: set[str] = set()
     last = 0
     for path in parts_of(whole.path):
-        whole._parts.append((before := last, path))
+        whole.parts.append((before := last, path))
         folders = (name.partition("=") for name in path.relative_to(whole.path).parts[:-1])
         constants = {unquote(key): unquote(value) for key, equals, value in folders if equals}
-        for block in read(own := replace(whole, path=path, _parts=[])):
+        for block in read(own := replace(whole, path=path, parts=[])):
             cells = block.cells | {
                 key: pa.repeat(pa.scalar(_value(value), pa.large_string()), len(block))
                 for key, value in constants.items()
@@ -61,7 +61,7 @@ def blocks(whole: Source, read: Callable[[Source], Iterator[Table]]) -> Iterator
                     f"{listing(sorted(differing))}. If they are not one table, name one file."
                 )
             last = before + int(block.rows[-1])
-            source = replace(own, path=whole.path, _parts=whole._parts)
+            source = replace(own, path=whole.path, parts=whole.parts)
             yield Table(source, cells, before + block.rows)
 
 

@@ -24,18 +24,18 @@ class Source:
     path: Path
     reading: ReadOptions = field(default_factory=ReadOptions)
     # A file is read a block at a time. What one block shows holds for those after it.
-    _typed: bool = False  # Its numbers were not text, and were spelt here with a point.
-    _favours_point: bool = False  # It is typed, or has commas between its cells.
-    _semicolons: bool = False
-    _decimal: str | None = None
-    _date_orders: dict[str, str] = field(default_factory=dict)  # By column.
-    _expected: Collection[str] = ()  # The columns that the options or the model name.
-    _repeats: dict[str, list[str]] = field(default_factory=dict)  # A heading's later columns.
-    _derived: tuple[str, ...] = ()  # Columns that were added to the file's own.
-    _parts: list[tuple[int, Path]] = field(default_factory=list)  # Each after so many rows.
-    _native: bool = False  # Whether typed numbers stay numbers, until a column is asked for.
-    _indents: dict[tuple[str, str], int] = field(default_factory=dict)  # By text and its spans.
-    _copied: bool = False  # Whether rows were repeated for weights that count no observations.
+    typed: bool = False  # Its numbers were not text, and were spelt here with a point.
+    favours_point: bool = False  # It is typed, or has commas between its cells.
+    semicolons: bool = False
+    decimal: str | None = None
+    date_orders: dict[str, str] = field(default_factory=dict)  # By column.
+    expected: Collection[str] = ()  # The columns that the options or the model name.
+    repeats: dict[str, list[str]] = field(default_factory=dict)  # A heading's later columns.
+    derived: tuple[str, ...] = ()  # Columns that were added to the file's own.
+    parts: list[tuple[int, Path]] = field(default_factory=list)  # Each after so many rows.
+    native: bool = False  # Whether typed numbers stay numbers, until a column is asked for.
+    indents: dict[tuple[str, str], int] = field(default_factory=dict)  # By text and its spans.
+    copied: bool = False  # Whether rows were repeated for weights that count no observations.
     _notices: set[str] = field(default_factory=set)
 
     def open(self) -> BinaryIO:
@@ -46,12 +46,12 @@ class Source:
 
     def lines(self) -> Iterator[str]:
         """Yield the file's lines with their ends, in the encoding that the user named."""
-        for line in self._pieces():
+        for line in self.pieces():
             if len(line) > MAX_LINE:
                 raise MltkError(f"{self} has a line of over {MAX_LINE:,} characters.")
             yield line
 
-    def _records(self) -> Iterator[str]:
+    def records(self) -> Iterator[str]:
         """Yield lines of plain text. Among line feeds, a lone carriage return ends no line."""
         lines = self.lines()
         top = list(itertools.islice(lines, 100))
@@ -64,7 +64,7 @@ class Source:
         if pending:
             yield "".join(pending)
 
-    def _pieces(self) -> Iterator[str]:
+    def pieces(self) -> Iterator[str]:
         """Yield the decoded lines. One that is too long comes in several parts."""
         encoding = self.reading.encoding
         try:
@@ -86,15 +86,15 @@ class Source:
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise MltkError(f"{self} is not a whole gzip file: {error}.") from None
 
-    def _notice(self, message: str) -> None:
+    def notice(self, message: str) -> None:
         """Give a notice once for the file, however many blocks give cause for it."""
         if message not in self._notices and not is_silenced():
             self._notices.add(message)
             notice(f"{self}: {message}")
 
-    def _place(self, row: int) -> str:
+    def place(self, row: int) -> str:
         """Return the file and the row, for a message. In a folder, they are the part's."""
-        before, path = max((part for part in self._parts if part[0] < row), default=(0, self.path))
+        before, path = max((part for part in self.parts if part[0] < row), default=(0, self.path))
         return f"{path}, row {row - before}"
 
     def __str__(self) -> str:

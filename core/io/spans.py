@@ -63,7 +63,7 @@ def note_indents(frame: pd.DataFrame, table: Table) -> None:
         for _, series in frame.items():
             for row, text in enumerate(series):
                 if isinstance(text, str) and text[:1].isspace():
-                    table.source._indents[text.strip(), spans[row]] = len(text) - len(text.lstrip())
+                    table.source.indents[text.strip(), spans[row]] = len(text) - len(text.lstrip())
 
 
 def read_spans(column: Column, row: int, text: str, is_edge: Callable[[int], bool]) -> list[Span]:
@@ -75,7 +75,7 @@ def read_spans(column: Column, row: int, text: str, is_edge: Callable[[int], boo
     cell, source = column.cells[row].as_py(), column.table.source
     if (spans := [] if column.is_missing(cell) else parse_spans(cell)) is None:
         raise column.fault(row, 'is not a list of spans, such as [[0, 4, "CITY"]].')
-    indents = [source._indents.get((text, cell), 0)] if source._typed else range(1 + _LOST_SPACES)
+    indents = [source.indents.get((text, cell), 0)] if source.typed else range(1 + _LOST_SPACES)
     first = None
     for indent in indents:
         for place in _countings(text):

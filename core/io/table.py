@@ -104,7 +104,7 @@ class Column:
         """Return an error about one cell, which names its place."""
         row = self.table.rows[position]
         problem = f"{quoted(self.cells[int(position)].as_py())} {problem}"
-        cause = f"{self.table.source._place(row)}, column {quoted(self.name)}: {problem}"
+        cause = f"{self.table.source.place(row)}, column {quoted(self.name)}: {problem}"
         return CellError(cause, advice, field=self.name, row=row, problem=problem)
 
 
@@ -124,7 +124,7 @@ class Table:
     @property
     def layout(self) -> tuple[str, ...]:
         """The names of the file's own columns."""
-        return tuple(name for name in self.cells if name not in self.source._derived)
+        return tuple(name for name in self.cells if name not in self.source.derived)
 
     def __getitem__(self, name: str) -> Column:
         """Return the column of this name, in any letter case."""
@@ -139,7 +139,7 @@ class Table:
     def find(self, name: str) -> str | None:
         matches = [name] if name in self.cells else self._by_key.get(name_key(name), [])
         if len(matches) == 1:
-            if matches[0] in self.source._repeats and name_key(name) in self._expected_keys:
+            if matches[0] in self.source.repeats and name_key(name) in self._expected_keys:
                 self.check_unrepeated(matches[0])
             return matches[0]
         matches = [other for other in matches if fold_text(other) == fold_text(name)] or matches
@@ -152,12 +152,12 @@ class Table:
 
     @functools.cached_property
     def _expected_keys(self) -> set[str]:
-        return set(map(name_key, self.source._expected))
+        return set(map(name_key, self.source.expected))
 
     def check_unrepeated(self, name: str) -> None:
         """Refuse to choose between different columns that have the same heading."""
-        for twin in self.source._repeats.get(name, ()):
-            known = twin in self.source._expected or twin not in self.cells
+        for twin in self.source.repeats.get(name, ()):
+            known = twin in self.source.expected or twin not in self.cells
             if not (known or self.cells[twin].equals(self.cells[name])):
                 raise MltkError(
                     f"{self.source} has the heading {quoted(name)} more than once, above different "
@@ -206,7 +206,7 @@ class Table:
             names = [str(number) for number in range(1, len(names) + 1)]
         columns = []
         for _, series in frame.items():
-            numbers = typed_numbers(series) if source._native else None
+            numbers = typed_numbers(series) if source.native else None
             columns.append(series_text(series) if numbers is None else numbers)
         return Table(source, dict(zip(names, columns, strict=True)), rows)
 
@@ -227,6 +227,6 @@ def unique_names(source: Source, header: Sequence[str]) -> list[str]:
             repeats.setdefault(stem, []).append(name)
     if repeats:
         renamed = listing(twin for twins in repeats.values() for twin in twins)
-        source._notice(f"the header repeats {listing(repeats)}; the repeats are named {renamed}.")
-    source._repeats = repeats
+        source.notice(f"the header repeats {listing(repeats)}; the repeats are named {renamed}.")
+    source.repeats = repeats
     return list(names)

@@ -98,7 +98,7 @@ def _all_blocks(
     data: Data, reading: ReadOptions, expected: Collection[str], name: str, native: bool = False
 ) -> Iterator[Table]:
     path = path_of(data)
-    source = Source(path or Path(name), reading, _expected=expected, _native=native)
+    source = Source(path or Path(name), reading, expected=expected, native=native)
     blocks = _from_file(source, expected) if path else _from_frames(source, [as_frame(data)], 0)
     empty = True
     for block in blocks:
@@ -155,7 +155,7 @@ def reader_for(path: Path) -> Callable[[Source], Any]:
 
 def _from_frames(source: Source, frames: Iterable[pd.DataFrame], first: int) -> Iterator[Table]:
     """Yield blocks whose rows count from `first`, unless an index named "row" numbers them."""
-    source._typed = source._favours_point = True
+    source.typed = source.favours_point = True
     for frame in frames:
         rows = (
             frame.index.to_numpy() if frame.index.name == "row" else first + np.arange(len(frame))

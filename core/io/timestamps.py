@@ -90,7 +90,7 @@ def read_timestamps(
     for rows in np.split(order, 1 + np.flatnonzero(np.diff(sequences[order]))):
         days[rows] = _midnights(values[rows])
     if len(later := np.flatnonzero(days)):
-        column.table.source._notice(
+        column.table.source.notice(
             f"{quoted(column.name)} passes midnight, so {column.cite(later[0])} is taken to be on "
             "a later day. If it is not, add the dates."
         )

@@ -40,11 +40,12 @@ class Remainder:
         """Return all the training examples. Each process decodes and keeps only its own share."""
         with contextlib.closing(self._parts(sample, world)) as parts:
             arrays = write_cache(parts)
-        count, size = world.all_reduce(len(arrays[-1]), sum(values.nbytes for values in arrays))
+        stored = sample.from_arrays(arrays)
+        count, size = world.all_reduce(len(stored), sum(v.nbytes for v in arrays.values()))
         inform(
             f"Training on {round(count):,} rows, from a temporary cache of {size / 1e6:,.0f} MB."
         )
-        return CachedDataset(sample._from_arrays(arrays), round(count), sample.target)
+        return CachedDataset(stored, round(count), sample.target)
 
     def _parts(self, sample: Dataset, world: World) -> Generator[Dataset, None, None]:
         """Yield this process's examples: its share of the sample, and then of each block."""

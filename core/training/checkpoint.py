@@ -26,7 +26,7 @@ class State:
     history: list[dict[str, float]] = field(default_factory=list)  # Of this stage alone.
 
     def save(self) -> None:
-        if self.job._scratch or not self.job._world.is_main:
+        if self.job.scratch or not self.job.world.is_main:
             return
         parts = {
             "model": self.job.model.state_dict(),
@@ -40,7 +40,7 @@ class State:
             for name, value in values.items()
             if value is not None
         }
-        notes = {"stage": self.stage, "history": self.history, "log": self.job._history}
+        notes = {"stage": self.stage, "history": self.history, "log": self.job.history}
         text = json.dumps(notes | {"choices": self.job.choices})
         content = safetensors.torch.save(tensors, {"mltk": text})
         files.write(self.job.folder / store.CHECKPOINT, content)
@@ -57,7 +57,7 @@ class State:
             if notes["stage"] != self.stage:
                 return bool(notes["stage"] < self.stage)
             self.history = notes["history"]
-            self.job._rewind(notes["log"])
+            self.job.rewind(notes["log"])
             for key in stored.keys():  # noqa: SIM118 (not a dictionary)
                 part, name = key.split("/", 1)
                 parts[part][name] = stored.get_tensor(key).clone()

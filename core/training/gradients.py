@@ -40,7 +40,7 @@ def has_bf16(device: torch.device) -> bool:
 
 def gradient_for(job: Job) -> Gradient:
     """Return the fastest way to compute this job's gradients."""
-    if job._world.size > 1:
+    if job.world.size > 1:
         return _distributed(job)
     loss_of, weights = _Loss(job), list(job.model.parameters())
 
@@ -52,12 +52,12 @@ def gradient_for(job: Job) -> Gradient:
         return loss.detach()
 
     # A family's own loss may count its steps in Python, which a replay would not.
-    capturable = job.train.static_shapes and "loss" not in job._family.own_hooks
+    capturable = job.train.static_shapes and "loss" not in job.family.own_hooks
     return _GraphedGradient(eager, weights) if job.device.type == "cuda" and capturable else eager
 
 
 def _distributed(job: Job) -> Gradient:
-    world, train = job._world, job.train
+    world, train = job.world, job.train
     if len(train) // train.steps(job.training.batch_size) < 2 * world.size:
         raise MltkError(
             f"Each of the {world.size} processes needs two examples of a batch. Raise --batch-size."
@@ -116,7 +116,7 @@ class _GraphedGradient:
         return loss
 
     def _capture(self, example: Batch) -> Gradient:
-        static = Batch(tuple(tensor.clone() for tensor in example.inputs), example.target.clone())
+        static = Batch(example.inputs.map(torch.clone), example.target.clone())
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=self._stream):
             loss = self._eager(static)

@@ -39,18 +39,19 @@ class Job:
     device: torch.device
     seed: int
     folder: Path  # The run's. A family may leave files of its own there, such as pictures.
-    _family: Family
-    _world: World = field(default_factory=World)
-    _scratch: bool = False  # An experiment, which no listener hears of and no one will resume.
-    _history: list[dict[str, float]] = field(default_factory=list)
-    _stages: Iterator[int] = field(default_factory=itertools.count)  # Numbers the calls of `fit`.
-    _may_refit: bool = False  # Whether `valid` was drawn from the data unasked, and at random.
-    _will_refit: bool = False  # Whether a second job will follow, which is `refitting`.
-    _record: dict[str, Any] = field(default_factory=dict)  # To add to the run's, at the end.
-    _valid_outputs: list[Array] = field(default_factory=list)  # The one that was given, if any.
-    _held_out: tuple[Tensor, ...] = ()  # If it cross-validates: the rows of `train` in each fold.
-    _observer: Callable[[Mapping[str, float]], None] | None = None  # Called with each epoch's line.
-    _time_preprocessing: Callable[[], float] = float
+    # The rest of the positional fields are the engine's bookkeeping, of no use to most families.
+    family: Family
+    world: World = field(default_factory=World)
+    scratch: bool = False  # An experiment, which no listener hears of and no one will resume.
+    history: list[dict[str, float]] = field(default_factory=list)
+    stages: Iterator[int] = field(default_factory=itertools.count)  # Numbers the calls of `fit`.
+    may_refit: bool = False  # Whether `valid` was drawn from the data unasked, and at random.
+    will_refit: bool = False  # Whether a second job will follow, which is `refitting`.
+    record: dict[str, Any] = field(default_factory=dict)  # To add to the run's, at the end.
+    given_outputs: list[Array] = field(default_factory=list)  # The one that was given, if any.
+    held_out: tuple[Tensor, ...] = ()  # If it cross-validates: the rows of `train` in each fold.
+    observer: Callable[[Mapping[str, float]], None] | None = None  # Called with each epoch's line.
+    time_preprocessing: Callable[[], float] = float  # Its milliseconds for one row of a table.
     started: float = field(default_factory=time.monotonic, kw_only=True)  # As reading began.
     warm_start: bool = field(default=False, kw_only=True)  # Whether it has the weights of `--from`.
     # If it cross-validates: the share of new rows that will be twins of those that it learns.
@@ -65,39 +66,35 @@ class Job:
 
         There is one pair, unless the family cross-validates and the data allows it.
         """
-        if not (parts := self._held_out):
+        if not (parts := self.held_out):
             return [(self.train, self.valid)]
         others = (torch.cat([other for other in parts if other is not own]) for own in parts)
         pairs = zip(others, parts, strict=True)
-        return [(self.train._training_fold(seen), self.train.subset(own)) for seen, own in pairs]
-
-    def time_preprocessing(self) -> float:
-        """Return the milliseconds that the preprocessing graph takes for one row of a table."""
-        return self._time_preprocessing()
+        return [(self.train.training_fold(seen), self.train.subset(own)) for seen, own in pairs]
 
     def loss(self, batch: Batch) -> Tensor:
         """Return the family's loss on one batch."""
-        loss = self._family.call(
+        loss = self.family.call(
             "loss", model=self.model, batch=batch, head=self.head, options=self.options
         )
         if not isinstance(loss, Tensor) or loss.ndim:
-            raise MltkError(f"{self._family.entry}: mltk_loss must return a tensor of one number.")
+            raise MltkError(f"{self.family.entry}: mltk_loss must return a tensor of one number.")
         return loss
 
     def log(self, values: Mapping[str, float]) -> None:
         """Add an epoch's figures to the run's history, and tell the listeners."""
         figures = {name: float(value) for name, value in values.items() if name != "epoch"}
-        self._history.append({"epoch": len(self._history) + 1, **figures})
+        self.history.append({"epoch": len(self.history) + 1, **figures})
         with (self.folder / store.HISTORY).open("ab") as history:
-            history.write(json.dumps(self._history[-1]).encode() + b"\n")
-        self._announce("epoch", self._history[-1])
-        if self._observer:
-            self._observer(self._history[-1])
+            history.write(json.dumps(self.history[-1]).encode() + b"\n")
+        self.announce("epoch", self.history[-1])
+        if self.observer:
+            self.observer(self.history[-1])
 
     def out_of_time(self, message: str) -> None:
         """Tell the user that `--max-time` cut the training short, and keep that for a diagnosis."""
         notice(message)
-        self._record["out_of_time"] = True
+        self.record["out_of_time"] = True
 
     def may_finish_early(self, stop: KeyboardInterrupt) -> bool:
         """Tell whether this stop may end in a finished run, of the best that there is so far.
@@ -106,18 +103,18 @@ class Job:
         """
         return type(stop) is KeyboardInterrupt and self.folder.parent.name != staging.PENDING
 
-    def _fresh(self, model: nn.Module, seed: int) -> "Job":
+    def for_model(self, model: nn.Module, seed: int) -> "Job":
         """Return the same job for another model, with nothing logged."""
         return replace(
-            self, model=model, seed=seed, _history=[], _stages=itertools.count(), _valid_outputs=[]
+            self, model=model, seed=seed, history=[], stages=itertools.count(), given_outputs=[]
         )
 
     @property
-    def _max_time(self) -> float:
+    def max_time(self) -> float:
         limit = getattr(self.options, "max_time", self.training.max_time)
         return math.inf if limit is None else limit
 
-    def _hurried(self, seconds: float) -> "Job":
+    def with_time_limit(self, seconds: float) -> "Job":
         """Return the job with this time limit, which is its family's own option if it has one."""
         if not math.isfinite(seconds):
             return self
@@ -131,17 +128,17 @@ class Job:
         A family that goes on to fit on `valid` must give ones from a network that had not seen it,
         and say `refitted`. They have a row for each answer, in the order of `valid.in_order`.
         """
-        self._valid_outputs[:] = [outputs.float().numpy(force=True)]
-        self._record.update({"refitted": True} if refitted else {})
+        self.given_outputs[:] = [outputs.float().numpy(force=True)]
+        self.record.update({"refitted": True} if refitted else {})
 
-    def _announce(
+    def announce(
         self, name: Literal["start", "epoch", "end", "stop"], values: Mapping[str, Any]
     ) -> None:
-        if self._world.is_main and not self._scratch:
-            self._family.announce(Event(name, self.folder, values))
+        if self.world.is_main and not self.scratch:
+            self.family.announce(Event(name, self.folder, values))
 
     @contextmanager
-    def _announcing_stop(self, folder: Path) -> Iterator[None]:
+    def announcing_stop(self, folder: Path) -> Iterator[None]:
         """Tell the listeners if the training of the run in `folder` fails or is stopped."""
         try:
             yield
@@ -149,11 +146,11 @@ class Job:
             cause = error_summary(error) if isinstance(error, Exception) else None
             with suppress(MltkError):  # The error that is on its way says more.
                 own = replace(self, folder=store.training_folder(folder))
-                own._announce("stop", {"error": cause})
+                own.announce("stop", {"error": cause})
             raise
 
-    def _rewind(self, history: list[dict[str, float]]) -> None:
+    def rewind(self, history: list[dict[str, float]]) -> None:
         """Make the history that of a checkpoint, which a killed run's file may be ahead of."""
-        self._history[:] = history
+        self.history[:] = history
         lines = "".join(json.dumps(line) + "\n" for line in history)
         files.write(self.folder / store.HISTORY, lines.encode())

@@ -41,7 +41,7 @@ class LogScale(nn.Module):
 
         With `skewed`, any amount is taken to be so.
         """
-        target, zero = train._typical_target, head.encoded_zero
+        target, zero = train.typical_target, head.encoded_zero
         if zero is None or target.ndim > 1 or target.min() < zero - 1e-4 or zero > -1e-4:
             return None
         if not skewed and ((target - target.mean()) / target.std()).pow(3).mean() < _LEAST_SKEW:

@@ -43,18 +43,18 @@ def fit(
     `validate()` takes the place of that validation loss altogether. If the job is `refitting`,
     nothing is validated, and training stops at the epoch that the first fit kept.
     """
-    model, training, world = job.model, job.training, job._world
+    model, training, world = job.model, job.training, job.world
     if update and world.size > 1:
         raise MltkError(
-            f"'{job._family.name}' changes its weights in its own way, so it cannot be split "
+            f"'{job.family.name}' changes its weights in its own way, so it cannot be split "
             "between processes. Train without torchrun."
         )
     whole = repeat_rows(job.train, job.head)
-    train = whole._shared(world.rank, world.size) if world.size > 1 else whole
+    train = whole.shard(world.rank, world.size) if world.size > 1 else whole
     if training.batch_size == 1 and any(isinstance(m, _NORMS) for m in model.modules()):
         raise MltkError("Batch normalisation needs two examples or more. Raise --batch-size.")
     optimizer = Optimizer(model, training, rates or {})
-    state = State(job, next(job._stages), optimizer, MovingAverage(model, training.average))
+    state = State(job, next(job.stages), optimizer, MovingAverage(model, training.average))
     if not state.restore():
         return
     history = state.history
@@ -165,7 +165,7 @@ def _trimmed_loss(job: Job, trim: int) -> float:
         worst_first = job.head.losses(outputs, target).argsort(descending=True)
         kept = worst_first[min(trim, len(target) // 20) :]
         loss = float(job.head.loss(outputs[kept], target[kept]))
-    return job._world.all_reduce(loss)[0] / job._world.size  # So that all stop at one epoch.
+    return job.world.all_reduce(loss)[0] / job.world.size  # So that all stop at one epoch.
 
 
 def _stalled(history: list[dict[str, float]], patience: int) -> bool:
@@ -179,7 +179,7 @@ def _stalled(history: list[dict[str, float]], patience: int) -> bool:
 def _check_finite(job: Job, loss: float) -> None:
     if not math.isfinite(loss):
         raise MltkError(
-            f"The loss became NaN or infinite in epoch {len(job._history) + 1}. Try a lower rate "
+            f"The loss became NaN or infinite in epoch {len(job.history) + 1}. Try a lower rate "
             f"(--learning-rate {job.training.learning_rate / 10:g}) or --clip 1, and look for "
             "extreme values in the data."
         )

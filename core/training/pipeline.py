@@ -88,21 +88,21 @@ def run_training(
         # The folder is made last, so that a mistake in the data or the options leaves none.
         folder = folder or lifecycle.claim(prefix or family.name, config.name)
         may_refit = world.size == 1 and not config.always_refit and _split_unasked(prepared)
-        job = replace(job, started=started, _may_refit=may_refit)
+        job = replace(job, started=started, may_refit=may_refit)
         settings = _settings(job, config, prepared)
         able = config.always_refit or (prepared.task.order and family.can_refit)
         if again := able and world.size == 1 and has_rows_to_learn(prepared):
-            job = replace(job._hurried(FIRST_SHARE * job._max_time), _will_refit=True)
+            job = replace(job.with_time_limit(FIRST_SHARE * job.max_time), will_refit=True)
         with lifecycle.locked(folder), ExitStack() as stack:
             if resume:
                 lifecycle.check_stopped(folder)  # Again, now that no other training can finish it.
             elif world.is_main:
                 pending = stack.enter_context(lifecycle.starting(folder, overwrite))
                 _begin(replace(job, folder=pending), config, prepared, settings)
-            job = replace(job, folder=store.training_folder(folder), _world=world)
-            stack.enter_context(job._announcing_stop(folder))
-            job._rewind([])
-            job._announce("start", settings)
+            job = replace(job, folder=store.training_folder(folder), world=world)
+            stack.enter_context(job.announcing_stop(folder))
+            job.rewind([])
+            job.announce("start", settings)
             run_job(job)
             if config.example and world.is_main:
                 _write_example(job.folder, config.example)
@@ -110,7 +110,7 @@ def run_training(
                 final = refit(config, job, prepared) if again else (job, prepared)
                 metrics = _finish((job, prepared), final, settings, report)
                 store.recover(folder)
-                replace(job, folder=folder)._announce("end", metrics["valid"])
+                replace(job, folder=folder).announce("end", metrics["valid"])
     _suggest_pretrained(config, prepared)
     return store.Run(folder)
 
@@ -171,15 +171,15 @@ def _settings(job: Job, config: TrainConfig, prepared: PreparedData) -> dict[str
     task = replace(task, group=asked.group, order=asked.order, gap=asked.gap)
     task = replace(task, target=prepared.task.targets) if prepared.task.parts else task
     groups = [task, *prepared.head_options, config.resolve(config.kind.options())]
-    groups += [job.training] * (job._family.description.training is not None)
+    groups += [job.training] * (job.family.description.training is not None)
     groups += [config.resolve(ReadOptions()), job.options]
     values = {name: value for group in groups for name, value in asdict(group).items()}
     start = {START: config.start} if config.start else {}
-    return {"family": job._family.name, **config.paths, **start, **values}
+    return {"family": job.family.name, **config.paths, **start, **values}
 
 
 def _begin(job: Job, config: TrainConfig, prepared: PreparedData, settings: dict[str, Any]) -> None:
-    folder, entry = job.folder, job._family.entry
+    folder, entry = job.folder, job.family.entry
     record = {
         "format": store.FORMAT,
         "family": entry.name,
@@ -217,12 +217,12 @@ def _finish(
     files.write(folder / store.WEIGHTS, safetensors.torch.save(weights))
     if last is not job:
         store.write_arrays(folder / store.SAMPLE, whole.sample)
-        job._record["refitted"] = True
-    learnt = whole.memory("refitted" in job._record)
+        job.record["refitted"] = True
+    learnt = whole.memory("refitted" in job.record)
     store.write_arrays(folder / store.TRAINED, learnt | familiar_outputs(last, whole))
     store.write_arrays(folder / store.VALIDATION, validation)
     ending = {"finished": datetime.now(UTC).isoformat(), "metrics": metrics}
-    record = store.read_record(folder) | job._record | ending
+    record = store.read_record(folder) | job.record | ending
     record["id"] = store.run_id(folder, record)
     if report:
         record |= report(job, prepared, validation, settings, record) or {}

@@ -34,9 +34,9 @@ def refit(config: TrainConfig, validated: Job, prepared: PreparedData) -> tuple[
         temporary_folder() as folder,
         new_job(config, whole, validated.device) as job,
     ):
-        job = replace(job, folder=folder, _scratch=True)
+        job = replace(job, folder=folder, scratch=True)
         job = replace(job, refitting=True, choices=validated.choices)
-        left = job._max_time - (time.monotonic() - validated.started)
-        run_job(job := job._hurried(max(left, (1 - FIRST_SHARE) * job._max_time)))
+        left = job.max_time - (time.monotonic() - validated.started)
+        run_job(job := job.with_time_limit(max(left, (1 - FIRST_SHARE) * job.max_time)))
     job.model.eval()
     return job, whole

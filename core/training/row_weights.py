@@ -51,7 +51,7 @@ def as_counts(weights: torch.Tensor) -> torch.Tensor:
 
 def repeat_rows(data: Dataset, head: Head) -> Dataset:
     """Return a small table with each example repeated, the copies sharing its count of rows."""
-    if len(data) > _MOST_COUNTED or not data._cheap_to_repeat:
+    if len(data) > _MOST_COUNTED or not data.cheap_to_repeat:
         return data
     if (weights := head.split_weights(data.target)[2]) is None:
         return data
@@ -86,7 +86,7 @@ def ready_to_split(examples: Examples, task: Task, sketch: Sketch) -> Examples:
         return examples
     counts, small = read_weights(table[task.weight]), len(table) < _SPREAD_TO
     if small and (counts % 1).any():  # Shares, of an unknown number of rows.
-        table.source._copied = True
+        table.source.copied = True
         counts = np.maximum(1, (counts * _SPREAD_TO / tempered(counts, inputs).sum()).round())
     if small:  # Past this, the other inputs would be lost in rounding.
         totals, lowered = np.bincount(inputs, counts), tempered(counts, inputs)

@@ -65,8 +65,8 @@ def familiar_outputs(job: Job, prepared: PreparedData) -> Feeds:
 
 def outputs_and_truth(job: Job, prepared: PreparedData, part: str) -> Feeds:
     data = prepared.datasets[part].to(job.device)
-    if part == "valid" and job._valid_outputs:
-        [outputs] = job._valid_outputs
+    if part == "valid" and job.given_outputs:
+        [outputs] = job.given_outputs
     else:
         outputs = network_outputs(job.model, job.head, data, 4 * job.training.batch_size)
     if not np.isfinite(outputs).all():

@@ -55,8 +55,8 @@ def new_job(config: TrainConfig, prepared: PreparedData, device: torch.device) -
             job,
             repeats=repeats_to_come(prepared.valid) if prepared.folds else 0.0,
             warm_start=config.start is not None,
-            _held_out=tuple(map(torch.from_numpy, prepared.folds)),
-            _time_preprocessing=lambda: _time_preprocessing(prepared),
+            held_out=tuple(map(torch.from_numpy, prepared.folds)),
+            time_preprocessing=lambda: _time_preprocessing(prepared),
         )
         if _is_unlisted(job) and family.description.training is None:
             raise _refusal(job, "it is fitted without the training loop")
@@ -82,16 +82,16 @@ def _time_preprocessing(prepared: PreparedData) -> float:
 
 def run_job(job: Job) -> None:
     """Call the family's train hook."""
-    job._family.call("train", job=job)
-    if _is_unlisted(job) and not next(job._stages):
+    job.family.call("train", job=job)
+    if _is_unlisted(job) and not next(job.stages):
         raise _refusal(job, "its mltk_train does not call fit")
-    if job._held_out and not job._valid_outputs:
-        raise MltkError(f"{job._family.entry} cross-validates, so it must call job.valid_outputs.")
+    if job.held_out and not job.given_outputs:
+        raise MltkError(f"{job.family.entry} cross-validates, so it must call job.valid_outputs.")
 
 
 def _is_unlisted(job: Job) -> bool:
     """Say whether the family was given on trust a head, or weights, that it does not list."""
-    description = job._family.description
+    description = job.family.description
     listed = job.head.task in description.tasks or description.head is not None
     return not ((listed and isinstance(job.head, Head)) or description.any_head)
 
@@ -115,7 +115,7 @@ def _check_head_loss_is_used(job: Job) -> None:
 
 def _refusal(job: Job, reason: str) -> MltkError:
     what = f"--task {job.head.task}" if isinstance(job.head, Head) else "--weight"
-    return MltkError(f"The family '{job._family.name}' cannot take {what}: {reason}.")
+    return MltkError(f"The family '{job.family.name}' cannot take {what}: {reason}.")
 
 
 @contextlib.contextmanager

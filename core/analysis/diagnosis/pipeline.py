@@ -95,7 +95,7 @@ def diagnose(
         )
     head, looping = trained.spec.head, history[-1].get("seconds", 0) if history else 0
     few = outliers(head, validation, prepared.valid.table.rows)
-    cut = trained.record.get("out_of_time") or looping >= job._max_time
+    cut = trained.record.get("out_of_time") or looping >= job.max_time
     measured = Evidence(
         parts["train"],
         parts["valid"],
@@ -108,7 +108,7 @@ def diagnose(
         trivial,
         against_baseline(head, head.answers(validation)) if isinstance(head, Supervised) else None,
         any(trained.record.get("importance", {}).values()),
-        job._max_time if cut else None,
+        job.max_time if cut else None,
     )
     looped = trained.family.description.training is not None
     stopped = where_it_stopped(job, scale, 0.25 * allowed) if looped else None

@@ -47,11 +47,11 @@ def resized(job: Job, resize: Callable[..., Mapping[str, Any]] | None) -> dict[s
 
 def changes(job: Job, prepared: PreparedData, spent: float) -> list[tuple[Role, dict[str, Any]]]:
     """Return the changes to try. `spent` is the seconds that the run's loop took."""
-    description, usual = job._family.description, {}
+    description, usual = job.family.description, {}
     candidates: list[tuple[Role, dict[str, Any]]] = []
     if description.training is not None:
         own = asdict(job.training)
-        given = asdict(resolve_training(job._family, job.options, prepared, {}))
+        given = asdict(resolve_training(job.family, job.options, prepared, {}))
         usual = {name: v for name, v in given.items() if v != own[name] and name != "max_time"}
         cut = job.training.max_time is not None and spent >= job.training.max_time
         longer = {"max_time": round(max(60, 10 * spent))} if cut else {}
@@ -78,7 +78,7 @@ def trials(
             continue
         inform(f"Trying it {role}, with {' '.join(as_flags(change))}.")
         changed = config.updated(change)
-        if job._family.description.training is not None:
+        if job.family.description.training is not None:
             changed.values["max_time"] = seconds
         with contextlib.suppress(MltkError):  # It diverged, or is too large.
             other = experiment(changed, prepared, job.device)

@@ -92,7 +92,7 @@ def _sections(
 ) -> Iterator[Safe]:
     from mltk.core.analysis.report import card, charts, findings
 
-    task, history = prepared.task, job._history
+    task, history = prepared.task, job.history
     data = Path(settings.get("data", record["example"] or "data in memory"))
     aim = f"predict “{', '.join(task.targets)}”" if task.target else "learn with no target"
     sizes = ", ".join(f"{len(part):,} {name}" for name, part in prepared.datasets.items())
@@ -102,10 +102,10 @@ def _sections(
         *[counted(weights, "parameter")] * bool(weights),
         record["finished"][:10],
     ]
-    yield tag("h1", f"{job._family.name} on {data.resolve().name}, to {aim}")
+    yield tag("h1", f"{job.family.name} on {data.resolve().name}, to {aim}")
     yield tag("p", " · ".join(facts), style="quiet")
     head, run = prepared.spec.head, _as_argument(job.folder)
-    plugin = f" --plugin {shlex.quote(str(file))}" if (file := job._family.entry.file) else ""
+    plugin = f" --plugin {shlex.quote(str(file))}" if (file := job.family.entry.file) else ""
     yield slot("scores", *scores.section(head, record["metrics"]))
     yield from findings.outlying(prepared, validation)
     yield from card.data_and_split(prepared, record, data.resolve().name)

@@ -97,8 +97,8 @@ def _validation_loss(job: Job) -> float:
     if not head.has_loss:
         return mean_loss(job, job.valid)
     with torch.no_grad():
-        if job._held_out:
-            return float(head.loss(torch.from_numpy(job._valid_outputs[0]), job.valid.target.cpu()))
+        if job.held_out:
+            return float(head.loss(torch.from_numpy(job.given_outputs[0]), job.valid.target.cpu()))
         losses = [
             (float(head.loss(job.model(*batch.inputs), batch.target)), head.count(batch.target))
             for batch in job.valid.batches(4 * job.training.batch_size)

@@ -59,7 +59,7 @@ def without_summaries(blocks: Iterable[Table]) -> Iterator[Table]:
         named += [_name(block, row) for row in np.flatnonzero(summary)[: _NAMED - len(named)]]
         if count and following is None:
             more = f" and {count - len(named):,} more" if count > len(named) else ""
-            block.source._notice(
+            block.source.notice(
                 f"left out {counted(count, 'row')} of totals or averages of other rows: "
                 f"{', '.join(named)}{more}. --all-rows keeps them."
             )

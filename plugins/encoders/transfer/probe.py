@@ -66,7 +66,7 @@ def encode(network: PretrainedNetwork, head: Head, batches: Iterable[Batch]) -> 
 def sample_batches(data: Dataset, head: Head, most: float, deadline: float) -> Iterator[Batch]:
     """Yield each example once, in a random order, until `most` answers or the `deadline`."""
     pools = torch.randperm(len(data)).split(_POOL)
-    groups = [rows for pool in pools for rows in data._alike(pool, BATCH)]
+    groups = [rows for pool in pools for rows in data.group_by_length(pool, BATCH)]
     examples, answers = 0, 0.0
     with Progress(len(groups), 1, "encoding") as progress:
         for step, rows in enumerate(groups, 1):

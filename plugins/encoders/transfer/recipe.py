@@ -46,11 +46,11 @@ def fine_tune(job: Job, *, freeze: bool = False) -> None:
     assert isinstance(network, PretrainedNetwork)
     budget = math.inf if job.training.max_time is None else job.training.max_time
     loss = head.for_training(replace(job.training, label_smoothing=0)).loss
-    next(job._stages)  # Like the loop, the probe fits whatever loss the head has.
+    next(job.stages)  # Like the loop, the probe fits whatever loss the head has.
     if job.refitting:
         _refit(job, network, loss, began + budget)
         return
-    refit = job._may_refit and _few(head.count(job.train.target), head.outputs)
+    refit = job.may_refit and _few(head.count(job.train.target), head.outputs)
     tuning_share = 0.45 if refit else 1  # Of the time left, as a refit tunes a second time.
 
     with _mixed_precision(job, network, wanted=not freeze):
@@ -75,7 +75,7 @@ def fine_tune(job: Job, *, freeze: bool = False) -> None:
     epochs, outputs = 0, frozen
     start = {name: p.detach().clone() for name, p in network.named_parameters() if p.requires_grad}
     seconds = (began + budget - time.monotonic() - reserve) * tuning_share
-    if not freeze and job._world.all_reduce((seconds < reserve) * job._world.is_main)[0]:
+    if not freeze and job.world.all_reduce((seconds < reserve) * job.world.is_main)[0]:
         job.out_of_time("--max-time leaves no time to tune the encoder, so it stays as published.")
     elif not freeze:
         deadline = time.monotonic() + seconds
@@ -138,7 +138,7 @@ def _tune(job: Job, network: PretrainedNetwork, judge: Judge, deadline: float) -
     hurried = replace(job, training=replace(job.training, max_time=limit))
     with _mixed_precision(job, network), _without_frozen(network):
         fit(hurried, rates=network.rates(), validate=lambda: judge(_valid_outputs(job)))
-    return int(min(job._history, key=lambda line: line["valid_loss"])["epoch"])
+    return int(min(job.history, key=lambda line: line["valid_loss"])["epoch"])
 
 
 def _tune_on_all(
@@ -151,8 +151,8 @@ def _tune_on_all(
             train=_Joined(job.train, job.valid),
             training=replace(job.training, epochs=epochs, patience=0),
             folder=folder,
-            _scratch=True,
-            _history=[],
+            scratch=True,
+            history=[],
         )
         _tune(again, network, judge, deadline)
 
@@ -186,7 +186,7 @@ class _Joined(Dataset):
         self._parts = parts
 
     @property
-    def _cheap_to_repeat(self) -> bool:
+    def cheap_to_repeat(self) -> bool:
         return False
 
     def __len__(self) -> int:

@@ -61,8 +61,8 @@ class Member:
             try:
                 family = load_family(name)
                 described = family.description
-                plain = not (described.delegate or described.head or name == job._family.name)
-                plain = plain and (family.can_refit or not job._will_refit)
+                plain = not (described.delegate or described.head or name == job.family.name)
+                plain = plain and (family.can_refit or not job.will_refit)
                 if plain and _kind_for(family, job.shape) and job.head.task in family.heads:
                     names.append(name)
             except MltkError as error:
@@ -71,7 +71,7 @@ class Member:
 
     def tensors(self, shape: Any) -> slice:
         """Return which of a batch's inputs it takes: of molecules, perhaps their table alone."""
-        return slice(-len(_shape_for(load_family(self.family), shape)._axes), None)
+        return slice(-len(_shape_for(load_family(self.family), shape).axes), None)
 
     def build(self, shape: Any, head: Head) -> nn.Module:
         """Return the untrained network."""
@@ -128,8 +128,8 @@ def _shape_for(family: Family, shape: Any) -> Any:
 
 def _example(shape: Any, tensors: Sequence[Tensor]) -> Inputs:
     """Return the last tensors, as many as the shape has, with their names and free axes."""
-    example = Inputs(zip(shape._axes, tensors[-len(shape._axes) :], strict=True))
-    example.free = {name: (axis,) for name, axis in shape._axes.items()}
+    example = Inputs(zip(shape.axes, tensors[-len(shape.axes) :], strict=True))
+    example.free = {name: (axis,) for name, axis in shape.axes.items()}
     return example
 
 
@@ -174,7 +174,7 @@ class Problem(NamedTuple):
     def of(job: Job) -> "Problem":
         data = job.shape, job.head, job.train, job.valid
         choices = job.choices if job.refitting else None
-        return Problem(*data, job.device, job.seed, job._held_out, job.repeats, choices)
+        return Problem(*data, job.device, job.seed, job.held_out, job.repeats, choices)
 
 
 def fit_member(member: Member, problem: Problem, deadline: float) -> FittedMember:
@@ -192,7 +192,7 @@ def fit_member(member: Member, problem: Problem, deadline: float) -> FittedMembe
 def _fit(member: Member, problem: Problem, deadline: float, folder: Path) -> FittedMember:
     family, options, values = member._resolve()
     if (own_shape := _shape_for(family, problem.shape)) is not problem.shape:
-        train, valid = problem.train._table(), problem.valid._table()
+        train, valid = (data.select(own_shape.axes) for data in (problem.train, problem.valid))
         problem = problem._replace(shape=own_shape, train=train, valid=valid)
     shape, head, train, valid, device, seed, held_out, repeats, choices = problem
     if scale := LogScale.fit(head, train, skewed=bool(choices)) if member.log_scale else None:
@@ -202,8 +202,8 @@ def _fit(member: Member, problem: Problem, deadline: float, folder: Path) -> Fit
     whole = Job(
         *(nn.Module(), options, training, shape, head.for_training(training), train, valid),
         *(device, seed, folder, family),
-        _scratch=True,
-        _held_out=held_out,
+        scratch=True,
+        held_out=held_out,
         choices=dict(choices[str(member)]) if choices else {},
         repeats=repeats,
         refitting=bool(choices),
@@ -211,18 +211,18 @@ def _fit(member: Member, problem: Problem, deadline: float, folder: Path) -> Fit
     jobs = [whole]
     if not family.description.cross_validate:
         jobs = [
-            replace(whole, train=t, valid=v, _held_out=(), repeats=0.0) for t, v in whole.folds()
+            replace(whole, train=t, valid=v, held_out=(), repeats=0.0) for t, v in whole.folds()
         ]
 
     models, outputs, learnt = [], [], []
     for number, job in enumerate(jobs):
-        job = job._hurried((deadline - time.monotonic()) / (len(jobs) - number))
+        job = job.with_time_limit((deadline - time.monotonic()) / (len(jobs) - number))
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             torch.manual_seed(seed + number)
-            job = job._fresh(member.build(shape, head).to(device), seed + number)
+            job = job.for_model(member.build(shape, head).to(device), seed + number)
             family.call("train", job=job)
-        if job._held_out:
-            outputs.append(torch.from_numpy(job._valid_outputs[0]))
+        if job.held_out:
+            outputs.append(torch.from_numpy(job.given_outputs[0]))
         else:
             own = network_outputs(job.model, head, job.valid, 4 * training.batch_size)
             outputs.append(torch.from_numpy(own))

@@ -51,5 +51,5 @@ def fit_nodes(job: Job) -> None:
 
 def _node_numbers(data: Dataset) -> Dataset:
     """Return the examples with just each node's number as input, so that they can be batched."""
-    asked = data.batch(torch.arange(len(data))).inputs[3]
-    return Dataset([asked.cpu().numpy()], data.target.cpu().numpy()).to(data.target.device)
+    asked = data.batch(torch.arange(len(data))).inputs["asked"]
+    return Dataset({"asked": asked.cpu().numpy()}, data.target.cpu().numpy()).to(data.target.device)

@@ -123,7 +123,7 @@ def with_zeros(panel: Panel, targets: Sequence[str], patience: int | None) -> Pa
     present = _present(panel)
     if (ended := has_ended(panel, patience or PATIENCE)).any():
         live = live[~ended] if patience else live
-        panel.table.source._notice(
+        panel.table.source.notice(
             f"there has long been no row of {panel.some_series(lasts[ended])}. "
             + ("Nothing after its end is learnt or scored." if patience else "That is read as 0.")
         )

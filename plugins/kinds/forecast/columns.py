@@ -94,7 +94,7 @@ class Variable:
             values[values == word] = level
         if unseen.any() and self.width < _LEVELS:
             example = quoted(values[unseen][0])
-            table.source._notice(
+            table.source.notice(
                 f"{quoted(self.name)} has a category that training lacked: {example}."
             )
         return values

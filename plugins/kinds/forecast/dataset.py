@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mltk.plugins import Array, Batch, Dataset
+from mltk.plugins import Array, Batch, Dataset, Tensors
 from mltk.plugins.kinds.forecast.origins import Timeline
 from mltk.plugins.kinds.forecast.shape import ForecastShape
 from mltk.plugins.kinds.forecast.truth import Actuals
@@ -62,7 +62,7 @@ class Windows(Dataset):
         if not shuffle:
             return self.in_order(size)
         draws = torch.randint(len(self._pool), (self.steps(size), min(size, len(self._pool))))
-        return (self._at(self._pool[rows[self._share]]) for rows in draws.numpy())
+        return (self._at(self._pool[rows[self.share]]) for rows in draws.numpy())
 
     def in_order(self, size: int) -> Iterator[Batch]:
         return map(self.batch, torch.arange(len(self)).split(size))
@@ -82,18 +82,15 @@ class Windows(Dataset):
     def _at(self, origins: Array) -> Batch:
         actuals, encoded, shape = self._actuals, self._encoded, self._shape
         timeline, panel = actuals.timeline, actuals.timeline.panel
-        inputs = (
-            panel.windows(actuals.values, origins, shape.context).swapaxes(1, 2),
-            encoded["nonnegative"][origins],
-            panel.windows(encoded["past"], origins, shape.context),
-            panel.windows(encoded["known"], origins, shape.context, shape.horizon),
-            encoded["static"][panel.owners[origins]],
-            encoded["calendar"][origins],
-        )
+        inputs = {
+            "history": panel.windows(actuals.values, origins, shape.context).swapaxes(1, 2),
+            "nonnegative": encoded["nonnegative"][origins],
+            "past": panel.windows(encoded["past"], origins, shape.context),
+            "known": panel.windows(encoded["known"], origins, shape.context, shape.horizon),
+            "static": encoded["static"][panel.owners[origins]],
+            "calendar": encoded["calendar"][origins],
+        }
         scale = actuals.scale(timeline.stop_after(origins) - 1)
         target = np.concatenate([actuals.actual(origins), scale[:, None]], 1).swapaxes(1, 2)
-        *tensors, answers = (
-            torch.from_numpy(np.ascontiguousarray(values)).to(self._device)
-            for values in (*inputs, target)
-        )
-        return Batch(tuple(tensors), answers)
+        tensors = Tensors.from_numpy(inputs).map(Tensor.contiguous).to(self._device)
+        return Batch(tensors, torch.from_numpy(target).contiguous().to(self._device))

@@ -167,7 +167,7 @@ def with_merged_ids(table: Table, ids: Sequence[str], time: str | None) -> Table
         ):
             if len(some):
                 spellings = listing((texts[code] for code in some), 3)
-                table.source._notice(f"in {quoted(name)}, read {spellings} {reading}.")
+                table.source.notice(f"in {quoted(name)}, read {spellings} {reading}.")
         table = _with_column(table, name, text_array(texts).take(meant[codes]))
     return table
 

@@ -144,7 +144,7 @@ def _resample(
         else:
             varying.append(name)
     if frequency is None:
-        table.source._notice(
+        table.source.notice(
             f"taking {rule} of {listing(roles.targets)}: {len(table):,} rows make {len(firsts):,}."
             + (f" Left out, as they vary within a step: {listing(varying)}." if varying else "")
         )
@@ -177,7 +177,7 @@ def _partial_steps(
         if expected >= max(_MISSED, 0.02 * len(rows) / (others + 1)):
             partial.append(starts[end])
             [step] = write_dates(starts[end : end + 1], "")
-            column.table.source._notice(
+            column.table.source.notice(
                 f"it {word} with {column.cite(rows[end])}, part of the way through the step from "
                 f"{step}. That step is left out"
                 + (", and a forecast begins with it." if sign > 0 else ".")

@@ -83,7 +83,7 @@ def at_open_steps(column: Column, positions: Array, has_target: Array, step: Fre
     if len(closed := np.flatnonzero(np.isnan(positions) & has_target)):
         if len(closed) > _CLOSED * has_target.sum():
             raise column.fault(closed[0], f"is at a time that has no step. A step is {step}.")
-        column.table.source._notice(
+        column.table.source.notice(
             f"left out {counted(len(closed), 'value')} at times that have no step, such as "
             f"{column.cite(closed[0])}. A step is {step}."
         )
@@ -115,7 +115,7 @@ def steps_between(
     exact = np.where(within, np.diff(positions[order]), 1)
     steps = exact.round()
     if (repeats := exact == 0).any() and _is_summer_time(repeats, times, frequency, order):
-        table.source._notice(
+        table.source.notice(
             f"{column.cite(order[1:][repeats][0])} comes twice, as it does when summer time ends. "
             "The first is used."
         )

@@ -40,14 +40,14 @@ def fit_forecaster(job: Job) -> None:
     _fit_classical(job, model, train)
     if model.calendar:
         _choose_trust(job, model, CALENDAR, valid)
-    if job.training.max_time is not None and job._may_refit:
+    if job.training.max_time is not None and job.may_refit:
         seconds = job.training.max_time / (1 + _REFIT)
         job = replace(job, training=replace(job.training, max_time=seconds))
     model.trust[CORRECTION] = 1
     fit(job)
     share = _choose_trust(job, model, CORRECTION, valid)
     inform(f"Validation keeps {share:.0%} of the network's correction to exponential smoothing.")
-    if job._may_refit:
+    if job.may_refit:
         size = 4 * job.training.batch_size
         outputs = network_outputs(model, job.head, valid, size)
         job.valid_outputs(torch.from_numpy(outputs), refitted=True)
@@ -93,9 +93,9 @@ def _choose_trust(job: Job, model: Forecaster, part: int, valid: Windows) -> flo
 def _train_further(job: Job, whole: Dataset) -> None:
     """Train on all the data for a share of the steps that validation found best."""
     model, training = job.model.train(), job.training
-    best = min(job._history, key=lambda line: line["valid_loss"])
+    best = min(job.history, key=lambda line: line["valid_loss"])
     steps = _REFIT * best["epoch"] * job.train.steps(training.batch_size)
-    if training.max_time is not None and job._history[-1]["seconds"] >= training.max_time:
+    if training.max_time is not None and job.history[-1]["seconds"] >= training.max_time:
         steps *= 1 - 1 / best["epoch"]  # That epoch may have been cut short.
     optimizer = Optimizer(model, training, {})
     for step, batch in enumerate(_draw(whole, training.batch_size, int(steps), job.seed)):

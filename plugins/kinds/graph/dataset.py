@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from typing import Self
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from mltk.plugins import Array, Batch, Dataset, MltkError
+from mltk.plugins import Array, Batch, Dataset, Feeds, MltkError, Tensors
 from mltk.plugins.kinds.graph.graphs import Pieces
 
 
@@ -19,19 +17,18 @@ class NodesDataset(Dataset):
 
     static_shapes = False
 
-    def __init__(self, graph: dict[str, tuple[Tensor, ...]], asked: Array, target: Array) -> None:
-        super().__init__([asked], target)
+    def __init__(self, graph: dict[str, Tensors], asked: Array, target: Array) -> None:
+        super().__init__({"asked": asked}, target)
         self._graph = graph
 
     def batch(self, rows: Tensor | Sequence[int]) -> Batch:
         (asked,), target = super().batch(rows)
         device = str(target.device)
         if device not in self._graph:
-            self._graph[device] = tuple(tensor.to(device) for tensor in self._graph["cpu"])
-        nodes, edges, weights, *features = self._graph[device]
-        return Batch((nodes, edges, weights, asked, *features), target)
+            self._graph[device] = self._graph["cpu"].to(device)
+        return Batch(Tensors(self._graph[device].as_dict() | {"asked": asked}), target)
 
-    def _shared(self, rank: int, size: int) -> Self:
+    def shard(self, rank: int, size: int) -> Self:
         raise MltkError(
             "Every step on nodes takes the whole graph, so it cannot be split between processes. "
             "Train without torchrun."
@@ -46,18 +43,13 @@ class GraphsDataset(Dataset):
 
     static_shapes = False
 
-    def __init__(self, pieces: Pieces, items: Array, table: Sequence[Array], target: Array) -> None:
-        super().__init__([items, *table], target)
+    def __init__(self, pieces: Pieces, items: Array, table: Feeds, target: Array) -> None:
+        super().__init__({"items": items, **table}, target)
         self._pieces = pieces
 
     def batch(self, rows: Tensor | Sequence[int]) -> Batch:
-        (chosen, *table), target = super().batch(rows)
-        items = chosen.cpu().numpy()
-        nodes, edges, weights, graph, *features = self._pieces.take(items).values()
-        arrays = (nodes, edges, weights, graph, self._pieces.nodes.lengths[items], *features)
-        return Batch((*(torch.from_numpy(a).to(target.device) for a in arrays), *table), target)
-
-    def _table(self) -> Dataset:
-        table = Dataset([], np.zeros(0))
-        table._inputs, table.target = self._inputs[1:], self.target
-        return table
+        rows_of, target = super().batch(rows)
+        table = rows_of.as_dict()
+        items = table.pop("items").cpu().numpy()
+        graphs = Tensors.from_numpy(self._pieces.take(items)).to(target.device)
+        return Batch(Tensors(graphs.as_dict() | table), target)

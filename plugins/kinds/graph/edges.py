@@ -82,7 +82,7 @@ def read_edges(data: Any, reading: ReadOptions, nodes: Table) -> Table | None:
             cells = [column[0].as_py() for column in top.cells.values()]
             reading = replace(reading, no_header=_is_an_edge(cells[:2], nodes))
             if cells in (["0", "1"], ["0", "1", "2"]) and len(top) > 1:
-                top.source._notice(
+                top.source.notice(
                     f"took {','.join(cells)} as an edge. If it is a header, write source,target."
                 )
         edges = read_table(data, replace(reading, all_rows=True), names, "the edges")
@@ -135,7 +135,7 @@ def end_columns(edges: Table) -> tuple[Column, Column]:
     if len(names) < 2:
         raise MltkError(f"{edges.source} needs two columns, 'source' and 'target'.")
     if not names[0].isdigit():
-        edges.source._notice(
+        edges.source.notice(
             f"taking {quoted(names[0])} as the source and {quoted(names[1])} as the target."
         )
     return edges[names[0]], edges[names[1]]
@@ -154,13 +154,13 @@ def attributes_of(
     unnamed = name is None and others and others[0].isdigit()
     if unnamed and not read_numbers(edges[others[0]]).wrong.any():
         name = others[0]
-        if not edges.source._typed:
-            edges.source._notice(
+        if not edges.source.typed:
+            edges.source.notice(
                 f"taking column {name} as the weight. A header can name it otherwise."
             )
     rest = {other: edges.cells[other] for other in others if other != name}
     if rest and not features:
-        edges.source._notice(f"left out {listing(rest)}. Training with --edge-features uses them.")
+        edges.source.notice(f"left out {listing(rest)}. Training with --edge-features uses them.")
     table = Table(edges.source, rest, edges.rows) if rest and features else None
     return (None if name is None else _weights(edges[name])), table
 

@@ -79,7 +79,7 @@ class Features(TableColumns):
     def decode(self, data: Table | Matrix) -> Feeds:
         if isinstance(data, Matrix):
             return {self.matrix: self._picked(data)}
-        if data.source._typed and list(data.cells) == list(map(str, range(len(self.numbers)))):
+        if data.source.typed and list(data.cells) == list(map(str, range(len(self.numbers)))):
             named = zip((field.name for field in self.numbers), data.cells.values(), strict=True)
             data = Table(data.source, dict(named), data.rows)  # A bare matrix, from Python.
         unknown: dict[str, Counter[str]] = {}

@@ -26,7 +26,7 @@ class GraphInspector(Inspector):
             TableInspector(fitted.edge_features).log_renamed()
             inform(f"Edge features: {listing((f.name for f in fitted.edge_features.fields), 12)}")
         if fitted.table:
-            TableInspector(fitted.table).log_summary(train._table())
+            TableInspector(fitted.table).log_summary(train.select(fitted.table.shape.axes))
         edges = "directed" if fitted.directed else "undirected"
         edges += ", weighted" if fitted.weight else ""
         inform(

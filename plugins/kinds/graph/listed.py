@@ -78,7 +78,7 @@ def read(
         *map(table.find, (*expected, "label", "target", "class", "y")),
     }
     if whole is None and (unused := [column for column in table.cells if column not in known]):
-        table.source._notice(f"left out {listing(unused)}. Only nodes have features.")
+        table.source.notice(f"left out {listing(unused)}. Only nodes have features.")
     if len(crossing := np.flatnonzero(graph[ends[0]] != graph[ends[1]])):
         raise columns[1].fault(crossing[0], "is in another graph than the edge's other end.")
     graphs = Graphs(
@@ -100,10 +100,10 @@ def _find_id_column(nodes: Table, sources: Column) -> str | None:
             and len(cells.unique()) == len(cells)
             and (len(nodes) > 9 or not could_count)
         ):
-            nodes.source._notice(f"taking {quoted(name)} as --id.")
+            nodes.source.notice(f"taking {quoted(name)} as --id.")
             return name
-    if not nodes.source._typed:
-        nodes.source._notice("no column names the nodes, so the edges count its rows from 0.")
+    if not nodes.source.typed:
+        nodes.source.notice("no column names the nodes, so the edges count its rows from 0.")
     return None
 
 

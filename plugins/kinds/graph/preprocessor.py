@@ -145,8 +145,7 @@ class GraphPreprocessor(GraphInputs, Preprocessor):
         warn_unknown(unknown)
 
     def transform(self, examples: Examples, target: Array, options: GraphOptions) -> Dataset:
-        import torch
-
+        from mltk.plugins import Tensors
         from mltk.plugins.kinds.graph.dataset import GraphsDataset, NodesDataset
 
         graphs: Graphs = examples.context
@@ -155,18 +154,16 @@ class GraphPreprocessor(GraphInputs, Preprocessor):
             source, each = examples.table.source, "graph" if self.whole else "node"
             raise MltkError(f"{source} needs an answer for each {each}, as DATA has.")
         if "tensors" not in graphs.made:
-            arrays = self._preprocess(self.decode(graphs))
+            made = self._preprocess(self.decode(graphs))
+            arrays = dict(zip(self.shape.axes, made, strict=False))
             if self.whole:
                 axes = {"nodes": "nodes", "weights": "edges", EDGE_FEATURES: "edges"}
-                named = dict(zip(self.shape._axes, arrays, strict=False))
-                del named["sizes"]
-                graphs.made["tensors"] = Pieces(named, axes)
+                graphs.made["tensors"] = Pieces(arrays, axes | {"sizes": "batch"})
             else:
-                del arrays[3]  # The nodes that are asked for.
-                graphs.made["tensors"] = {"cpu": tuple(map(torch.from_numpy, arrays))}
+                graphs.made["tensors"] = {"cpu": Tensors.from_numpy(arrays)}
         if not self.whole:
             return NodesDataset(graphs.made["tensors"], examples.items, target)
-        table = self.table._tensors(self._decode_table(examples, {})) if self.table else []
+        table = self.table.tensors(self._decode_table(examples, {})) if self.table else {}
         return GraphsDataset(graphs.made["tensors"], examples.items, table, target)
 
     def sample(self, examples: Examples) -> Feeds:

@@ -45,9 +45,9 @@ class GraphShape:
     table: TableShape | None = None
 
     @property
-    def _axes(self) -> dict[str, int]:
+    def axes(self) -> dict[str, int]:
         """The free axis of each tensor, by name."""
         names = ["weights", *(["graph", "sizes"] if self.whole else ["asked"])]
         names += ["edge_features"] * bool(self.edge_features)
         own = {"nodes": 0, "edges": 1} | dict.fromkeys(names, 0)
-        return own | (self.table._axes if self.table else {})
+        return own | (self.table.axes if self.table else {})

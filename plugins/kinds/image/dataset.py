@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from mltk.plugins import Array, Batch, Dataset, Session
+from mltk.plugins import Array, Batch, Dataset, Session, Tensors
 from mltk.plugins.kinds.image.augment import Augmentation
 
 
@@ -16,23 +16,24 @@ class ImageDataset(Dataset):
     def __init__(
         self, cache: Array, target: Array, scaling: Session, augment: Augmentation
     ) -> None:
-        super().__init__([], target)
+        super().__init__({}, target)
         self._cache, self._scaling, self._augment = cache, scaling, augment
 
     def to(self, device: torch.device) -> Self:
         """Move to a device. A GPU that has the room gets all the images, scaled once."""
         moved = super().to(device)
         if device.type == "cuda" and 16 * self._cache.size < torch.cuda.mem_get_info(device)[0]:
-            moved._inputs = (torch.cat([batch.inputs[0] for batch in moved.in_order(256)]),)
+            images = [batch.inputs["image"] for batch in moved.in_order(256)]
+            moved.tensors = Tensors({"image": torch.cat(images)})
         return moved
 
     def batch(self, rows: Tensor | Sequence[int]) -> Batch:
-        if self._inputs:
+        if self.tensors:
             return super().batch(rows)
         rows = torch.as_tensor(rows)
-        [scaled] = self._scaling.run({"image": self._cache[rows.numpy(force=True)]}).values()
-        return Batch((torch.from_numpy(scaled).to(self.target.device),), super().batch(rows).target)
+        scaled = self._scaling.run({"image": self._cache[rows.numpy(force=True)]})
+        return Batch(Tensors.from_numpy(scaled).to(self.target.device), super().batch(rows).target)
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
         for batch in super().batches(size, shuffle=shuffle):
-            yield Batch((self._augment(*batch.inputs),), batch.target) if shuffle else batch
+            yield Batch(batch.inputs.map(self._augment), batch.target) if shuffle else batch

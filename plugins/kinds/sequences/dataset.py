@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mltk.plugins import Array, Batch, Dataset, Ragged
+from mltk.plugins import Array, Batch, Dataset, Feeds, Ragged, Tensors
 from mltk.plugins.kinds.sequences.batching import PADDED, consecutive
 
 
@@ -43,8 +43,8 @@ class SequenceDataset(Dataset):
             target = self._target.take(chosen).padded(self._fill)
         else:
             target = self._target[chosen]
-        *inputs, answers = map(self._tensor, (*self._arrays(steps), target))
-        return Batch(tuple(inputs), answers)
+        inputs = Tensors.from_numpy(self._arrays(steps))
+        return Batch(inputs.map(self._widened), self._widened(torch.from_numpy(target)))
 
     def subset(self, rows: Tensor | Array) -> Self:
         chosen, part = torch.as_tensor(rows).cpu().numpy(), copy.copy(self)
@@ -57,22 +57,21 @@ class SequenceDataset(Dataset):
             part.target = torch.from_numpy(part._target)
         return part
 
-    def _to_arrays(self) -> list[Array]:
+    def to_arrays(self) -> Feeds:
         assert not isinstance(self._target, Ragged)
-        return [self._steps.values, self._steps.lengths, self._target]
+        return {"steps": self._steps.values, "lengths": self._steps.lengths, "target": self._target}
 
     @classmethod
-    def _from_arrays(cls, arrays: Sequence[Array]) -> Self:
-        values, lengths, target = arrays
-        return cls(Ragged(values, lengths), target)
+    def from_arrays(cls, arrays: Feeds) -> Self:
+        return cls(Ragged(arrays["steps"], arrays["lengths"]), arrays["target"])
 
-    def _arrays(self, steps: Ragged) -> tuple[Array, ...]:
-        return steps.padded(), steps.lengths
+    def _arrays(self, steps: Ragged) -> Feeds:
+        return {"steps": steps.padded(), "lengths": steps.lengths}
 
-    def _alike(self, rows: Tensor, size: int) -> Sequence[Tensor]:
-        return super()._alike(rows[torch.from_numpy(self._sizes)[rows].argsort()], size)
+    def group_by_length(self, rows: Tensor, size: int) -> Sequence[Tensor]:
+        return super().group_by_length(rows[torch.from_numpy(self._sizes)[rows].argsort()], size)
 
-    def _bounded(self, rows: Tensor) -> Sequence[Tensor]:
+    def split_to_fit(self, rows: Tensor) -> Sequence[Tensor]:
         return [rows[part] for part in consecutive(self._steps.lengths[rows.numpy()], PADDED)]
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
@@ -88,10 +87,9 @@ class SequenceDataset(Dataset):
         moved._device = device
         return moved
 
-    def _tensor(self, values: Array) -> Tensor:
+    def _widened(self, values: Tensor) -> Tensor:
         # Ids are kept short until they are needed.
-        wide = values.astype(np.int64) if values.dtype == np.int32 else values
-        return torch.from_numpy(wide).to(self._device)
+        return (values.long() if values.dtype == torch.int32 else values).to(self._device)
 
 
 class PairsDataset(SequenceDataset):

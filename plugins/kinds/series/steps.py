@@ -52,7 +52,7 @@ def gather(table: Table, id_: str | None, time: str | None) -> Steps:
         )
     repeats = order[1:][(np.diff(timestamps[order]) == 0) & (np.diff(owners[order]) == 0)]
     if time and len(repeats):
-        table.source._notice(
+        table.source.notice(
             f"{counted(len(repeats), 'row')} repeat a time within their sequence, as row "
             f"{table.rows[repeats.min()]} does; they stay in the file's order."
             + ("" if id_ else " If there are several sequences, pass --id.")

@@ -27,10 +27,10 @@ class CrossFittedDataset(Dataset):
 
     statistics: target_statistics.OutOfFold | None = None
 
-    def _training_fold(self, rows: Tensor) -> Self:
+    def training_fold(self, rows: Tensor) -> Self:
         part = self.subset(rows)
         if self.statistics:
-            numbers, values = part._inputs[0], self.statistics(rows.cpu().numpy())
+            numbers, values = part.tensors["numbers"], self.statistics(rows.cpu().numpy())
             numbers[:, -values.shape[1] :] = numbers.new_tensor(values)
         part.statistics = None
         return part

@@ -92,7 +92,7 @@ class NumberField:
             for word, digit in (("true", "1"), ("false", "0")):
                 cells = pc.if_else(pc.equal(pc.utf8_lower(cells), word), digit, cells)
             numbers = read_numbers(replace(column, cells=cells), self.mark, self.unit)
-        values, notify = numbers.held_to(self.notation), column.table.source._notice
+        values, notify = numbers.held_to(self.notation), column.table.source.notice
         if not self.spread.gaps and len(values) >= 10 and np.isnan(values).all():
             taken = "is unusual in every row" if self.spread.fill else "takes the training median"
             notify(f"{quoted(self.name)} is empty, so it {taken}.")

@@ -85,11 +85,11 @@ def fit_fields(
             if declared.setdefault(table[name].name, flag) != flag:
                 both = f"--{declared[table[name].name]} and --{flag}"
                 raise MltkError(f"The column {quoted(name)} is given to both {both}. Choose one.")
-    declared |= dict.fromkeys(table.source._derived, "drop")
+    declared |= dict.fromkeys(table.source.derived, "drop")
     if task.group and table[task.group].name not in declared:
         notice(f"Left out {quoted(task.group)}: a model cannot know groups that it never saw.")
         declared[table[task.group].name] = "drop"
-    twins = (twin for name in task.aside for twin in table.source._repeats.get(name, ()))
+    twins = (twin for name in task.aside for twin in table.source.repeats.get(name, ()))
     aside = {*task.aside, *twins}
     names = [n for n in table.cells if n not in aside and declared.get(n) != "drop"]
 

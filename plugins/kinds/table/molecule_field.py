@@ -89,7 +89,7 @@ class MoleculeField:
                     rdkit.describe(molecule, self.descriptors), substructures
                 )
         if self.descriptors and np.isnan(values[:, : len(self.descriptors)]).all(axis=1).any():
-            column.table.source._notice(
+            column.table.source.notice(
                 f"a molecule of over {rdkit.MAX_ATOMS} atoms takes the usual descriptors."
             )
         return values

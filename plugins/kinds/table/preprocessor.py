@@ -113,7 +113,7 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
 
         def transform(examples: Examples, target: Array) -> Dataset:
             tensors = self.batching.run(self.decode_table(examples.table, {}), session.run)
-            return Dataset(list(tensors.values()), target)
+            return Dataset(tensors, target)
 
         return transform
 
@@ -127,8 +127,8 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
         numbers = np.zeros((len(examples), 0), np.float32)
         categories = numbers.astype(np.int64)
         if len(self.texts) < len(self.fields):
-            numbers, categories = self.for_metadata()._tensors(feeds)
-        inputs = [np.hstack([numbers, *values]), categories]
+            numbers, categories = self.for_metadata().tensors(feeds).values()
+        inputs = {"numbers": np.hstack([numbers, *values]), "categories": categories}
         dataset = CrossFittedDataset(inputs, supervision.target)
         dataset.statistics = statistics
         return fitted, dataset
@@ -159,8 +159,8 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
         threads = 0 if self.vector_encoder else 1  # Only a pretrained encoder gains from more.
         return Session(self.to_onnx().SerializeToString(), threads)
 
-    def _tensors(self, feeds: Feeds) -> list[Array]:
-        return list(self.batching.run(feeds, self._session().run).values())
+    def tensors(self, feeds: Feeds) -> Feeds:
+        return self.batching.run(feeds, self._session().run)
 
     def sample(self, examples: Examples) -> Feeds:
         return self.decode_table(examples.table.take(evenly_spaced(len(examples), _SAMPLE)), {})

@@ -41,6 +41,6 @@ class TableShape:
     categories: tuple[Category, ...]
 
     @property
-    def _axes(self) -> dict[str, int]:
+    def axes(self) -> dict[str, int]:
         """The free axis of each tensor, by name."""
         return {"numbers": 0, "categories": 0}

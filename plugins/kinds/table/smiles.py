@@ -77,7 +77,7 @@ class RDKitRelease:
                 f"The model {both} gives other values for {listing(changed, 3)}. "
                 f"Train again, or install that release: {mend}"
             )
-        column.table.source._notice(
+        column.table.source.notice(
             f"the model {both} agrees with it on {len(_PROBES)} test molecules. "
             f"To be sure of all: {mend}"
         )
@@ -147,5 +147,5 @@ def with_scaffolds(table: Table, smiles: str, group: str | None) -> Table:
     scaffolds = (scaffold_of(mol=each) for each in parse_molecules(table[smiles]))
     cells = [str(numbers.setdefault(scaffold, len(numbers))) for scaffold in scaffolds]
     inform(f"{counted(len(table), 'molecule')} have {counted(len(numbers), 'scaffold')}.")
-    table.source._derived = (SCAFFOLD,)
+    table.source.derived = (SCAFFOLD,)
     return Table(table.source, table.cells | {SCAFFOLD: text_array(cells)}, table.rows)

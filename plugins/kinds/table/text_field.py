@@ -42,7 +42,7 @@ class TextField:
     def decode(self, column: Column) -> Array:
         texts = np.where(column.present(), column.texts(), "")
         if any(len(text) > MAX_CHARACTERS for text in texts):
-            column.table.source._notice(
+            column.table.source.notice(
                 f"a text in {quoted(self.name)} has over {MAX_CHARACTERS:,} characters, and the "
                 "rest of it does not count."
             )

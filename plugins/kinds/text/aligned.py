@@ -32,7 +32,7 @@ def read_aligned(path: Path, pair: tuple[str, ...], reading: ReadOptions) -> Tab
             raise MltkError(
                 f"There is no {stem}.{ending}, plain or gzipped. Check DATA and --pair."
             )
-        sides[file] = list(Source(file, reading)._records())
+        sides[file] = list(Source(file, reading).records())
     (one, first), (other, second) = sides.items()
     for longer, shorter in ((first, second), (second, first)):
         while len(longer) > len(shorter) and not longer[-1].strip():

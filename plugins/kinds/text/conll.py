@@ -96,7 +96,7 @@ def read_conll(source: Source) -> Iterator[Examples]:
     start = sample[0][0][0] if sample else 0
     for whole in _sentences(source.lines(), sep):
         if whole[0][0] < start:
-            source._notice(f"passed over the title above line {start}.")
+            source.notice(f"passed over the title above line {start}.")
         if not (sentence := [line for line in whole if line[0] >= start]):
             continue
         if not names:  # Some files number their words, as CoNLL-U does.

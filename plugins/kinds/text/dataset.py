@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from mltk.plugins import Array, Ragged
+from mltk.plugins import Feeds, Ragged
 from mltk.plugins.kinds.sequences.dataset import SequenceDataset
 from mltk.plugins.kinds.text.encoding import sizes
 from mltk.plugins.kinds.text.subwords.tokenizer import Tokenizer
@@ -18,6 +18,6 @@ class TokenizedDataset(SequenceDataset):
         self._sizes = np.add.reduceat(sizes(self._steps.values), self._steps.starts)
         return self
 
-    def _arrays(self, steps: Ragged) -> tuple[Array, ...]:
+    def _arrays(self, steps: Ragged) -> Feeds:
         strings = steps.padded("") if self._tokenizer.by_word else steps.values
-        return tuple(self._tokenizer.tensors(strings).values())
+        return self._tokenizer.tensors(strings)

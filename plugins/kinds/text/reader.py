@@ -173,7 +173,7 @@ def running_text(
     path = path_of(data)
     if path and (path.is_dir() or (is_lines(path) and not options.text)):
         files = [file for file in files_in(path) if is_lines(file)] if path.is_dir() else [path]
-        lines = (line for file in files for line in Source(file, reading)._pieces())
+        lines = (line for file in files for line in Source(file, reading).pieces())
         return Source(path, reading), TEXT, lines
     table = read_table(data, reading, list(filter(None, [options.text])))
     column = text_column(table, options.text, options.drop)

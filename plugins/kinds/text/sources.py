@@ -126,7 +126,7 @@ def text_blocks(
                 _check_stand_in(
                     table.source, fallback, table.cells[fallback][:_TOP].to_pylist(), column, layout
                 )
-                table.source._notice(f"took its one column, {quoted(fallback)}, as the text.")
+                table.source.notice(f"took its one column, {quoted(fallback)}, as the text.")
             table = Table(table.source, table.cells | {column: table.cells[fallback]}, table.rows)
         yield table
 
@@ -150,7 +150,7 @@ def _as_in_training(source: Source, layout: tuple[str, ...]) -> ReadOptions:
     if is_lines(source.path) or suffix(source.path) in (".csv", ".tsv"):
         cells = [name_key(c.strip(' "')) for c in _DIVIDER.split(next(source.lines(), "").strip())]
         if TEXT not in cells and tuple(cells) != layout:
-            source._notice("read with no header, as in training.")
+            source.notice("read with no header, as in training.")
             return replace(source.reading, no_header=True)
     return source.reading
 
@@ -178,10 +178,10 @@ def _one_column(source: Source, column: str, layout: tuple[str, ...]) -> Iterato
                 return None
         elif cells[0] in own and not plain and (line == first or not top[number - 2]):
             if line != first:
-                source._notice(f"passed over the lines above the header ({quoted(first)}).")
+                source.notice(f"passed over the lines above the header ({quoted(first)}).")
             return _read_cells(source, number)
         elif cells[0] in own and line == first:
-            source._notice(f"took line {number}, {quoted(line)}, as a heading.")
+            source.notice(f"took line {number}, {quoted(line)}, as a heading.")
             return itertools.islice(_read_lines(source), number, None)
     if plain:
         return _read_lines(source)
@@ -189,14 +189,14 @@ def _one_column(source: Source, column: str, layout: tuple[str, ...]) -> Iterato
         return None
     below = [line.strip('"') for line in top[top.index(first) + 1 :]]
     _check_stand_in(source, first.strip('"'), below, column, layout)
-    source._notice(f"took {quoted(first)} as a heading. If it is a text, pass --no-header.")
+    source.notice(f"took {quoted(first)} as a heading. If it is a text, pass --no-header.")
     return _read_cells(source, top.index(first) + 1)
 
 
 def _read_lines(source: Source) -> Iterator[Numbered]:
     """Yield each line as a text. An empty line is an empty text, except at the end."""
     last = 0
-    for number, line in enumerate(source._records(), 1):
+    for number, line in enumerate(source.records(), 1):
         if line.strip():
             yield from zip(range(last + 1, number), itertools.repeat(""))
             yield number, line

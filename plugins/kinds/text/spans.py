@@ -64,7 +64,7 @@ def _tags(table: Table, target: str, sentences: list[Sentence]) -> list[str]:
         for change in changes:
             changed.setdefault(change, []).append(table.rows[row])
     for change, rows in changed.items():
-        table.source._notice(f"{change.format(counted(len(rows), 'span'))}, as in row {rows[0]}.")
+        table.source.notice(f"{change.format(counted(len(rows), 'span'))}, as in row {rows[0]}.")
     return tags
 
 

@@ -113,7 +113,7 @@ def test_processes_have_equal_shares_that_make_the_whole(frame, monkeypatch):
 def test_batches_of_a_sorted_table_are_fair(monkeypatch):
     monkeypatch.setattr(cache, "_RUN", 8)
     rows = np.arange(100_003)
-    data = cache.CachedDataset(Dataset([rows], rows >= 50_000), len(rows), None)
+    data = cache.CachedDataset(Dataset({"rows": rows}, rows >= 50_000), len(rows), None)
     torch.manual_seed(0)
     first, second = (list(data.batches(1000, shuffle=True)) for _ in range(2))
     assert torch.cat([batch.inputs[0] for batch in first]).sort().values.tolist() == rows.tolist()

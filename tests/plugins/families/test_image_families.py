@@ -160,7 +160,7 @@ def test_an_image_run_resumes_exactly(photos, monkeypatch):
 
     def interrupting(job, values):
         log(job, values)
-        if len(job._history) == 2:
+        if len(job.history) == 2:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
