@@ -1,6 +1,7 @@
 """What a release must keep: stored runs and files open, and give the same answers."""
 
 import json
+import runpy
 import shutil
 import subprocess
 from dataclasses import replace
@@ -67,6 +68,16 @@ def test_a_kind_migrates_what_it_stored(stored, monkeypatch):
     monkeypatch.setattr(kind, "load_kind", lambda name: table)
     assert load_run(stored / "table").spec.missing == ("?",)
     assert mltk.load(stored / "table").metadata["missing"] == ["?"]
+
+
+@pytest.mark.parametrize("version", ["format-1", "format-2"])  # Of grey images, and of colour.
+def test_a_stored_resnet18_gives_its_releases_answers(version):
+    make = runpy.run_path(HERE / "stored/resnet18/make.py")
+    make["write_weights"](run := shutil.copytree(HERE / "stored/resnet18" / version, Path("run")))
+    session = Session(mltk.export(run).read_bytes())
+    photos = make["photos"](1 if version == "format-1" else 3)
+    found = [session.run({"image": photo})["probabilities"][0] for photo in photos]
+    np.testing.assert_allclose(found, json.loads((run / "answers.json").read_text()), atol=1e-5)
 
 
 @pytest.mark.skipif(not (NODE / "node_modules").exists(), reason="run npm install in examples/node")
