@@ -78,6 +78,11 @@ def test_a_stored_resnet18_gives_its_releases_answers(version):
     photos = make["photos"](1 if version == "format-1" else 3)
     found = [session.run({"image": photo})["probabilities"][0] for photo in photos]
     np.testing.assert_allclose(found, json.loads((run / "answers.json").read_text()), atol=1e-5)
+    if version == "format-1":  # Training can go on from it, too.
+        table = pd.DataFrame(np.arange(48).reshape(12, 4)).add_prefix("pixel")
+        table["label"] = ["a", "b"] * 6
+        later = mltk.train("cnn", table, from_=run, freeze=True)
+        torch.testing.assert_close(*(load_run(r).model.encoder.state_dict() for r in (run, later)))
 
 
 @pytest.mark.skipif(not (NODE / "node_modules").exists(), reason="run npm install in examples/node")

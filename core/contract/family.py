@@ -130,7 +130,7 @@ class Family:
         ):
             raise MltkError("`training` must be a Training, a function that returns one, or None.")
         functions = ("data", "example", "head", "pretrained", "smaller", "larger", "unused")
-        for name in (*functions, "delegate"):
+        for name in (*functions, "delegate", "migrate"):
             if not (getattr(description, name) is None or callable(getattr(description, name))):
                 raise MltkError(f"`{name}` must be a function.")
         for kind in description.kinds:

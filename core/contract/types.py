@@ -55,6 +55,8 @@ class Description:
         head: For a family that learns with no target, a function from the options to its head.
         pretrained: A function from the options to the published encoder that the kind is to
             prepare the data for, if any: a folder, a name on Hugging Face, or "auto".
+        migrate: A function that is given the JSON of a stored run's specification and its weights
+            by name, and changes both in place to what the family builds today.
         smaller: For `mltk diagnose`, a function from the options and the shape to the options
             that make a simpler network, whose answers this one could imitate.
         larger: The same for a more flexible network.
@@ -84,6 +86,7 @@ class Description:
     example: Callable[[str, str], Example] | None = None
     head: Callable[[Any], Head] | None = None
     pretrained: Callable[[Any], str | None] | None = None
+    migrate: Callable[[dict[str, Any], dict[str, Tensor]], None] | None = None
     smaller: Callable[[Any, Any], Mapping[str, Any]] | None = None
     larger: Callable[[Any, Any], Mapping[str, Any]] | None = None
     unused: Callable[[Any, Any, Any], Mapping[str, str]] | None = None

@@ -49,8 +49,13 @@ class Origin:
 class Checkpoint:
     """The files of a published model."""
 
-    folder: Path
+    folder: Path  # Or a bare file of weights.
     origin: Origin
+
+    @property
+    def weight_files(self) -> list[Path]:
+        bare = self.folder.is_file()
+        return [self.folder] if bare else sorted(self.folder.glob("model*.safetensors"))
 
     def read_json(self, name: str) -> Any:
         """Return the content of one of the model's JSON files, or None if it has no such file."""
@@ -89,19 +94,27 @@ class Checkpoint:
 
 def prefetch(source: str) -> None:
     """Fail now if the model cannot be had. The default one is chosen only once the data is read."""
-    _check_extra()
-    if source != DEFAULT_ENCODER:
+    if source == DEFAULT_ENCODER:
+        _check_extra()
+    else:
         fetch_checkpoint(source)
 
 
 def fetch_checkpoint(source: str) -> Checkpoint:
-    """Find a folder, or download `NAME` or `NAME@REVISION`."""
+    """Find a folder or a safetensors file, or download `NAME` or `NAME@REVISION`."""
+    folder = Path(source).expanduser()
+    if folder.suffix == ".safetensors" and folder.is_file():
+        return Checkpoint(folder, Origin(folder.name, None, None))
+    if folder.suffix in (".pt", ".pth", ".bin"):
+        raise MltkError(
+            f"Pickled weights, such as {source}, are not read. Save them as safetensors."
+        )
     _check_extra()
     from huggingface_hub import metadata_load
 
-    if (folder := Path(source).expanduser()).is_dir():
+    if folder.is_dir():
         name, revision = folder.resolve().name, None
-    elif folder.exists() or source.startswith(("/", ".", "~")):
+    elif folder.exists() or folder.suffix == ".safetensors" or source.startswith(("/", ".", "~")):
         raise MltkError(
             f"--pretrained takes a model's folder or its name on Hugging Face, and {source} is "
             "neither. For the default model, put --pretrained after DATA."

@@ -16,7 +16,7 @@ from mltk.core.errors import MltkError
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import store
 from mltk.core.runs.config import read_config
-from mltk.core.runs.spec import ModelSpec, read_spec, stored_spec
+from mltk.core.runs.spec import ModelSpec, migrate, read_spec
 
 PathLike = str | os.PathLike[str]
 Plugin = PathLike | registry.Builder
@@ -61,6 +61,17 @@ def family_of(path: Path, record: dict[str, Any], plugin: Plugin | None) -> Fami
     return load_family(name, plugin)
 
 
+def stored_model(run: Path, family: Family) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+    """Return the JSON of a run's specification, and its weights, as its family has them today."""
+    with store.reading(run / store.SCHEMA) as file:
+        spec = migrate(store.read_json(file))
+    with store.reading(run / store.WEIGHTS) as file:
+        weights = safetensors.torch.load(file.read_bytes())
+    if family.description.migrate:
+        family.description.migrate(spec, weights)
+    return spec, weights
+
+
 def load_run(run: PathLike | None, plugin: Plugin | None = None) -> TrainedRun:
     path = store.newest() if run is None else Path(run).expanduser()
     record = store.finished_record(path)
@@ -74,12 +85,11 @@ def _load(path: Path, record: dict[str, Any], plugin: Plugin | None) -> TrainedR
     stored = read_config(path / store.CONFIG)
     own = {o.name: o.parse(stored[o.name]) for o in family.own_options if o.name in stored}
     options = family.description.options(**own)
+    described, weights = stored_model(path, family)
     with store.reading(path / store.SCHEMA):
-        spec = read_spec(stored_spec(path), family.own_head(options))
+        spec = read_spec(described, family.own_head(options))
     with torch.random.fork_rng(devices=[]):
         model = build(family, options, spec)
-    with store.reading(path / store.WEIGHTS) as file:
-        weights = safetensors.torch.load(file.read_bytes())
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:

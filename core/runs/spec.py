@@ -5,7 +5,6 @@ Stored JSON comes in through `migrate`, so that all other code knows only the pr
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -19,7 +18,6 @@ from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.contract.tasks import load_head
 from mltk.core.data.profile import Histogram
 from mltk.core.data.task import Level
-from mltk.core.runs import store
 from mltk.core.settings import ReadOptions
 
 
@@ -87,12 +85,6 @@ def read_spec(stored: Mapping[str, Any], own: Head | None = None) -> ModelSpec:
     profile = msgspec.convert(stored["profile"], dict[str, Histogram])
     head, keep_rare = read_head(stored, own), stored["keep_rare"]
     return ModelSpec(**vars(read_inputs(stored)), head=head, profile=profile, keep_rare=keep_rare)
-
-
-def stored_spec(run: Path) -> dict[str, Any]:
-    """Return the JSON of a run's specification, in the present format."""
-    with store.reading(run / store.SCHEMA) as file:
-        return migrate(store.read_json(file))
 
 
 def migrate(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from mltk.core.data.examples import Examples
 from mltk.core.data.task import Task
 from mltk.core.errors import MltkError, quoted
 from mltk.core.onnx.ports import Array
-from mltk.core.runs.spec import ModelSpec, read_spec, stored_spec
+from mltk.core.runs.loading import stored_model
+from mltk.core.runs.spec import ModelSpec, read_spec
 from mltk.core.settings import ReadOptions
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.reading import RawData, check_pretrained
@@ -47,7 +48,8 @@ def fit_spec(config: TrainConfig, data: RawData, rows: Array) -> ModelSpec:
 def _continued(config: TrainConfig, task: Task, examples: Examples, rows: Array) -> ModelSpec:
     """Return the specification of the run of `--from`, with its head extended to this data."""
     assert config.start
-    spec = read_spec(stored_spec(config.start), config.family.own_head(config.options))
+    stored, _ = stored_model(config.start, config.family)
+    spec = read_spec(stored, config.family.own_head(config.options))
     target = Target(
         rows, task.target, examples, spec.preprocessor, config.resolve(config.kind.options())
     )

@@ -14,7 +14,8 @@ from mltk.core.data.supervision import Supervision
 from mltk.core.data.task import Task
 from mltk.core.errors import inform, notice
 from mltk.core.onnx.ports import UNIT, Array, Feeds
-from mltk.core.runs.spec import ModelSpec, read_inputs, stored_spec
+from mltk.core.runs.loading import stored_model
+from mltk.core.runs.spec import ModelSpec, read_inputs
 from mltk.core.training.caching import Remainder
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.distributed import World
@@ -95,7 +96,7 @@ def prepare_held(
     """Prepare what is held in memory: all the data, or else a large table's sample."""
     earlier = known.preprocessor if known else None
     if config.start and not known:
-        earlier = read_inputs(stored_spec(config.start)).preprocessor
+        earlier = read_inputs(stored_model(config.start, config.family)[0]).preprocessor
     data = read_data(config, fresh=not earlier, model=earlier)
     planned = plan_split(config, data, earlier)
     data, plan = planned.data, planned.plan

@@ -45,7 +45,7 @@ def new_job(config: TrainConfig, prepared: PreparedData, device: torch.device) -
             kind_options = config.resolve(config.kind.options())
             spec.preprocessor.initialize(model, kind_options, prepared.task)
         if config.start:
-            warm_start.load_weights(model, config.start, spec.head)
+            warm_start.load_weights(model, config.start, family, spec.head)
         train, valid = (prepared.datasets[part].to(device) for part in ("train", "valid"))
         if (weights := validation_weights(prepared)) is not None:
             valid = with_weights(valid, np.arange(len(valid)), weights)

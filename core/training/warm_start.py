@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import nn
 
@@ -15,7 +14,8 @@ from mltk.core.errors import MltkError
 from mltk.core.options import options_of
 from mltk.core.runs import store
 from mltk.core.runs.config import parse_options, read_config
-from mltk.core.runs.spec import read_head, stored_spec
+from mltk.core.runs.loading import stored_model
+from mltk.core.runs.spec import read_head
 from mltk.core.settings import ReadOptions
 
 _FIXED = ("target", "task", "each", "kind")
@@ -53,10 +53,10 @@ def epochs(usual: int) -> int:
     return min(usual, max(2, usual // 10))
 
 
-def load_weights(model: nn.Module, run: Path, head: Head) -> None:
+def load_weights(model: nn.Module, run: Path, family: Family, head: Head) -> None:
     """Copy the run's weights. Outputs that the head has gained keep their random ones."""
-    stored, own = safetensors.torch.load_file(run / store.WEIGHTS), model.state_dict()
-    earlier = read_head(stored_spec(run), head)
+    spec, stored = stored_model(run, family)
+    earlier, own = read_head(spec, head), model.state_dict()
     if head.outputs > earlier.outputs:
         places = torch.from_numpy(head.places_of(earlier))
         for name in stored.keys() & own.keys():

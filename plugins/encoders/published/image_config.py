@@ -1,7 +1,7 @@
 """What a published image encoder is: its layers, and how it wants an image prepared."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mltk.plugins import Checkpoint, MltkError, Origin
@@ -42,7 +42,7 @@ class ImageEncoder:
     origin: Origin
     size: tuple[int, int]  # The height and width that it takes,
     crop: float | None  # which are this share of the shorter side; or the whole image, stretched.
-    cubic: bool
+    cubic: bool | None  # Its filter is bicubic or bilinear. With none, the kind uses its own.
     mean: tuple[float, ...]
     std: tuple[float, ...]
     resnet: ResNetConfig | None = None
@@ -52,11 +52,24 @@ class ImageEncoder:
     def read(checkpoint: Checkpoint) -> "ImageEncoder":
         with checkpoint.loading():
             config = checkpoint.read_json("config.json")
+            if config is None:
+                return replace(RESNET18, origin=checkpoint.origin)
             if "pretrained_cfg" in config:
                 return _from_timm(checkpoint, config)
             return ImageEncoder(
                 checkpoint.origin, **_architecture(checkpoint), **_preprocessing(checkpoint)
             )
+
+
+RESNET18 = ImageEncoder(  # What a bare file of weights is taken to be.
+    Origin("resnet18", None, None),
+    (224, 224),
+    None,
+    None,
+    (0.485, 0.456, 0.406),
+    (0.229, 0.224, 0.225),
+    ResNetConfig(64, (64, 128, 256, 512), _TIMM[18], False),
+)
 
 
 def _architecture(checkpoint: Checkpoint) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def read_weights(checkpoint: Checkpoint, encoder: ImageEncoder) -> dict[str, Ten
     """Return the published weights. Those of the model's own head may be among them."""
     weights = {}
     with checkpoint.loading():
-        for path in sorted(checkpoint.folder.glob("model*.safetensors")):
+        for path in checkpoint.weight_files:
             for name, value in safetensors.torch.load_file(path).items():
                 name = re.sub(r"^(resnet|vit|dinov2)\.", "", name)
                 for pattern, replacement in _VIT if encoder.vit else _RESNET:

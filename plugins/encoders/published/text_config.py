@@ -41,7 +41,10 @@ class EncoderConfig:
 
 def read_config(checkpoint: Checkpoint, max_length: int | None = None) -> EncoderConfig:
     """Read a text encoder's configuration. By default it reads as much as it was trained to."""
-    name, model_type = checkpoint.origin.name, checkpoint.read_json("config.json").get("model_type")
+    name, model_type = (
+        checkpoint.origin.name,
+        (checkpoint.read_json("config.json") or {}).get("model_type"),
+    )
     if model_type not in ARCHITECTURES:
         raise MltkError(
             f"{name} is a {model_type!r} model. "

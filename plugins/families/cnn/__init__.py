@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from mltk import plugins
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
 
 MLTK_API = 1
 RESNET18 = "timm/resnet18.a1_in1k"  # Wightman et al., 2021; Apache-2.0.
-RESNET18_COMMIT = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
 
 
 @dataclass(frozen=True)
@@ -50,37 +48,39 @@ class Options(Stages):
 
 
 def published(options: Options) -> str | None:
-    """Return the encoder to start from, unless it is the ResNet-18 that this family builds."""
-    source = options.pretrained
-    if options.freeze and not source:
+    """Return the encoder to start from, if any."""
+    if options.freeze and not options.pretrained:
         raise plugins.MltkError("--freeze keeps a pretrained encoder as it is. Add --pretrained.")
-    if source and source.lower() in ("resnet18", RESNET18):
-        return RESNET18 if options.freeze else None
-    if source and _names_weights(source):
-        if options.freeze:
-            raise plugins.MltkError(
-                "--freeze takes a model's name or folder, not a file of weights."
-            )
-        return None
-    return source
-
-
-def _names_weights(source: str) -> bool:
-    path = Path(source).expanduser()
-    return path.is_file() or path.suffix in (".safetensors", ".pt", ".pth", ".bin")
+    return RESNET18 if str(options.pretrained).lower() == "resnet18" else options.pretrained
 
 
 def data(options: Options) -> dict[str, Any]:
-    """Return the default image size for ResNet-18, which downsamples an image 32 times."""
-    if not options.pretrained:
+    """Return the default image size for tuning a ResNet-18: a third of the work of its own."""
+    if not (source := published(options)):
         return {}
-    encoder = published(options)
-    design = replace(options, pretrained=None, freeze=False)
-    if encoder and design != Options():
+    if replace(options, pretrained=None, freeze=False) != Options():
         plugins.notice("--widths, --blocks, --block, --pooling and --dropout do not apply here.")
-    elif design != Options(dropout=options.dropout):
-        plugins.notice("--widths, --blocks, --block and --pooling do not apply to ResNet-18.")
-    return {} if encoder else {"image_size": 128}
+    resnet18 = source == RESNET18 or source.endswith(".safetensors")
+    return {"image_size": 128} if resnet18 and not options.freeze else {}
+
+
+def migrate(spec: dict[str, Any], weights: dict[str, Tensor]) -> None:
+    """Make the ResNet-18 that this family built in formats 1 and 2 a published encoder.
+
+    Its `gain` and `offset` led from the data's scale to ImageNet's, which the kind now gives.
+    """
+    if "backbone.conv1.weight" not in weights:
+        return
+    from mltk.plugins.encoders.published import image_config
+
+    image, gain, _ = spec["schema"]["image"], weights.pop("gain"), weights.pop("offset")
+    encoder = replace(image_config.RESNET18, size=(image["height"], image["width"]))
+    image |= {"mean": encoder.mean, "std": encoder.std, "encoder": asdict(encoder)}
+    spec["pretrained"] = asdict(encoder.origin)
+    for name in list(weights):
+        renamed = name.replace("backbone", "encoder").replace("last.1", "output")
+        weights[renamed] = weights.pop(name)
+    weights |= {"mean": gain.new_zeros(512), "spread": gain.new_ones(())}
 
 
 def scratch_training(options: Stages, shape: plugins.ImageShape, examples: int) -> plugins.Training:
@@ -100,20 +100,9 @@ def scratch_training(options: Stages, shape: plugins.ImageShape, examples: int) 
 
 
 def training(options: Options, shape: plugins.ImageShape, examples: int) -> plugins.Training:
-    if not options.pretrained:
-        return scratch_training(options, shape, examples)
-    if type(shape) is not plugins.ImageShape:
+    if options.pretrained:
         return plugins.fine_tuning(shape, examples)
-    return plugins.Training(
-        epochs=min(30, max(4, round(8 * (400 / examples) ** 0.25))),
-        batch_size=32,
-        learning_rate=1e-4,
-        weight_decay=0.05,
-        warmup=0.15,
-        label_smoothing=0.1,
-        patience=0,
-        bf16=True,
-    )
+    return scratch_training(options, shape, examples)
 
 
 def smaller(options: Stages, shape: plugins.ImageShape) -> dict[str, object]:
@@ -143,6 +132,7 @@ def mltk_describe() -> plugins.Description:
         data=data,
         training=training,
         pretrained=published,
+        migrate=migrate,
         smaller=smaller,
         larger=larger,
         unused=unused,
@@ -152,26 +142,19 @@ def mltk_describe() -> plugins.Description:
 @plugins.hookimpl
 def mltk_build(options: Options, shape: plugins.ImageShape, head: plugins.Head) -> nn.Module:
     from .model import CNN
-    from .resnet import ResNet18
 
-    # The shape says which, since a file of weights may be gone by the time that a run is opened.
-    if type(shape) is not plugins.ImageShape:
-        return plugins.PretrainedNetwork.of(shape, head)
     if options.pretrained:
-        return ResNet18(shape, head.outputs, options.dropout)
+        return plugins.PretrainedNetwork.of(shape, head)
     return CNN(options, shape, head)
 
 
 @plugins.hookimpl
 def mltk_train(job: plugins.Job) -> None:
     from .model import channels_last
-    from .pretrained import fine_tune
 
     with channels_last(job.model):
-        if isinstance(job.model, plugins.PretrainedNetwork):
+        if job.options.pretrained:
             plugins.fine_tune(job, freeze=job.options.freeze)
-        elif job.options.pretrained:
-            fine_tune(job)
         else:
             plugins.fit(job)
 

@@ -64,8 +64,9 @@ def _centre(images: Value, sides: Operand, axes: Array) -> Value:
 
 def scale(graph: GraphBuilder, pixels: str, shape: ImageShape) -> tuple[str, Port]:
     planes = graph.cast(graph.op("Transpose", pixels, perm=[0, 3, 1, 2]), "float32")
+    # With a mean for each of three channels, a grey image is spread over them.
     mean, std = (255 * np.array(v, np.float32)[:, None, None] for v in (shape.mean, shape.std))
     scaled = graph.op("Mul", graph.op("Sub", planes, mean), 1 / std)
     return scaled, Port(
-        f"{PREFIX}image", "float32", ("batch", shape.channels, shape.height, shape.width)
+        f"{PREFIX}image", "float32", ("batch", len(mean), shape.height, shape.width)
     )

@@ -52,7 +52,7 @@ class PretrainedImagePreprocessor(ImagePreprocessor):
     def resize(self) -> Stage:
         from mltk.plugins.kinds.image import onnx_graph
 
-        return onnx_graph.resize_and_crop
+        return onnx_graph.resize if self.image.encoder.cubic is None else onnx_graph.resize_and_crop
 
     def initialize(self, model: nn.Module, options: ImageOptions, task: Task) -> None:
         from mltk.plugins.encoders.published.image_weights import read_weights
@@ -63,6 +63,8 @@ class PretrainedImagePreprocessor(ImagePreprocessor):
         )
         weights = read_weights(checkpoint, self.image.encoder)
         with checkpoint.loading():
-            missing = encoder.load_state_dict(weights, strict=False).missing_keys
+            missing, unexpected = encoder.load_state_dict(weights, strict=False)
         if missing:
             raise MltkError(f"The weights of {self.origin.name} lack {missing[0]}.")
+        if deeper := [name for name in unexpected if name.startswith("layer")]:
+            raise MltkError(f"The weights of {self.origin.name} have {deeper[0]} too many.")

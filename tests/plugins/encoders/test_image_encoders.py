@@ -1,10 +1,16 @@
 """Published image encoders, held to `transformers` and to Pillow."""
 
+import json
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from PIL import Image
+from sklearn.datasets import load_sample_image
 
 import mltk
 from mltk.core.onnx.sessions import Session
@@ -59,3 +65,50 @@ def test_images_are_resized_whole_and_encoded_as_published(image_model, photos, 
 def test_a_tuned_encoder_exports(image_model, photos, kind):
     run = mltk.train("cnn", photos, pretrained=str(image_model(kind)), epochs=1, image_size=24)
     assert mltk.load(mltk.export(run)).evaluate(photos)["accuracy"] > 0.9
+
+
+def save_resnet18(path, **changes):
+    """Writes random weights under the names and shapes of the stored run's, which are timm's."""
+    listed = Path(__file__).parents[2] / "stored/resnet18/format-2/tensors.json"
+    weights = {
+        name.removeprefix("backbone."): torch.rand(shape) / np.prod(shape[1:])
+        for name, (shape, _) in json.loads(listed.read_text()).items()
+        if name.startswith("backbone.") and shape
+    }
+    safetensors.torch.save_file(weights | {"fc.bias": torch.zeros(1000)} | changes, path)
+    return weights
+
+
+def test_a_file_of_resnet18s_weights_needs_no_extra(photos, monkeypatch):
+    weights = save_resnet18("start.safetensors")
+    for module in ("transformers", "huggingface_hub"):
+        monkeypatch.setitem(sys.modules, module, None)
+    run = mltk.train("cnn", photos, pretrained="start.safetensors", freeze=True, image_size=32)
+    Path("start.safetensors").unlink()
+    assert torch.equal(load_run(run).model.encoder.conv1.weight, weights["conv1.weight"])
+
+
+def test_files_of_other_weights_are_refused(photos):
+    safetensors.torch.save_file({"bn1.bias": torch.zeros(64)}, "other.safetensors")
+    save_resnet18("deeper.safetensors", **{"layer1.2.bn1.bias": torch.zeros(64)})
+    Path("cut.safetensors").write_bytes(b"junk")
+    for name, message in (
+        ("other.safetensors", "lack .*weight"),
+        ("deeper.safetensors", "layer1.2.bn1.bias"),
+        ("cut.safetensors", "Cannot load cut"),
+        ("absent.safetensors", "neither"),
+        ("pickled.pth", "Pickled weights"),
+    ):
+        with pytest.raises(mltk.MltkError, match=message):
+            mltk.train("cnn", photos, pretrained=name, image_size=32)
+
+
+@pytest.mark.matrix
+def test_the_published_resnet18_knows_a_flower(photos, published):
+    """With ImageNet's own last layer, our network must name scikit-learn's sample photo."""
+    weights = safetensors.torch.load_file(published("timm/resnet18.a1_in1k", "model.safetensors"))
+    trained = load_run(mltk.train("cnn", photos, pretrained="resnet18", freeze=True))
+    session = Session(trained.spec.preprocessor.to_onnx().SerializeToString())
+    [image] = session.run({"image": load_sample_image("flower.jpg")[None]}).values()
+    scores = trained.model.vectors(torch.from_numpy(image)) @ weights["fc.weight"].T
+    assert 985 in (scores + weights["fc.bias"]).topk(5).indices  # "daisy"

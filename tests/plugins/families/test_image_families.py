@@ -5,20 +5,15 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-import safetensors.torch
 import torch
 from PIL import Image
 from scipy.ndimage import map_coordinates
 
 import mltk
-from mltk import MltkError
-from mltk.core.runs.loading import load_run
 from mltk.core.training.job import Job
 from mltk.plugins import ImageShape
 from mltk.plugins.families import cnn, stn
 from mltk.plugins.families.cnn.model import CNN
-from mltk.plugins.families.cnn.pretrained import load_weights
-from mltk.plugins.families.cnn.resnet import Backbone, ResNet18
 from mltk.plugins.families.stn.model import STN, Sampler
 from mltk.plugins.heads.classify import Classify
 
@@ -168,48 +163,3 @@ def test_an_image_run_resumes_exactly(photos, monkeypatch):
         mltk.train("cnn", photos, **options)
     resumed = mltk.train("cnn", resume=True)
     assert len({(r.path / "weights.safetensors").read_bytes() for r in (whole, resumed)}) == 1
-
-
-def test_resnet18_has_the_published_size():
-    model = ResNet18(ImageShape(3, 224, 224, (0.5,) * 3, (0.2,) * 3), 1000, 0)
-    assert sum(parameter.numel() for parameter in model.parameters()) == 11_689_512
-
-
-def test_fine_tuning_starts_from_a_local_file_that_export_does_not_need(photos):
-    weights = Backbone().state_dict() | {"fc.weight": torch.zeros(1000, 512)}
-    safetensors.torch.save_file(weights, "start.safetensors")
-    run = mltk.train(
-        "cnn", photos, pretrained="start.safetensors", epochs=1, learning_rate=0, image_size=32
-    )
-    Path("start.safetensors").unlink()
-    assert torch.equal(load_run(run).model.backbone.conv1.weight, weights["conv1.weight"])
-    assert mltk.load(mltk.export(run)).metadata["export_error"] < 1e-4
-
-
-def test_weights_that_do_not_fit():
-    safetensors.torch.save_file({"conv1.weight": torch.zeros(1)}, "other.safetensors")
-    Path("pickled.pth").write_bytes(b"\x80\x02junk and more junk")
-    for name, message in (
-        ("other.safetensors", "not a ResNet-18"),
-        ("pickled.pth", "not a safetensors"),
-        ("vgg", "neither"),
-    ):
-        with pytest.raises(MltkError, match=message):
-            load_weights(Backbone(), name)
-
-
-@pytest.mark.matrix
-def test_the_published_weights_know_a_flower():
-    """With ImageNet's own last layer, our network must name scikit-learn's sample photo."""
-    from huggingface_hub import hf_hub_download
-    from sklearn.datasets import load_sample_image
-
-    model = ResNet18(ImageShape(3, 224, 224, (0.5,) * 3, (0.5,) * 3), 1000, 0).eval()
-    load_weights(model.backbone, "resnet18")
-    weights = safetensors.torch.load_file(
-        hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-    )
-    model.last[1].load_state_dict({"weight": weights["fc.weight"], "bias": weights["fc.bias"]})
-    pixels = np.array(Image.fromarray(load_sample_image("flower.jpg")).resize((224, 224)))
-    image = torch.from_numpy(pixels).permute(2, 0, 1)[None] / 127.5 - 1
-    assert 985 in model(image).topk(5).indices  # "daisy"

@@ -17,7 +17,7 @@ import mltk
 
 
 def write_weights(run):
-    """Make the run's weights from its `tensors.json`, which has the shape of each, or its values."""
+    """Make the run's weights from its `tensors.json`, which has each one's shape or values."""
     random, weights = np.random.RandomState(0), {}  # Its stream never changes.
     for name, (shape, values) in json.loads((run / "tensors.json").read_text()).items():
         if values is None and len(shape) > 1:
