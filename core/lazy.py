@@ -1,11 +1,13 @@
-"""Imports a package's public names on first use, from the list that type checkers read."""
+"""Imports on first use: a package's public names, and modules that a library seldom needs."""
 
 import ast
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 
 @functools.cache
@@ -29,3 +31,25 @@ def attach(package: str) -> tuple[Callable[[str], object], Callable[[], list[str
         return getattr(import_module(public_names(package)[name]), name)
 
     return get, lambda: list(public_names(package))
+
+
+@contextmanager
+def deferred(*modules: str) -> Iterator[None]:
+    """Within the block, let an import of these modules wait until one of their names is read."""
+    waiting = {name: _Waiting(name) for name in modules if name not in sys.modules}
+    sys.modules.update(waiting)
+    try:
+        yield
+    finally:
+        for module in waiting.values():
+            module.withdraw()
+
+
+class _Waiting(ModuleType):
+    def withdraw(self) -> None:
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+
+    def __getattr__(self, name: str) -> object:
+        self.withdraw()
+        return getattr(import_module(self.__name__), name)

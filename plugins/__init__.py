@@ -202,8 +202,18 @@ if TYPE_CHECKING:
         parse_duration as parse_duration,
         split_unit as split_unit,
     )
-    from mltk.core.onnx.builder import GraphBuilder as GraphBuilder, ints as ints
-    from mltk.core.onnx.passes import extract as extract
+    from mltk.core.onnx.builder import (
+        GraphBuilder as GraphBuilder,
+        Operand as Operand,
+        Value as Value,
+        do_while as do_while,
+        if_else as if_else,
+        ints as ints,
+        op as op,
+        take as take,
+        where as where,
+    )
+    from mltk.core.onnx.joining import extract as extract
     from mltk.core.onnx.ports import (
         MASK as MASK,
         PREFIX as PREFIX,
@@ -216,15 +226,6 @@ if TYPE_CHECKING:
         concatenate as concatenate,
     )
     from mltk.core.onnx.sessions import Session as Session, time_one_row as time_one_row
-    from mltk.core.onnx.values import (
-        Operand as Operand,
-        Value as Value,
-        do_while as do_while,
-        if_else as if_else,
-        op as op,
-        take as take,
-        where as where,
-    )
     from mltk.core.options import option as option, override as override
     from mltk.core.registry import FAMILIES as FAMILIES, READERS as READERS, entries as entries
     from mltk.core.runs.config import parse_options as parse_options

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from mltk.core.contract.preprocessor import Preprocessor
     from mltk.core.data.examples import Examples
     from mltk.core.io.table import Column, Table
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.core.onnx.builder import GraphBuilder, Value
 
 Metrics = dict[str, float | None]  # None where a metric is undefined, as AUC is with one class.
 Charts = dict[str, Callable[["Axes"], None]]  # A function that draws each, by its title.
@@ -78,7 +78,7 @@ class Head(ABC):
         """How many numbers the network gives for an answer."""
 
     @abstractmethod
-    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
+    def to_onnx(self, graph: GraphBuilder, outputs: Value) -> None:
         """Add the postprocessing: nodes from the network's `outputs` to those of the file."""
 
     @abstractmethod
@@ -176,7 +176,7 @@ class Head(ABC):
         """Return the head with its `export_options` applied."""
         return self
 
-    def add_output(self, graph: GraphBuilder, value: str, port: Port) -> None:
+    def add_output(self, graph: GraphBuilder, value: Value, port: Port) -> None:
         """Make a value an output of the file."""
         graph.output(value, port)
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from mltk.core.data.dataset import Dataset
     from mltk.core.io.hub import Origin
-    from mltk.core.onnx.builder import GraphBuilder
+    from mltk.core.onnx.builder import GraphBuilder, Value
 
 
 class Preprocessor(ABC):
@@ -129,7 +129,7 @@ class Invertible(ABC):
     """A preprocessor that can turn what a sampler draws back into the user's terms."""
 
     @abstractmethod
-    def inverse_to_onnx(self, graph: GraphBuilder, drawn: str) -> None:
+    def inverse_to_onnx(self, graph: GraphBuilder, drawn: Value) -> None:
         """Add the nodes that follow a sampler's network."""
 
     @abstractmethod

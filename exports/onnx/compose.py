@@ -1,67 +1,71 @@
-"""Joins preprocessing, network and postprocessing into one.
+"""Joins preprocessing, network and postprocessing into one."""
 
-onnx.compose is not used: it breaks a Loop whose body reads weights from outside.
-"""
+from collections.abc import Callable, Sequence
 
-from collections.abc import Callable
-
+import numpy as np
 import onnx
-from onnx import helper
 
-from mltk.core.errors import MltkError
-from mltk.core.onnx.builder import IR_VERSION, GraphBuilder
-from mltk.core.onnx.passes import prune, rename, strip_metadata
-from mltk.core.onnx.ports import PREFIX
+from mltk.core.contract.preprocessor import Invertible, Preprocessor
+from mltk.core.contract.types import Graph
+from mltk.core.errors import MltkError, error_summary
+from mltk.core.onnx.builder import GraphBuilder, Value, ports
+from mltk.core.onnx.joining import include
+from mltk.core.onnx.passes import strip_metadata
+from mltk.core.onnx.ports import Port
+from mltk.exports.onnx.verify import open_graph
 from mltk.exports.onnx.versions import lower_versions
+
+Postprocessing = Callable[[GraphBuilder, Value], None]
 
 
 def compose(
-    before: onnx.ModelProto,
-    network: onnx.ModelProto,
-    postprocess: Callable[[GraphBuilder, str], None],
+    before: onnx.ModelProto, network: onnx.ModelProto, after: Postprocessing
 ) -> onnx.ModelProto:
     """Join the graphs. The network's first output is postprocessed, and its others pass through."""
-    network = strip_metadata(network)
-    given, taken = before.graph.output, network.graph.input
+    graph = GraphBuilder("back")
+    given, taken = include(graph, before), network.graph.input
     if len(given) != len(taken):
         raise MltkError(
             f"The network's graph has {len(taken)} inputs; it must have the example's {len(given)}."
         )
-    first, *extras = (output.name for output in network.graph.output)
-    kept: dict[str, str] = {
-        value.name: source.name for value, source in zip(taken, given, strict=True)
-    }
-    kept |= {name: name for name in ("", *extras)}  # "" is an optional input that is left out.
+    return _finish(graph, given, network, after)
 
-    def inner(name: str) -> str:
-        return kept.get(name, f"{PREFIX}network/{name}")
 
-    rename(network.graph, inner, f"{PREFIX}network/")
-    builder = GraphBuilder("back")
-    postprocess(builder, inner(first))
-    after = builder.model()
+def compose_sampler(preprocessor: Preprocessor, sampler: Graph) -> onnx.ModelProto:
+    """Wrap a verified network that takes `noise`, so that it gives examples in users' terms.
 
-    outer = [value.name for value in (*before.graph.input, *after.graph.output)]
-    if clashes := [name for name in extras if name in outer]:
+    For text, a prompt's tensors come first.
+    """
+    assert isinstance(preprocessor, Invertible)
+    graph, given, feeds = GraphBuilder("back"), [], {}
+    if "steps" in sampler.example:
+        prompt = graph.input(Port("prompt", "string", ("batch",)))
+        given = include(graph, preprocessor.to_onnx(), "", prompt)
+        feeds["prompt"] = np.full(len(sampler.example["noise"]), "", object)
+    whole = _finish(graph, given, sampler.proto, preprocessor.inverse_to_onnx)
+    feeds |= {name: tensor.numpy() for name, tensor in list(sampler.example.items())[len(given) :]}
+    try:
+        open_graph(whole).run(feeds)
+    except Exception as error:
         raise MltkError(
-            f"The network's output '{clashes[0]}' has the name of a column or an answer. Rename it."
-        )
-    parts = (before, network, after)
-    outputs = [*after.graph.output, *network.graph.output[1:]]
-    nodes = [node for part in parts for node in part.graph.node]
-    weights = [tensor for part in parts for tensor in part.graph.initializer]
-    graph = helper.make_graph(nodes, "mltk", before.graph.input, outputs, weights)
-    versions = {
-        opset.domain: opset.version
-        for part in (before, after, network)
-        for opset in part.opset_import
-    }
-    opsets = [helper.make_opsetid(*opset) for opset in versions.items()]
-    model = helper.make_model(
-        graph,
-        opset_imports=opsets,
-        functions=network.functions,
-        ir_version=IR_VERSION,
-        producer_name="mltk",
-    )
-    return lower_versions(prune(model))
+            "The sampler does not take and give what docs/hooks/exporting.md says "
+            f"({error_summary(error)})."
+        ) from error
+    return whole
+
+
+def _finish(
+    graph: GraphBuilder, given: Sequence[Value], network: onnx.ModelProto, after: Postprocessing
+) -> onnx.ModelProto:
+    network = strip_metadata(network)
+    first, *extras = include(graph, network, "network", *given)
+    after(graph, first)
+    for value, port in zip(extras, ports(network.graph.output[1:]), strict=True):
+        if port.name in graph.named:
+            raise MltkError(
+                f"The network's output '{port.name}' has the name of a column or an answer. "
+                "Rename it."
+            )
+        graph.output(value, port)
+    graph.root.producer_name = graph.native.name = "mltk"
+    return lower_versions(graph.model(pruned=True))

@@ -4,15 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import onnx
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from mltk.core.contract.types import Graph
 from mltk.core.errors import MltkError
-from mltk.core.onnx.builder import value_info
-from mltk.core.onnx.passes import rename
+from mltk.core.onnx.builder import GraphBuilder, Value
+from mltk.core.onnx.ir import ir
 from mltk.core.onnx.ports import Output, Port
 
 NAME = "embedding"
@@ -47,22 +46,28 @@ def with_embedding(graph: Graph, width: int) -> tuple[Graph, Output]:
 
     with torch.no_grad():
         outputs, *_, vectors = function(*graph.example.values())
-    proto = onnx.ModelProto()
-    proto.CopyFrom(graph.proto)
-    # torch names a value after its operator, and the lookup of a category is an embedding.
-    rename(proto.graph, lambda name: f"{NAME}/lookup" if name == NAME else name, "")
-    shapes = {tensor.name: sorted(tensor.dims) for tensor in proto.graph.initializer}
-    wanted, nodes = sorted([width, vectors.shape[-1]]), proto.graph.node
+    builder, wanted = (
+        GraphBuilder(NAME, ir.from_proto(graph.proto)),
+        sorted([width, vectors.shape[-1]]),
+    )
+    products = (node.inputs for node in builder.native if node.op_type in ("Gemm", "MatMul"))
     layers = [
-        n for n in nodes if n.op_type in ("Gemm", "MatMul") and shapes.get(n.input[1]) == wanted
+        x
+        for x, weight, *_ in products
+        if x
+        and weight
+        and weight.const_value
+        and sorted(weight.const_value.shape.numpy()) == wanted
     ]
     if not layers or vectors.ndim != 2 or len(vectors) != len(outputs):
         raise MltkError(
             "--embedding needs a network that ends in one linear layer on a vector for each "
             "example, as mlp, cnn, rnn and transformer do unless they forecast. This one does not."
         )
-    nodes.append(onnx.helper.make_node("Identity", [layers[-1].input[0]], [NAME]))
-    proto.graph.output.append(value_info(Port(NAME, "float32", ("batch", vectors.shape[1]))))
+    # torch names a value after its operator, and the lookup of a category is an embedding.
+    if lookup := ir.convenience.create_value_mapping(builder.native).get(NAME):
+        lookup.name = f"{NAME}/lookup"
+    builder.output(Value(builder, layers[-1]), Port(NAME, "float32", ("batch", vectors.shape[1])))
     labels = tuple(map(str, range(vectors.shape[1])))
     output = Output(NAME, "the vector before the last layer", (), labels, f"{NAME}_", keyed=False)
-    return replace(graph, proto=proto, function=function), output
+    return replace(graph, proto=builder.model(), function=function), output

@@ -8,12 +8,12 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
-from onnx import TensorProto, helper
 from torch import Tensor, nn
 
 from mltk.core.contract.types import Graph
-from mltk.core.onnx.builder import IR_VERSION
-from mltk.core.onnx.passes import rename, strip_metadata
+from mltk.core.onnx.builder import GraphBuilder, Value, do_while, ports
+from mltk.core.onnx.joining import include
+from mltk.core.onnx.ports import Port
 from mltk.exports.onnx.convert import to_onnx
 
 
@@ -56,49 +56,31 @@ def to_onnx_loop(
             values = (*changed, *values[len(changed) :])
     names = [f"value_{number}" for number in range(len(values))]
     news = [f"new_{name}" for name in names[: len(changed)]]
-    first = strip_metadata(to_onnx(start, example, outputs=names, free=free).proto)
+    first = to_onnx(start, example, outputs=names, free=free).proto
     inputs = {name: value.clone() for name, value in zip(names, values, strict=True)}
     sizes = dict(zip(names, varying, strict=True))
-    second = strip_metadata(to_onnx(step, inputs, outputs=["go", *news], free=sizes).proto)
+    second = to_onnx(step, inputs, outputs=["go", *news], free=sizes).proto
 
-    outer, body, count = first.graph, second.graph, len(news)
-    fixed = {value.name for value in body.input[count:]}  # The body reads these from outside.
-    rename(body, lambda name: name if name in fixed or not name else f"step/{name}", "step/")
-    for value in (*body.input, *body.output[1:]):
-        value.type.tensor_type.ClearField("shape")
-    counters = [
-        helper.make_tensor_value_info("step/round", TensorProto.INT64, []),
-        helper.make_tensor_value_info("step/went_on", TensorProto.BOOL, []),
-    ]
-    loop = helper.make_node(
-        "Loop",
-        ["", "always", *names[:count]],
-        ["outputs", *(f"last_{name}" for name in names[1:count])],
-        body=helper.make_graph(body.node, "step", [*counters, *body.input[:count]], body.output),
-    )
-    kind = outer.output[0].type.tensor_type
-    shape = ["batch", *(f"size_{axis}" for axis in range(1, len(kind.shape.dim)))]
-    always = helper.make_tensor("always", TensorProto.BOOL, [], [True])
-    output = helper.make_tensor_value_info("outputs", kind.elem_type, shape)
-    weights = [*outer.initializer, *body.initializer, always]
-    graph = helper.make_graph([*outer.node, loop], "loop", outer.input, [output], weights)
-    opsets = {opset.domain: opset for part in (first, second) for opset in part.opset_import}
-    proto = helper.make_model(graph, opset_imports=opsets.values(), ir_version=IR_VERSION)
+    graph = GraphBuilder("loop")
+    started = include(graph, first, "start")
+
+    def body(iteration: Value, *state: Value) -> list[Value]:
+        return include(iteration.graph, second, "step", *state, *started[len(state) :])
+
+    result = do_while(body, *started[: len(news)])[0]
     looped = functools.partial(run_loop, start, step)
     if finish is None:
-        return Graph(proto, looped, example, name)
-    last_value, axes = {"outputs": values[0]}, {"outputs": varying[0]}
-    last = strip_metadata(to_onnx(finish, last_value, outputs=["finished"], free=axes).proto).graph
-    rename(last, lambda n: n if n in ("", "outputs", "finished") else f"finish/{n}", "finish/")
-    proto.graph.node.extend(last.node)
-    proto.graph.initializer.extend(last.initializer)
-    proto.graph.output[0].CopyFrom(last.output[0])
+        shape = ("batch", *(f"size_{axis}" for axis in range(1, values[0].ndim)))
+        graph.output(result, Port("outputs", values[0].numpy().dtype.name, shape))
+        return Graph(graph.model(), looped, example, name)
+    last = to_onnx(finish, {"last": values[0]}, free={"last": varying[0]}).proto
+    graph.output(include(graph, last, "finish", result)[0], ports(last.graph.output)[0])
 
     def whole(*inputs: Tensor) -> Tensor:
         result: Tensor = finish(looped(*inputs))
         return result
 
-    return Graph(proto, whole, example, name, ties=functools.partial(_unsteady, whole))
+    return Graph(graph.model(), whole, example, name, ties=functools.partial(_unsteady, whole))
 
 
 def _unsteady(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mltk.core.onnx.builder import GraphBuilder, ints
+from mltk.core.onnx.builder import GraphBuilder, Value, ints
 
 _Pair = int | Sequence[int]
 
@@ -24,19 +24,21 @@ class TensorGraph:
         self.builder = GraphBuilder("traced")
         self.result = torch.empty(0)  # What torch gave for the call that is being translated.
         # For the output of each linear layer and convolution: its function, weight and bias.
-        self.layers: dict[str, tuple[Callable[..., str], Tensor, Tensor | None]] = {}
-        self._computed: dict[int, tuple[str, Tensor]] = {}  # Holding a tensor keeps its id its own.
-        self._constants: dict[object, str] = {}
+        self.layers: dict[Value, tuple[Callable[..., Value], Tensor, Tensor | None]] = {}
+        self._computed: dict[
+            int, tuple[Value, Tensor]
+        ] = {}  # Holding a tensor keeps its id its own.
+        self._constants: dict[object, Value] = {}
 
-    def bind(self, tensor: Tensor, name: str) -> None:
-        self._computed[id(tensor)] = name, tensor
+    def bind(self, tensor: Tensor, value: Value) -> None:
+        self._computed[id(tensor)] = value, tensor
 
     def computes(self, value: object) -> bool:
         if isinstance(value, list | tuple):
             return any(map(self.computes, value))
         return id(value) in self._computed
 
-    def value(self, tensor: Tensor) -> str:
+    def value(self, tensor: Tensor) -> Value:
         if self.computes(tensor):
             return self._computed[id(tensor)][0]
         array = tensor.numpy(force=True)
@@ -44,16 +46,16 @@ class TensorGraph:
             self._constants[key] = self.builder.constant(array)
         return self._constants[key]
 
-    def cast(self, value: Tensor | float, dtype: torch.dtype | None = None) -> str:
+    def cast(self, value: Tensor | float, dtype: torch.dtype | None = None) -> Value:
         """Return a tensor or a number in this type, or else in the result's."""
         dtype = dtype or self.result.dtype
         if not (isinstance(value, Tensor) and self.computes(value)):
             return self.value(torch.as_tensor(value, dtype=dtype))
         if value.dtype == dtype:
             return self.value(value)
-        return self.builder.cast(self.value(value), str(dtype).removeprefix("torch."))
+        return self.value(value).cast(str(dtype).removeprefix("torch."))
 
-    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
         values = [self.value(v) if isinstance(v, Tensor) else v for v in inputs if v is not None]
         return self.builder.op(kind, *values, **attributes)
 
@@ -63,21 +65,21 @@ def _require(condition: object) -> None:
         raise NotImplementedError
 
 
-def _elementwise(kind: str, graph: TensorGraph, *operands: Tensor, inplace: bool = False) -> str:
+def _elementwise(kind: str, graph: TensorGraph, *operands: Tensor, inplace: bool = False) -> Value:
     _require(not inplace)  # It would change every view of the tensor too.
     return graph.op(kind, *map(graph.cast, operands))
 
 
-def _reflected(kind: str, graph: TensorGraph, right: Tensor, left: Tensor) -> str:
+def _reflected(kind: str, graph: TensorGraph, right: Tensor, left: Tensor) -> Value:
     return _elementwise(kind, graph, left, right)
 
 
-def _equal(graph: TensorGraph, left: Tensor, right: Tensor) -> str:
+def _equal(graph: TensorGraph, left: Tensor, right: Tensor) -> Value:
     dtype = torch.result_type(left, right)
     return graph.op("Equal", graph.cast(left, dtype), graph.cast(right, dtype))
 
 
-def _clamp(graph: TensorGraph, x: Tensor, min: Any = None, max: Any = None) -> str:
+def _clamp(graph: TensorGraph, x: Tensor, min: Any = None, max: Any = None) -> Value:
     result = graph.cast(x)
     if all(isinstance(bound, int | float) for bound in (min, max)):
         return graph.op("Clip", result, graph.cast(min), graph.cast(max))
@@ -86,65 +88,65 @@ def _clamp(graph: TensorGraph, x: Tensor, min: Any = None, max: Any = None) -> s
     return result
 
 
-def _silu(graph: TensorGraph, x: Tensor, inplace: bool = False) -> str:
+def _silu(graph: TensorGraph, x: Tensor, inplace: bool = False) -> Value:
     return graph.op("Mul", x, _elementwise("Sigmoid", graph, x, inplace=inplace))
 
 
-def _dropout(graph: TensorGraph, x: Tensor, p: float, training: bool, inplace: bool) -> str:
+def _dropout(graph: TensorGraph, x: Tensor, p: float, training: bool, inplace: bool) -> Value:
     _require(not training)
     return graph.value(x)
 
 
-def _reduce(kind: str, graph: TensorGraph, x: Tensor, dim: _Pair, keepdim: bool = False) -> str:
+def _reduce(kind: str, graph: TensorGraph, x: Tensor, dim: _Pair, keepdim: bool = False) -> Value:
     return graph.op(kind, graph.cast(x), np.array(dim, np.int64, ndmin=1), keepdims=int(keepdim))
 
 
-def _flatten(graph: TensorGraph, x: Tensor, start_dim: int = 0, end_dim: int = -1) -> str:
+def _flatten(graph: TensorGraph, x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Value:
     _require((start_dim, end_dim) == (1, -1))
     return graph.op("Flatten", x)
 
 
-def _reshape(graph: TensorGraph, x: Tensor, *shape: Any) -> str:
+def _reshape(graph: TensorGraph, x: Tensor, *shape: Any) -> Value:
     return graph.op("Reshape", x, np.array(shape, np.int64).ravel())
 
 
-def _transpose(graph: TensorGraph, x: Tensor, dim0: int, dim1: int) -> str:
+def _transpose(graph: TensorGraph, x: Tensor, dim0: int, dim1: int) -> Value:
     order = list(range(x.ndim))
     order[dim0], order[dim1] = order[dim1], order[dim0]
     return graph.op("Transpose", x, perm=order)
 
 
-def _new_axes(graph: TensorGraph, x: Tensor, index: tuple[slice | None, ...]) -> str:
+def _new_axes(graph: TensorGraph, x: Tensor, index: tuple[slice | None, ...]) -> Value:
     _require(all(part is None or part == slice(None) for part in index))
     return graph.op("Unsqueeze", x, ints(*(n for n, part in enumerate(index) if part is None)))
 
 
-def _embedding(graph: TensorGraph, ids: Tensor, weight: Tensor, max_norm: Any, **_: Any) -> str:
+def _embedding(graph: TensorGraph, ids: Tensor, weight: Tensor, max_norm: Any, **_: Any) -> Value:
     _require(max_norm is None)
     return graph.op("Gather", weight, ids)
 
 
-def _linear(graph: TensorGraph, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> str:
+def _linear(graph: TensorGraph, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Value:
     _require(not graph.computes([weight, bias]))
     if x.ndim != 2:
         product = graph.op("MatMul", x, weight.T)
         return product if bias is None else graph.op("Add", product, bias)
     layer = functools.partial(graph.op, "Gemm", x, transB=1)
-    graph.layers[name := layer(weight, bias)] = layer, weight, bias
-    return name
+    graph.layers[result := layer(weight, bias)] = layer, weight, bias
+    return result
 
 
-def _conv2d(graph: TensorGraph, x: Tensor, weight: Tensor, bias: Tensor | None, *how: Any) -> str:
+def _conv2d(graph: TensorGraph, x: Tensor, weight: Tensor, bias: Tensor | None, *how: Any) -> Value:
     _require(not graph.computes([weight, bias]))
     *window, groups = how
     layer = functools.partial(graph.op, "Conv", x, group=groups, **_window(*window))
-    graph.layers[name := layer(weight, bias)] = layer, weight, bias
-    return name
+    graph.layers[result := layer(weight, bias)] = layer, weight, bias
+    return result
 
 
 def _max_pool2d(
     graph: TensorGraph, x: Tensor, kernel_size: _Pair, ceil_mode: bool = False, **window: Any
-) -> str:
+) -> Value:
     _require(not window.pop("return_indices", False))
     sizes = _window(**window) | {"kernel_shape": _both(kernel_size)}
     return graph.op("MaxPool", x, ceil_mode=int(ceil_mode), **sizes)
@@ -158,7 +160,7 @@ def _both(size: _Pair) -> list[int]:
     return [size, size] if isinstance(size, int) else [int(each) for each in size]
 
 
-def _batch_norm(graph: TensorGraph, x: Tensor, mean: Tensor, variance: Tensor, **how: Any) -> str:
+def _batch_norm(graph: TensorGraph, x: Tensor, mean: Tensor, variance: Tensor, **how: Any) -> Value:
     """Fold the norm into the layer before it, if there is one."""
     _require(not how["training"])
     gain, shift = how["weight"], how["bias"]
@@ -175,7 +177,7 @@ _ELEMENTWISE = ("Abs", "Exp", "Gelu", "Log", "Neg", "Relu", "Sigmoid", "Sqrt", "
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "MatMul")
 _REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "amax": "ReduceMax"}
 
-OPERATORS: dict[str, Callable[..., str]] = {
+OPERATORS: dict[str, Callable[..., Value]] = {
     **{k.lower(): functools.partial(_elementwise, k) for k in (*_ELEMENTWISE, *_ARITHMETIC)},
     **{name: functools.partial(_reduce, kind) for name, kind in _REDUCTIONS.items()},
     **dict.fromkeys(("float", "double"), lambda graph, x: graph.cast(x)),

@@ -7,89 +7,66 @@ which the activation is fused too. The operators stay standard, and suit any pro
 
 from typing import Any
 
-import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
-from mltk.core.onnx.passes import prune
+from mltk.core.onnx.builder import Value, ints
+from mltk.core.onnx.ir import ir
+from mltk.core.onnx.passes import rewrite
 
 _ROW_BY_ROW = ("Relu", "Gelu", "Tanh", "Sigmoid", "LayerNormalization")
 
 
 def fuse_linear(model: onnx.ModelProto) -> onnx.ModelProto:
     """Fuse linear layers into Gemm, in a model that has the shapes that the converter noted."""
-    rewrite = _Rewrite(model.graph)
-    for node in model.graph.node:
-        rewrite.add(node)
-    nodes = list(rewrite.nodes)
-    model.graph.ClearField("node")
-    model.graph.node.extend(nodes)
-    return prune(model)
+    return rewrite(model, "rows", _Flattening())
 
 
-class _Rewrite:
+class _Flattening:
     """A flat value is also put back into its shape. If nothing asks for that, it is pruned."""
 
-    def __init__(self, graph: onnx.GraphProto) -> None:
-        self._graph = graph
-        self._weights = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
-        self._shapes = {
-            value.name: [d.dim_param or d.dim_value for d in value.type.tensor_type.shape.dim]
-            for value in (*graph.input, *graph.value_info, *graph.output)
-        }
-        self._flat: dict[str, tuple[str, str]] = {}  # Its flat twin, and a value of the same rows.
-        self._products: dict[str, list[str]] = {}  # The two inputs of each new Gemm.
-        self.nodes: list[onnx.NodeProto] = []
+    def __init__(self) -> None:
+        # A value's flat twin, and a value of the same rows.
+        self._flat: dict[ir.Value, tuple[Value, Value]] = {}
+        self._products: dict[ir.Value, tuple[Value, Value]] = {}  # The inputs of each new Gemm.
 
-    def add(self, node: onnx.NodeProto) -> None:
-        kind, inputs, result = node.op_type, list(node.input), node.output[0]
-        attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-        shape = self._shapes.get(result, [])
-        flat = [name for name in inputs if name in self._flat]
-        if kind == "Reshape" and inputs[:1] == flat and attributes.get("allowzero"):
-            node.input[0] = self._flat[inputs[0]][0]
-        if (
-            len(shape) < 3
-            or not isinstance(shape[-1], int)
-            or not shape[-1]
-            or len(node.output) > 1
-        ):
-            self.nodes.append(node)
-        elif kind == "MatMul" and len(self._weights.get(inputs[1], ())) == 2:
-            self._products[result] = [self._as_rows(inputs[0]), inputs[1]]
-            self._give("Gemm", self._products[result], result, inputs[0], {})
-        elif (
-            kind == "Add"
-            and inputs[0] in self._products
-            and self._weights.get(inputs[1]) == (shape[-1],)
-        ):
-            self._give("Gemm", [*self._products[inputs[0]], inputs[1]], result, inputs[0], {})
-        elif kind == "Add" and flat and all(self._shapes.get(name) == shape for name in inputs):
-            self._give(kind, list(map(self._as_rows, inputs)), result, flat[0], {})
-        elif kind in _ROW_BY_ROW and inputs[:1] == flat and attributes.get("axis", -1) == -1:
-            self._give(kind, [self._as_rows(inputs[0]), *inputs[1:]], result, inputs[0], attributes)
-        else:
-            self.nodes.append(node)
+    def __call__(self, node: ir.Node, *inputs: Any) -> list[Value] | None:
+        kind, shape = node.op_type, node.outputs[0].shape
+        if not (inputs and inputs[0]) or node.graph is not inputs[0].graph.native:
+            return None
+        x, *others = inputs
+        flat = [value for value in inputs if value and value.native in self._flat]
+        if kind == "Reshape" and flat == [x] and node.attributes.get_int("allowzero"):
+            node.replace_input_with(0, self._rows(x).native)
+        if shape is None or len(shape) < 3 or len(node.outputs) > 1:
+            return None
+        if not isinstance(width := shape[-1], int) or not width:
+            return None
+        if kind == "MatMul" and len(_weight_shape(others[0])) == 2:
+            result = self._restore(self._rows(x).op("Gemm", *others), x, width)
+            self._products[result.native] = self._rows(x), others[0]
+            return [result]
+        if kind == "Add" and x.native in self._products and _weight_shape(others[0]) == (width,):
+            rows, weight = self._products[x.native]
+            return [self._restore(rows.op("Gemm", weight, *others), x, width)]
+        if kind == "Add" and flat and all(value.native.shape == shape for value in inputs):
+            return [self._restore(self._rows(x) + self._rows(others[0]), flat[0], width)]
+        if kind in _ROW_BY_ROW and flat == [x] and node.attributes.get_int("axis", -1) == -1:
+            return [self._restore(self._rows(x).op(kind, *others, **node.attributes), x, width)]
+        return None
 
-    def _as_rows(self, name: str) -> str:
-        if name not in self._flat:
-            self.nodes.append(helper.make_node("Flatten", [name], [f"{name}/rows"], axis=-1))
-            self._flat[name] = (f"{name}/rows", name)
-        return self._flat[name][0]
+    def _rows(self, value: Value) -> Value:
+        if value.native not in self._flat:
+            self._flat[value.native] = value.op("Flatten", axis=-1), value
+        return self._flat[value.native][0]
 
-    def _give(
-        self, kind: str, inputs: list[str], result: str, like: str, attributes: dict[str, Any]
-    ) -> None:
-        rows, lead, width, shape = (
-            f"{result}/{part}" for part in ("rows", "lead", "width", "shape")
-        )
-        self._flat[result] = (rows, root := self._flat[like][1])
-        self._graph.initializer.append(
-            numpy_helper.from_array(np.array(self._shapes[result][-1:], np.int64), width)
-        )
-        self.nodes += [
-            helper.make_node(kind, inputs, [rows], **attributes),
-            helper.make_node("Shape", [root], [lead], end=-1),
-            helper.make_node("Concat", [lead, width], [shape], axis=0),
-            helper.make_node("Reshape", [rows, shape], [result], allowzero=1),
-        ]
+    def _restore(self, rows: Value, like: Value, width: int) -> Value:
+        root = self._flat[like.native][1]
+        shape = root.op("Shape", end=-1).op("Concat", ints(width), axis=0)
+        result = rows.op("Reshape", shape, allowzero=1)
+        self._flat[result.native] = rows, root
+        return result
+
+
+def _weight_shape(value: Value) -> tuple[int, ...]:
+    weight = value.native.const_value
+    return () if weight is None else tuple(weight.shape.numpy())

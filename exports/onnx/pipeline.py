@@ -28,11 +28,11 @@ from mltk.core.runs.loading import PathLike, Plugin, TrainedRun, load_run
 from mltk.core.runs.spec import ModelSpec
 from mltk.core.training.scoring import rescore
 from mltk.exports.onnx.assemble import Assembly
+from mltk.exports.onnx.compose import compose_sampler
 from mltk.exports.onnx.docker import check_context, write_context
 from mltk.exports.onnx.embedding import with_embedding
 from mltk.exports.onnx.options import route_options
 from mltk.exports.onnx.precision import reduce
-from mltk.exports.onnx.samplers import compose_sampler
 from mltk.exports.onnx.triton import write_repository
 from mltk.exports.onnx.verify import TOLERANCE, Candidate, verify
 from mltk.exports.onnx.versions import oldest_onnxruntime

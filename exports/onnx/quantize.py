@@ -1,21 +1,22 @@
 """Rewrites a network's graph in int8 or fp16."""
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-import onnx_ir
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, numpy_helper
 from onnxruntime import quantization
 
 from mltk.core.errors import notice
 from mltk.core.files import temporary_folder
-from mltk.core.onnx.passes import graphs_in, prune, strip_metadata
+from mltk.core.onnx.builder import GraphBuilder, Value, op
+from mltk.core.onnx.ir import ir
+from mltk.core.onnx.passes import graphs_in, rewrite, strip_metadata
 from mltk.core.onnx.ports import Array, Feeds
+from mltk.core.onnx.recurrent import RECURRENT
 from mltk.exports.onnx.convert import quiet
-from mltk.exports.onnx.row_scales import RECURRENT, with_row_scales
+from mltk.exports.onnx.row_scales import with_row_scales
 
 _SMALL = 1024  # A matrix of fewer weights gains nothing, and often is a constant of geometry.
 _HEAVY = ("MatMul", "Gemm", "Conv")
@@ -53,10 +54,10 @@ def in_int8(
         return "calibrated on validation examples", result
 
     def by_row() -> tuple[str, onnx.ModelProto]:
-        return "scaled for each row", with_row_scales(copy.deepcopy(model), weights)
+        return "scaled for each row", with_row_scales(model, weights)
 
     calibrates = bool(chosen) and not operators & {"Loop", *RECURRENT}
-    ways = [calibrated] * calibrates + [by_row] * bool(products)
+    ways = [way for way, possible in ((calibrated, calibrates), (by_row, products)) if possible]
     yield from (way() for way in (ways[::-1] if "Softmax" in operators else ways))
 
 
@@ -76,9 +77,9 @@ def _quantised(model: onnx.ModelProto, nodes: list[onnx.NodeProto], **how: Any) 
         quantization.quantize_static(
             before, after, nodes_to_quantize=names, op_types_to_quantize=types, **_SAFE, **how
         )
-        result = onnx_ir.load(after)
-        result.graph.sort()
-        return prune(strip_metadata(onnx_ir.to_proto(result)))
+        result = GraphBuilder("int8", ir.load(after))
+        result.native.sort()
+        return strip_metadata(result.model(pruned=True))
 
 
 def _weights(model: onnx.ModelProto) -> dict[str, Array]:
@@ -89,38 +90,20 @@ def _weights(model: onnx.ModelProto) -> dict[str, Array]:
     }
 
 
-def _replace_nodes(
-    model: onnx.ModelProto, change: Callable[[onnx.NodeProto], list[onnx.NodeProto]]
-) -> None:
-    for graph in reversed(list(graphs_in(model.graph))):  # Bodies first: their nodes get copied.
-        nodes = [new for node in graph.node for new in change(node)]
-        graph.ClearField("node")
-        graph.node.extend(nodes)
-
-
 def _without_gemm(model: onnx.ModelProto) -> onnx.ModelProto:
     """Split each Gemm. onnxruntime's rewrite transposes in place, which breaks a tied embedding."""
     weights = _weights(model)
 
-    def change(node: onnx.NodeProto) -> list[onnx.NodeProto]:
-        attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-        unscaled = attributes.get("alpha", 1) == attributes.get("beta", 1) == 1
-        usual = unscaled and not attributes.get("transA")
-        if node.op_type != "Gemm" or node.input[1] not in weights or not usual:
-            return [node]
-        (x, weight, *bias), [y] = node.input, node.output
-        matrix = weights[weight].T if attributes.get("transB") else weights[weight]
-        model.graph.initializer.append(numpy_helper.from_array(matrix, f"{y}/weight"))
-        product = helper.make_node("MatMul", [x, f"{y}/weight"], [f"{y}/product" if bias else y])
-        add = helper.make_node("Add", [f"{y}/product", *bias], [y])
-        return [product, add] if bias else [product]
+    def rule(node: ir.Node, *inputs: Any) -> list[Value] | None:
+        if node.op_type != "Gemm" or (name := inputs[1].native.name) not in weights:
+            return None
+        how, (x, _, *bias) = node.attributes, inputs
+        if how.get_int("transA") or not how.get_float("alpha", 1) == how.get_float("beta", 1) == 1:
+            return None
+        product = x @ (weights[name].T if how.get_int("transB") else weights[name])
+        return [product + bias[0] if bias else product]
 
-    _replace_nodes(model, change)
-    return prune(model)
-
-
-def _cast(value: str, result: str, to: int) -> onnx.NodeProto:
-    return helper.make_node("Cast", [value], [result], to=to)
+    return rewrite(model, "split", rule)
 
 
 def in_fp16(network: onnx.ModelProto) -> onnx.ModelProto:
@@ -128,30 +111,27 @@ def in_fp16(network: onnx.ModelProto) -> onnx.ModelProto:
 
     onnxruntime's converter turns everything, and leaves a model with a Loop unloadable.
     """
-    model = strip_metadata(network)
-    large = _weights(model)
-    constants = {tensor.name: tensor for tensor in model.graph.initializer}
-    halves: dict[str, str] = {}  # Values that were worked out in fp16, and their names as such.
+    large = _weights(network)
+    halves: dict[ir.Value, Value] = {}  # The fp16 twins of weights, and of what was made in fp16.
 
-    def change(node: onnx.NodeProto) -> list[onnx.NodeProto]:
-        heavy = node.op_type in _HEAVY and node.input[1] in large
-        table = node.op_type == "Gather" and node.input[0] in large
-        if not (heavy or table or (node.op_type in _FOLLOWING and node.input[0] in halves)):
-            return [node]
-        casts, result = [], node.output[0]
-        for place, name in enumerate(node.input[: 1 if table else None]):
-            if name in constants and name not in halves:
-                values = numpy_helper.to_array(constants[name]).clip(-65_504, 65_504)
-                half = numpy_helper.from_array(values.astype(np.float16), f"{name}/fp16")
-                halves[name] = half.name
-                model.graph.initializer.append(half)
-            node.input[place] = halves.get(name, f"{result}/input_{place}")
-            if name not in halves:
-                casts.append(_cast(name, node.input[place], TensorProto.FLOAT16))
-        node.output[0] = halves[result] = f"{result}/fp16"
-        return [*casts, node, _cast(node.output[0], result, TensorProto.FLOAT)]
+    def half(value: Value) -> Value:
+        if value.native not in halves and (weight := value.native.const_value) is not None:
+            clipped = weight.numpy().clip(-65_504, 65_504)
+            halves[value.native] = value.graph.constant(clipped.astype(np.float16))
+        return halves.get(value.native) or value.cast("float16")
 
-    _replace_nodes(model, change)
+    def rule(node: ir.Node, *inputs: Any) -> list[Value] | None:
+        kind = node.op_type
+        heavy = kind in _HEAVY and inputs[1].native.name in large
+        table = kind == "Gather" and inputs[0].native.name in large
+        if not (heavy or table or (kind in _FOLLOWING and inputs[0].native in halves)):
+            return None
+        operands = [half(inputs[0]), inputs[1]] if table else map(half, inputs)
+        result = op(kind, *operands, **node.attributes)
+        halves[(whole := result.cast("float32")).native] = result
+        return [whole]
+
+    model = rewrite(strip_metadata(network), "fp16", rule)
     if not halves:
         notice("This network has no weights that fp16 would help with, so all of it stays in fp32.")
-    return prune(model)
+    return model

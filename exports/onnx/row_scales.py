@@ -8,17 +8,17 @@ floats again when the file is loaded: onnxruntime's integer LSTM has one scale f
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
 
-from mltk.core.onnx.builder import GraphBuilder, ints
-from mltk.core.onnx.passes import prune, replace_nodes
+from mltk.core.onnx.builder import Value, ints, take
+from mltk.core.onnx.ir import ir
+from mltk.core.onnx.passes import rewrite
 from mltk.core.onnx.ports import Array
-from mltk.core.onnx.values import Value, take
+from mltk.core.onnx.recurrent import RECURRENT
 
-RECURRENT = ("RNN", "GRU", "LSTM")
 _LEVELS = 127
 _WEIGHT_LEVELS = 63  # Without VNNI, a processor's sums of full-range products overflow.
 _MIDDLE = np.uint8(128)  # onnxruntime's fast kernels take unsigned inputs.
@@ -27,60 +27,48 @@ _TINY = 1e-30
 
 
 def with_row_scales(model: onnx.ModelProto, weights: Mapping[str, Array]) -> onnx.ModelProto:
-    """Rewrite in place each MatMul by one of the `weights`, and each Gather from a large one."""
-    matrices = {name: values for name, values in weights.items() if values.ndim == 2}
+    """Rewrite each MatMul by one of the `weights`, and each Gather from a large one."""
+    matrices = {name: values.size for name, values in weights.items() if values.ndim == 2}
+    stored: dict[tuple[str, int], tuple[Value, Array]] = {}
 
-    stored: dict[tuple[str, int], tuple[str, Array]] = {}
-
-    def rounded(graph: GraphBuilder, name: str, levels: int, axis: int) -> tuple[Value, Array]:
+    def rounded(weight: Value, levels: int, axis: int) -> tuple[Value, Array]:
         """Return a weight in int8 with its scales. One that several nodes read is stored once."""
-        if (name, axis) not in stored:
-            integers, scales = _rounded(weights[name], levels, axis)
-            stored[name, axis] = graph.constant(integers), scales
-        constant, scales = stored[name, axis]
-        return Value(graph, constant), scales
+        if (key := (weight.native.name or "", axis)) not in stored:
+            integers, scales = _rounded(weights[key[0]], levels, axis)
+            stored[key] = weight.graph.constant(integers), scales
+        return stored[key]
 
-    def is_recurrent(node: onnx.NodeProto) -> bool:
-        return node.op_type in RECURRENT and node.input[1] in weights
-
-    def recurrent(graph: GraphBuilder, node: onnx.NodeProto) -> str:
-        inputs = list(node.input)
+    def recurrent(node: ir.Node, inputs: list[Value]) -> list[Value]:
         for place in (1, 2):
-            if inputs[place] in weights:
-                integers, scales = rounded(graph, inputs[place], _LEVELS, axis=-1)
-                inputs[place] = (integers.cast("float32") * scales).name
-        attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-        outputs = graph.ops(node.op_type, len(node.output), *inputs, **attributes)
-        for value, name in zip(outputs[1:], node.output[1:], strict=True):
-            if name:
-                graph.name(value, name)
-        return outputs[0]
+            if inputs[place].native.name in weights:
+                integers, scales = rounded(inputs[place], _LEVELS, axis=-1)
+                inputs[place] = integers.cast("float32") * scales
+        attributes: dict[str, Any] = dict(node.attributes)
+        return inputs[0].graph.ops(node.op_type, len(node.outputs), *inputs, **attributes)
 
-    def is_product(node: onnx.NodeProto) -> bool:
-        return node.op_type == "MatMul" and node.input[1] in matrices
-
-    def is_lookup(node: onnx.NodeProto) -> bool:
-        by_row = node.op_type == "Gather" and not any(attribute.i for attribute in node.attribute)
-        return by_row and node.input[0] in matrices and matrices[node.input[0]].size >= _LARGE_TABLE
-
-    def product(graph: GraphBuilder, node: onnx.NodeProto) -> str:
-        x = Value(graph, node.input[0])
-        weight, column_scales = rounded(graph, node.input[1], _WEIGHT_LEVELS, axis=0)
+    def product(x: Value, weight: Value) -> Value:
+        integers, column_scales = rounded(weight, _WEIGHT_LEVELS, axis=0)
         peaks = x.op("Abs").op("ReduceMax", ints(-1))
         # A row of zeros gives NaN here and so any integers, but its peak makes their sums 0 again.
         rows = (x / peaks).op("QuantizeLinear", 1 / _LEVELS, _MIDDLE)
-        sums = rows.op("MatMulInteger", weight, _MIDDLE).cast("float32")
+        sums = rows.op("MatMulInteger", integers, _MIDDLE).cast("float32")
         scales: Array = column_scales[0] / _LEVELS
-        return (sums * scales * peaks).name
+        return sums * scales * peaks
 
-    def lookup(graph: GraphBuilder, node: onnx.NodeProto) -> str:
-        indices = Value(graph, node.input[1])
-        table, scales = rounded(graph, node.input[0], _LEVELS, axis=1)
-        return (table[indices].cast("float32") * take(scales, indices)).name
+    def lookup(table: Value, indices: Value) -> Value:
+        integers, scales = rounded(table, _LEVELS, axis=1)
+        return integers[indices].cast("float32") * take(scales, indices)
 
-    replace_nodes(model, "int8_recurrent", is_recurrent, recurrent)
-    replace_nodes(model, "int8_product", is_product, product)
-    return prune(replace_nodes(model, "int8_lookup", is_lookup, lookup))
+    def rule(node: ir.Node, *inputs: Any) -> list[Value] | None:
+        kind, names = node.op_type, [value and value.native.name for value in inputs]
+        if kind in RECURRENT and names[1] in weights:
+            return recurrent(node, list(inputs))
+        if kind == "MatMul" and names[1] in matrices:
+            return [product(*inputs)]
+        by_row = kind == "Gather" and not node.attributes.get_int("axis")
+        return [lookup(*inputs)] if by_row and matrices.get(names[0], 0) >= _LARGE_TABLE else None
+
+    return rewrite(model, "int8", rule)
 
 
 def _rounded(matrix: Array, levels: int, axis: int) -> tuple[Array, Array]:

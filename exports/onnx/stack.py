@@ -3,14 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import onnx
 import torch
-from onnx import helper
 from torch import Tensor
 
 from mltk.core.contract.types import Graph
-from mltk.core.onnx.builder import IR_VERSION, value_info
-from mltk.core.onnx.passes import prune, rename, strip_metadata
+from mltk.core.onnx.builder import GraphBuilder, ports
+from mltk.core.onnx.joining import include
 from mltk.core.onnx.ports import Port
 
 
@@ -29,28 +27,15 @@ def stack_graphs(
     example = example or members[0].example
     widest = max((member.proto.graph.input for member in members), key=len)
     unread = list(example.items())[: -len(widest)]
-    inputs = [*(_of_any_size(name, tensor) for name, tensor in unread), *widest]
-    names = [value.name for value in inputs]
-    parts = [
-        _renamed(member.proto, f"member_{n}/", names[-len(member.example) :])
+    graph = GraphBuilder("stack")
+    inputs = list(map(graph.input, [*(_of_any_size(*each) for each in unread), *ports(widest)]))
+    firsts = [
+        include(graph, member.proto, f"member_{n}", *inputs[-len(member.example) :])[0]
         for n, member in enumerate(members)
     ]
-    parts.append(_renamed(blend.proto, "blend/", [part.graph.output[0].name for part in parts]))
-    graph = helper.make_graph(
-        [node for part in parts for node in part.graph.node],
-        "stack",
-        inputs,
-        parts[-1].graph.output,
-        [tensor for part in parts for tensor in part.graph.initializer],
-    )
-    versions = {opset.domain: opset.version for part in parts for opset in part.opset_import}
-    functions = {(f.domain, f.name): f for part in parts for f in part.functions}
-    model = helper.make_model(
-        graph,
-        opset_imports=[helper.make_opsetid(*opset) for opset in versions.items()],
-        functions=list(functions.values()),
-        ir_version=IR_VERSION,
-    )
+    blended = include(graph, blend.proto, "blend", *firsts)
+    for value, port in zip(blended, ports(blend.proto.graph.output), strict=True):
+        graph.output(value, port)
 
     def function(*tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
         return blend.function(*(_first(m.function, tensors[-len(m.example) :]) for m in members))
@@ -60,23 +45,15 @@ def stack_graphs(
         return torch.stack(each).any(0)
 
     hard = ties if any(member.ties for member in members) else None
-    return Graph(prune(model), function, example, metadata=metadata or {}, ties=hard)
+    return Graph(graph.model(pruned=True), function, example, metadata=metadata or {}, ties=hard)
 
 
-def _of_any_size(name: str, tensor: Tensor) -> onnx.ValueInfoProto:
+def _of_any_size(name: str, tensor: Tensor) -> Port:
     sizes = tuple(f"{name}_{axis}" for axis in range(tensor.ndim))
-    return value_info(Port(name, tensor.numpy().dtype.name, sizes))
+    return Port(name, tensor.numpy().dtype.name, sizes)
 
 
 def _first(function: Callable[..., Any], tensors: Sequence[Tensor]) -> Tensor:
     outputs = function(*tensors)
     first: Tensor = outputs[0] if isinstance(outputs, tuple) else outputs
     return first
-
-
-def _renamed(model: onnx.ModelProto, prefix: str, inputs: Sequence[str]) -> onnx.ModelProto:
-    """Return a copy with these names for its inputs, and the prefix on every other name."""
-    model = strip_metadata(model)
-    kept = {"": "", **{own.name: name for own, name in zip(model.graph.input, inputs, strict=True)}}
-    rename(model.graph, lambda name: kept.get(name, prefix + name), prefix)
-    return model

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from mltk.core.onnx.passes import prune
 from mltk.core.onnx.ports import Port, tensor_difference
 from mltk.core.onnx.sessions import Session
 from mltk.exports.onnx.operators import OPERATORS, TensorGraph
@@ -68,7 +67,7 @@ def _trace(
         if result.shape != (size, *other.shape[1:]):
             return None
         graph.builder.output(graph.value(result), _port(name, result))
-    proto = prune(graph.builder.model())
+    proto = graph.builder.model(pruned=True)
     session = Session(proto.SerializeToString(), threads=1)
     answers = session.run({name: tensor.numpy() for name, tensor in larger.items()})
     wanted = {name: tensor.numpy() for name, tensor in expected.items()}

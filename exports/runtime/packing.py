@@ -5,12 +5,13 @@ The list's size depends on values on the device, which a CUDA graph cannot wait 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
 import onnx
 
-from mltk.core.onnx.builder import GraphBuilder, ints
-from mltk.core.onnx.passes import replace_nodes
+from mltk.core.onnx.builder import Value, ints, op
+from mltk.core.onnx.ir import ir
+from mltk.core.onnx.passes import rewrite
 from mltk.core.onnx.ports import PREFIX
 
 
@@ -28,20 +29,17 @@ def packing_nodes(nodes: Sequence[onnx.NodeProto], inputs: Sequence[str]) -> lis
 
 
 def with_static_packing(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Change the model in place, so that each such list is filled up with position 0."""
+    """Return a model in which each such list is filled up with position 0."""
     inputs = [value.name for value in model.graph.input]
     packing = {node.output[0] for node in packing_nodes(model.graph.node, inputs)}
 
-    def fill(graph: GraphBuilder, node: onnx.NodeProto) -> str:  # [N] -> [1, N]
-        mask = node.input[0]
-        shape = graph.op("Shape", mask)
-        size = graph.op("Squeeze", shape)
-        positions = graph.op("Range", np.int64(0), size, np.int64(1))
+    def fill(node: ir.Node, *inputs: Any) -> list[Value] | None:  # [N] -> [1, N]
+        if node.outputs[0].name not in packing:
+            return None
+        real = inputs[0].cast("int64")
         # Real positions go to the slots from 1 on. All padding goes to slot 0, which is dropped.
-        real = graph.cast(mask, "int64")
-        slots = graph.op("Mul", graph.op("CumSum", real, np.int64(0)), real)
-        zeros = graph.op("Expand", ints(0), graph.op("Add", shape, ints(1)))
-        listed = graph.op("ScatterElements", zeros, slots, positions)
-        return graph.op("Unsqueeze", graph.op("Slice", listed, ints(1), ints(2**62)), ints(0))
+        zeros = op("Expand", ints(0), real.op("Shape") + 1)
+        listed = zeros.op("ScatterElements", real.op("CumSum", 0) * real, real.size().arange())
+        return [listed.slice(1).unsqueeze(0)]
 
-    return replace_nodes(model, "packing", lambda node: node.output[0] in packing, fill)
+    return rewrite(model, "packing", fill)

@@ -13,9 +13,7 @@ def tiny_model() -> bytes:
     """Return a model with a convolution and a product, which need cuDNN and cuBLAS."""
     graph = GraphBuilder("probe")
     image = graph.input(Port("x", "float32", (1, 1, 3, 3)))
-    sums = graph.op("Flatten", graph.op("Conv", image, np.ones((1, 1, 2, 2), np.float32)))
-    graph.output(
-        graph.op("MatMul", sums, np.eye(4, dtype=np.float32)), Port("y", "float32", (1, 4))
-    )
+    sums = image.op("Conv", np.ones((1, 1, 2, 2), np.float32)).op("Flatten")
+    graph.output(sums @ np.eye(4, dtype=np.float32), Port("y", "float32", (1, 4)))
     content: bytes = graph.model().SerializeToString()
     return content

@@ -1,14 +1,12 @@
 """Takes an exported file apart again: preprocessing, network and postprocessing."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import onnx
-from onnx import helper
 
-from mltk.core.onnx.builder import value_info
-from mltk.core.onnx.passes import reads
+from mltk.core.onnx.joining import extract
 from mltk.core.onnx.ports import PREFIX, Feeds, Port
 
 
@@ -28,20 +26,7 @@ class Subgraph:
             values = example[name]
             free = tuple(f"{name}/{axis}" for axis in range(values.ndim))
             inputs.append(Port(name, values.dtype.name, values.shape if static else free))
-        used = {name for node in self.nodes for name in reads(node)}
-        graph = helper.make_graph(
-            self.nodes,
-            "part",
-            list(map(value_info, inputs)),
-            list(map(helper.make_empty_tensor_value_info, self.outputs)),
-            [tensor for tensor in self.parent.graph.initializer if tensor.name in used],
-        )
-        return helper.make_model(
-            graph,
-            opset_imports=self.parent.opset_import,
-            functions=self.parent.functions,
-            ir_version=self.parent.ir_version,
-        )
+        return extract(self.parent, inputs, self.outputs)
 
 
 def split(model: onnx.ModelProto) -> list[Subgraph]:
@@ -56,8 +41,8 @@ def split(model: onnx.ModelProto) -> list[Subgraph]:
     available = [value.name for value in model.graph.input]
     parts = []
     for start, stop in itertools.pairwise(cuts):
-        used = {name for node in nodes[start:stop] for name in reads(node)}
-        later = {name for node in nodes[stop:] for name in reads(node)}
+        used = {name for node in nodes[start:stop] for name in _reads(node)}
+        later = {name for node in nodes[stop:] for name in _reads(node)}
         later.update(value.name for value in model.graph.output)
         produced = [
             name for node in nodes[start:stop] for name in node.output if name and name in later
@@ -69,3 +54,11 @@ def split(model: onnx.ModelProto) -> list[Subgraph]:
         )
         available += produced
     return parts
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    yield from node.input
+    for body in (attribute.g for attribute in node.attribute):
+        yield from (output.name for output in body.output)
+        for inner in body.node:
+            yield from _reads(inner)

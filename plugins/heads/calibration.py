@@ -10,7 +10,7 @@ import numpy as np
 from mltk.plugins import Array
 
 if TYPE_CHECKING:
-    from mltk.plugins import GraphBuilder
+    from mltk.plugins import Value
 
 _PRIOR = 0.7  # The standard deviation of log T before any data is seen.
 _EVIDENCE = 2.0  # The log-likelihood that a temperature must gain: about a 5% test.
@@ -53,12 +53,8 @@ def expected_calibration_error(confidence: Array, right: Array, weights: Array |
     return float(np.abs(np.bincount(bins, weights * (confidence - right))).sum() / weights.sum())
 
 
-def broken_line(
-    graph: GraphBuilder, x: str, knots: Sequence[float], values: Sequence[float]
-) -> str:
+def broken_line(x: Value, knots: Sequence[float], values: Sequence[float]) -> Value:
     """Add the nodes of `np.interp(x, knots, values)`, for float32 `[batch]`."""
     places, rises = np.array(knots, np.float32), np.diff(values).astype(np.float32)
-    column = graph.op("Unsqueeze", x, np.array([1], np.int64))
-    past = graph.op("Div", graph.op("Sub", column, places[:-1]), np.diff(places))
-    rise = graph.op("MatMul", graph.op("Clip", past, np.float32(0), np.float32(1)), rises)
-    return graph.op("Add", rise, np.float32(values[0]))
+    past = (x.unsqueeze(1) - places[:-1]) / np.diff(places)
+    return past.op("Clip", 0.0, 1.0) @ rises + np.float32(values[0])

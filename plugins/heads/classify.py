@@ -50,7 +50,7 @@ from mltk.plugins.heads.thresholds import (
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.plugins import Column, GraphBuilder
+    from mltk.plugins import Column, GraphBuilder, Value
 
 MAX_CLASSES = 10_000
 _RARE = 0.2  # Of the training examples.
@@ -302,31 +302,30 @@ class Classify(Supervised):
     def unknown(self, truth: Array) -> Array:
         return np.asarray((truth < 0) & (truth != ABSTAINED))
 
-    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
+    def to_onnx(self, graph: GraphBuilder, outputs: Value) -> None:
         logits = outputs
         if self.temperature not in (None, 1):
-            logits = graph.op("Div", logits, np.float32(self.temperature))
+            logits = logits / np.float32(self.temperature)
         if self._offsets.any():
-            logits = graph.op("Add", logits, self._offsets.astype(np.float32))
-        probabilities = graph.op("Softmax", logits, axis=-1)
+            logits = logits + self._offsets.astype(np.float32)
+        probabilities = logits.op("Softmax", axis=-1)
         if self.threshold is None:
             names, choice = self.classes, self._choose_in_onnx(graph, outputs)
         else:
             yes = self._positive
-            chance = graph.op("Gather", probabilities, np.int64(yes), axis=-1)
-            reached = graph.op("GreaterOrEqual", chance, np.float32(self.threshold))
-            names, choice = (self.classes[1 - yes], self.classes[yes]), graph.cast(reached, "int64")
+            chance = probabilities.op("Gather", yes, axis=-1)
+            reached = chance >= np.float32(self.threshold)
+            names, choice = (self.classes[1 - yes], self.classes[yes]), reached.cast("int64")
         prediction = graph.op("Gather", np.array(names, object), choice)
         if self.abstain is not None:
-            top = graph.op("ReduceMax", probabilities, np.array([-1], np.int64), keepdims=0)
-            unsure = graph.op("Less", top, np.float32(self.abstain))
-            prediction = graph.op("Where", unsure, np.array("", object), prediction)
+            unsure = probabilities.max(-1) < np.float32(self.abstain)
+            prediction = unsure.op("Where", np.array("", object), prediction)
         self.add_output(graph, prediction, Port("prediction", "string", ("batch",)))
         shape = ("batch", len(self.classes))
         self.add_output(graph, probabilities, Port("probabilities", "float32", shape))
 
-    def _choose_in_onnx(self, graph: GraphBuilder, logits: str) -> str:
-        return graph.op("ArgMax", logits, axis=-1, keepdims=0)
+    def _choose_in_onnx(self, graph: GraphBuilder, logits: Value) -> Value:
+        return logits.op("ArgMax", axis=-1, keepdims=0)
 
     def predict(self, outputs: Array) -> Feeds:
         """Choose the class as the class weights ask, even where its probability is corrected."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 from mltk.plugins import Array, Feeds, Head, Level, Output, Port
 
 if TYPE_CHECKING:
-    from mltk.plugins import GraphBuilder
+    from mltk.plugins import GraphBuilder, Value
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Embed(Head):
     def outputs(self) -> int:
         return self.size
 
-    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
+    def to_onnx(self, graph: GraphBuilder, outputs: Value) -> None:
         graph.output(outputs, Port("prediction", "float32", ("batch", self.size)))
 
     def predict(self, outputs: Array) -> Feeds:

@@ -30,7 +30,7 @@ from mltk.plugins.heads.interval import IntervalOptions
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.plugins import Column, GraphBuilder, Table
+    from mltk.plugins import Column, GraphBuilder, Table, Value
     from mltk.plugins.kinds.forecast.truth import Truth
 
 _NAMES = ("prediction", "lower", "upper")
@@ -156,12 +156,12 @@ class Forecast(Supervised):
             for name in self._ends
         ]
 
-    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
-        from mltk.plugins import Value, where
+    def to_onnx(self, graph: GraphBuilder, outputs: Value) -> None:
+        from mltk.plugins import where
 
         steps, width = self.horizon, self.outputs // len(self.names)
         for place, suffix in enumerate(self._suffixes):
-            own = Value(graph, outputs).slice(place * width, (place + 1) * width, axis=1)
+            own = outputs.slice(place * width, (place + 1) * width, axis=1)
             floor = where(own.slice(-1, axis=1) > 0.5, 0.0, _LOWEST)
             centre = own.slice(0, steps, axis=1)
             for number, name in enumerate(self._ends):
@@ -173,7 +173,7 @@ class Forecast(Supervised):
                     )
                     value = value.op("Sub" if name == "lower" else "Add", reach)
                 port = Port(name + suffix, "float32", ("batch", steps))
-                self.add_output(graph, value.op("Max", floor).name, port)
+                self.add_output(graph, value.op("Max", floor), port)
 
     def describe(self) -> list[Output]:
         notes = {

@@ -27,7 +27,7 @@ from mltk.plugins.kinds.text.vocabulary import Vocabulary
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.plugins import Column, GraphBuilder
+    from mltk.plugins import Column, GraphBuilder, Value
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Generate(Supervised):
         ids = TextEncoder(self.vocabulary, self.lengths.limit).ids(truth)
         return np.fromiter(np.split(ids.values, ids.starts[1:]), object, len(ids))
 
-    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
+    def to_onnx(self, graph: GraphBuilder, outputs: Value) -> None:
         from mltk.plugins.kinds.text.decoding import decode_in_onnx
 
         decode_in_onnx(graph, outputs, self.vocabulary, self.lengths.limit)

@@ -31,7 +31,7 @@ from mltk.plugins.heads.regress import Regress
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.plugins import GraphBuilder
+    from mltk.plugins import GraphBuilder, Value
 
 _NAMES = ("prediction", "lower", "upper")
 _SMOOTH = 0.05  # The width of the pinball loss's rounded corner, which gives solvers a curvature.
@@ -144,19 +144,18 @@ class Interval(Regress):
         inform(f"Calibrated the range on {counted(len(scores), 'example')} kept for that alone.")
         return replace(self, stretch=float(stretch))
 
-    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
-        centre, *raw = (graph.op("Gather", outputs, np.int64(i), axis=1) for i in range(3))
-        values, stretch = [centre], graph.op("Identity", np.float32(self.stretch))
+    def to_onnx(self, graph: GraphBuilder, outputs: Value) -> None:
+        centre, *raw = (outputs.op("Gather", i, axis=1) for i in range(3))
+        values, stretch = [centre], graph.constant(np.float32(self.stretch))
         if self.knots:
-            line = broken_line(graph, centre, self.knots, self.factors)
-            stretch = graph.op("Mul", stretch, line)
+            stretch *= broken_line(centre, self.knots, self.factors)
         for reach, operator in zip(raw, ("Sub", "Add"), strict=True):
-            reach = graph.op("Add", graph.op("Softplus", reach), np.float32(_LEAST))
-            values.append(graph.op(operator, centre, graph.op("Mul", reach, stretch)))
+            reach = reach.op("Softplus") + np.float32(_LEAST)
+            values.append(centre.op(operator, reach * stretch))
         for name, scaled in zip(_NAMES, values, strict=True):
-            value = self.unscale_in_onnx(graph, scaled)
+            value = self.unscale_in_onnx(scaled)
             if self.floor is not None:
-                value = graph.op("Max", value, np.array(self.floor, self.dtype))
+                value = value.op("Max", np.array(self.floor, self.dtype))
             self.add_output(graph, value, Port(name, self.dtype, ("batch",)))
 
     def predict(self, outputs: Array) -> Feeds:

@@ -34,7 +34,7 @@ from mltk.plugins.heads.classify import MAX_CLASSES
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.plugins import Column, GraphBuilder
+    from mltk.plugins import Column, GraphBuilder, Value
 
 MAX_CELLS = 500_000_000  # Examples times labels.
 _THRESHOLDS = np.arange(5, 96, 2.5) / 100
@@ -194,21 +194,17 @@ class Multilabel(Supervised):
             rows[label] = best(hits[:, label] + next(others), given[:, label] + next(others))
         return replace(self, thresholds=tuple(_THRESHOLDS[rows].tolist()))
 
-    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
-        logits = graph.op("Add", outputs, np.array(self._prior, np.float32))
-        chances = graph.op("Sigmoid", logits)
-        chosen = graph.op("GreaterOrEqual", chances, np.array(self.thresholds, np.float32))
+    def to_onnx(self, graph: GraphBuilder, outputs: Value) -> None:
+        logits = outputs + np.array(self._prior, np.float32)
+        chances = logits.op("Sigmoid")
+        chosen = chances >= np.array(self.thresholds, np.float32)
         if self.at_least_one:
-            top = graph.op("Equal", graph.op("ArgMax", logits, axis=1), np.arange(self.outputs))
-            chosen = graph.op("Or", chosen, top)
+            chosen |= logits.op("ArgMax", axis=1).equals(np.arange(self.outputs))
         # A label's piece is nothing, its name, or the separator and its name.
-        ones = graph.cast(chosen, "int64")
-        form = graph.op(
-            "Mul", ones, graph.op("Min", graph.op("CumSum", ones, np.int64(1)), np.int64(2))
-        )
+        ones = chosen.cast("int64")
+        form = ones * ones.op("CumSum", 1).op("Min", 2)
         pieces = np.array([["", name, self.separator + name] for name in self.labels], object)
-        places = graph.op("Add", form, 3 * np.arange(self.outputs))
-        joined = graph.join_strings(pieces.ravel(), places, self.outputs)
+        joined = (form + 3 * np.arange(self.outputs)).join_strings(pieces.ravel(), self.outputs)
         self.add_output(graph, joined, Port("prediction", "string", ("batch",)))
         self.add_output(graph, chances, Port("probabilities", "float32", ("batch", self.outputs)))
 

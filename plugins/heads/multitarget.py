@@ -31,7 +31,7 @@ from mltk.plugins import (
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.plugins import Column, GraphBuilder, Table
+    from mltk.plugins import Column, GraphBuilder, Table, Value
 
 _CHARTED = 6  # Targets.
 
@@ -147,11 +147,10 @@ class Multitarget(Supervised):
             kept = {name: values[rows[known]] for name, values in validation.items()}
             yield head, kept | {"outputs": kept["outputs"][:, columns], "truth": truth[known]}
 
-    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
+    def to_onnx(self, graph: GraphBuilder, outputs: Value) -> None:
         for head, columns in zip(self.heads, self._slices, strict=True):
-            bounds = np.array([[columns.start], [columns.stop], [1]], np.int64)
             graph.suffix = f"_{head.target}"
-            head.to_onnx(graph, graph.op("Slice", outputs, *bounds))
+            head.to_onnx(graph, outputs.slice(columns.start, columns.stop, axis=1))
         graph.suffix = ""
 
     def _joined(self, each: Iterator[dict[str, Any]]) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from mltk.plugins.heads import plots
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.plugins import Column, GraphBuilder
+    from mltk.plugins import Column, GraphBuilder, Value
 
 
 @dataclass(frozen=True)
@@ -104,13 +104,12 @@ class Regress(Supervised):
         """Return values in the target's units: the inverse of `encode`."""
         return scaled * self.scale + self.mean
 
-    def unscale_in_onnx(self, graph: GraphBuilder, scaled: str) -> str:
-        scaled = scaled if self.dtype == "float32" else graph.cast(scaled, self.dtype)
-        scale, mean = np.array([self.scale, self.mean], self.dtype)
-        return graph.op("Add", graph.op("Mul", scaled, scale), mean)
+    def unscale_in_onnx(self, scaled: Value) -> Value:
+        scaled = scaled if self.dtype == "float32" else scaled.cast(self.dtype)
+        return scaled * np.array(self.scale, self.dtype) + np.array(self.mean, self.dtype)
 
-    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
-        value = self.unscale_in_onnx(graph, graph.op("Squeeze", outputs, np.array([-1], np.int64)))
+    def to_onnx(self, graph: GraphBuilder, outputs: Value) -> None:
+        value = self.unscale_in_onnx(outputs.squeeze(-1))
         self.add_output(graph, value, Port("prediction", self.dtype, ("batch",)))
 
     def predict(self, outputs: Array) -> Feeds:

@@ -25,7 +25,7 @@ from mltk.plugins.heads.calibration import broken_line
 from mltk.plugins.heads.classify import Classify
 
 if TYPE_CHECKING:
-    from mltk.plugins import Column, GraphBuilder
+    from mltk.plugins import Column, GraphBuilder, Value
 
 _KNOTS = 201
 
@@ -61,13 +61,11 @@ class Score(Head):
             ranks=(0, *middles.tolist(), 100),
         )
 
-    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
-        score = graph.op("Gather", outputs, np.int64(0), axis=1)
-        rank = broken_line(graph, score, self.knots, self.ranks)
+    def to_onnx(self, graph: GraphBuilder, outputs: Value) -> None:
+        score = outputs.op("Gather", 0, axis=1)
+        rank = broken_line(score, self.knots, self.ranks)
         graph.output(score, Port("prediction", "float32", ("batch",)))
-        graph.output(
-            graph.op("Min", rank, np.float32(100)), Port("percentile", "float32", ("batch",))
-        )
+        graph.output(rank.op("Min", 100.0), Port("percentile", "float32", ("batch",)))
 
     def predict(self, outputs: Array) -> Feeds:
         return {
@@ -115,9 +113,9 @@ class Language(Score):
     def outputs(self) -> int:
         return 2
 
-    def to_onnx(self, graph: GraphBuilder, outputs: str) -> None:
+    def to_onnx(self, graph: GraphBuilder, outputs: Value) -> None:
         super().to_onnx(graph, outputs)
-        count = graph.cast(graph.op("Gather", outputs, np.int64(1), axis=1), "int64")
+        count = outputs.op("Gather", 1, axis=1).cast("int64")
         graph.output(count, Port("tokens", "int64", ("batch",)))
 
     def predict(self, outputs: Array) -> Feeds:

@@ -29,7 +29,7 @@ from mltk.plugins.kinds.text.entities import is_unknown, legal_transitions, mark
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mltk.plugins import Column, GraphBuilder
+    from mltk.plugins import Column, GraphBuilder, Value
 
 _SLIPS = 0.02  # The share of illegal steps that still passes for slips in the labelling.
 
@@ -67,12 +67,12 @@ class Tag(Supervised):
     def count(self, target: Tensor) -> int:
         return int(_given(target).sum())
 
-    def add_output(self, graph: GraphBuilder, value: str, port: Port) -> None:
+    def add_output(self, graph: GraphBuilder, value: Value, port: Port) -> None:
         """Answer padding with "" and 0."""
         blank = np.array("", object) if port.type == "string" else np.zeros((), port.type)
-        mask = graph.op("Unsqueeze", MASK, np.array([-1], np.int64)) if port.shape[1:] else MASK
+        mask = graph.named[MASK].unsqueeze(-1) if port.shape[1:] else graph.named[MASK]
         shape = ("batch", "length", *port.shape[1:])
-        graph.output(graph.op("Where", mask, value, blank), Port(port.name, port.type, shape))
+        graph.output(mask.op("Where", value, blank), Port(port.name, port.type, shape))
 
 
 def _given(target: Tensor) -> Tensor:
@@ -125,7 +125,7 @@ class TagClasses(Tag, Classify):
             raise MltkError('A tagger cannot --abstain, since "" is its answer to padding.')
         return super().for_export(options, validation)
 
-    def _choose_in_onnx(self, graph: GraphBuilder, logits: str) -> str:
+    def _choose_in_onnx(self, graph: GraphBuilder, logits: Value) -> Value:
         if not self.legal:
             return super()._choose_in_onnx(graph, logits)
         return viterbi.decode_in_onnx(graph, logits, legal_transitions(self.classes), self._edge)

@@ -12,7 +12,7 @@ import numpy as np
 from mltk.plugins import MASK, Array
 
 if TYPE_CHECKING:
-    from mltk.plugins import GraphBuilder
+    from mltk.plugins import GraphBuilder, Value
 
 _BARRED = np.float32(-1e9)
 
@@ -34,15 +34,15 @@ def decode(logits: Array, legal: Array, edge: int) -> Array:
     return np.array(path[::-1])
 
 
-def decode_in_onnx(graph: GraphBuilder, logits: str, legal: Array, edge: int) -> str:
+def decode_in_onnx(graph: GraphBuilder, logits: Value, legal: Array, edge: int) -> Value:
     """Add the nodes from logits `[batch, length, tags]` to tags `[batch, length]`.
 
     A greedy path that is legal is the best one. So the loops, whose steps take most of the time,
     are cut to one step unless some sequence of the batch needs them.
     """
-    from mltk.plugins import Value, do_while, ints, op, take, where
+    from mltk.plugins import do_while, ints, op, take, where
 
-    scores, mask, count = Value(graph, logits), Value(graph, MASK), len(legal)
+    scores, mask, count = logits, graph.named[MASK], len(legal)
     only_edge = np.where(np.arange(count) == edge, np.float32(0), _BARRED)
     scores = where(mask.unsqueeze(2), scores - scores.max(2).unsqueeze(2), only_edge)
     greedy = scores.op("ArgMax", axis=2, keepdims=0)
@@ -66,4 +66,4 @@ def decode_in_onnx(graph: GraphBuilder, logits: str, legal: Array, edge: int) ->
     last = (best + penalties[:, edge]).op("ArgMax", axis=1)
     backwards = do_while(backward, last, stacked=1)[1].op("Transpose", perm=[1, 0])
     path = backwards.op("Slice", ints(-1), ints(np.iinfo(np.int64).min), ints(1), ints(-1))
-    return where(needed > 0, path, greedy).name  # A path of one step is broadcast, and not chosen.
+    return where(needed > 0, path, greedy)  # A path of one step is broadcast, and not chosen.

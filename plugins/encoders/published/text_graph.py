@@ -57,7 +57,7 @@ class EncoderGraph:
         places = length.arange()
         mask = places < lengths.unsqueeze(1)
         real = mask.reshape(-1).nonzero()
-        slots = (mask.reshape(-1).count() - 1).op("Reshape", steps.op("Shape"))
+        slots = (mask.reshape(-1).cumsum() - 1).op("Reshape", steps.op("Shape"))
         position, chunk = real % length, _chunk_size(lengths, length)
         within = position % chunk
         opens = within.equals(0)
@@ -77,7 +77,7 @@ class EncoderGraph:
             first + (heads[:, None] + part * config.heads)  # [C, H, Q or L]
             for part, first in enumerate([queries, keys, keys])
         ]
-        first = (opens.count().unsqueeze(1) * config.heads + (heads - config.heads)) * chunk
+        first = (opens.cumsum().unsqueeze(1) * config.heads + (heads - config.heads)) * chunk
         collect = first + within.unsqueeze(1)
 
         x = take(self.weights["tokens.weight"], steps.reshape(-1)[real])

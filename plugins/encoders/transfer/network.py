@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from mltk.plugins import Graph, GraphBuilder, Head, Port, Value
+from mltk.plugins import Graph, GraphBuilder, Head, Port
 from mltk.plugins.encoders.published.text_graph import EncoderGraph
 from mltk.plugins.encoders.transfer.resnet import ResNet
 from mltk.plugins.encoders.transfer.text_encoder import TextEncoder
@@ -86,7 +86,7 @@ class _TextNetwork(PretrainedNetwork):
         axes = {"steps": ("width",), "lengths": ()}
         if self._by_word:
             axes |= {"steps": ("windows", "width"), "sizes": ("windows",), "starts": ("length",)}
-        inputs = [Value(graph, graph.input(Port(n, "int64", ("batch", *axes[n])))) for n in example]
+        inputs = [graph.input(Port(n, "int64", ("batch", *axes[n]))) for n in example]
         weights = {name: value.numpy() for name, value in self.encoder.state_dict().items()}
         encoder = EncoderGraph(self.encoder.config, weights)
         vectors = (
@@ -95,7 +95,7 @@ class _TextNetwork(PretrainedNetwork):
         weight, bias = (value.numpy() for value in self.output.state_dict().values())
         outputs = ((vectors - self.mean.numpy()) / self.spread.numpy()) @ weight.T + bias
         shape: tuple[int | str, ...] = ("batch", *axes.get("starts", ()), len(bias))
-        graph.output(outputs.name, Port("outputs", "float32", shape))
+        graph.output(outputs, Port("outputs", "float32", shape))
         return Graph(graph.model(), self, example)
 
 

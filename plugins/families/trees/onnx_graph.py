@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import numpy_helper
 from torch import Tensor
+
+from mltk.plugins import GraphBuilder, Port, ints
 
 from .model import BoostedTrees
 
 _MODES = {"<=": 0, "==": 4}  # BRANCH_LEQ and BRANCH_EQ.
-_OPSETS = (helper.make_opsetid("", 20), helper.make_opsetid("ai.onnx.ml", 5))
-_IR_VERSION = 10
 
 
 class _Forest:
@@ -86,34 +86,13 @@ def to_onnx(model: BoostedTrees, example: Mapping[str, Tensor]) -> onnx.ModelPro
     for booster in model.boosters:
         for position, tree in enumerate(booster.dump_model()["tree_info"]):
             forest.add(tree["tree_structure"], position % width, 1 / len(model.boosters))
-    numbers, categories = example
-    nodes = [
-        helper.make_node("Cast", [categories], ["ids"], to=TensorProto.FLOAT),
-        helper.make_node("Concat", [numbers, "ids"], ["matrix"], axis=1),
-        helper.make_node(
-            "TreeEnsemble",
-            ["matrix"],
-            ["scores"],
-            domain="ai.onnx.ml",
-            n_targets=width,
-            **forest.attributes(),
-        ),
-        helper.make_node("Pad", ["scores", "constant_outputs"], ["boosted"]),
-        helper.make_node("Add", ["boosted", "bias"], ["outputs"]),
-    ]
-    constants = {
-        "bias": model.bias.numpy(),
-        "constant_outputs": np.array([0, outputs - width, 0, 0], np.int64),
-    }
-    inputs = [
-        helper.make_tensor_value_info(name, element, ("batch", example[name].shape[1]))
-        for name, element in ((numbers, TensorProto.FLOAT), (categories, TensorProto.INT64))
-    ]
-    graph = helper.make_graph(
-        nodes,
-        "trees",
-        inputs,
-        [helper.make_tensor_value_info("outputs", TensorProto.FLOAT, ("batch", outputs))],
-        [numpy_helper.from_array(values, name) for name, values in constants.items()],
+    graph = GraphBuilder("trees")
+    numbers, categories = (
+        graph.input(Port(name, tensor.numpy().dtype.name, ("batch", tensor.shape[1])))
+        for name, tensor in example.items()
     )
-    return helper.make_model(graph, opset_imports=_OPSETS, ir_version=_IR_VERSION)
+    matrix = numbers.op("Concat", categories.cast("float32"), axis=1)
+    scores = matrix.op("TreeEnsemble", n_targets=width, **forest.attributes())
+    boosted = scores.op("Pad", ints(0, outputs - width, 0, 0))  # The first outputs are constant.
+    graph.output(boosted + model.bias.numpy(), Port("outputs", "float32", ("batch", outputs)))
+    return graph.model()

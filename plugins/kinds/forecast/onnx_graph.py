@@ -32,17 +32,17 @@ def build(model: ForecastInputs) -> onnx.ModelProto:
     }
     floors_left = iter(model.floors)
     for port, variable in model.ports.items():
-        raw = Value(graph, graph.input(port))
+        raw = graph.input(port)
         if variable.role == "target":
             assert variable.number
             raw = spellings.nan_if_marked(raw, variable.number.markers, port.type)
             parts["history"].append(_latest(raw, shape.context, _NAN).unsqueeze(1))
             negative = (raw < 0.0).cast("float32").max(1).unsqueeze(1)
-            parts["nonnegative"].append(op("Sub", 1.0, negative) * float(next(floors_left)))
+            parts["nonnegative"].append((1.0 - negative) * float(next(floors_left)))
         else:
             parts[variable.role].append(_encode(raw, variable, steps.get(variable.role)))
     if model.time_port:
-        time = Value(graph, graph.input(model.time_port))
+        time = graph.input(model.time_port)
         if model.waves:
             parts["calendar"].append(_calendar(time, model.frequency, model.waves))
         if model.special_days:
@@ -62,7 +62,7 @@ def build(model: ForecastInputs) -> onnx.ModelProto:
         else:  # A tensor with no columns still has the batch's size.
             batch = op("Shape", parts["history"][0]).slice(0, 1)
             joined = op("ConstantOfShape", op("Concat", batch, ints(*sizes), axis=0))
-        graph.output(joined.name, Port(PREFIX + name, "float32", ("batch", *sizes)))
+        graph.output(joined, Port(PREFIX + name, "float32", ("batch", *sizes)))
     return graph.model()
 
 
@@ -71,8 +71,8 @@ def encode_steps(model: ForecastInputs, panel: Panel) -> dict[str, Array]:
 
     def run(port: Port, values: Array, encode: Callable[[Value], Value]) -> Array:
         graph = GraphBuilder("front")
-        encoded = encode(Value(graph, graph.input(Port(port.name, port.type, ("steps",)))))
-        graph.output(encoded.name, Port(PREFIX, "float32", ("steps", "width")))
+        encoded = encode(graph.input(Port(port.name, port.type, ("steps",))))
+        graph.output(encoded, Port(PREFIX, "float32", ("steps", "width")))
         return Session(graph.model().SerializeToString(), threads=1).run({port.name: values})[
             PREFIX
         ]

@@ -11,7 +11,7 @@ import onnx
 from mltk.plugins import PREFIX, Array, GraphBuilder, Operand, Port, Value, ints
 from mltk.plugins.kinds.image.shape import ImageShape, PretrainedImageShape
 
-Stage = Callable[[GraphBuilder, str, ImageShape], tuple[str, Port]]
+Stage = Callable[[GraphBuilder, Value, ImageShape], tuple[Value, Port]]
 
 
 def build(raw: Port, shape: ImageShape, *stages: Stage) -> onnx.ModelProto:
@@ -23,38 +23,36 @@ def build(raw: Port, shape: ImageShape, *stages: Stage) -> onnx.ModelProto:
     return graph.model()
 
 
-def resize(graph: GraphBuilder, pixels: str, shape: ImageShape) -> tuple[str, Port]:
+def resize(graph: GraphBuilder, pixels: Value, shape: ImageShape) -> tuple[Value, Port]:
     size = (shape.height, shape.width, shape.channels)
-    sizes = graph.op("Concat", graph.op("Shape", pixels, end=1), ints(*size), axis=0)
+    sizes = pixels.op("Shape", end=1).op("Concat", ints(*size), axis=0)
     # Without exclude_outside, antialiasing gives too much weight to the pixels at the border.
-    resized = graph.op(
-        "Resize", pixels, "", "", sizes, mode="linear", antialias=1, exclude_outside=1
-    )
+    resized = pixels.op("Resize", "", "", sizes, mode="linear", antialias=1, exclude_outside=1)
     return resized, Port(f"{PREFIX}resized", "uint8", ("batch", *size))
 
 
-def resize_and_crop(graph: GraphBuilder, pixels: str, shape: ImageShape) -> tuple[str, Port]:
+def resize_and_crop(graph: GraphBuilder, pixels: Value, shape: ImageShape) -> tuple[Value, Port]:
     """Resize an image with the filter of a published encoder's processor, as Pillow has it.
 
     Only a run of an earlier release has a crop.
     """
     assert isinstance(shape, PretrainedImageShape)
-    image, size, crop = Value(graph, pixels), ints(*shape.encoder.size), shape.encoder.crop
-    sizes = graph.op("Identity", size)
+    image, size, crop = pixels, ints(*shape.encoder.size), shape.encoder.crop
+    sizes: Operand = size
     if crop:
         sides = image.op("Shape", start=1, end=3)
         shorter = sides.op("ReduceMin")
         # A thin strip would be enlarged without bound, only to be cropped.
         sides = sides.op("Min", shorter * 4)
         image = _centre(image, sides, ints(1, 2))
-        sizes = (sides * round(int(size.max()) / crop) / shorter).name
+        sizes = sides * round(int(size.max()) / crop) / shorter
     planes = image.op("Transpose", perm=[0, 3, 1, 2]).cast("float32")
-    whole = graph.op("Concat", planes.op("Shape", end=2).name, sizes, axis=0)
+    whole = planes.op("Shape", end=2).op("Concat", sizes, axis=0)
     how = {"mode": "cubic", "cubic_coeff_a": -0.5} if shape.encoder.cubic else {"mode": "linear"}
-    resized = graph.op("Resize", planes.name, "", "", whole, antialias=1, exclude_outside=1, **how)
-    planes = _centre(Value(graph, resized), size, ints(2, 3)).op("Round").op("Clip", 0.0, 255.0)
+    resized = planes.op("Resize", "", "", whole, antialias=1, exclude_outside=1, **how)
+    planes = _centre(resized, size, ints(2, 3)).op("Round").op("Clip", 0.0, 255.0)
     result = planes.cast("uint8").op("Transpose", perm=[0, 2, 3, 1])
-    return result.name, Port(f"{PREFIX}resized", "uint8", ("batch", *shape.encoder.size, 3))
+    return result, Port(f"{PREFIX}resized", "uint8", ("batch", *shape.encoder.size, 3))
 
 
 def _centre(images: Value, sides: Operand, axes: Array) -> Value:
@@ -62,11 +60,9 @@ def _centre(images: Value, sides: Operand, axes: Array) -> Value:
     return images.op("Slice", starts, starts + sides, axes)
 
 
-def scale(graph: GraphBuilder, pixels: str, shape: ImageShape) -> tuple[str, Port]:
-    planes = graph.cast(graph.op("Transpose", pixels, perm=[0, 3, 1, 2]), "float32")
+def scale(graph: GraphBuilder, pixels: Value, shape: ImageShape) -> tuple[Value, Port]:
+    planes = pixels.op("Transpose", perm=[0, 3, 1, 2]).cast("float32")
     # With a mean for each of three channels, a grey image is spread over them.
     mean, std = (255 * np.array(v, np.float32)[:, None, None] for v in (shape.mean, shape.std))
-    scaled = graph.op("Mul", graph.op("Sub", planes, mean), 1 / std)
-    return scaled, Port(
-        f"{PREFIX}image", "float32", ("batch", len(mean), shape.height, shape.width)
-    )
+    port = Port(f"{PREFIX}image", "float32", ("batch", len(mean), shape.height, shape.width))
+    return (planes - mean) * (1 / std), port

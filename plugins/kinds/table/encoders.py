@@ -20,7 +20,7 @@ from mltk.plugins.kinds.text.published import PublishedEncoder
 from mltk.plugins.kinds.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from mltk.plugins import GraphBuilder
+    from mltk.plugins import Value
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,7 @@ def standardise(values: Array, numbers: Sequence[Number]) -> Array:
     return scaled
 
 
-def standardise_in(graph: GraphBuilder, values: str, numbers: Sequence[Number]) -> str:
+def standardise_in(values: Value, numbers: Sequence[Number]) -> Value:
     centres, scales = _centres_and_scales(numbers)
-    return graph.op("Div", graph.op("Sub", values, centres), scales)
+    scaled: Value = (values - centres) / scales
+    return scaled

@@ -14,7 +14,7 @@ from mltk.plugins.kinds.table.fields import CategoryField, DateField, NumberFiel
 from mltk.plugins.kinds.table.zones import offset_name
 
 if TYPE_CHECKING:
-    from mltk.plugins import GraphBuilder
+    from mltk.plugins import GraphBuilder, Value
 
 NOISE = "noise"
 
@@ -30,46 +30,38 @@ def outputs(table: TableColumns) -> dict[str, str]:
     return names
 
 
-def build(table: TableColumns, graph: GraphBuilder, row: str) -> None:
+def build(table: TableColumns, graph: GraphBuilder, row: Value) -> None:
     """Add the nodes after `row`: the scaled numbers, then a score for each id of each category."""
-    from mltk.plugins import ints
 
     shape = table.shape
     starts = len(shape.numbers) + np.cumsum([0, *(1 + len(c.levels) for c in shape.categories)])
 
-    def choice(category: int) -> str:  # The id 0, of a level that was too rare, has no name.
-        scores = graph.op(
-            "Slice", row, ints(starts[category] + 1), ints(starts[category + 1]), ints(1)
-        )
-        return graph.op("ArgMax", scores, axis=1, keepdims=0)
+    def choice(category: int) -> Value:  # The id 0, of a level that was too rare, has no name.
+        scores = row.slice(starts[category] + 1, starts[category + 1], axis=1)
+        return scores.op("ArgMax", axis=1, keepdims=0)
 
     fields = {field.name: field for field in table.fields}
     places = {number.name: place for place, number in enumerate(shape.numbers)}
     for column, name in outputs(table).items():
         if isinstance(field := fields[column], CategoryField):
-            chosen = choice(table.categories.index(field))
-            graph.output(
-                graph.op("Gather", np.array(field.levels, object), chosen),
-                Port(name, "string", ("batch",)),
-            )
+            levels = graph.constant(np.array(field.levels, object))
+            chosen = levels[choice(table.categories.index(field))]
+            graph.output(chosen, Port(name, "string", ("batch",)))
             continue
         assert isinstance(field, NumberField | DateField)  # The others need a target.
         number = shape.numbers[places[column]]
-        scaled = graph.op("Gather", row, np.int64(places[column]), axis=1)
+        scaled = row.op("Gather", places[column], axis=1)
         ends = field.spread.drawn or number.edges
-        scaled = graph.op("Clip", scaled, np.float32(ends[0]), np.float32(ends[-1]))
-        value = graph.op("Mul", graph.cast(scaled, "float64"), np.float64(number.scale))
-        value = graph.op("Add", value, np.float64(number.centre))
+        scaled = scaled.op("Clip", np.float32(ends[0]), np.float32(ends[-1]))
+        value = scaled.cast("float64") * np.float64(number.scale) + np.float64(number.centre)
         # A zone's whole days begin at its own midnight.
         ahead = np.float64((field.offset or 0) / 1440 if isinstance(field, DateField) else 0)
-        value = graph.op("Add", value, ahead) if ahead else value
+        value = value + ahead if ahead else value
         if (parts := _parts(field)) is not None:
-            value = graph.op("Div", graph.op("Round", graph.op("Mul", value, parts)), parts)
-        value = graph.op("Sub", value, ahead) if ahead else value
+            value = (value * parts).op("Round") / parts
+        value = value - ahead if ahead else value
         if number.flag is not None:
-            value = graph.op(
-                "Where", graph.cast(choice(number.flag), "bool"), np.float64("nan"), value
-            )
+            value = choice(number.flag).cast("bool").op("Where", np.float64("nan"), value)
         graph.output(value, Port(name, "float64", ("batch",)))
 
 

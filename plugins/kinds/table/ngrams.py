@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 import safetensors.numpy
 from numpy.lib.stride_tricks import sliding_window_view
-from onnx import TensorProto
 from scipy import sparse
 
 from mltk.plugins import (
@@ -21,7 +20,9 @@ from mltk.plugins import (
     Ragged,
     Session,
     Supervision,
+    Value,
     evenly_spaced,
+    op,
     quoted,
 )
 from mltk.plugins.kinds.sequences.batching import consecutive
@@ -103,42 +104,41 @@ def fit_transform(name: str, texts: Array, supervision: Supervision) -> tuple[Te
     return encoder, standardise(values, numbers)
 
 
-def to_onnx(graph: GraphBuilder, encoder: TextEncoder, strings: str) -> str:
+def to_onnx(encoder: TextEncoder, strings: Value) -> Value:
     """Add the nodes from the column's `strings` to the matrix `[batch, len(encoder.numbers)]`."""
     weights, parts = safetensors.numpy.load(encoder.weights), []
     limits = weights.get("limits", _UNSTATED_LIMITS)
-    for unit, ids in _tokenise(graph, encoder.vocabulary, strings, *map(int, limits)).items():
+    for unit, ids in _tokenise(encoder.vocabulary, strings, *map(int, limits)).items():
         if f"{unit}/ngrams" not in weights:
             continue
         # The order of a sum follows the batch's size, and in float32 a tree could tell.
-        counts = graph.cast(_count(graph, ids, weights[f"{unit}/ngrams"]), "float64")
+        counts = _count(ids, weights[f"{unit}/ngrams"]).cast("float64")
         idf = weights[f"{unit}/idf"][:, None]
         # The idf and the norm are applied to the narrow product, not to the wide vector.
         projection, squared_idf = (
-            graph.op("Cast", matrix, to=TensorProto.DOUBLE)
+            strings.graph.constant(matrix).cast("float64")
             for matrix in (idf * weights[f"{unit}/projection"], idf**2)
         )
-        product = graph.op("MatMul", graph.op("Sqrt", counts), projection)
-        squares = graph.op("Max", graph.op("MatMul", counts, squared_idf), np.float64(1))
-        parts.append(graph.cast(graph.op("Div", product, graph.op("Sqrt", squares)), "float32"))
-    return standardise_in(graph, graph.op("Sum", *parts), encoder.numbers)
+        product = counts.op("Sqrt") @ projection
+        squares = (counts @ squared_idf).op("Max", np.float64(1))
+        parts.append((product / squares.op("Sqrt")).cast("float32"))
+    return standardise_in(op("Sum", *parts), encoder.numbers)
 
 
 def _tokenise(
-    graph: GraphBuilder, vocabulary: Vocabulary, strings: str, characters: int, words: int
-) -> dict[str, str]:
+    vocabulary: Vocabulary, strings: Value, characters: int, words: int
+) -> dict[str, Value]:
     """Add the nodes from strings to rows of ids, for each unit. Ids below FIRST are not known."""
     table = CharacterTable(vocabulary)
-    ids = table.read(graph, strings, characters)
-    return {"words": whole_words(graph, table, ids, words), "characters": ids}
+    ids = table.read(strings, characters)
+    return {"words": whole_words(table, ids, words), "characters": ids}
 
 
-def _count(graph: GraphBuilder, ids: str, pool: Array) -> str:  # [B, N] -> [B, len(pool)]
+def _count(ids: Value, pool: Array) -> Value:  # [B, N] -> [B, len(pool)]
     """Add the node that counts the n-grams of `pool`, in which the shorter ones come first."""
     sizes = np.count_nonzero(pool, axis=1)
-    return graph.op(
+    return ids.op(
         "TfIdfVectorizer",
-        ids,
         mode="TF",
         min_gram_length=int(sizes[0]),
         max_gram_length=int(sizes[-1]),
@@ -155,11 +155,11 @@ def _runner(
     """Return a function from texts to batches of their ids or, given `pools`, of their counts."""
     graph = GraphBuilder("ngrams")
     strings = graph.input(Port("text", "string", ("batch",)))
-    for unit, ids in _tokenise(graph, vocabulary, strings, *_LIMITS).items():
+    for unit, ids in _tokenise(vocabulary, strings, *_LIMITS).items():
         if pools is None:
             graph.output(ids, Port(unit, "int64", ("batch", unit)))
         elif unit in pools:
-            graph.output(_count(graph, ids, pools[unit]), Port(unit, "float32", ("batch", unit)))
+            graph.output(_count(ids, pools[unit]), Port(unit, "float32", ("batch", unit)))
     session = Session(graph.model().SerializeToString(), threads=1)
     return lambda texts: (
         session.run({"text": texts[part]})

@@ -9,7 +9,7 @@ import itertools
 import numpy as np
 import onnx
 
-from mltk.plugins import PREFIX, GraphBuilder, Port, Value, ints
+from mltk.plugins import PREFIX, GraphBuilder, Port, Value, ints, op, where
 from mltk.plugins.kinds.table import ngrams, spellings, target_statistics, text_vectors
 from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.fields import CategoryField, ColumnStats, DateField, matrix_type
@@ -27,66 +27,69 @@ def add_outputs(graph: GraphBuilder, table: TableColumns) -> None:
     """Add the two tensors to a graph that has the table's inputs."""
     floats, ids = encode(graph, table)
     # A tensor with no columns still has the batch's size, which it takes from the other.
-    nothing = graph.op("Slice", (floats + ids)[0], ints(0), ints(0), ints(1))
+    nothing = (floats + ids)[0].slice(0, 0, axis=1)
     shape = table.shape
     for name, dtype, parts, width in (
         ("numbers", "float32", floats, len(shape.numbers)),
         ("categories", "int64", ids, len(shape.categories)),
     ):
-        parts = parts or [graph.cast(nothing, dtype)]
-        joined = parts[0] if len(parts) == 1 else graph.op("Concat", *parts, axis=1)
+        parts = parts or [nothing.cast(dtype)]
+        joined = parts[0] if len(parts) == 1 else op("Concat", *parts, axis=1)
         graph.output(joined, Port(PREFIX + name, dtype, ("batch", width)))
 
 
-def encode(graph: GraphBuilder, table: TableColumns) -> tuple[list[str], list[str]]:
+def encode(graph: GraphBuilder, table: TableColumns) -> tuple[list[Value], list[Value]]:
     """Return matrices `[batch, some columns]` to join side by side: of numbers, and of ids."""
-    source = table.input_names
-    floats: list[str] = []
-    ids: list[str] = []
+    names = table.input_names
+
+    def source(column: str) -> Value:
+        return graph.named[names[column]]
+
+    floats: list[Value] = []
+    ids: list[Value] = []
     positions = None
     if table.categories:
-        columns = [Value(graph, source[field.name]) for field in table.categories]
+        columns = [source(field.name) for field in table.categories]
         positions = spellings.match(table.categories, columns)
         own = positions.ids([_level_ids(field) for field in table.categories])
-        ids.append(own.reshape(len(columns), -1).op("Transpose").name)
+        ids.append(own.reshape(len(columns), -1).op("Transpose"))
     shared = [(matrix_type(table.numbers), table.numbers)] if table.wide and table.numbers else []
     for dtype, group in shared or itertools.groupby(table.numbers, lambda field: field.dtype):
         fields = list(group)
-        raw = table.matrix if table.wide else _stack(graph, [source[f.name] for f in fields])
-        raw = spellings.nan_if_marked(Value(graph, raw), fields[0].markers, dtype).name
-        scaled, gaps = _scale(graph, raw, [field.spread for field in fields], np.dtype(dtype).type)
+        raw = graph.named[table.matrix] if table.wide else _stack([source(f.name) for f in fields])
+        raw = spellings.nan_if_marked(raw, fields[0].markers, dtype)
+        scaled, gaps = _scale(raw, [field.spread for field in fields], np.dtype(dtype).type)
         floats.append(scaled)
         ids += gaps
     for field in table.dates:
-        days = _stack(graph, [source[field.name]])
-        scaled, gaps = _scale(graph, days, [field.spread], np.float64)
-        floats += [scaled, *_cycles(graph, days, field)]
-        ids += gaps + _weekday(graph, days, field)
+        days = _stack([source(field.name)])
+        scaled, gaps = _scale(days, [field.spread], np.float64)
+        floats += [scaled, *_cycles(days, field)]
+        ids += gaps + _weekday(days, field)
     for molecule in table.molecules:
-        floats.append(_scale(graph, source[molecule.name], list(molecule.spreads), np.float32)[0])
+        floats.append(_scale(source(molecule.name), list(molecule.spreads), np.float32)[0])
     texts = {
-        field.name: spellings.blank_if_missing(Value(graph, source[field.name]), table.markers).name
+        field.name: spellings.blank_if_missing(source(field.name), table.markers)
         for field in (table.texts if table.text_encoders or table.vector_encoder else ())
     }
-    floats += [ngrams.to_onnx(graph, own, texts[own.column]) for own in table.text_encoders]
+    floats += [ngrams.to_onnx(own, texts[own.column]) for own in table.text_encoders]
     if table.vector_encoder:
-        floats.append(text_vectors.to_onnx(graph, table.vector_encoder, texts))
+        floats.append(text_vectors.to_onnx(table.vector_encoder, texts))
     if table.target_encoder:
         codes = {
-            f.name: spellings.nan_if_marked(Value(graph, source[f.name]), f.markers, f.dtype)
+            f.name: spellings.nan_if_marked(source(f.name), f.markers, f.dtype)
             for f in table.numbers
             if f.name in table.target_encoder.codes
         }
-        floats.append(target_statistics.to_onnx(graph, table.target_encoder, positions, codes))
+        floats.append(target_statistics.to_onnx(table.target_encoder, positions, codes))
     return floats, ids
 
 
-def _stack(graph: GraphBuilder, columns: list[str]) -> str:  # N of [B] -> [B, N]
+def _stack(columns: list[Value]) -> Value:  # N of [B] -> [B, N]
     """Three nodes however many the columns, where unsqueezing each would take one a column."""
     if len(columns) == 1:
-        return graph.op("Unsqueeze", columns[0], ints(1))
-    end_to_end = graph.op("Concat", *columns, axis=0)
-    return graph.op("Transpose", graph.op("Reshape", end_to_end, ints(len(columns), -1)))
+        return columns[0].unsqueeze(1)
+    return op("Concat", *columns, axis=0).reshape(len(columns), -1).op("Transpose")
 
 
 def _level_ids(field: CategoryField) -> dict[str, int]:
@@ -95,42 +98,38 @@ def _level_ids(field: CategoryField) -> dict[str, int]:
 
 
 def _scale(
-    graph: GraphBuilder, raw: str, spreads: list[ColumnStats], dtype: type[np.floating]
-) -> tuple[str, list[str]]:
+    raw: Value, spreads: list[ColumnStats], dtype: type[np.floating]
+) -> tuple[Value, list[Value]]:
     """Return the scaled matrix and, for columns that had gaps in training, ids that mark them."""
     centres, scales = np.array([(spread.centre, spread.scale) for spread in spreads], dtype).T
-    centred = graph.op("Sub", raw, centres) if centres.any() else raw
-    scaled = graph.op("Div", centred, scales) if (scales != 1).any() else centred
-    scaled = scaled if dtype is np.float32 else graph.cast(scaled, "float32")
+    centred = raw - centres if centres.any() else raw
+    scaled = centred / scales if (scales != 1).any() else centred
+    scaled = scaled if dtype is np.float32 else scaled.cast("float32")
     # x if x > alpha, else 0. NaN is above nothing, and IsNaN and Where are far slower.
-    filled = graph.op("ThresholdedRelu", scaled, alpha=float(np.finfo(np.float32).min))
+    filled = scaled.op("ThresholdedRelu", alpha=float(np.finfo(np.float32).min))
     if (fills := np.array([spread.fill for spread in spreads], np.float32)).any():
-        filled = graph.op("Where", graph.op("IsNaN", scaled), fills, scaled)
+        filled = where(scaled.op("IsNaN"), fills, scaled)
     gaps = [position for position, spread in enumerate(spreads) if spread.gaps]
     if not gaps:
         return filled, []
-    flags = graph.cast(graph.op("IsNaN", graph.op("Gather", scaled, ints(*gaps), axis=1)), "int64")
-    return filled, [graph.op("Add", flags, np.int64(1))]
+    flags = scaled.op("Gather", ints(*gaps), axis=1).op("IsNaN").cast("int64")
+    return filled, [flags + 1]
 
 
-def _cycles(graph: GraphBuilder, days: str, field: DateField) -> list[str]:
+def _cycles(days: Value, field: DateField) -> list[Value]:
     """Return the sine and cosine of the place in each cycle, so that its end meets its start."""
     if not field.periods:
         return []
-    turns = graph.op("Div", days, np.repeat(field.periods, 2))
+    turns = days / np.repeat(field.periods, 2)
     # Whole turns go while in float64; float32 could not tell the minutes of a day apart.
-    phase = graph.cast(graph.op("Sub", turns, graph.op("Floor", turns)), "float32")
-    phase = graph.op("Add", phase, np.tile(np.array([0, 0.25], np.float32), len(field.periods)))
-    waves = graph.op("Sin", graph.op("Mul", phase, np.float32(2 * np.pi)))
-    return [graph.op("Where", graph.op("IsNaN", waves), np.float32(0), waves)]
+    phase = (turns - turns.op("Floor")).cast("float32")
+    phase += np.tile(np.array([0, 0.25], np.float32), len(field.periods))
+    waves = (phase * np.float32(2 * np.pi)).op("Sin")
+    return [where(waves.op("IsNaN"), 0.0, waves)]
 
 
-def _weekday(graph: GraphBuilder, days: str, field: DateField) -> list[str]:
+def _weekday(days: Value, field: DateField) -> list[Value]:
     if not field.weekdays:
         return []
-    missing = graph.op("IsNaN", days)
-    whole = graph.cast(graph.op("Floor", days), "int64")
-    since_monday = graph.op(
-        "Mod", graph.op("Add", whole, np.int64(3)), np.int64(7)
-    )  # Day 0: Thursday.
-    return [graph.op("Where", missing, np.int64(0), graph.op("Add", since_monday, np.int64(1)))]
+    since_monday = (days.op("Floor").cast("int64") + 3) % 7  # Day 0: Thursday.
+    return [where(days.op("IsNaN"), 0, since_monday + 1)]

@@ -43,7 +43,7 @@ from mltk.plugins.kinds.table.text_field import TextField, TextRowsBatching
 if TYPE_CHECKING:
     import onnx
 
-    from mltk.plugins import Dataset, GraphBuilder
+    from mltk.plugins import Dataset, GraphBuilder, Value
 
 _SAMPLE = 256
 
@@ -165,7 +165,7 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
     def sample(self, examples: Examples) -> Feeds:
         return self.decode_table(examples.table.take(evenly_spaced(len(examples), _SAMPLE)), {})
 
-    def inverse_to_onnx(self, graph: GraphBuilder, drawn: str) -> None:
+    def inverse_to_onnx(self, graph: GraphBuilder, drawn: Value) -> None:
         inverse.build(self, graph, drawn)
 
     def inverse_transform(self, drawn: Feeds) -> Feeds:

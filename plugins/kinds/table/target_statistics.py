@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from mltk.plugins import Array, GraphBuilder, Privacy, Supervision, Value, ints, op, where
+from mltk.plugins import Array, Privacy, Supervision, Value, ints, op, take, where
 from mltk.plugins.kinds.table.encoders import TargetEncoder, describe, standardise, standardise_in
 from mltk.plugins.kinds.table.shape import Number
 from mltk.plugins.kinds.table.spellings import Positions
@@ -145,11 +145,10 @@ def _statistics(rows: Array, residuals: Array, keys: int, growth: float, least: 
 
 
 def to_onnx(
-    graph: GraphBuilder,
     encoder: TargetEncoder,
     positions: Positions | None,
     codes: Mapping[str, Value],
-) -> str:
+) -> Value:
     """Add the nodes from the categories and the codes to `[batch, len(encoder.numbers)]`."""
     weights = safetensors.numpy.load(encoder.weights)
 
@@ -165,17 +164,12 @@ def to_onnx(
         values = codes[name].cast("float64")
         filled = where(values.op("IsNaN"), np.float64(_MISSING), values).cast("int64")
         ids.append(filled.lookup(numbered(known) or {0: 0}, 0).unsqueeze(0))
-    columns, count = op("Concat", *ids, axis=0).name, len(encoder.levels) + len(encoder.codes)
-    keys = graph.op("MatMul", graph.op("Transpose", columns), _digits(weights["groups"], count))
-    places = graph.op(
-        "LabelEncoder",
-        graph.op("Add", keys, _offsets(weights["groups"])),
-        keys_int64s=weights["keys"].tolist(),
-        values_int64s=weights["places"].tolist(),
-        default_int64=0,
-    )
-    statistics = graph.op("Flatten", graph.op("Gather", weights["table"], places))
-    return standardise_in(graph, statistics, encoder.numbers)
+    columns, count = op("Concat", *ids, axis=0), len(encoder.levels) + len(encoder.codes)
+    keys = columns.op("Transpose") @ _digits(weights["groups"], count)
+    table = dict(zip(weights["keys"].tolist(), weights["places"].tolist(), strict=True))
+    places = (keys + _offsets(weights["groups"])).lookup(table, 0)
+    statistics = take(weights["table"], places).op("Flatten")
+    return standardise_in(statistics, encoder.numbers)
 
 
 def acts_as_code(column: Array, residuals: Array) -> bool:

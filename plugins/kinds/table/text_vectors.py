@@ -12,9 +12,10 @@ from mltk.plugins import (
     Port,
     Session,
     Supervision,
+    Value,
     counted,
     inform,
-    ints,
+    op,
 )
 from mltk.plugins.kinds.sequences.batching import consecutive
 from mltk.plugins.kinds.table.encoders import VectorEncoder, describe, standardise, standardise_in
@@ -53,26 +54,25 @@ def fit_transform(
     return encoder, standardise(joined, numbers)
 
 
-def to_onnx(graph: GraphBuilder, encoder: VectorEncoder, inputs: Mapping[str, str]) -> str:
+def to_onnx(encoder: VectorEncoder, inputs: Mapping[str, Value]) -> Value:
     """Add the nodes from the columns' `inputs` to the matrix `[batch, len(encoder.numbers)]`."""
     weights = safetensors.numpy.load(encoder.weights)
     count, size, _ = weights[_PROJECTION].shape
-    texts = graph.op("Concat", *(inputs[name] for name in encoder.columns), axis=0)
-    vectors = _vectors(graph, encoder.published, weights, texts)
-    by_column = graph.op("Reshape", vectors, ints(count, -1, size))
-    projected = graph.op("MatMul", by_column, weights[_PROJECTION])
-    by_row = graph.op("Flatten", graph.op("Transpose", projected, perm=[1, 0, 2]))
-    return standardise_in(graph, by_row, encoder.numbers)
+    texts = op("Concat", *(inputs[name] for name in encoder.columns), axis=0)
+    vectors = _vectors(encoder.published, weights, texts)
+    projected = vectors.reshape(count, -1, size) @ weights[_PROJECTION]
+    by_row = projected.op("Transpose", perm=[1, 0, 2]).op("Flatten")
+    return standardise_in(by_row, encoder.numbers)
 
 
-def _vectors(graph: GraphBuilder, published: PublishedEncoder, weights: Feeds, texts: str) -> str:
-    return graph.op("LpNormalization", published.add_vectors(graph, texts, weights), axis=1)
+def _vectors(published: PublishedEncoder, weights: Feeds, texts: Value) -> Value:
+    return published.add_vectors(texts, weights).op("LpNormalization", axis=1)
 
 
 def _encode(published: PublishedEncoder, weights: Feeds, texts: Array) -> Array:
     """Return the texts' vectors. Each different text is read once, among others of its length."""
     graph = GraphBuilder("vectors")
-    vectors = _vectors(graph, published, weights, graph.input(Port("text", "string", ("batch",))))
+    vectors = _vectors(published, weights, graph.input(Port("text", "string", ("batch",))))
     graph.output(vectors, Port("vectors", "float32", ("batch", "size")))
     session = Session(graph.model().SerializeToString())
     distinct = np.array(sorted(dict.fromkeys(texts), key=len), object)

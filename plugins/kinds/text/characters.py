@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mltk.plugins import Array, GraphBuilder, Value, do_while, ints, take
+from mltk.plugins import Array, Value, do_while, ints, op, take, where
 from mltk.plugins.kinds.sequences.shape import UNKNOWN
 from mltk.plugins.kinds.text import alphabet
 from mltk.plugins.kinds.text.identifiers import shape_token, tally
@@ -45,25 +45,21 @@ class CharacterTable:
             roles[roles > alphabet.SPACE] = alphabet.LETTER
         return roles
 
-    def read(self, graph: GraphBuilder, strings: str, most: int) -> str:  # [B] -> [B, N]
+    def read(self, strings: Value, most: int) -> Value:  # [B] -> [B, N]
         """Return the ids of a space and then up to `most` characters. Every row ends in a zero."""
         # The space keeps N above 0 in a batch of empty strings.
-        spaced = graph.op("StringConcat", np.array(" ", object), strings)
-        split = graph.op("Tokenizer", spaced, mark=0, mincharnum=1, pad_value="", separators=[""])
-        split = graph.op("Slice", split, ints(0), ints(1 + most), ints(1))
+        spaced = op("StringConcat", np.array(" ", object), strings)
+        split = spaced.op("Tokenizer", mark=0, mincharnum=1, pad_value="", separators=[""])
+        split = split.slice(0, 1 + most, axis=1)
         rows = self._rows()
         distinct = {row: n for n, row in enumerate(dict.fromkeys([(UNSEEN,), *rows.values()]))}
         table = np.zeros((len(distinct), max(map(len, distinct))), np.int32)
         for row, number in distinct.items():
             table[number, : len(row)] = row
-        keys, values = list(rows), [distinct[row] for row in rows.values()]
-        numbers = graph.op(
-            "LabelEncoder", split, keys_strings=keys, values_int64s=values, default_int64=0
-        )
-        ids = graph.op("Reshape", graph.op("Gather", table, numbers), ints(0, -1))
-        ids = graph.cast(ids, "int64")
-        ids = packed(graph, ids, graph.op("Greater", ids, np.int64(0)))
-        return self._sort_marks(Value(graph, ids)).name if self.vocabulary.sort_marks else ids
+        numbers = split.lookup({character: distinct[row] for character, row in rows.items()}, 0)
+        ids = take(table, numbers).reshape(0, -1).cast("int64")
+        ids = packed(ids, ids > 0)
+        return self._sort_marks(ids) if self.vocabulary.sort_marks else ids
 
     def _sort_marks(self, ids: Value) -> Value:
         by_id = np.tile([0] * BLANK + list(map(unicodedata.combining, self.ids)), 2)
@@ -78,16 +74,15 @@ class CharacterTable:
 
         return do_while(sort, ids, given=unsorted)[0]
 
-    def look_up(self, graph: GraphBuilder, hashes: str, absent: int) -> str:
+    def look_up(self, hashes: Value, absent: int) -> Value:
         """Return the id of the token with each hash. A hash of 0 is padding."""
         factors, keys = FACTORS.tolist(), {0: 0}
         for token, id_ in self.vocabulary.ids.items():
             terms = zip(token, factors, strict=False)
             keys.setdefault(sum(self.ids.get(c, UNSEEN) * factor for c, factor in terms), id_)
-        mapping = {"keys_int64s": list(keys), "values_int64s": list(keys.values())}
-        return graph.op("LabelEncoder", hashes, **mapping, default_int64=absent)
+        return hashes.lookup(keys, absent)
 
-    def look_up_words(self, graph: GraphBuilder, hashes: str, total: Callable[[Array], str]) -> str:
+    def look_up_words(self, hashes: Value, total: Callable[[Array], Value]) -> Value:
         """Return the id of each word, or else of its shape, or else UNKNOWN.
 
         `total` adds up a table's entries for the ids of each word's first LONGEST characters.
@@ -97,12 +92,10 @@ class CharacterTable:
         possible = (count for count in counts if sum(count) <= LONGEST)
         shapes = {int(_TALLY @ n): known[s] for n in possible if (s := shape_token(*n)) in known}
         if not shapes:
-            return self.look_up(graph, hashes, UNKNOWN)
+            return self.look_up(hashes, UNKNOWN)
         tallies = total(np.array([(0, 0, 0)] * BLANK + list(map(tally, self.ids))) @ _TALLY)
-        mapping = {"keys_int64s": list(shapes), "values_int64s": list(shapes.values())}
-        shaped = graph.op("LabelEncoder", tallies, **mapping, default_int64=UNKNOWN)
-        words = self.look_up(graph, hashes, UNKNOWN)
-        return graph.op("Where", graph.op("Equal", words, np.int64(UNKNOWN)), shaped, words)
+        words = self.look_up(hashes, UNKNOWN)
+        return where(words.equals(UNKNOWN), tallies.lookup(shapes, UNKNOWN), words)
 
     def _rows(self) -> dict[str, tuple[int, ...]]:
         """Return the ids that each character turns into, for those that are not simply UNSEEN.
@@ -122,15 +115,14 @@ class CharacterTable:
         return rows
 
 
-def packed(graph: GraphBuilder, ids: str, keep: str) -> str:  # [B, N] -> [B, M]
+def packed(ids: Value, keep: Value) -> Value:  # [B, N] -> [B, M]
     """Move the kept ids to the left. Every row ends in a zero."""
-    kept = graph.cast(keep, "int64")
-    places = graph.op("Mul", graph.op("CumSum", kept, np.int64(1)), kept)  # The rest go to place 0.
-    width = graph.op("Add", graph.op("ReduceMax", places, keepdims=0), ints(2))
-    moved = graph.op("ScatterElements", zeros(graph, ids, width), places, ids, axis=1)
-    return graph.op("Slice", moved, ints(1), width, ints(1))
+    kept = keep.cast("int64")
+    places = kept.op("CumSum", 1) * kept  # The rest go to place 0.
+    width = places.max() + ints(2)
+    moved = zeros(ids, width).op("ScatterElements", places, ids, axis=1)
+    return moved.op("Slice", ints(1), width, ints(1))
 
 
-def zeros(graph: GraphBuilder, like: str, width: str) -> str:  # -> [len(like), width]
-    size = graph.op("Concat", graph.op("Shape", like, end=1), width, axis=0)
-    return graph.op("Expand", np.int64(0), size)
+def zeros(like: Value, width: Value | Array) -> Value:  # -> [len(like), width]
+    return op("Expand", 0, op("Concat", like.op("Shape", end=1), width, axis=0))

@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from mltk.plugins import GraphBuilder, Port, ints
+from mltk.plugins import GraphBuilder, Port, Value, ints, where
 from mltk.plugins.kinds.text.vocabulary import Vocabulary
 
 
-def decode_in_onnx(graph: GraphBuilder, outputs: str, vocabulary: Vocabulary, limit: int) -> None:
+def decode_in_onnx(graph: GraphBuilder, outputs: Value, vocabulary: Vocabulary, limit: int) -> None:
     """Add the output `prediction`: the text of each row of ids, up to its first 0 or `limit`."""
-    padded = graph.op("Pad", outputs, ints(0, 0, 0, limit))
-    ids = graph.op("Slice", padded, ints(0), ints(limit), ints(1))
-    ends = graph.op("CumSum", graph.op("Sub", np.int64(1), graph.op("Sign", ids)), np.int64(1))
-    ids = graph.op("Where", graph.op("Equal", ends, np.int64(0)), ids, np.int64(0))
-    places = graph.op("Add", ids, vocabulary.pieces.shape[1] * np.sign(np.arange(limit)))
-    texts = graph.join_strings(vocabulary.pieces.ravel(), places, limit)
+    ids = outputs.op("Pad", ints(0, 0, 0, limit)).slice(0, limit, axis=1)
+    ends = (1 - ids.op("Sign")).op("CumSum", 1)
+    ids = where(ends.equals(0), ids, 0)
+    places = ids + vocabulary.pieces.shape[1] * np.sign(np.arange(limit))
+    texts = places.join_strings(vocabulary.pieces.ravel(), limit)
     graph.output(texts, Port("prediction", "string", ("batch",)))

@@ -17,7 +17,7 @@ from mltk.plugins.kinds.text.preprocessor import TextPreprocessor
 from mltk.plugins.kinds.text.vocabulary import count_chunks
 
 if TYPE_CHECKING:
-    from mltk.plugins import GraphBuilder
+    from mltk.plugins import GraphBuilder, Value
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class LinesPreprocessor(TextPreprocessor, Invertible):
     def shape(self) -> LineShape:
         return LineShape(**vars(super().shape))
 
-    def inverse_to_onnx(self, graph: GraphBuilder, drawn: str) -> None:
+    def inverse_to_onnx(self, graph: GraphBuilder, drawn: Value) -> None:
         from mltk.plugins.kinds.text.decoding import decode_in_onnx
 
         decode_in_onnx(graph, drawn, self.vocabulary, self.lengths.limit)

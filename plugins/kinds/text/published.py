@@ -19,7 +19,7 @@ from mltk.plugins.encoders.published.text_config import EncoderConfig, read_conf
 from mltk.plugins.kinds.text.subwords.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from mltk.plugins import GraphBuilder
+    from mltk.plugins import Value
 
 _ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 _ENGLISH_WORDS = "distilbert/distilroberta-base"  # Tagging needs the capitals that MiniLM drops.
@@ -66,16 +66,15 @@ class PublishedEncoder:
 
         return read_weights(self.origin.fetch(source), self.config)
 
-    def add_vectors(self, graph: GraphBuilder, texts: str, weights: dict[str, Array]) -> str:
+    def add_vectors(self, texts: Value, weights: dict[str, Array]) -> Value:
         """Add the nodes from `[B]` strings to their vectors, float32 `[B, config.vector_size]`."""
-        from mltk.plugins import Value
         from mltk.plugins.encoders.published.text_graph import EncoderGraph
         from mltk.plugins.kinds.text.windows import pooled_vectors
 
         if reason := self.tokenizer.outside:
             raise MltkError(f"The tokeniser of {self.origin.name} cannot be in a graph: {reason}.")
-        tensors = self.tokenizer.add_nodes(Value(graph, texts))
-        return pooled_vectors(EncoderGraph(self.config, weights), **tensors).name
+        tensors = self.tokenizer.add_nodes(texts)
+        return pooled_vectors(EncoderGraph(self.config, weights), **tensors)
 
 
 def is_english(texts: Array) -> bool:

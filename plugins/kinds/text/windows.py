@@ -19,7 +19,7 @@ def pooled_vectors(encoder: EncoderGraph, steps: Value, lengths: Value) -> Value
     rows = used.nonzero()
     vectors = encoder.text_vectors(windows[rows], sizes.reshape(-1)[rows])
     # A text with fewer than K windows repeats its last.
-    vectors = vectors[(used.count() - 1).op("Reshape", sizes.op("Shape"))]
+    vectors = vectors[(used.cumsum() - 1).op("Reshape", sizes.op("Shape"))]
     if config.pooling == "max":
         pooled = vectors.max(1)
     else:

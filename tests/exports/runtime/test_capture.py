@@ -171,13 +171,15 @@ def test_packed_positions_are_filled_up_and_other_lists_are_left():
     graph = GraphBuilder("test")
     steps = graph.input(Port("mltk/steps", "int64", (2, 3)))
     lengths = graph.op("Unsqueeze", graph.input(Port("mltk/lengths", "int64", (2,))), ints(1))
-    masks = {"real": graph.op("Less", ints(0, 1, 2), lengths), "known": graph.cast(steps, "bool")}
+    masks = {"real": graph.op("Less", ints(0, 1, 2), lengths), "known": steps.cast("bool")}
     for name, mask in masks.items():
         listed = graph.op("NonZero", graph.op("Reshape", mask, ints(-1)))
         graph.output(listed, Port(name, "int64", (1, name)))
     session = Session(with_static_packing(graph.model()).SerializeToString())
-    outputs = session.run({steps: np.int64([[0, 7, 0], [7, 0, 0]]), "mltk/lengths": ints(1, 2)})
+    outputs = session.run(
+        {"mltk/steps": np.int64([[0, 7, 0], [7, 0, 0]]), "mltk/lengths": ints(1, 2)}
+    )
     assert outputs["real"].tolist() == [[0, 3, 4, 0, 0, 0]]
     assert outputs["known"].tolist() == [[1, 3]]
     graph.op("ScatterElements", "real", "real", "real", reduction="add")  # Would count repeats.
-    assert not packing_nodes(graph.model().graph.node, [steps, "mltk/lengths"])
+    assert not packing_nodes(graph.model().graph.node, ["mltk/steps", "mltk/lengths"])

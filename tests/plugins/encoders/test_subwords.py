@@ -11,7 +11,6 @@ from hypothesis import example, given, strategies as st
 from mltk.core.onnx.builder import GraphBuilder
 from mltk.core.onnx.ports import Port
 from mltk.core.onnx.sessions import Session
-from mltk.core.onnx.values import Value
 from mltk.plugins.kinds.text.subwords import stream
 from mltk.plugins.kinds.text.subwords.layout import Tokens
 
@@ -35,9 +34,9 @@ TEXTS = st.lists(st.sampled_from(PARTS) | st.characters(codec="utf-8"), max_size
 
 def graph_of(library):
     graph = GraphBuilder("test")
-    texts = Value(graph, graph.input(Port("text", "string", ("batch",))))
+    texts = graph.input(Port("text", "string", ("batch",)))
     for name, value in vars(Tokens.of_texts(texts, library.to_str(), "", LIMIT, nfc=True)).items():
-        graph.output(value.name, Port(name, "int64", (name,)))
+        graph.output(value, Port(name, "int64", (name,)))
     return Session(graph.model().SerializeToString(), threads=1)
 
 

@@ -39,7 +39,7 @@ def our_vectors(folder, strings=STRINGS, max_length=24):
     encoder = PublishedEncoder.read(str(folder), strings, max_length)
     assert not encoder.tokenizer.outside
     weights, graph = encoder.weights(str(folder)), GraphBuilder("test")
-    vectors = encoder.add_vectors(graph, graph.input(Port("text", "string", ("batch",))), weights)
+    vectors = encoder.add_vectors(graph.input(Port("text", "string", ("batch",))), weights)
     graph.output(vectors, Port("vectors", "float32", ("batch", encoder.config.vector_size)))
     module = TextEncoder(encoder.config).eval()
     module.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})

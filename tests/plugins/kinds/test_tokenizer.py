@@ -11,7 +11,6 @@ from hypothesis import example, given, settings, strategies as st
 from mltk.core.onnx.builder import GraphBuilder
 from mltk.core.onnx.ports import Port
 from mltk.core.onnx.sessions import Session
-from mltk.core.onnx.values import Value
 from mltk.plugins.heads.generate import Generate
 from mltk.plugins.kinds.sequences.shape import Lengths
 from mltk.plugins.kinds.text import onnx_graph
@@ -126,8 +125,8 @@ def test_the_graph_composes_as_python_does(text):
 @functools.cache
 def composer():
     graph = GraphBuilder("test")
-    codes = Value(graph, graph.input(Port("codes", "int64", ("size",))))
-    graph.output(unicode_forms.compose(codes).name, Port("composed", "int64", ("fewer",)))
+    codes = graph.input(Port("codes", "int64", ("size",)))
+    graph.output(unicode_forms.compose(codes), Port("composed", "int64", ("fewer",)))
     return Session(graph.model().SerializeToString(), threads=1)
 
 

@@ -45,7 +45,7 @@ class AddedTokens:
         tokens = trie.match(codes, entries).max(0)
         starts, places = tokens > NOTHING, codes.size().arange()
         ends = places + tokens.lookup({code: len(token) for token, code in entries}, 0)
-        inside = places < ends.compress(starts).pad(1, 0, 0)[starts.count()]
+        inside = places < ends.compress(starts).pad(1, 0, 0)[starts.cumsum()]
         return where(starts, tokens, codes).compress(starts | ~inside)
 
 

@@ -52,7 +52,7 @@ def tokenize(texts: Value, config: Config, limit: int, nfc: bool) -> Value:
 def _strip_before(codes: Value, tokens: list[int]) -> Value:
     """Drop the spaces before any of these added tokens."""
     spaces = codes.lookup({c: 1 for c, role in _roles().items() if role == _SPACE}, 0) > 0
-    following = codes.compress(~spaces).pad(0, 1, NOTHING)[(~spaces).count()]
+    following = codes.compress(~spaces).pad(0, 1, NOTHING)[(~spaces).cumsum()]
     return codes.compress(~(spaces & (following.lookup(dict.fromkeys(tokens, 1), 0) > 0)))
 
 
@@ -113,7 +113,7 @@ def _merge(words: Words, model: Config) -> Value:
         merged = where(chosen, take(results, rank), ids).compress(keep)
         return [merged.size() < ids.size(), merged, word.compress(keep)]
 
-    return do_while(step, words.codes, words.starts.count() - 1)[0]
+    return do_while(step, words.codes, words.starts.cumsum() - 1)[0]
 
 
 @functools.cache

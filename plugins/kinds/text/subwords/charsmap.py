@@ -42,7 +42,7 @@ class CharsMap:
         single, any_size = matches[0], matches.max(0)  # No key begins with another.
 
         starts = self._grapheme_starts(codes)
-        grapheme = starts.count() - 1
+        grapheme = starts.cumsum() - 1
         sizes = (codes.unsqueeze(1) > np.array([-1, 0x7F, 0x7FF, 0xFFFF])).cast("int64").sum(1)
         empty = grapheme.full_like(0)
         short = (

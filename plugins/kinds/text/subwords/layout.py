@@ -49,7 +49,7 @@ class Tokens:
         """
         empty = present.reshape(-1) & (self.counts < 1)
         boundaries = self.ids.equals(NOTHING)
-        word = boundaries.count() - 1
+        word = boundaries.cumsum() - 1
         within = self.ids.size().arange() < (self.offsets + self.counts)[word]
         keep = within & (~boundaries | empty[word])
         ids = where(boundaries, unknown, self.ids).compress(keep).pad(1, 0, 0)
@@ -112,6 +112,6 @@ class Layout:
         )
         window = ((begins - margin) / stride).op("Max", 0).op("Min", final)
         starts = window * (steps.size(2) - stride) + begins + 1
-        present.graph.name(present.name, MASK)
+        present.graph.name(present, MASK)
         words = where(present, present.size(1).arange() + 1, 1).max(1)
         return {"steps": steps, "sizes": lengths, "starts": starts, "lengths": words}

@@ -79,7 +79,7 @@ def insert(codes: Value, code: int, before: Value) -> Value:
 
 def since(marks: Value, counts: Value) -> Value:
     """Return how far `counts` has risen since the last mark. The first place must be marked."""
-    return counts - counts.compress(marks)[marks.count() - 1]
+    return counts - counts.compress(marks)[marks.cumsum() - 1]
 
 
 def follow(first: Value, successors: Value) -> Value:
@@ -105,7 +105,7 @@ class Words:
 
     def truncate(self, tokens: int) -> "Words":
         """Drop the words that cannot be among the first `tokens` of their text."""
-        return self.compress(since(self.codes.equals(BOUNDARY), self.starts.count()) < tokens + 1)
+        return self.compress(since(self.codes.equals(BOUNDARY), self.starts.cumsum()) < tokens + 1)
 
     def bound(self, tokens: int) -> "Words":
         """Also cut each text to 16 characters a token, since a word's cost grows as its square."""

@@ -221,12 +221,12 @@ class Tokenizer:
 
 @functools.lru_cache(maxsize=2)  # A tokeniser, and the same one `outside` to compare it with.
 def _serialized(tokenizer: Tokenizer) -> bytes:
-    from mltk.plugins import GraphBuilder, Value
+    from mltk.plugins import GraphBuilder
 
     graph = GraphBuilder("front")
-    tensors = tokenizer.add_nodes(*(Value(graph, graph.input(port)) for port in tokenizer.inputs))
+    tensors = tokenizer.add_nodes(*(graph.input(port) for port in tokenizer.inputs))
     for name, shape in (_WORD_TENSORS if tokenizer.by_word else _TEXT_TENSORS).items():
-        graph.output(tensors[name].name, Port(f"{PREFIX}{name}", "int64", shape))
+        graph.output(tensors[name], Port(f"{PREFIX}{name}", "int64", shape))
     content: bytes = graph.model().SerializeToString()
     return content
 

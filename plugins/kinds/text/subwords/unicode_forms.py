@@ -29,8 +29,8 @@ def canonical_order(codes: Value, classes: Value) -> Value:
     """Sort each run of marks along the last axis by their combining `classes`, keeping ties."""
     keys = classes.equals(0).cast("int64").op("CumSum", -1) * 256 + classes
     count = keys.op("Shape", start=-1)
-    _, order = keys.graph.ops("TopK", 2, keys.name, count.name, largest=0)
-    return codes.op("GatherElements", Value(keys.graph, order, keys.depth), axis=-1)
+    _, order = keys.graph.ops("TopK", 2, keys, count, largest=0)
+    return codes.op("GatherElements", order, axis=-1)
 
 
 def compose(codes: Value) -> Value:
@@ -44,12 +44,12 @@ def compose(codes: Value) -> Value:
         """Compose each starter with the first character after it that it can take."""
         classes = classes_of(codes)
         starters = classes.equals(0)
-        base = starters.nonzero()[(starters.count() - 1).shift(1, 0)]
+        base = starters.nonzero()[(starters.cumsum() - 1).shift(1, 0)]
         pairs = {first * _RADIX + second: code for (first, second), code in tables.pairs.items()}
         composed = (codes[base] * _RADIX + codes).lookup(pairs, NOTHING)
         before = classes.shift(1, 0)
         able = (composed > NOTHING) & (before.equals(0) | (before < classes))
-        counts = able.count()
+        counts = able.cumsum()
         chosen = able & (counts - counts[base]).equals(1) & ~able[base]
         merged = codes.op("ScatterElements", base.compress(chosen), composed.compress(chosen))
         merged = merged.compress(~chosen)

@@ -104,7 +104,7 @@ def _longest_pieces(words: Words, model: Config, added: AddedTokens) -> Value:
     chosen = stream.follow(words.starts.nonzero(), where(last, NOTHING, ends))
 
     # If any part of a word has no piece, the whole word is the unknown token.
-    word = words.starts.count() - 1
+    word = words.starts.cumsum() - 1
     dead_ends = (chosen & stuck).cast("int64")
     failed = op("ScatterElements", word.full_like(0), word, dead_ends, reduction="add")[word] > 0
     ids = where(failed, vocabulary[model["unk_token"]], ids)
