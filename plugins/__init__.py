@@ -272,9 +272,9 @@ if TYPE_CHECKING:
     from mltk.plugins.families.auto.member_pool import fit_members as fit_members
     from mltk.plugins.families.auto.members import FittedMember as FittedMember, Member as Member
     from mltk.plugins.heads.classify import Classify as Classify
-    from mltk.plugins.heads.distillation import Teacher as Teacher
     from mltk.plugins.heads.embed import Embed as Embed
     from mltk.plugins.heads.generate import Generate as Generate
+    from mltk.plugins.heads.generate.distillation import Teacher as Teacher
     from mltk.plugins.heads.regress import Regress as Regress
     from mltk.plugins.kinds.forecast.layers import Forecaster as Forecaster
     from mltk.plugins.kinds.forecast.shape import (

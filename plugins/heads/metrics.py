@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import metrics
 
 from mltk.plugins import Array
-from mltk.plugins.heads.thresholds import ABSTAINED
+from mltk.plugins.heads.classify.thresholds import ABSTAINED
 
 
 def of_classes(

@@ -7,7 +7,7 @@ from scipy.stats import norm
 
 from mltk import plugins
 from mltk.plugins.heads.forecast import Forecast
-from mltk.plugins.heads.forecast_scores import conformal
+from mltk.plugins.heads.forecast.scores import conformal
 
 STEPS = 12
 

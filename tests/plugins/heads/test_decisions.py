@@ -10,8 +10,8 @@ import mltk
 from mltk import MltkError
 from mltk.core.onnx.ports import PERIOD, UNIT, WEIGHT
 from mltk.core.scoring.uncertainty import interval, intervals
-from mltk.plugins.heads.class_options import DecisionOptions
 from mltk.plugins.heads.classify import Classify
+from mltk.plugins.heads.classify.options import DecisionOptions
 from mltk.plugins.heads.regress import Regress
 
 HEAD = Classify("y", ("no", "yes"), (0.9, 0.1), positive="yes")

@@ -18,7 +18,7 @@ from mltk.core.onnx.ports import MASK, Port
 from mltk.core.onnx.sessions import Session
 from mltk.core.training.config import resolve_config
 from mltk.core.training.prepare import prepare
-from mltk.plugins.heads import viterbi
+from mltk.plugins.heads.tag import viterbi
 from mltk.plugins.kinds.text.entities import legal_transitions
 from mltk.plugins.kinds.text.examples import journeys
 from mltk.plugins.kinds.text.word_splitter import WordSplitter

@@ -33,13 +33,13 @@ from mltk.plugins import (
 )
 from mltk.plugins.heads import plots
 from mltk.plugins.heads.calibration import expected_calibration_error, fit_temperature
-from mltk.plugins.heads.class_options import (
+from mltk.plugins.heads.classify.options import (
     ClassOptions,
     DecisionOptions,
     parse_class_weights,
     position_of,
 )
-from mltk.plugins.heads.thresholds import (
+from mltk.plugins.heads.classify.thresholds import (
     ABSTAINED,
     Goal,
     Ranking,

@@ -20,10 +20,10 @@ from mltk.plugins import (
     Supervised,
     Target,
 )
-from mltk.plugins.heads import viterbi
-from mltk.plugins.heads.class_options import ClassOptions, DecisionOptions
 from mltk.plugins.heads.classify import Classify
+from mltk.plugins.heads.classify.options import ClassOptions, DecisionOptions
 from mltk.plugins.heads.regress import Regress
+from mltk.plugins.heads.tag import viterbi
 from mltk.plugins.kinds.text.entities import is_unknown, legal_transitions, marks_spans, spans
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ from mltk.plugins import (
     notice,
     option,
 )
-from mltk.plugins.heads import forecast_plots, forecast_scores
+from mltk.plugins.heads.forecast import plots as forecast_plots, scores as forecast_scores
 from mltk.plugins.heads.interval import IntervalOptions
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mltk.plugins import BLUE, GREY, Array, Charts, OfExamples, short_names
-from mltk.plugins.heads.forecast_scores import mean_of_present, scaled_errors
+from mltk.plugins.heads.forecast.scores import mean_of_present, scaled_errors
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
