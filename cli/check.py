@@ -15,7 +15,7 @@ from mltk.core.errors import MltkError, counted
 
 
 def _for_family(family: Family) -> click.Command:
-    tasks, kinds = click.Choice(list(family.heads)), click.Choice(family.description.kinds)
+    tasks, kinds = click.Choice(list(family.heads)), click.Choice(family.kinds)
     own = [
         click.Option(["--task"], type=tasks, help="Check this task alone."),
         click.Option(["--kind"], type=kinds, help="Check this kind alone."),

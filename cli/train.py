@@ -39,7 +39,7 @@ def sections(family: Family) -> dict[str, list[click.Option]]:
         click.Option(["--onnx"], is_flag=True, help="Export afterwards."),
         click.Option(["--json", "json"], is_flag=True, help="Print one JSON value."),
     ]
-    kinds = KINDS if family.description.delegate else family.description.kinds
+    kinds = KINDS if family.description.delegate else family.kinds
     every = {
         **families.sections(family, "Network"),
         "Run": run,

@@ -41,7 +41,12 @@ if TYPE_CHECKING:
     )
     from mltk.core.contract.hookspecs import hookimpl as hookimpl
     from mltk.core.contract.inspector import Inspector as Inspector, text_columns as text_columns
-    from mltk.core.contract.kind import KINDS as KINDS, Components as Components, Kind as Kind
+    from mltk.core.contract.kind import (
+        KINDS as KINDS,
+        Components as Components,
+        Kind as Kind,
+        Recipe as Recipe,
+    )
     from mltk.core.contract.preprocessor import (
         Invertible as Invertible,
         Lexicon as Lexicon,
@@ -50,6 +55,7 @@ if TYPE_CHECKING:
     from mltk.core.contract.reader import Reader as Reader, Sketch as Sketch
     from mltk.core.contract.tasks import load_head as load_head
     from mltk.core.contract.types import (
+        Backbone as Backbone,
         Description as Description,
         Event as Event,
         Example as Example,

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import pluggy
@@ -11,10 +14,10 @@ import pluggy
 from mltk.core import registry
 from mltk.core.contract import hookspecs
 from mltk.core.contract.from_code import entry_of
-from mltk.core.contract.kind import KINDS, Kind
+from mltk.core.contract.kind import KINDS, Kind, resolve
 from mltk.core.contract.types import Description, Event
 from mltk.core.errors import MltkError, error_summary, notice, suggestion
-from mltk.core.options import Option, options_of
+from mltk.core.options import NoOptions, Option, options_of
 from mltk.core.settings import ReadOptions, TaskOptions, Training
 
 if TYPE_CHECKING:
@@ -36,8 +39,6 @@ class Family:
         self.module = entry.load()
         manager = _manager(entry, self.module)
         self.own_hooks = [hook for hook in HOOKS if _hook(manager, hook).get_hookimpls()]
-        if "build" not in self.own_hooks:
-            raise MltkError(f"{entry} has no mltk_build hook. Every family needs one.")
         self._manager = manager
         # A default never stands behind a family's own hook: it would run too if that gave None.
         defaults = registry.entries(registry.DEFAULTS)["defaults"]
@@ -49,17 +50,64 @@ class Family:
         except Exception as error:
             cause = error if isinstance(error, MltkError) else error_summary(error)
             raise MltkError(f"{entry} cannot describe itself. {cause}") from error
+        if "build" not in self.own_hooks and {*self.description.kinds} - {
+            *self.description.backbones
+        }:
+            raise MltkError(f"{entry} has no mltk_build hook. Add one.")
 
     def call(self, hook: str, /, **arguments: Any) -> Any:
         manager = self._manager if hook in self.own_hooks else self._defaults
         return _hook(manager, hook)(**arguments)
+
+    def for_kind(self, kind: Kind) -> Family:
+        """Return the family as it is for a kind, whose recipe may take the place of its hooks."""
+        recipe, backbone = kind.recipe, self.description.backbones.get(kind.gives or kind.name)
+        if recipe is None or backbone is None:
+            return self
+        hooks = SimpleNamespace(
+            mltk_build=hookspecs.hookimpl(
+                lambda options, shape, head: resolve(recipe.network)(
+                    shape, head, *backbone.build(options, shape)
+                )
+            ),
+            mltk_train=hookspecs.hookimpl(lambda job: resolve(recipe.fit)(job)),
+        )
+
+        def training(options: Any, shape: Any, examples: int) -> Training:
+            return backbone.training(options, resolve(recipe.training)(shape, examples))
+
+        family = copy.copy(self)
+        family.heads, family._audience = self.heads, self._audience
+        family._manager, family.own_hooks = _manager(self.entry, hooks), ["build", "train"]
+        family.export_options = []
+        family.description = replace(
+            self.description,
+            training=training,
+            unused=backbone.unused,
+            export_options=NoOptions,
+            any_head=True,
+        )
+        return family
+
+    @functools.cached_property
+    def kinds(self) -> tuple[str, ...]:
+        """Those that it lists, and then any installed kind that gives the tensors of one."""
+        listed = self.description.kinds
+        alike = (name for name, kind in KINDS.items() if kind.gives in listed)
+        return tuple(dict.fromkeys((*listed, *alike)))
+
+    @property
+    def uses_head_loss(self) -> bool:
+        """Whether it learns through `head.loss` alone, by its word or as the default hooks do."""
+        own_way = {"train", "loss"}.intersection(self.own_hooks) or not self.description.training
+        return bool(self.description.any_head or not own_way)
 
     @functools.cached_property
     def heads(self) -> dict[str, type[Head]]:
         from mltk.core.contract.tasks import family_heads  # Heads import numpy.
 
         try:
-            return family_heads(self.description)
+            return family_heads(self.description, self.uses_head_loss)
         except MltkError as error:
             raise MltkError(f"{self.entry} cannot describe itself. {error}") from error
 
@@ -69,13 +117,8 @@ class Family:
         return {task: head for task, head in self.heads.items() if takes(kind, head)}
 
     def tasks(self, kind: Kind) -> list[str]:
-        """Return the tasks that it lists, and not those that it gets for nothing."""
+        """Return the tasks that it lists, and not those that it supports without listing them."""
         return [task for task in self.description.tasks if task in self.heads_for(kind)]
-
-    def asks_for(self, option: str) -> bool:
-        """Say whether its `data` names this option of a kind."""
-        described = self.description
-        return described.data is not None and option in described.data(described.options())
 
     def own_head(self, options: Any) -> Head | None:
         return self.description.head(options) if self.description.head else None
@@ -87,7 +130,7 @@ class Family:
             only, *others = heads.values()
             return None if others or (only.level == "example" and only.target_type) else only
         if named.lower() not in heads:
-            on = f" on {kind.name}" if len(self.description.kinds) > 1 else ""
+            on = f" on {kind.name}" if len(self.kinds) > 1 else ""
             raise MltkError(
                 f"The family '{self.name}' takes --task {' or '.join(heads)}{on}, not {named!r}."
             )
@@ -144,7 +187,7 @@ class Family:
     @functools.cached_property
     def options(self) -> dict[str, list[Option]]:
         """All that `train` takes, under the headings of `--help`. The first of a name wins."""
-        kinds = [*(KINDS if self.description.delegate else ()), *self.description.kinds]
+        kinds = [*(KINDS if self.description.delegate else ()), *self.kinds]
         sections: dict[str, list[type]] = {
             "Data": [TaskOptions, *(KINDS[kind].options for kind in kinds)],
             "Training": [Training],

@@ -28,7 +28,10 @@ def entry_of(build: Builder) -> Entry:
 
     @hookimpl
     def mltk_describe() -> Description:
-        return Description(kinds=tuple(KINDS), tasks=("classify", "regress", "tag"))
+        return Description(
+            kinds=tuple(name for name, kind in KINDS.items() if not kind.gives),
+            tasks=("classify", "regress", "tag"),
+        )
 
     @hookimpl
     def mltk_build(options: Any, shape: Any, head: Any) -> Any:

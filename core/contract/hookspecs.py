@@ -33,7 +33,8 @@ def mltk_describe() -> Description:
 def mltk_build(options: Any, shape: Any, head: Head) -> nn.Module:
     """Make the untrained network: the kind's tensors in, `[batch, head.outputs]` out.
 
-    Called before training, and again before a run's weights are loaded. Required.
+    Called before training, and again before a run's weights are loaded. Required, except for
+    a kind to which the family brings a `Backbone`.
     """
 
 

@@ -24,6 +24,19 @@ class Components:
     inspector: Component
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """The part of a model that is the same for every family, given as `Components` are."""
+
+    network: Component  # From the shape, the head, the backbone and its width to the network.
+    training: Component  # From the shape and the number of examples to the default `Training`.
+    fit: Component  # Takes the `Job`.
+
+
+def resolve(component: Component) -> Any:
+    return resolve_name(component) if isinstance(component, str) else component
+
+
 @dataclass(frozen=True, kw_only=True)
 class Kind:
     """A kind of data. Every installed one is loaded for `--help`, so keep its module light.
@@ -38,8 +51,10 @@ class Kind:
         requires: An option that it cannot do without, and that therefore picks it.
         pretrained: Its classes for each level at which it can feed a published encoder,
         pretrained_family: and the family to suggest for that.
-        opt_in: Options that add tensors, for a family whose `data` names them.
-        holds_table: Whether its shape can have a `table`, for members of an ensemble.
+        gives: Another kind, whose tensors and shape it gives. That kind's families take it too.
+        optional_tensors: The tensors that each of some options adds, for a family that takes them.
+        contains: Other kinds whose tensors may be among its own, for members of an ensemble.
+        recipe: How it makes a whole model around a family's `Backbone`.
         migrate: A function from the JSON that a run or a file stored of a model, whose "schema" is
             the preprocessor, to that JSON as it is written today. Every model passes through it.
     """
@@ -53,8 +68,10 @@ class Kind:
     requires: str = ""
     pretrained: Mapping[Level, Components] = field(default_factory=dict)
     pretrained_family: str = ""
-    opt_in: tuple[str, ...] = ()
-    holds_table: bool = False
+    gives: str = ""
+    optional_tensors: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    contains: tuple[str, ...] = ()
+    recipe: Recipe | None = None
     migrate: Component | None = None
 
     def load(
@@ -65,8 +82,8 @@ class Kind:
     ) -> Any:
         """Import one of the classes for a level. Those of the first stand in for any other."""
         levels = self.pretrained if pretrained and self.pretrained else self.levels
-        found = getattr(levels.get(level or "example", next(iter(levels.values()))), component)
-        return resolve_name(found) if isinstance(found, str) else found
+        components = levels.get(level or "example", next(iter(levels.values())))
+        return resolve(getattr(components, component))
 
 
 def load_kind(name: str) -> Kind:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Reader(ABC):
     """Reads a kind's data for training, before anything is known about it."""
+
+    validation: ClassVar[str] = ""  # If it has `divide`: which examples validate, in a few words.
 
     options: Any  # The kind's.
     reading: ReadOptions

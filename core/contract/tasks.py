@@ -41,10 +41,11 @@ def export_options() -> dict[str, Option]:
 
 
 def takes(kind: Kind, head: type[Head]) -> bool:
-    return head.level in kind.levels and kind.name in (head.kinds or [kind.name])
+    suits = not head.kinds or kind.name in head.kinds or kind.gives in head.kinds
+    return suits and head.level in kind.levels
 
 
-def family_heads(description: Description) -> dict[str, type[Head]]:
+def family_heads(description: Description, uses_head_loss: bool) -> dict[str, type[Head]]:
     """Return the heads by task, with the listed ones first."""
     heads = {}
     for task in description.tasks:
@@ -57,7 +58,7 @@ def family_heads(description: Description) -> dict[str, type[Head]]:
     # A network that does both classes and numbers cannot depend on what its outputs mean.
     plain = [head for head in heads.values() if head.has_loss]
     general = len({head.target_type for head in plain} - {None}) > 1
-    by_default = general and description.training is not None and description.head is None
+    by_default = general and uses_head_loss and description.head is None
     if by_default if description.any_head is None else description.any_head:
         levels = {head.level for head in plain}
         heads |= {n: h for n, h in installed_heads().items() if h.has_loss and h.level in levels}

@@ -13,7 +13,7 @@ from mltk.core.settings import Training
 if TYPE_CHECKING:
     import onnx
     import pandas as pd
-    from torch import Tensor
+    from torch import Tensor, nn
 
     from mltk.core.contract.head import Head
 
@@ -36,6 +36,21 @@ class Range:
     log: bool = False
 
 
+@dataclass(frozen=True)
+class Backbone:
+    """What a family brings to a kind that makes the rest of the model itself.
+
+    Attributes:
+        build: A function from the options and the shape to a module and the width of its output.
+        unused: As in a `Description`.
+        training: A function from the options and the kind's default `Training` to this family's.
+    """
+
+    build: Callable[[Any, Any], tuple[nn.Module | None, int]]
+    unused: Callable[[Any, Any, Any], Mapping[str, str]] | None = None
+    training: Callable[[Any, Training], Training] = lambda options, usual: usual
+
+
 @dataclass(frozen=True, kw_only=True)
 class Description:
     """What a family takes and how it likes to be trained.
@@ -44,8 +59,11 @@ class Description:
         summary: One line for `mltk plugins` and `--help`.
         kinds: The kinds of data that the network takes.
         tasks: The names of the heads that it was written for.
-        any_head: Whether it also takes other heads that have a loss and outputs of the same shape.
-            By default it does if it uses the shared loop, and lists tasks of two target types.
+        takes: The names of the optional tensors that the network takes, such as "edge_features".
+        backbones: For a kind that has a recipe, the `Backbone` that stands in for the hooks.
+        any_head: Whether it learns through `head.loss` alone. It then takes `--weight`, and other
+            heads that have a loss and outputs of the same shape. A family with no loss or train
+            hook of its own takes the weights, and those heads if it lists two types of target.
         options: A frozen dataclass, each of whose fields becomes a flag.
         export_options: The same for `mltk export`.
         data: A function from the options to defaults for the kind's options, such as `image_size`.
@@ -76,6 +94,8 @@ class Description:
     summary: str = ""
     kinds: tuple[str, ...] = ("table",)
     tasks: tuple[str, ...] = ("classify", "regress")
+    takes: tuple[str, ...] = ()
+    backbones: Mapping[str, Backbone] = field(default_factory=dict)
     any_head: bool | None = None
     options: type = NoOptions
     export_options: type = NoOptions

@@ -34,6 +34,7 @@ class Examples:
     rest: LargeTable | None = None  # If they are only a sample: the other rows.
     twins: Array | None = None  # If some are twins: a number for each, which its twins share.
     earlier: Array | None = None  # With `--from`: whether that run learnt each, or held it out.
+    valid_share: float | None = None  # To hold out by default, if not the usual share.
 
     def __len__(self) -> int:
         return len(self.table)

@@ -7,10 +7,9 @@ from typing import Any, Literal
 
 from mltk.core.settings import TaskOptions
 
-# What gets an answer: each example; each position of a sequence; each example, whose answer is
-# itself a sequence; each word of a corpus; each example, under a model of the data itself; or each
-# of the steps that follow a series.
-Level = Literal["example", "position", "sequence", "corpus", "density", "horizon"]
+# What gets an answer. The engine knows "example" and "position", that of a sequence. A kind and a
+# head may agree on any other name, as those of text do on "sequence" for an answer that is one.
+Level = str
 TargetType = Literal["categorical", "continuous", "text", "multilabel", "multitarget"]
 DISCRETE = ("categorical", "multilabel")
 RunLoader = Callable[[Path], Any]

@@ -12,6 +12,7 @@ from torch import nn
 from mltk.core import registry
 from mltk.core.contract.family import Family, load_family
 from mltk.core.contract.from_code import BUILDERS
+from mltk.core.contract.kind import KINDS
 from mltk.core.errors import MltkError
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import store
@@ -88,6 +89,7 @@ def _load(path: Path, record: dict[str, Any], plugin: Plugin | None) -> TrainedR
     described, weights = stored_model(path, family)
     with store.reading(path / store.SCHEMA):
         spec = read_spec(described, family.own_head(options))
+    family = family.for_kind(KINDS[spec.kind])
     with torch.random.fork_rng(devices=[]):
         model = build(family, options, spec)
     try:

@@ -5,7 +5,6 @@ Stored JSON comes in through `migrate`, so that all other code knows only the pr
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from pkgutil import resolve_name
 from typing import Any
 
 import msgspec
@@ -13,7 +12,7 @@ import msgspec
 from mltk.core.contract.adapter import Adapter
 from mltk.core.contract.head import Head
 from mltk.core.contract.inspector import Inspector
-from mltk.core.contract.kind import KINDS
+from mltk.core.contract.kind import KINDS, resolve
 from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.contract.tasks import load_head
 from mltk.core.data.profile import Histogram
@@ -96,5 +95,5 @@ def migrate(stored: Mapping[str, Any]) -> dict[str, Any]:
     current.setdefault("profile", {})
     current.setdefault("keep_rare", True)  # Formats 1 and 2 pooled nothing.
     if current["kind"] in KINDS and (step := KINDS[current["kind"]].migrate):
-        current = (resolve_name(step) if isinstance(step, str) else step)(current)
+        current = resolve(step)(current)
     return current

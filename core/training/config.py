@@ -1,7 +1,8 @@
 """Resolves what to train from the arguments, a TOML file, a stopped run or an example."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,8 +15,8 @@ from mltk.core.contract.family import Family
 from mltk.core.contract.kind import KINDS, Kind
 from mltk.core.contract.tasks import load_head
 from mltk.core.contract.types import Example
-from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, notice
+from mltk.core.data.task import Level, Task
+from mltk.core.errors import MltkError, notice, silenced
 from mltk.core.io.table import name_key
 from mltk.core.io.tables import Data, as_frame, path_of
 from mltk.core.options import options_of, override
@@ -91,10 +92,11 @@ def resolve_config(
         if not reopening:
             merged = inherited_options(family, start, merged) | merged
     own, values = _split(family, parse_options(family, merged))
-    options, kind = family.description.options(**own), _kind(family, values)
-    if len(family.description.kinds) > 1:
+    options, kind = family.description.options(**own), _kind(family, values, sources.get("data"))
+    if len(family.kinds) > 1:
         values["kind"] = kind.name
-    _check_opted_in(family, kind, values)
+    _check_tensors_are_taken(family, kind, values)
+    family = family.for_kind(kind)
     if family.description.data:
         shared, suggested = _parse_defaults(family, kind, family.description.data(options))
         values, own = shared | values, suggested | own
@@ -121,11 +123,14 @@ def resolve_config(
     )
 
 
-def _check_opted_in(family: Family, kind: Kind, values: Mapping[str, Any]) -> None:
+def _check_tensors_are_taken(family: Family, kind: Kind, values: Mapping[str, Any]) -> None:
     """Refuse a flag that would give the network tensors that it was not written for."""
-    if unasked := [name for name in kind.opt_in if values.get(name) and not family.asks_for(name)]:
-        flag = unasked[0].replace("_", "-")
-        raise MltkError(f"The family '{family.name}' cannot take --{flag}. Leave it out.")
+    for name, tensors in kind.optional_tensors.items():
+        if values.get(name) and not set(tensors) <= set(family.description.takes):
+            raise MltkError(
+                f"The family '{family.name}' cannot take --{name.replace('_', '-')}: its "
+                f"description lacks takes={tensors}. Leave it out."
+            )
 
 
 def _parse_defaults(
@@ -151,18 +156,24 @@ def _example(family: Family, kind: Kind, values: Mapping[str, Any]) -> Example:
     heads, listed = family.heads_for(kind), family.tasks(kind)
     head = family.named_head(kind, values.get("task")) or heads[listed[0]]
     alike = [task for task in listed if heads[task].target_type == head.target_type]
-    if family.description.example and (head.task in listed or alike):
+    own_kind = kind.name in family.description.kinds
+    if family.description.example and own_kind and (head.task in listed or alike):
         return family.description.example(kind.name, head.task if head.task in listed else alike[0])
     reader = kind.load("reader", head.level)(override(kind.options(), values), ReadOptions())
     example: Example = reader.example(Task(level=head.level, target_type=head.target_type))
     return replace(example, options={**example.options, "task": head.task})
 
 
-def _kind(family: Family, values: Mapping[str, Any]) -> Kind:
-    """Return the kind that is named, or else the first that has all the options given."""
-    kinds, named = family.description.kinds, values.get("kind")
-    if family.description.delegate and named and named in KINDS and KINDS[named].holds_table:
+def _kind(family: Family, values: Mapping[str, Any], data: Data | None) -> Kind:
+    """Return the kind that is named or knows the data, or else the first with the given options."""
+    kinds, named = family.kinds, values.get("kind")
+    hands_on = family.description.delegate is not None
+    if hands_on and named and named in KINDS and kinds[0] in KINDS[named].contains:
         return KINDS[named]  # The family has handed the data on to itself.
+    unlisted = [kind for kind in kinds if kind not in family.description.kinds]
+    if named is None and data is not None and (found := recognise(unlisted, data, values)):
+        notice(f"Reading the data as the kind '{found[0]}'; --kind picks another.")
+        named = found[0]
     if named is not None and named.lower() not in kinds:
         raise MltkError(
             f"The family '{family.name}' takes --kind {' or '.join(kinds)}, not {named!r}."
@@ -177,7 +188,9 @@ def _kind(family: Family, values: Mapping[str, Any]) -> Kind:
     kind = (named or max(kinds, key=suits)).lower()
     for name in sorted(given - own[kind]):
         notice(f"Ignoring --{name.replace('_', '-')}, which is not for the kind '{kind}'.")
-    others = [other for other in kinds if other != kind and not KINDS[other].requires]
+    others = [
+        other for other in kinds if other not in (kind, *unlisted) and not KINDS[other].requires
+    ]
     if (
         named is None
         and others
@@ -186,6 +199,19 @@ def _kind(family: Family, values: Mapping[str, Any]) -> Kind:
     ):
         notice(f"Reading the data as the kind '{kind}'; --kind picks {' or '.join(others)}.")
     return KINDS[kind]
+
+
+def recognise(
+    kinds: Iterable[str], data: Data, values: Mapping[str, Any]
+) -> tuple[str, Level] | None:
+    """Return the first of the kinds that knows the data at sight, and the level of its answers."""
+    for kind in map(KINDS.__getitem__, kinds):
+        options, reading = override(kind.options(), values), override(ReadOptions(), values)
+        # Whichever kind is chosen says what is wrong with the data.
+        with silenced(), suppress(MltkError):
+            if level := kind.load("reader", None)(options, reading).recognise(data):
+                return kind.name, level
+    return None
 
 
 def stopped_run(family: Family, given: Mapping[str, Any], out: Path | None) -> Path:

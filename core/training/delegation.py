@@ -7,13 +7,14 @@ from typing import Any
 
 from mltk.core.contract.family import Family, load_family
 from mltk.core.contract.kind import KINDS
-from mltk.core.contract.tasks import load_head
+from mltk.core.contract.tasks import load_head, takes
 from mltk.core.errors import MltkError, notice, silenced, suggestion
 from mltk.core.io.tables import path_of
 from mltk.core.io.unsupported import check_folder
 from mltk.core.options import as_flags, options_of, override
 from mltk.core.runs.config import parse_options, read_config
 from mltk.core.settings import ReadOptions
+from mltk.core.training.config import recognise
 
 
 def delegate(
@@ -37,9 +38,10 @@ def delegate(
     if (path := path_of(data, stem=True)) and path.is_dir():
         check_folder(path)  # Before any kind is said to suit it.
         several = True
-    tabular = not several and (own in kinds or (KINDS[kind].holds_table and data is not None))
+    tabular = not several and (own in kinds or (own in KINDS[kind].contains and data is not None))
     choose = family.description.delegate
-    if kind == own or (choice := choose(options, kind, level, tabular)) is None:
+    gives = KINDS[kind].gives or kind
+    if gives == own or (choice := choose(options, gives, level, tabular)) is None:
         return None
     other, settings = load_family(choice[0]), dict(choice[1])
     chosen = " ".join([other.name, *as_flags(settings)])
@@ -49,7 +51,7 @@ def delegate(
     defaults = asdict(usual)
     for name in sorted(named.keys() - known.keys()):
         with silenced():
-            by_default = choose(override(options, {name: defaults[name]}), kind, level, tabular)
+            by_default = choose(override(options, {name: defaults[name]}), gives, level, tabular)
         if by_default == choice:
             notice(f"Ignoring --{name.replace('_', '-')}, which is not for this data.")
         del merged[name]
@@ -71,12 +73,7 @@ def _possible_kinds(given: Mapping[str, Any]) -> list[str]:
         flags[name].add("pretrained")  # There it is the family's flag.
     flagged = given.keys() & set().union(*flags.values())
     head = load_head(str(given["task"]).lower()) if "task" in given else None
-    kinds = [
-        name
-        for name, kind in KINDS.items()
-        if flagged <= flags[name]
-        and (not head or (head.level in kind.levels and name in (head.kinds or [name])))
-    ]
+    kinds = [n for n in flags if flagged <= flags[n] and (not head or takes(KINDS[n], head))]
     if not kinds:
         listed = " ".join(f"--{name.replace('_', '-')}" for name in sorted(flagged))
         raise MltkError(f"No kind of data takes all of {listed}{' --task' * bool(head)}.")
@@ -84,20 +81,11 @@ def _possible_kinds(given: Mapping[str, Any]) -> list[str]:
 
 
 def _recognise(family: Family, kinds: list[str], given: Mapping[str, Any]) -> tuple[str, str]:
-    """Return the first of the kinds that knows the data at sight, and the level of its answers."""
-    reading = {o.name: given[o.name] for o in options_of(ReadOptions) if o.name in given}
-    options = override(ReadOptions(), parse_options(family, reading))
+    """Return the kind of the data, and the level of its answers."""
+    groups = (ReadOptions, *(KINDS[kind].options for kind in kinds))
+    flags = {o.name: given[o.name] for g in groups for o in options_of(g) if o.name in given}
     named = load_head(str(given["task"]).lower()).level if "task" in given else None
-    for name in kinds if "data" in given else ():
-        flags = {o.name: given[o.name] for o in options_of(KINDS[name].options) if o.name in given}
-        own = override(KINDS[name].options(), parse_options(family, flags))
-        reader = KINDS[name].load("reader", None)(own, options)
-        try:
-            with silenced():
-                level = reader.recognise(given["data"])
-        except MltkError:  # Whichever kind is chosen says what is wrong with the data.
-            continue
-        if level:
-            return name, named or level
+    if "data" in given and (found := recognise(kinds, given["data"], parse_options(family, flags))):
+        return found[0], named or found[1]
     usual = next((name for name in family.description.kinds if name in kinds), kinds[0])
     return usual, named or ("sequence" if "pair" in given else "example")

@@ -152,12 +152,13 @@ def _oversampling(examples: Examples, task: Task) -> str:
     )
 
 
-def describe(task: Task, folds: int, given: bool) -> str:
+def describe(data: RawData, folds: int, given: bool) -> str:
     """Say in a few words which examples validate."""
     if given:
         return "the examples that were given for it"
-    if task.level == "horizon":
-        return "the end of each series"
+    if data.reader.validation:
+        return data.reader.validation
+    task = data.task
     if task.order and not folds:
         gap = f", after a gap of {task.gap}" if task.gap_size else ""
         groups = f" groups of {quoted(task.group)}" if task.group else " rows"

@@ -159,7 +159,11 @@ def prepare_held(
         spec = replace(spec, profile=spec.inspector.profile(profiled, units, privacy))
     if summary := spec.head.summary():
         inform(summary)
-    plan = replace(plan, summary=describe(task, len(by_fold), given=not drawn))
+    plan = replace(
+        plan,
+        summary=describe(data, len(by_fold), given=not drawn),
+        by_kind=bool(data.reader.validation),
+    )
     if log_sizes:
         _log_sizes(datasets, len(by_fold), sampled=bool(examples.rest))
         if task.group or task.order:

@@ -103,6 +103,11 @@ def read_data(config: TrainConfig, fresh: bool, model: Preprocessor | None = Non
     check_head_options(config, heads_of(task, head_type))
     if task.weight and not head_type.has_loss:
         raise MltkError(f"The task '{task.task}' takes no --weight.")
+    if task.weight and not family.uses_head_loss:
+        raise MltkError(
+            f"The family '{family.name}' cannot take --weight: it trains in its own way, and its "
+            "description does not say any_head=True."
+        )
     return RawData(reader, examples, columns, sources, laid_out, task, head_type, head)
 
 

@@ -1,7 +1,6 @@
 """Makes the untrained network, and the job of fitting it."""
 
 import contextlib
-import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,11 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from mltk.core.contract.family import Family
-from mltk.core.contract.head import Head
-from mltk.core.errors import MltkError, error_summary, notice
+from mltk.core.errors import MltkError, notice
 from mltk.core.onnx.ports import Array
 from mltk.core.onnx.sessions import time_one_row
 from mltk.core.options import override
@@ -58,10 +56,6 @@ def new_job(config: TrainConfig, prepared: PreparedData, device: torch.device) -
             held_out=tuple(map(torch.from_numpy, prepared.folds)),
             time_preprocessing=lambda: _time_preprocessing(prepared),
         )
-        if _is_unlisted(job) and family.description.training is None:
-            raise _refusal(job, "it is fitted without the training loop")
-        if _is_unlisted(job) and "loss" in family.own_hooks:
-            _check_head_loss_is_used(job)
         yield job
 
 
@@ -83,39 +77,8 @@ def _time_preprocessing(prepared: PreparedData) -> float:
 def run_job(job: Job) -> None:
     """Call the family's train hook."""
     job.family.call("train", job=job)
-    if _is_unlisted(job) and not next(job.stages):
-        raise _refusal(job, "its mltk_train does not call fit")
     if job.held_out and not job.given_outputs:
         raise MltkError(f"{job.family.entry} cross-validates, so it must call job.valid_outputs.")
-
-
-def _is_unlisted(job: Job) -> bool:
-    """Say whether the family was given on trust a head, or weights, that it does not list."""
-    description = job.family.description
-    listed = job.head.task in description.tasks or description.head is not None
-    return not ((listed and isinstance(job.head, Head)) or description.any_head)
-
-
-def _check_head_loss_is_used(job: Job) -> None:
-    spy, losses = copy.copy(job.head), []
-
-    def loss(outputs: Tensor, target: Tensor) -> Tensor:
-        losses.append(job.head.loss(outputs, target))
-        return losses[-1]
-
-    object.__setattr__(spy, "loss", loss)
-    probe = replace(job, head=spy, model=copy.deepcopy(job.model).train())
-    try:
-        probe.loss(job.train.batch(range(min(4, len(job.train)))))
-    except (RuntimeError, ValueError, IndexError, AttributeError, AssertionError) as error:
-        raise _refusal(job, f"its mltk_loss fails on it ({error_summary(error)})") from error
-    if not losses:
-        raise _refusal(job, "its mltk_loss does not use head.loss")
-
-
-def _refusal(job: Job, reason: str) -> MltkError:
-    what = f"--task {job.head.task}" if isinstance(job.head, Head) else "--weight"
-    return MltkError(f"The family '{job.family.name}' cannot take {what}: {reason}.")
 
 
 @contextlib.contextmanager

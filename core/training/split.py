@@ -164,9 +164,7 @@ def hold_out(examples: Examples, task: Task) -> Array:
         )
     # A small set gives up a fifth, for a score that means something; a large one need not.
     size = min(max(count / 10, min(count / 5, 500)), 10_000)
-    if task.level == "corpus":  # Word vectors gain from every line, and are scored elsewhere.
-        size = max(count / 100, min(count / 10, 200))
-    share = task.valid_fraction or size / count
+    share = task.valid_fraction or examples.valid_share or size / count
     groups = _groups(examples, task)
     if examples.earlier is not None and (examples.earlier == LEARNT).any():
         return _of_unlearnt(examples, task, groups, share)

@@ -66,8 +66,8 @@ def _find_target(table: Table, named: str | None) -> str:
 def choose_head(config: TrainConfig, examples: Examples, task: Task) -> tuple[Task, type[Head]]:
     """Return the head that was named or that suits the target, and the task with its facts."""
     heads, column = config.family.heads_for(config.kind), examples.table[str(task.target)]
-    if forecasting := next((head for head in heads.values() if head.level == "horizon"), None):
-        head = heads[task.task] if task.task else forecasting  # It takes all the targets itself.
+    if "example" not in config.kind.levels and "position" not in config.kind.levels:
+        head = heads[task.task or next(iter(heads))]  # The kind's own, which takes all targets.
     elif examples.groups is None:
         if task.each:
             raise MltkError("--each is for tagging, not for one answer an example. Leave it out.")

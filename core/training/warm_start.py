@@ -37,7 +37,7 @@ def inherited_options(family: Family, run: Path, given: Mapping[str, Any]) -> di
     afresh -= {"missing", "not_missing", *(option.name for option in family.own_options)}
     known = {option.name for group in family.options.values() for option in group}
     inherited = parse_options(family, {n: v for n, v in stored.items() if n in known - afresh})
-    kinds = (KINDS[kind] for kind in family.description.kinds)
+    kinds = (KINDS[kind] for kind in family.kinds)
     fixed = {*_FIXED, *(option.name for kind in kinds for option in options_of(kind.options))}
     for name, value in parse_options(family, {n: given[n] for n in given.keys() & fixed}).items():
         if name in inherited and str(value).casefold() != str(inherited[name]).casefold():

@@ -52,11 +52,7 @@ def candidates(
         raise MltkError(f"None of the families has the option '{name}'. {suggestion(name, known)}")
     shared, plan = _find_task(data, families, given)
     if not names:
-        families = [
-            f
-            for f in families
-            if shared["kind"] in f.description.kinds and shared["task"] in f.heads
-        ]
+        families = [f for f in families if shared["kind"] in f.kinds and shared["task"] in f.heads]
     if math.prod(map(len, vary.values())) * len(families) > MAX_CANDIDATES:
         raise MltkError(f"That makes over {MAX_CANDIDATES} candidates. Vary fewer options.")
     result = []
@@ -104,7 +100,7 @@ def _find_task(
     )
     errors: list[MltkError] = []
     for kind in kinds:
-        able = [f for f in families if kind in f.description.kinds and _is_supervised(f)]
+        able = [f for f in families if kind in f.kinds and _is_supervised(f)]
         for family in sorted(able, key=lambda f: -len(f.heads))[:1]:
             values = {name: value for name, value in given.items() if name in _names(family)}
             try:

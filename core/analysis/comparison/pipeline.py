@@ -186,7 +186,7 @@ class _CrossValidator:
 
 def _row(candidate: Candidate, done: int, data: Data) -> dict[str, Any]:
     name, folds = candidate.family.name, [] if candidate.error else candidate.folds[:done]
-    several = sum(not KINDS[kind].requires for kind in candidate.family.description.kinds) > 1
+    several = sum(not KINDS[kind].requires for kind in candidate.family.kinds) > 1
     flags = as_flags({key: v for key, v in candidate.given.items() if key != "kind" or several})
     flags += ["--plugin", str(file)] if (file := candidate.family.entry.file) else []
 

@@ -87,7 +87,7 @@ def limits(prepared: PreparedData, validation: Feeds, record: Mapping[str, Any])
         items.append(
             "The scores are for the time just after training's, and may fall with its age."
         )
-    elif not (plan.time or task.level == "horizon"):
+    elif not (plan.time or plan.by_kind):
         items.append("No column said when a row happened, so change over time was not tested.")
     if plan.key and not task.group:
         items.append(f"The scores are mostly for values of {quoted(plan.key)} that it has seen.")

@@ -44,6 +44,7 @@ class SplitPlan:
     gap: str | None = None
     time: str | None = None  # The column that says when a row happened, even if it splits nothing.
     key: str | None = None  # One whose rows are not independent, though they are on both sides.
+    by_kind: bool = False  # Whether the kind held out the latest examples in a way of its own.
     summary: str = ""  # Which examples validate, in a few words.
     trials: tuple[SplitTrial, ...] = ()
     reasons: tuple[str, ...] = ()  # Sentences, for the log and the report.

@@ -67,6 +67,7 @@ def mltk_describe() -> plugins.Description:
         options=Options,
         refit=True,
         training=None,
+        takes=("edge_features", "numbers", "categories"),
         any_head=True,
         cross_validate=True,
         data=lambda options: _TABLES | _MOLECULES,

@@ -35,7 +35,6 @@ from mltk.plugins import (
     temporary_folder,
     time_one_row,
 )
-from mltk.plugins.kinds.graph.shape import GraphShape
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Member:
                 described = family.description
                 plain = not (described.delegate or described.head or name == job.family.name)
                 plain = plain and (family.can_refit or not job.will_refit)
-                if plain and _kind_for(family, job.shape) and job.head.task in family.heads:
+                if plain and _shape_for(family, job.shape) and job.head.task in family.heads:
                     names.append(name)
             except MltkError as error:
                 notice(f"{error} Going on without it.")
@@ -112,18 +111,14 @@ class Member:
         return family, family.description.options(**own), values
 
 
-def _kind_for(family: Family, shape: Any) -> str | None:
-    """Return the kind as which a family can take these examples, if there is one."""
-    kinds = family.description.kinds
-    if isinstance(shape, GraphShape):
-        if "graph" in kinds and all(map(family.asks_for, KINDS["graph"].opt_in)):
-            return "graph"
-        shape = shape.table
-    return "table" if shape and "table" in kinds else None
-
-
 def _shape_for(family: Family, shape: Any) -> Any:
-    return getattr(shape, "table", shape) if _kind_for(family, shape) == "table" else shape
+    """Return the shape as which a family can take these examples, or None if it cannot."""
+    described = family.description
+    for kind, part in shape.parts.items():
+        optional = {name for names in KINDS[kind].optional_tensors.values() for name in names}
+        if kind in described.kinds and optional <= set(described.takes):
+            return part
+    return None
 
 
 def _example(shape: Any, tensors: Sequence[Tensor]) -> Inputs:

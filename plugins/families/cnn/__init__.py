@@ -128,6 +128,7 @@ def mltk_describe() -> plugins.Description:
         summary=summary,
         kinds=("image",),
         options=Options,
+        any_head=True,
         refit=True,
         data=data,
         training=training,

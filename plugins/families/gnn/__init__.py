@@ -144,7 +144,9 @@ def mltk_describe() -> plugins.Description:
     return plugins.Description(
         summary="Graph neural network with eight convolutions, for nodes, graphs and molecules.",
         kinds=("graph",),
+        takes=("edge_features", "numbers", "categories"),
         options=Options,
+        any_head=True,
         refit=True,
         data=data,
         unused=unused,

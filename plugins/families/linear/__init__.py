@@ -11,7 +11,7 @@ from mltk.plugins import option
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    Shape = plugins.TableShape | plugins.ForecastShape
+    from .model import Linear
 
 MLTK_API = 1
 
@@ -22,8 +22,12 @@ class Options:
     l2: float = option(1.0, "The penalty on squared weights: Ridge's alpha, or 1/C.", min=0)
 
 
-def unused(options: Options, shape: Shape, head: plugins.Head) -> dict[str, str]:
-    return {"degree": "a table"} if isinstance(shape, plugins.ForecastShape) else {}
+def _penalised(options: Options, usual: plugins.Training) -> plugins.Training:
+    return replace(usual, learning_rate=5e-3, weight_decay=usual.weight_decay * options.l2)
+
+
+# With no backbone, what is left of a forecaster is linear. Its loss has no closed form.
+_FORECAST = plugins.Backbone(lambda *_: (None, 0), lambda *_: {"degree": "a table"}, _penalised)
 
 
 @plugins.hookimpl
@@ -35,7 +39,7 @@ def mltk_describe() -> plugins.Description:
         tasks=("classify", "regress", "forecast"),
         options=Options,
         refit=True,
-        unused=unused,
+        backbones={"forecast": _FORECAST},
         training=None,
         any_head=True,
         smaller=lambda options, _: {
@@ -50,11 +54,9 @@ def mltk_describe() -> plugins.Description:
 
 
 @plugins.hookimpl
-def mltk_build(options: Options, shape: Shape, head: plugins.Head) -> nn.Module:
+def mltk_build(options: Options, shape: plugins.TableShape, head: plugins.Head) -> nn.Module:
     from .model import Linear
 
-    if isinstance(shape, plugins.ForecastShape):
-        return plugins.Forecaster(shape, head)
     return Linear(shape, options.degree, head.outputs)
 
 
@@ -62,22 +64,13 @@ def mltk_build(options: Options, shape: Shape, head: plugins.Head) -> nn.Module:
 def mltk_train(job: plugins.Job) -> None:
     from .solve import solve
 
-    if isinstance(job.shape, plugins.ForecastShape):  # Its loss has no closed form.
-        training = plugins.forecast_training(job.shape, len(job.train), learning_rate=5e-3)
-        training = replace(training, weight_decay=training.weight_decay * job.options.l2)
-        plugins.fit_forecaster(replace(job, training=training))
-    else:
-        solve(job)
+    solve(job)
 
 
 @plugins.hookimpl
 def mltk_export(
-    model: nn.Module, example: dict[str, Tensor], shape: Shape, head: plugins.Head
+    model: Linear, example: dict[str, Tensor], shape: plugins.TableShape, head: plugins.Head
 ) -> plugins.Graph:
-    from .model import Linear
     from .weights import weight_table
 
-    if isinstance(shape, plugins.ForecastShape):
-        return plugins.to_onnx(model, example)
-    assert isinstance(model, Linear)
     return plugins.to_onnx(model, example, metadata={"weights": weight_table(model, shape, head)})

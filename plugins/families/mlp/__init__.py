@@ -12,7 +12,7 @@ from mltk.plugins import option
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    Shape = plugins.TableShape | plugins.ForecastShape
+    from .model import MLP
 
 MLTK_API = 1
 
@@ -45,10 +45,8 @@ _SEARCH: dict[str, plugins.Range | tuple[object, ...]] = {
 }
 
 
-def training(options: Options, shape: Shape, examples: int) -> plugins.Training:
+def training(options: Options, shape: plugins.TableShape, examples: int) -> plugins.Training:
     """Return defaults whose batches grow with the table, so a small one still gets many steps."""
-    if isinstance(shape, plugins.ForecastShape):
-        return plugins.forecast_training(shape, examples)
     return plugins.Training(
         epochs=min(200, max(20, 20_000_000 // examples)),
         batch_size=min(1024, max(32, 2 ** round(math.log2(examples) / 2 + 0.75))),
@@ -79,14 +77,27 @@ def larger(options: Options, shape: plugins.TableShape) -> dict[str, object]:
     }
 
 
-def unused(options: Options, shape: Shape, head: plugins.Head) -> dict[str, str]:
+def _unused_by_layers(options: Options) -> dict[str, str]:
     hidden = () if options.widths else ("activation", "dropout", "batch_norm")
-    uses = dict.fromkeys(hidden, "hidden layers, and --widths has none")
-    if isinstance(shape, plugins.ForecastShape):
-        return uses | dict.fromkeys(("bins", "embedding", "log_target"), "a table")
+    return dict.fromkeys(hidden, "hidden layers, and --widths has none")
+
+
+def unused(options: Options, shape: plugins.TableShape, head: plugins.Head) -> dict[str, str]:
+    uses = _unused_by_layers(options)
     if not (options.embedding and shape.numbers):
         uses["bins"] = "columns of numbers, with an --embedding of 1 or more"
     return uses
+
+
+def backbone(options: Options, shape: plugins.ForecastShape) -> tuple[nn.Module | None, int]:
+    from .model import window_layers
+
+    return window_layers(options, shape.patches * shape.features)
+
+
+def unused_by_backbone(options: Options, *_: object) -> dict[str, str]:
+    for_tables = dict.fromkeys(("bins", "embedding", "log_target"), "a table")
+    return _unused_by_layers(options) | for_tables
 
 
 @plugins.hookimpl
@@ -97,21 +108,21 @@ def mltk_describe() -> plugins.Description:
         kinds=("table", "forecast"),
         tasks=("classify", "regress", "forecast"),
         options=Options,
+        any_head=True,
         refit=True,
         training=training,
         smaller=smaller,
         larger=larger,
         unused=unused,
         search=_SEARCH,
+        backbones={"forecast": plugins.Backbone(backbone, unused_by_backbone)},
     )
 
 
 @plugins.hookimpl
-def mltk_build(options: Options, shape: Shape, head: plugins.Head) -> nn.Module:
-    from .model import MLP, forecaster
+def mltk_build(options: Options, shape: plugins.TableShape, head: plugins.Head) -> nn.Module:
+    from .model import MLP
 
-    if isinstance(shape, plugins.ForecastShape):
-        return forecaster(options, shape, head)
     return MLP(options, shape, head.outputs)
 
 
@@ -119,14 +130,11 @@ def mltk_build(options: Options, shape: Shape, head: plugins.Head) -> nn.Module:
 def mltk_train(job: plugins.Job) -> None:
     from .fitting import train
 
-    if isinstance(job.shape, plugins.ForecastShape):
-        plugins.fit_forecaster(job)
-    else:
-        train(job)
+    train(job)
 
 
 @plugins.hookimpl
-def mltk_export(model: nn.Module, example: dict[str, Tensor]) -> plugins.Graph:
+def mltk_export(model: MLP, example: dict[str, Tensor]) -> plugins.Graph:
     from .folding import fold
 
     # Verified against the form that was trained, and not against the one that was converted.

@@ -30,11 +30,9 @@ class FoldedNumbers(nn.Module):
         return (self.weights @ pieces).view(self.width, -1).T
 
 
-def fold(model: nn.Module) -> nn.Module:
+def fold(model: MLP) -> nn.Module:
     """Return a twin that onnxruntime runs faster, or the model itself if it has nothing to fold."""
-    if not isinstance(model, MLP) or model.limits is None:
-        return model
-    if not hasattr(model.encoder.numbers, "pieces"):
+    if model.limits is None or not hasattr(model.encoder.numbers, "pieces"):
         return model
     twin = copy.deepcopy(model)
     twin.encoder.numbers = FoldedNumbers(model.encoder.numbers, model.limits)

@@ -3,15 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from mltk.plugins import (
-    Dropout,
-    Forecaster,
-    ForecastShape,
-    Head,
-    LogScale,
-    TableEncoder,
-    TableShape,
-)
+from mltk.plugins import Dropout, LogScale, TableEncoder, TableShape
 
 from . import Options
 
@@ -53,10 +45,10 @@ def _hidden_layers(options: Options, features: int) -> tuple[nn.Sequential, int]
     return layers, features
 
 
-def forecaster(options: Options, shape: ForecastShape, head: Head) -> Forecaster:
-    """Return a network whose hidden layers read the whole window at once."""
-    layers, width = _hidden_layers(options, shape.patches * shape.features)
-    return Forecaster(shape, head, nn.Sequential(nn.Flatten(), layers) if layers else None, width)
+def window_layers(options: Options, features: int) -> tuple[nn.Module | None, int]:
+    """Return hidden layers that read a whole window at once, and the width of the last."""
+    layers, width = _hidden_layers(options, features)
+    return nn.Sequential(nn.Flatten(), layers) if layers else None, width
 
 
 class MLP(nn.Module):

@@ -13,9 +13,8 @@ if TYPE_CHECKING:
 
     from .model import RNN
 
-    Shape = plugins.SequenceShape | plugins.ForecastShape
-
 MLTK_API = 1
+_FOR_SEQUENCES = dict.fromkeys(("causal", "pooling", "adversarial"), "a task other than a forecast")
 
 
 @dataclass(frozen=True)
@@ -37,10 +36,8 @@ class Options:
     )
 
 
-def training(options: Options, shape: Shape, examples: int) -> plugins.Training:
+def training(options: Options, shape: plugins.SequenceShape, examples: int) -> plugins.Training:
     """Return defaults that give a small set more epochs, so that it has over a thousand steps."""
-    if isinstance(shape, plugins.ForecastShape):
-        return plugins.forecast_training(shape, examples)
     batch = min(
         128,
         max(16, min(48, examples // 200), examples // 1000),
@@ -59,13 +56,19 @@ def training(options: Options, shape: Shape, examples: int) -> plugins.Training:
     )
 
 
-def unused(options: Options, shape: Shape, head: plugins.Head) -> dict[str, str]:
-    uses = {"causal": "a task other than a forecast"} if head.level == "horizon" else {}
+def unused(options: Options, shape: plugins.SequenceShape, head: plugins.Head) -> dict[str, str]:
+    uses = {}
     if head.level != "example":
         uses["pooling"] = "a task with one answer for a sequence"
     if head.level != "example" or not isinstance(shape, plugins.TextShape):
         uses["adversarial"] = "a task with one answer for a text"
     return uses
+
+
+def backbone(options: Options, shape: plugins.ForecastShape) -> tuple[nn.Module, int]:
+    from .model import LastState
+
+    return LastState(options, shape), options.width
 
 
 @plugins.hookimpl
@@ -75,8 +78,10 @@ def mltk_describe() -> plugins.Description:
         kinds=("text", "series", "forecast"),
         tasks=("classify", "regress", "tag", "forecast"),
         options=Options,
+        any_head=True,
         refit=True,
         unused=unused,
+        backbones={"forecast": plugins.Backbone(backbone, lambda *_: _FOR_SEQUENCES)},
         training=training,
         smaller=lambda options, _: {"layers": 1, "width": max(1, options.width // 2)},
         larger=lambda options, _: {
@@ -87,32 +92,13 @@ def mltk_describe() -> plugins.Description:
 
 
 @plugins.hookimpl
-def mltk_build(options: Options, shape: Shape, head: plugins.Head) -> nn.Module:
-    from .model import RNN, LastState
+def mltk_build(options: Options, shape: plugins.SequenceShape, head: plugins.Head) -> nn.Module:
+    from .model import RNN
 
-    if isinstance(shape, plugins.ForecastShape):
-        return plugins.Forecaster(shape, head, LastState(options, shape), options.width)
     return RNN(options, shape, head)
 
 
 @plugins.hookimpl
-def mltk_train(job: plugins.Job) -> None:
-    if isinstance(job.shape, plugins.ForecastShape):
-        plugins.fit_forecaster(job)
-    else:
-        plugins.fit(job)
-
-
-@plugins.hookimpl
-def mltk_loss(
-    model: RNN | plugins.Forecaster, batch: plugins.Batch, head: plugins.Head, options: Options
-) -> Tensor:
-    if isinstance(model, plugins.Forecaster):
-        return head.loss(model(*batch.inputs), batch.target)
+def mltk_loss(model: RNN, batch: plugins.Batch, head: plugins.Head, options: Options) -> Tensor:
     strength = options.adversarial
     return plugins.adversarial_loss(model.encoder, model.from_vectors, batch, head, strength)
-
-
-@plugins.hookimpl
-def mltk_export(model: nn.Module, example: dict[str, Tensor]) -> plugins.Graph:
-    return plugins.to_onnx(model, example)

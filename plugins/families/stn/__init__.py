@@ -43,6 +43,7 @@ def mltk_describe() -> plugins.Description:
         summary="Spatial transformer: finds the part of an image that matters, then a CNN.",
         kinds=("image",),
         options=Options,
+        any_head=True,
         refit=True,
         training=cnn.scratch_training,
         example=example,

@@ -16,12 +16,10 @@ if TYPE_CHECKING:
     from .model import Transformer
     from .translator import Translator
 
-    Network = (
-        Transformer | Translator | LanguageModel | plugins.PretrainedNetwork | plugins.Forecaster
-    )
-    Shape = plugins.SequenceShape | plugins.ForecastShape
+    Network = Transformer | Translator | LanguageModel | plugins.PretrainedNetwork
 
 MLTK_API = 1
+_FOR_SEQUENCES = dict.fromkeys(("causal", "pooling", "adversarial"), "a task other than a forecast")
 _SIZED = {
     "window": ("local", "cluster", "sinkhorn"),
     "stride": ("strided",),
@@ -167,13 +165,11 @@ def unused_by_attention(options: Stack) -> dict[str, str]:
     }
 
 
-def unused(options: Options, shape: Shape, head: plugins.Head) -> dict[str, str]:
+def unused(options: Options, shape: plugins.SequenceShape, head: plugins.Head) -> dict[str, str]:
     if options.pretrained:
         design = vars(options).keys() - {"pretrained", "freeze"}
         return dict.fromkeys(sorted(design), "a network from scratch, without --pretrained")
     uses = unused_by_attention(options)
-    if head.level == "horizon":
-        uses["causal"] = "a task other than a forecast"
     if head.level != "example":
         uses["pooling"] = "a task with one answer for a sequence"
     if head.level != "example" or not isinstance(shape, plugins.TextShape):
@@ -188,9 +184,7 @@ def pretrained(options: Options) -> str | None:
     return options.pretrained
 
 
-def _training(options: Options, shape: Shape, examples: int) -> plugins.Training:
-    if isinstance(shape, plugins.ForecastShape):
-        return plugins.forecast_training(shape, examples)
+def _training(options: Options, shape: plugins.SequenceShape, examples: int) -> plugins.Training:
     if options.pretrained:
         return plugins.fine_tuning(shape, examples)
     return training(options, shape, examples)
@@ -204,6 +198,17 @@ def _larger(options: Options, shape: plugins.SequenceShape) -> dict[str, object]
     return {"freeze": False} if options.pretrained else larger(options, shape)
 
 
+def backbone(options: Options, shape: plugins.ForecastShape) -> tuple[nn.Module, int]:
+    from .patches import PatchEncoder
+
+    encoder = PatchEncoder(options, shape)
+    return encoder, encoder.width
+
+
+def unused_by_backbone(options: Options, *_: object) -> dict[str, str]:
+    return unused_by_attention(options) | _FOR_SEQUENCES
+
+
 @plugins.hookimpl
 def mltk_describe() -> plugins.Description:
     return plugins.Description(
@@ -211,6 +216,7 @@ def mltk_describe() -> plugins.Description:
         kinds=("text", "series", "forecast"),
         tasks=("classify", "regress", "tag", "generate", "language", "forecast"),
         options=Options,
+        any_head=True,
         refit=True,
         export_options=Export,
         training=_training,
@@ -218,19 +224,16 @@ def mltk_describe() -> plugins.Description:
         smaller=_smaller,
         larger=_larger,
         unused=unused,
+        backbones={"forecast": plugins.Backbone(backbone, unused_by_backbone)},
     )
 
 
 @plugins.hookimpl
-def mltk_build(options: Options, shape: Shape, head: plugins.Head) -> nn.Module:
+def mltk_build(options: Options, shape: plugins.SequenceShape, head: plugins.Head) -> nn.Module:
     from .language import LanguageModel
     from .model import Transformer
-    from .patches import PatchEncoder
     from .translator import Translator
 
-    if isinstance(shape, plugins.ForecastShape):
-        backbone = PatchEncoder(options, shape)
-        return plugins.Forecaster(shape, head, backbone, backbone.width)
     if options.pretrained:
         return plugins.PretrainedNetwork.of(shape, head)
     if head.task == "language" and isinstance(shape, plugins.TextShape):
@@ -246,9 +249,6 @@ def mltk_build(options: Options, shape: Shape, head: plugins.Head) -> nn.Module:
 def mltk_train(job: plugins.Job) -> None:
     from .picture import save_picture
 
-    if isinstance(job.shape, plugins.ForecastShape):
-        plugins.fit_forecaster(job)
-        return
     if job.options.pretrained:
         plugins.fine_tune(job, freeze=job.options.freeze)
         return
@@ -262,7 +262,7 @@ def mltk_loss(model: Network, batch: plugins.Batch, head: plugins.Head, options:
     from .language import LanguageModel
     from .model import Transformer
 
-    if isinstance(model, plugins.PretrainedNetwork | plugins.Forecaster):
+    if isinstance(model, plugins.PretrainedNetwork):
         return head.loss(model(*batch.inputs), batch.target)
     if isinstance(model, LanguageModel):
         return model.loss(*batch.inputs)
@@ -287,8 +287,6 @@ def mltk_export(
         raise plugins.MltkError("--beam is for a run that generates text.")
     if isinstance(model, plugins.PretrainedNetwork):
         return model.to_graph(example) or plugins.to_onnx(model, example)
-    if isinstance(model, plugins.Forecaster):
-        return plugins.to_onnx(model, example)
     if isinstance(model, Transformer):
         return export(model, example)
     return language.export(model, example)

@@ -1,6 +1,6 @@
 """Forecasts: what comes next in one series or many, from a table with a row for each step."""
 
-from mltk.plugins import Components, Kind
+from mltk.plugins import Components, Kind, Recipe
 from mltk.plugins.kinds.forecast.options import ForecastOptions
 
 _PARTS = Components(
@@ -17,4 +17,9 @@ KIND = Kind(
     order=6,
     levels={"horizon": _PARTS},
     requires="horizon",
+    recipe=Recipe(
+        f"{__name__}.layers:Forecaster",
+        f"{__name__}.shape:forecast_training",
+        f"{__name__}.training:fit_forecaster",
+    ),
 )

@@ -46,6 +46,8 @@ _ADVICE = "Say which with --absent zero, as for sales, or --absent unknown, as f
 
 @dataclass(frozen=True)
 class ForecastReader(Reader):
+    validation = "the end of each series"
+
     options: ForecastOptions
     trained: ForecastInputs | None = None
 

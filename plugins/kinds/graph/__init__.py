@@ -15,6 +15,9 @@ KIND = Kind(
     options=GraphOptions,
     order=5,
     levels={"example": _PARTS},
-    opt_in=("edge_features", "descriptors", "fingerprint", "other_columns"),
-    holds_table=True,
+    optional_tensors={
+        "edge_features": ("edge_features",),
+        **dict.fromkeys(("descriptors", "fingerprint", "other_columns"), ("numbers", "categories")),
+    },
+    contains=("table",),
 )

@@ -1,6 +1,7 @@
 """What a family is told about graphs."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from mltk.plugins.kinds.table.shape import TableShape
 
@@ -51,3 +52,8 @@ class GraphShape:
         names += ["edge_features"] * bool(self.edge_features)
         own = {"nodes": 0, "edges": 1} | dict.fromkeys(names, 0)
         return own | (self.table.axes if self.table else {})
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        """The shape that it has as each kind, for members of an ensemble."""
+        return {"graph": self, **(self.table.parts if self.table else {})}

@@ -1,6 +1,7 @@
 """What a family is told about a table."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -44,3 +45,8 @@ class TableShape:
     def axes(self) -> dict[str, int]:
         """The free axis of each tensor, by name."""
         return {"numbers": 0, "categories": 0}
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        """The shape that it has as each kind, for members of an ensemble."""
+        return {"table": self}

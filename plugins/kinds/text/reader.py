@@ -162,7 +162,8 @@ class CorpusReader(Reader):
         rows = np.arange(len(lines))
         corpus = Corpus(list(numbers), lines, column)
         origins = np.searchsorted(whole.starts, lines.starts, "right")  # The pieces share a row.
-        return Examples(Table(source, {}, origins), rows, context=corpus)
+        share = max(0.01, min(0.1, 200 / len(rows)))  # Vectors gain from every line that trains.
+        return Examples(Table(source, {}, origins), rows, context=corpus, valid_share=share)
 
 
 def running_text(

@@ -94,16 +94,13 @@ def test_a_head_is_given_to_families_that_use_its_loss(uninstall):
         mltk.train("mlp", task="regress", grades=["a"])
 
 
-@pytest.mark.parametrize(
-    ("hook", "reason"),
-    [
-        ("mltk_loss(model, batch):\n    return model(*batch.inputs).square().mean()", "head.loss"),
-        ("mltk_train(job):\n    pass", "does not call fit"),
-    ],
-)
-def test_a_family_that_trains_in_its_own_way_gets_only_what_it_lists(uninstall, hook, reason):
-    with pytest.raises(mltk.MltkError, match=f"cannot take --task ordinal: .*{reason}"):
-        mltk.train("own", plugin=family(f"@plugins.hookimpl\ndef {hook}"), task="ordinal")
+@pytest.mark.parametrize("hook", ["mltk_loss(model, batch)", "mltk_train(job)"])
+def test_a_family_that_trains_in_its_own_way_gets_only_what_it_lists(uninstall, penguins, hook):
+    file = family(f"@plugins.hookimpl\ndef {hook}: ...")
+    with pytest.raises(mltk.MltkError, match="takes --task classify or regress, not 'ordinal'"):
+        mltk.train("own", plugin=file, task="ordinal")
+    with pytest.raises(mltk.MltkError, match=r"cannot take --weight.*any_head=True"):
+        mltk.train("own", penguins.assign(w=2), plugin=file, target="species", weight="w")
 
 
 def test_a_familys_own_head_further_outputs_and_options_named_as_mltks(cli, penguins):

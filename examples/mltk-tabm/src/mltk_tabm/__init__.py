@@ -41,7 +41,7 @@ def training(options: Options, shape: plugins.TableShape, examples: int) -> plug
 @plugins.hookimpl
 def mltk_describe() -> plugins.Description:
     summary = "An ensemble of MLPs that share their weight matrices (TabM)."
-    return plugins.Description(summary=summary, options=Options, training=training)
+    return plugins.Description(summary=summary, options=Options, any_head=True, training=training)
 
 
 @plugins.hookimpl
@@ -62,7 +62,7 @@ def mltk_loss(model: TabM, batch: plugins.Batch, head: plugins.Head) -> Tensor:
     if not model.training:
         return head.loss(model(*batch.inputs), batch.target)
     outputs = model.each(*batch.inputs)  # [B, members, outputs]
-    return head.loss(outputs.flatten(0, 1), batch.target.repeat_interleave(outputs.shape[1]))
+    return head.loss(outputs.flatten(0, 1), batch.target.repeat_interleave(outputs.shape[1], 0))
 
 
 @plugins.hookimpl
