@@ -9,7 +9,6 @@ import pkgutil
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
-from unittest import mock
 
 import onnx
 import torch
@@ -19,6 +18,7 @@ from mltk.core.collector import fewer_collections
 from mltk.core.contract.types import Graph
 from mltk.core.errors import MltkError, error_summary
 from mltk.core.onnx.builder import OPSET
+from mltk.exports.onnx.operators import UnsupportedError
 from mltk.exports.onnx.optimize import fuse_linear
 from mltk.exports.onnx.tracing import trace
 
@@ -54,40 +54,48 @@ def to_onnx(
     """
     free = free or (example.free if isinstance(example, Inputs) else {})
     axes = [list(free.get(name, [0])) for name in example]
-    traced = trace(model, example, outputs) if all(own == [0] for own in axes) else None
-    proto = _export(model, example, outputs, axes) if traced is None else traced
+    try:
+        proto = _convert(model, example, outputs, axes)
+    except Exception as error:  # The network's own code runs here, and may raise anything.
+        raise MltkError(_advice(error)) from error
     return Graph(fuse_linear(proto), model, example, name, metadata or {})
 
 
-def _export(
+def _convert(
     model: nn.Module, example: Mapping[str, Tensor], outputs: Sequence[str], axes: list[list[int]]
 ) -> onnx.ModelProto:
+    if all(own == [0] for own in axes):
+        with contextlib.suppress(UnsupportedError):
+            return trace(model, example, outputs)
     sizes = [dict.fromkeys(own, torch.export.Dim.AUTO) for own in axes]
-    try:
-        with quiet(), fewer_collections(), _one_registry():
-            program = torch.onnx.export(
-                model,
-                tuple(example.values()),
-                input_names=list(example),
-                output_names=list(outputs),
-                dynamic_shapes=[tuple(sizes)] if _takes_any(model) else sizes,
-                opset_version=OPSET,
-                dynamo=True,
-                verbose=False,
-            )
-    except Exception as error:
-        raise MltkError(_advice(error)) from error
+    with quiet(), fewer_collections(), _one_registry():
+        program = torch.onnx.export(
+            model,
+            tuple(example.values()),
+            input_names=list(example),
+            output_names=list(outputs),
+            dynamic_shapes=[tuple(sizes)] if _takes_any(model) else sizes,
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
     assert program is not None
     return program.model_proto
 
 
-def _one_registry() -> contextlib.AbstractContextManager[object]:
-    """Let conversions share torch's table of operators, which it takes a second to build anew."""
-    try:
-        registry = pkgutil.resolve_name(_REGISTRY)
-        return mock.patch.object(registry, "from_torchlib", _cached(registry.from_torchlib))
-    except (ImportError, AttributeError):  # It is private, so a later torch may move it.
-        return contextlib.nullcontext()
+@contextlib.contextmanager
+def _one_registry() -> Iterator[None]:
+    """Let conversions share torch's table of operators, which it takes a second to build anew.
+
+    `torch.onnx.export` takes no table, so its constructor is cached for as long as the call lasts.
+    """
+    with contextlib.ExitStack() as undo:
+        # It is private, so a later torch may move it.
+        with contextlib.suppress(ImportError, AttributeError, KeyError):
+            registry = pkgutil.resolve_name(_REGISTRY)
+            undo.callback(setattr, registry, "from_torchlib", vars(registry)["from_torchlib"])
+            registry.from_torchlib = _cached(registry.from_torchlib)
+        yield
 
 
 @functools.cache

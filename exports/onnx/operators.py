@@ -1,10 +1,11 @@
 """The ONNX operators for the torch functions that simple networks are made of.
 
 Each translation takes the graph and the torch function's own arguments. It leaves out those that
-it does not handle, so that a call with one of them raises, as does a function that is not listed.
+it does not handle, so that a call with one of them is unsupported, as is a function not listed.
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,16 @@ from torch import Tensor
 from mltk.core.onnx.builder import GraphBuilder, Value, ints
 
 _Pair = int | Sequence[int]
+_TYPES = (torch.float32, torch.float64, torch.int64, torch.int32, torch.bool)
+
+
+class UnsupportedError(Exception):
+    """The network does something that the direct converter has no translation for."""
+
+
+def require(condition: object, what: str = "these arguments") -> None:
+    if not condition:
+        raise UnsupportedError(what)
 
 
 class TensorGraph:
@@ -31,6 +42,7 @@ class TensorGraph:
         self._constants: dict[object, Value] = {}
 
     def bind(self, tensor: Tensor, value: Value) -> None:
+        require(_is_plain(tensor), "this type")
         self._computed[id(tensor)] = value, tensor
 
     def computes(self, value: object) -> bool:
@@ -41,6 +53,7 @@ class TensorGraph:
     def value(self, tensor: Tensor) -> Value:
         if self.computes(tensor):
             return self._computed[id(tensor)][0]
+        require(_is_plain(tensor), "this type")
         array = tensor.numpy(force=True)
         if (key := (array.dtype, array.shape, array.tobytes())) not in self._constants:
             self._constants[key] = self.builder.constant(array)
@@ -60,13 +73,22 @@ class TensorGraph:
         return self.builder.op(kind, *values, **attributes)
 
 
-def _require(condition: object) -> None:
-    if not condition:
-        raise NotImplementedError
+def _is_plain(tensor: object) -> bool:
+    return isinstance(tensor, Tensor) and tensor.dtype in _TYPES and tensor.layout == torch.strided
+
+
+def translate(graph: TensorGraph, name: str, /, *args: Any, **kwargs: Any) -> Value:
+    """Add the nodes for a call of the torch function `name`, which gave `graph.result`."""
+    require(name in _OPERATORS and _is_plain(graph.result), name)
+    try:
+        inspect.signature(_OPERATORS[name]).bind(graph, *args, **kwargs)
+    except TypeError as error:
+        raise UnsupportedError(f"{name} with these arguments") from error
+    return _OPERATORS[name](graph, *args, **kwargs)
 
 
 def _elementwise(kind: str, graph: TensorGraph, *operands: Tensor, inplace: bool = False) -> Value:
-    _require(not inplace)  # It would change every view of the tensor too.
+    require(not inplace)  # It would change every view of the tensor too.
     return graph.op(kind, *map(graph.cast, operands))
 
 
@@ -93,20 +115,22 @@ def _silu(graph: TensorGraph, x: Tensor, inplace: bool = False) -> Value:
 
 
 def _dropout(graph: TensorGraph, x: Tensor, p: float, training: bool, inplace: bool) -> Value:
-    _require(not training)
+    require(not training)
     return graph.value(x)
 
 
 def _reduce(kind: str, graph: TensorGraph, x: Tensor, dim: _Pair, keepdim: bool = False) -> Value:
+    require(isinstance(dim, int) or dim)
     return graph.op(kind, graph.cast(x), np.array(dim, np.int64, ndmin=1), keepdims=int(keepdim))
 
 
 def _flatten(graph: TensorGraph, x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Value:
-    _require((start_dim, end_dim) == (1, -1))
+    require((start_dim, end_dim) == (1, -1))
     return graph.op("Flatten", x)
 
 
 def _reshape(graph: TensorGraph, x: Tensor, *shape: Any) -> Value:
+    require(not isinstance(shape[0], torch.dtype) and not graph.computes(shape))
     return graph.op("Reshape", x, np.array(shape, np.int64).ravel())
 
 
@@ -116,18 +140,19 @@ def _transpose(graph: TensorGraph, x: Tensor, dim0: int, dim1: int) -> Value:
     return graph.op("Transpose", x, perm=order)
 
 
-def _new_axes(graph: TensorGraph, x: Tensor, index: tuple[slice | None, ...]) -> Value:
-    _require(all(part is None or part == slice(None) for part in index))
+def _new_axes(graph: TensorGraph, x: Tensor, index: Any) -> Value:
+    require(isinstance(index, tuple) and all(isinstance(part, slice | None) for part in index))
+    require(None in index and all(part in (None, slice(None)) for part in index))
     return graph.op("Unsqueeze", x, ints(*(n for n, part in enumerate(index) if part is None)))
 
 
 def _embedding(graph: TensorGraph, ids: Tensor, weight: Tensor, max_norm: Any, **_: Any) -> Value:
-    _require(max_norm is None)
+    require(max_norm is None)
     return graph.op("Gather", weight, ids)
 
 
 def _linear(graph: TensorGraph, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Value:
-    _require(not graph.computes([weight, bias]))
+    require(not graph.computes([weight, bias]))
     if x.ndim != 2:
         product = graph.op("MatMul", x, weight.T)
         return product if bias is None else graph.op("Add", product, bias)
@@ -137,7 +162,7 @@ def _linear(graph: TensorGraph, x: Tensor, weight: Tensor, bias: Tensor | None =
 
 
 def _conv2d(graph: TensorGraph, x: Tensor, weight: Tensor, bias: Tensor | None, *how: Any) -> Value:
-    _require(not graph.computes([weight, bias]))
+    require(len(how) == 4 and not graph.computes([weight, bias]))
     *window, groups = how
     layer = functools.partial(graph.op, "Conv", x, group=groups, **_window(*window))
     graph.layers[result := layer(weight, bias)] = layer, weight, bias
@@ -147,7 +172,7 @@ def _conv2d(graph: TensorGraph, x: Tensor, weight: Tensor, bias: Tensor | None, 
 def _max_pool2d(
     graph: TensorGraph, x: Tensor, kernel_size: _Pair, ceil_mode: bool = False, **window: Any
 ) -> Value:
-    _require(not window.pop("return_indices", False))
+    require(not window.pop("return_indices", False) and len(window) == 3)
     sizes = _window(**window) | {"kernel_shape": _both(kernel_size)}
     return graph.op("MaxPool", x, ceil_mode=int(ceil_mode), **sizes)
 
@@ -157,15 +182,16 @@ def _window(stride: _Pair, padding: _Pair, dilation: _Pair) -> dict[str, list[in
 
 
 def _both(size: _Pair) -> list[int]:
+    require(isinstance(size, int) or (isinstance(size, list | tuple) and len(size) == 2))
     return [size, size] if isinstance(size, int) else [int(each) for each in size]
 
 
 def _batch_norm(graph: TensorGraph, x: Tensor, mean: Tensor, variance: Tensor, **how: Any) -> Value:
     """Fold the norm into the layer before it, if there is one."""
-    _require(not how["training"])
+    require(not how["training"] and not graph.computes([mean, variance, *how.values()]))
     gain, shift = how["weight"], how["bias"]
+    require(gain is not None and shift is not None)
     if graph.value(x) not in graph.layers:
-        _require(gain is not None and shift is not None)
         return graph.op("BatchNormalization", x, gain, shift, mean, variance, epsilon=how["eps"])
     layer, weight, bias = graph.layers[graph.value(x)]
     scale = gain * (variance + how["eps"]).rsqrt()
@@ -177,7 +203,7 @@ _ELEMENTWISE = ("Abs", "Exp", "Gelu", "Log", "Neg", "Relu", "Sigmoid", "Sqrt", "
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "MatMul")
 _REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "amax": "ReduceMax"}
 
-OPERATORS: dict[str, Callable[..., Value]] = {
+_OPERATORS: dict[str, Callable[..., Value]] = {
     **{k.lower(): functools.partial(_elementwise, k) for k in (*_ELEMENTWISE, *_ARITHMETIC)},
     **{name: functools.partial(_reduce, kind) for name, kind in _REDUCTIONS.items()},
     **dict.fromkeys(("float", "double"), lambda graph, x: graph.cast(x)),

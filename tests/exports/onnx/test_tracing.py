@@ -6,7 +6,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from mltk import MltkError
 from mltk.core.onnx.sessions import Session
+from mltk.exports.onnx import operators
+from mltk.exports.onnx.convert import to_onnx
 from mltk.exports.onnx.tracing import trace
 
 torch.manual_seed(0)
@@ -60,6 +63,18 @@ LEFT = {
     "noise": lambda x: x + torch.randn(6),
     "dropout": lambda x: F.dropout(x, 1e-9),
     "no batch": lambda x: x.T,
+    "a column": lambda x: x[:, 0],
+    "an index": lambda x: x[torch.tensor([0, 1, 2, 3, 4])],
+    "a sum of everything": lambda x: x / x.sum(dim=None),
+    "another type": lambda x: (x[:, None] * W.bfloat16()).float() + x.view(torch.int32)[:, None],
+    "a type with no kernel": lambda x: (x == 0) + (x == 1),
+    "a list": lambda x: [x + 1],
+    "padding by name": as_image(nn.Conv2d(2, 4, 3, padding="same")),
+    "a pool with no stride": lambda x: F.max_pool2d(x.view(-1, 1, 2, 3), 2),
+    "a convolution's defaults": lambda x: F.conv2d(
+        x.view(-1, 1, 2, 3), W[None, None, :2, :2], None
+    ),
+    "a norm with no gain": with_statistics(nn.Linear(6, 4), nn.BatchNorm1d(4, affine=False)),
 }
 
 
@@ -74,7 +89,14 @@ def test_the_graph_gives_torchs_answers_at_any_batch_size(name):
 
 @pytest.mark.parametrize("name", LEFT)
 def test_anything_else_is_left_to_torch_export(name):
-    assert trace(LEFT[name], {"x": torch.randn(5, 6)}, ["y"]) is None
+    with pytest.raises(operators.UnsupportedError):
+        trace(LEFT[name], {"x": torch.randn(5, 6)}, ["y"])
+
+
+def test_a_fault_in_a_translation_is_shown(monkeypatch):
+    monkeypatch.setitem(operators._OPERATORS, "relu", lambda graph, x, inplace: 1 / 0)
+    with pytest.raises(MltkError, match="division by zero"):
+        to_onnx(nn.ReLU(), {"x": torch.randn(5, 6)})
 
 
 def test_a_table_trains_and_exports_without_torchs_compiler(python):
