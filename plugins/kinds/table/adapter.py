@@ -23,8 +23,8 @@ from mltk.plugins.kinds.table import smiles
 from mltk.plugins.kinds.table.fields import CategoryField, DateField, Field, NumberField
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
 from mltk.plugins.kinds.table.records import Records, Row
-from mltk.plugins.kinds.table.text_field import TextField
 from mltk.plugins.kinds.table.zones import SEVERAL, local_days
+from mltk.plugins.kinds.text.in_table.featurizer import TextField
 
 MAX_DESCRIBED = 50_000  # Characters of SMILES in a request, which take about five seconds.
 ASPIRIN = "CC(=O)Oc1ccccc1C(=O)O"

@@ -34,7 +34,7 @@ from mltk.plugins.kinds.table.fields import (
 )
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
 from mltk.plugins.kinds.table.shape import Category, Number, TableShape
-from mltk.plugins.kinds.table.text_field import TextField
+from mltk.plugins.kinds.text.in_table.featurizer import TextField
 
 WIDE = 100  # More number columns than this travel as one matrix.
 _WAVE = tuple(np.linspace(-1, 1, 17).tolist())

@@ -8,10 +8,11 @@ import numpy as np
 from torch import Tensor
 
 from mltk.plugins import Array, Dataset, Feeds, Supervision, inform, listing, name_key, notice
-from mltk.plugins.kinds.table import ngrams, target_statistics, text_vectors
+from mltk.plugins.kinds.table import target_statistics
 from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.fields import MAX_LEVELS
 from mltk.plugins.kinds.table.options import TableOptions
+from mltk.plugins.kinds.text.in_table import ngrams, vectors as text_vectors
 
 T = TypeVar("T", bound=TableColumns)
 _MUCH, _BY_CHANCE = 0.01, 10  # A share of the variance, and one times the number of rows.

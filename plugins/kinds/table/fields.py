@@ -36,8 +36,8 @@ from mltk.plugins import (
 from mltk.plugins.kinds.table import prefixes
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
 from mltk.plugins.kinds.table.statistics import ColumnStats as ColumnStats
-from mltk.plugins.kinds.table.text_field import TextField
 from mltk.plugins.kinds.table.zones import find_zone, in_zone
+from mltk.plugins.kinds.text.in_table.featurizer import TextField
 
 MAX_LEVELS = 1000  # Rarer categories share one id.
 _LEAST_ROWS = 10  # For a category that has target statistics to have an id too.

@@ -37,12 +37,6 @@ from mltk.plugins.kinds.table.fields import (
     NumberField,
 )
 from mltk.plugins.kinds.table.options import ColumnOptions
-from mltk.plugins.kinds.table.text_field import (
-    TextField,
-    has_shared_word,
-    holds_names,
-    is_free_text,
-)
 from mltk.plugins.kinds.table.unusable import (
     ADVICE,
     CONSTANT,
@@ -55,6 +49,12 @@ from mltk.plugins.kinds.table.unusable import (
     is_shared_code,
     reason_to_drop,
     share,
+)
+from mltk.plugins.kinds.text.in_table.featurizer import (
+    TextField,
+    has_shared_word,
+    holds_names,
+    is_free_text,
 )
 
 _TYPED_DURATION = re.compile(r"-?\d+ days \+?(?!00:00:00$)\d\d:\d\d:[\d.]+")

@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 
 from mltk.plugins import PREFIX, GraphBuilder, Port, Value, ints, op, where
-from mltk.plugins.kinds.table import ngrams, spellings, target_statistics, text_vectors
+from mltk.plugins.kinds.table import spellings, target_statistics
 from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.fields import CategoryField, ColumnStats, DateField, matrix_type
+from mltk.plugins.kinds.text.in_table import ngrams, vectors as text_vectors
 
 
 def build(table: TableColumns) -> onnx.ModelProto:

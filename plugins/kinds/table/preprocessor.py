@@ -38,7 +38,7 @@ from mltk.plugins.kinds.table.fields import MAX_LEVELS, CategoryField, DateField
 from mltk.plugins.kinds.table.inference import fit_beside_molecules, fit_fields
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
 from mltk.plugins.kinds.table.options import TableOptions
-from mltk.plugins.kinds.table.text_field import TextField, TextRowsBatching
+from mltk.plugins.kinds.text.in_table.featurizer import TextField, TextRowsBatching
 
 if TYPE_CHECKING:
     import onnx

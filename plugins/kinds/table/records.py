@@ -29,7 +29,7 @@ from mltk.plugins import (
 )
 from mltk.plugins.kinds.table.columns import TableColumns, warn_unknown
 from mltk.plugins.kinds.table.fields import CategoryField, DateField, NumberField
-from mltk.plugins.kinds.table.text_field import TextField
+from mltk.plugins.kinds.text.in_table.featurizer import TextField
 
 Row = Sequence[Any]  # A value for each of the table's fields.
 

@@ -27,7 +27,7 @@ from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.fields import CategoryField, Field
 from mltk.plugins.kinds.table.inference import fit_fields
 from mltk.plugins.kinds.table.options import TableOptions
-from mltk.plugins.kinds.table.text_field import TextField
+from mltk.plugins.kinds.text.in_table.featurizer import TextField
 
 _COLUMNS = 128  # That a quick model reads, and that are hashed if they tell all the rows apart.
 _COMMON = 2  # Equal rows that chance alone gives a row, from which one will be in new data too.

@@ -28,12 +28,12 @@ from mltk.plugins import (
 from mltk.plugins.kinds.sequences.batching import consecutive
 from mltk.plugins.kinds.sequences.shape import FIRST
 from mltk.plugins.kinds.table.encoders import TextEncoder, describe, standardise, standardise_in
-from mltk.plugins.kinds.table.text_field import holds_names
 from mltk.plugins.kinds.text import encoding
 from mltk.plugins.kinds.text.alphabet import plain
 from mltk.plugins.kinds.text.characters import CharacterTable
 from mltk.plugins.kinds.text.fitting import withhold
 from mltk.plugins.kinds.text.identifiers import shared_in_texts, without_identifiers
+from mltk.plugins.kinds.text.in_table.featurizer import holds_names
 from mltk.plugins.kinds.text.limits import MAX_CHARACTERS
 from mltk.plugins.kinds.text.onnx_graph import whole_words
 from mltk.plugins.kinds.text.vocabulary import Vocabulary, count_chunks, fit_vocabulary

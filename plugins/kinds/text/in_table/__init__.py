@@ -1,0 +1,1 @@
+"""Text as an input beside a table's columns."""
