@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         run_in_parts as run_in_parts,
     )
     from mltk.core.contract.family import Family as Family, load_family as load_family
+    from mltk.core.contract.featurizer import Features as Features, Featurizer as Featurizer
     from mltk.core.contract.head import (
         Charts as Charts,
         Head as Head,
@@ -46,6 +47,8 @@ if TYPE_CHECKING:
         Components as Components,
         Kind as Kind,
         Recipe as Recipe,
+        featurizers as featurizers,
+        resolve as resolve,
     )
     from mltk.core.contract.preprocessor import (
         Invertible as Invertible,

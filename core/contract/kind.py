@@ -1,8 +1,9 @@
 """What a kind of data registers under `mltk.kinds`, and the table of those that are installed."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass, replace
 from pkgutil import resolve_name
 from typing import Any, Literal
 
@@ -54,13 +55,16 @@ class Kind:
         gives: Another kind, whose tensors and shape it gives. That kind's families take it too.
         optional_tensors: The tensors that each of some options adds, for a family that takes them.
         contains: Other kinds whose tensors may be among its own, for members of an ensemble.
+        featurizer: Its `Featurizer`, with which it can be a further input of another kind,
+        input_options: and the flags that it then adds to that kind's.
+        joins_inputs: Whether it takes other kinds as further inputs.
         recipe: How it makes a whole model around a family's `Backbone`.
         migrate: A function from the JSON that a run or a file stored of a model, whose "schema" is
             the preprocessor, to that JSON as it is written today. Every model passes through it.
     """
 
     name: str
-    levels: Mapping[Level, Components]
+    levels: Mapping[Level, Components] = field(default_factory=dict)
     summary: str = ""
     options: type = NoOptions
     batch_sizes: tuple[int, ...] = (1, 32, 128)
@@ -71,6 +75,9 @@ class Kind:
     gives: str = ""
     optional_tensors: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     contains: tuple[str, ...] = ()
+    featurizer: Component | None = None
+    input_options: type = NoOptions
+    joins_inputs: bool = False
     recipe: Recipe | None = None
     migrate: Component | None = None
 
@@ -87,6 +94,33 @@ class Kind:
 
 
 def load_kind(name: str) -> Kind:
+    """Return an installed kind, with the options of any kinds that can be its further inputs."""
+    if not (kind := _registered(name)).joins_inputs:
+        return kind
+    groups = [other.input_options for other in _working() if other.featurizer]
+    return replace(kind, options=_joined_options(*groups, kind.options))
+
+
+def featurizers() -> dict[str, Any]:
+    """Return the `Featurizer` class of each installed kind that has one."""
+    return {kind.name: resolve(kind.featurizer) for kind in _working() if kind.featurizer}
+
+
+@functools.cache
+def _joined_options(*groups: type) -> type:
+    bases = tuple(group for group in dict.fromkeys(groups) if group is not NoOptions)
+    return make_dataclass("Options", [], bases=bases, frozen=True)
+
+
+def _working() -> list[Kind]:
+    kinds = []
+    for name in registry.entries(registry.KINDS):
+        with suppress(MltkError):  # `mltk plugins` reports it.
+            kinds.append(_registered(name))
+    return sorted(kinds, key=lambda kind: kind.order)
+
+
+def _registered(name: str) -> Kind:
     entries = registry.entries(registry.KINDS)
     if name not in entries:
         raise MltkError(
@@ -94,14 +128,15 @@ def load_kind(name: str) -> Kind:
             + suggestion(name, entries)
         )
     kind = entries[name].load()
-    if not (isinstance(kind, Kind) and kind.name == name and kind.levels):
+    if not (isinstance(kind, Kind) and kind.name == name and (kind.levels or kind.featurizer)):
         raise MltkError(f'{entries[name]} must be a Kind that has name="{name}" and `levels`.')
-    options_of(kind.options)
+    for group in (kind.options, kind.input_options):
+        options_of(group)
     return kind
 
 
 class _InstalledKinds(Mapping[str, Kind]):
-    """Asking for one kind loads no other. Listing them leaves out any that fails to load."""
+    """Listing them leaves out any that fails to load, or that can only be a further input."""
 
     def __getitem__(self, name: str) -> Kind:
         return load_kind(name)
@@ -110,11 +145,7 @@ class _InstalledKinds(Mapping[str, Kind]):
         return name in registry.entries(registry.KINDS)
 
     def __iter__(self) -> Iterator[str]:
-        kinds = []
-        for name in registry.entries(registry.KINDS):
-            with suppress(MltkError):  # `mltk plugins` reports it.
-                kinds.append(load_kind(name))
-        return (kind.name for kind in sorted(kinds, key=lambda kind: kind.order))
+        return (kind.name for kind in _working() if kind.levels)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

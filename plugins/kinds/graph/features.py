@@ -115,7 +115,7 @@ class EdgeFeatures(Features):
     reserved: ClassVar[tuple[str, ...]] = (WEIGHTS,)
     axis: ClassVar[str] = "edges"
 
-    def _input_name(self, column: str) -> str:
+    def usual_input_name(self, column: str) -> str:
         return f"edge_{column}"
 
     def of_no_edges(self) -> Feeds:

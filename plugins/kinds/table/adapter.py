@@ -21,10 +21,10 @@ from mltk.plugins import (
 from mltk.plugins.kinds.records import cells
 from mltk.plugins.kinds.table import smiles
 from mltk.plugins.kinds.table.fields import CategoryField, DateField, Field, NumberField
+from mltk.plugins.kinds.table.inputs import InputField
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
 from mltk.plugins.kinds.table.records import Records, Row
 from mltk.plugins.kinds.table.zones import SEVERAL, local_days
-from mltk.plugins.kinds.text.in_table.featurizer import TextField
 
 MAX_DESCRIBED = 50_000  # Characters of SMILES in a request, which take about five seconds.
 ASPIRIN = "CC(=O)Oc1ccccc1C(=O)O"
@@ -93,7 +93,7 @@ class TableAdapter(Adapter):
 def typical(field: Field) -> object:
     if isinstance(field, CategoryField):
         return field.mode or field.fill or field.levels[0]
-    if isinstance(field, TextField):
+    if isinstance(field, InputField):
         return ""
     if isinstance(field, MoleculeField):
         return ASPIRIN
@@ -114,14 +114,14 @@ def _typical_input(field: Field) -> object:
         return field.fill if field.mode is None else field.mode
     if isinstance(field, MoleculeField):
         return [spread.centre for spread in field.spreads]
-    return "" if isinstance(field, TextField) else field.spread.centre
+    return field.missing if isinstance(field, InputField) else field.spread.centre
 
 
 def control(field: Field) -> Json:
     """Describe the input of the page's form for one column."""
     if isinstance(field, MoleculeField):
         return {"name": field.name, "type": "text", "each_line": True}
-    if isinstance(field, TextField):
+    if isinstance(field, InputField):
         return {"name": field.name, "type": "text"}
     if isinstance(field, DateField) and field.zone == SEVERAL:  # A picker gives no offset.
         return {"name": field.name, "type": "code"}

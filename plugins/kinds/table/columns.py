@@ -23,7 +23,7 @@ from mltk.plugins import (
     notice,
     quoted,
 )
-from mltk.plugins.kinds.table.encoders import TargetEncoder, TextEncoder, VectorEncoder
+from mltk.plugins.kinds.table.encoders import TargetEncoder
 from mltk.plugins.kinds.table.fields import (
     YEAR,
     CategoryField,
@@ -32,9 +32,9 @@ from mltk.plugins.kinds.table.fields import (
     NumberField,
     matrix_type,
 )
+from mltk.plugins.kinds.table.inputs import FurtherInputs, InputField
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
 from mltk.plugins.kinds.table.shape import Category, Number, TableShape
-from mltk.plugins.kinds.text.in_table.featurizer import TextField
 
 WIDE = 100  # More number columns than this travel as one matrix.
 _WAVE = tuple(np.linspace(-1, 1, 17).tolist())
@@ -53,12 +53,10 @@ class TableColumns:
     layout: tuple[str, ...]  # Every column of the training file, to read files with no header by.
     target: str | None
     outputs: tuple[str, ...] = ()  # Further names that the head has taken.
-    texts: tuple[TextField, ...] = ()
-    text_encoders: tuple[TextEncoder, ...] = ()
-    vector_encoder: VectorEncoder | None = None
+    further: tuple[FurtherInputs, ...] = ()
     target_encoder: TargetEncoder | None = None
     molecules: tuple[MoleculeField, ...] = ()
-    markers: tuple[str, ...] = ()  # The spellings that `--missing` named, for the columns of text.
+    markers: tuple[str, ...] = ()  # The spellings that `--missing` named, for further inputs.
 
     @classmethod
     def of_fields(
@@ -68,13 +66,17 @@ class TableColumns:
         if len(numbers) > WIDE:  # They share one input.
             dtype = matrix_type(numbers)
             numbers = [replace(field, dtype=dtype) for field in numbers]
+        by_kind: dict[str, list[str]] = {}
+        for field in fields:
+            if isinstance(field, InputField):
+                by_kind.setdefault(field.kind, []).append(field.name)
         return cls(
             tuple(numbers),
             tuple(field for field in fields if isinstance(field, CategoryField)),
             tuple(field for field in fields if isinstance(field, DateField)),
             layout,
             target,
-            texts=tuple(field for field in fields if isinstance(field, TextField)),
+            further=tuple(FurtherInputs(kind, tuple(names)) for kind, names in by_kind.items()),
             molecules=tuple(field for field in fields if isinstance(field, MoleculeField)),
         )
 
@@ -84,13 +86,17 @@ class TableColumns:
 
     @property
     def fields(self) -> tuple[Field, ...]:
-        return (*self.numbers, *self.categories, *self.dates, *self.texts, *self.molecules)
+        return (*self.numbers, *self.categories, *self.dates, *self.input_fields, *self.molecules)
 
     @property
-    def encoders(self) -> list[TextEncoder | VectorEncoder | TargetEncoder]:
+    def input_fields(self) -> list[InputField]:
+        return [field for inputs in self.further for field in inputs.fields]
+
+    @property
+    def encoders(self) -> list[FurtherInputs | TargetEncoder]:
         """The encoders, in the order of their columns at the end of the tensor `numbers`."""
-        others = (self.vector_encoder, self.target_encoder)
-        return [*self.text_encoders, *(other for other in others if other)]
+        fitted = [inputs for inputs in self.further if inputs.numbers]
+        return [*fitted, self.target_encoder] if self.target_encoder else [*fitted]
 
     def stored_values(self) -> list[str]:
         categories = sum(len(field.known) for field in self.categories)
@@ -100,7 +106,7 @@ class TableColumns:
                 phrases.append(f"{count:,} addresses or long numbers from {quoted(field.name)}")
         if encoder := self.target_encoder:
             phrases.append(f"mean targets by {listing([*encoder.levels, *encoder.codes], 3)}")
-        phrases += [f"of {quoted(e.column)}, {e.vocabulary.describe()}" for e in self.text_encoders]
+        phrases += [words for each in self.further for words in each.featurizer.stored_values()]
         if self.numbers or self.dates:
             phrases.append("quantiles of numbers")
         return phrases
@@ -121,14 +127,14 @@ class TableColumns:
         }
         names = {}
         for column in filter(own.__contains__, self.layout):
-            name = self._input_name(column)
+            name = self.usual_input_name(column)
             while name in reserved or name.startswith(PREFIX) or (name != column and name in own):
                 name = f"input_{name}"
             names[column] = name
             reserved.add(name)
         return names
 
-    def _input_name(self, column: str) -> str:
+    def usual_input_name(self, column: str) -> str:
         return "descriptors" if any(field.name == column for field in self.molecules) else column
 
     @property
@@ -136,13 +142,12 @@ class TableColumns:
         types: dict[str, str] = {field.name: field.dtype for field in self.numbers}
         types |= {field.name: "string" for field in self.categories}
         types |= {field.name: "float64" for field in self.dates}
-        types |= {field.name: "string" for field in self.texts}
-        types |= {field.name: "float32" for field in self.molecules}
-        widths = {field.name: (len(field.spreads),) for field in self.molecules}
-        ports = [
-            Port(name, types[column], (self.axis, *widths.get(column, ())))
-            for column, name in self.input_names.items()
-        ]
+        own = {name: Port(name, dtype, (self.axis,)) for name, dtype in types.items()}
+        own |= {
+            f.name: Port(f.name, "float32", (self.axis, len(f.spreads))) for f in self.molecules
+        }
+        own |= {field.name: field.featurizer.port(field.name) for field in self.input_fields}
+        ports = [replace(own[column], name=name) for column, name in self.input_names.items()]
         if self.wide:
             ports.insert(
                 0, Port(self.matrix, matrix_type(self.numbers), (self.axis, len(self.numbers)))

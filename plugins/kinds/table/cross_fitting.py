@@ -10,9 +10,9 @@ from torch import Tensor
 from mltk.plugins import Array, Dataset, Feeds, Supervision, inform, listing, name_key, notice
 from mltk.plugins.kinds.table import target_statistics
 from mltk.plugins.kinds.table.columns import TableColumns
+from mltk.plugins.kinds.table.encoders import describe, standardise
 from mltk.plugins.kinds.table.fields import MAX_LEVELS
 from mltk.plugins.kinds.table.options import TableOptions
-from mltk.plugins.kinds.text.in_table import ngrams, vectors as text_vectors
 
 T = TypeVar("T", bound=TableColumns)
 _MUCH, _BY_CHANCE = 0.01, 10  # A share of the variance, and one times the number of rows.
@@ -45,16 +45,14 @@ def fit_encoders(
     The last result gives the target statistics among those again, for some of the rows.
     """
     columns = {column: feeds[name] for column, name in table.input_names.items()}
-    texts, vectors, statistics, out_of_fold, values = [], None, None, None, []
-    for field in table.texts:
-        inform(f"Learning the n-grams of {listing([field.name])}.")
-        encoder, own = ngrams.fit_transform(field.name, columns[field.name], supervision)
-        texts.append(encoder)
-        values.append(own)
-    if source := table.vector_encoder or options.pretrained:
-        strings = {field.name: columns[field.name] for field in table.texts}
-        vectors, own = text_vectors.fit_transform(strings, source, supervision)
-        values.append(own)
+    further, statistics, out_of_fold, values = [], None, None, []
+    for inputs in table.further:
+        own = {name: columns[name] for name in inputs.columns}
+        featurizer, parts = inputs.featurizer.fit_transform(own, supervision, options)
+        matrix = np.hstack([part.values for part in parts])
+        titles = [(f"{p.column}: {title}", p.column) for p in parts for title in p.titles]
+        further.append(inputs.holding(featurizer, describe(matrix, titles)))
+        values.append(standardise(matrix, further[-1].numbers))
     most = options.many_levels or MAX_LEVELS
     sizes = {f.name: len(f.levels) + len(f.rare) + len(f.pools) for f in table.categories}
     many = sorted((n for n in sizes if sizes[n] > most), key=lambda n: -sizes[n])
@@ -67,10 +65,7 @@ def fit_encoders(
         encoded |= {f.name: f.pooling(columns[f.name]) for f in table.categories if f.name in names}
         statistics, out_of_fold = target_statistics.fit(encoded, supervision)
         values.append(out_of_fold())
-    table = replace(
-        table, text_encoders=tuple(texts), vector_encoder=vectors, target_encoder=statistics
-    )
-    return table, values, out_of_fold
+    return replace(table, further=tuple(further), target_encoder=statistics), values, out_of_fold
 
 
 def _suggest_keep_rare(columns: Mapping[str, Array], supervision: Supervision) -> None:

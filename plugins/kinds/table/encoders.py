@@ -1,8 +1,8 @@
-"""Encoders that learn from the target, as they are stored.
+"""Columns of the tensor `numbers` that are learnt from the target, and their scaling.
 
-Each adds columns to the tensor `numbers`. A training row's values come from a fit that did not
-see its fold (cross fitting, as in scikit-learn's `TargetEncoder`); otherwise they would give its
-target away, and the model would trust them too much.
+A training row's values come from a fit that did not see its fold (cross fitting, as in
+scikit-learn's `TargetEncoder`); otherwise they would give its target away, and the model would
+trust them too much.
 """
 
 from __future__ import annotations
@@ -16,31 +16,9 @@ import numpy as np
 from mltk.plugins import Array
 from mltk.plugins.kinds.table.fields import ColumnStats
 from mltk.plugins.kinds.table.shape import Number
-from mltk.plugins.kinds.text.published import PublishedEncoder
-from mltk.plugins.kinds.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from mltk.plugins import Value
-
-
-@dataclass(frozen=True)
-class TextEncoder:
-    """Projects the TF-IDF vector of a text's n-grams. `ngrams.py` fits it and writes its graph."""
-
-    column: str
-    vocabulary: Vocabulary
-    weights: bytes  # In safetensors' format.
-    numbers: tuple[Number, ...]
-
-
-@dataclass(frozen=True)
-class VectorEncoder:
-    """Projects a pretrained encoder's vectors. `text_vectors.py` fits it and writes its graph."""
-
-    columns: tuple[str, ...]
-    published: PublishedEncoder
-    weights: bytes  # In safetensors' format.
-    numbers: tuple[Number, ...]
 
 
 @dataclass(frozen=True)

@@ -34,10 +34,10 @@ from mltk.plugins import (
     silenced,
 )
 from mltk.plugins.kinds.table import prefixes
+from mltk.plugins.kinds.table.inputs import InputField
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
 from mltk.plugins.kinds.table.statistics import ColumnStats as ColumnStats
 from mltk.plugins.kinds.table.zones import find_zone, in_zone
-from mltk.plugins.kinds.text.in_table.featurizer import TextField
 
 MAX_LEVELS = 1000  # Rarer categories share one id.
 _LEAST_ROWS = 10  # For a category that has target statistics to have an id too.
@@ -246,7 +246,7 @@ def _shared(counts: Counter[str], column: Column, privacy: Privacy) -> Counter[s
     return Counter({name: counts[name] for name in names})
 
 
-Field = NumberField | CategoryField | DateField | TextField | MoleculeField
+Field = NumberField | CategoryField | DateField | InputField | MoleculeField
 
 
 def matrix_type(fields: Iterable[NumberField]) -> FloatType:

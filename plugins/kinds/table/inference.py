@@ -1,7 +1,9 @@
 """Decides whether each column of a table holds numbers, dates, categories or text."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from mltk.plugins import (
     Table,
     Task,
     describe_unit,
+    featurizers,
     float_type,
     inform,
     is_number,
@@ -36,6 +39,7 @@ from mltk.plugins.kinds.table.fields import (
     Field,
     NumberField,
 )
+from mltk.plugins.kinds.table.inputs import InputField
 from mltk.plugins.kinds.table.options import ColumnOptions
 from mltk.plugins.kinds.table.unusable import (
     ADVICE,
@@ -50,12 +54,6 @@ from mltk.plugins.kinds.table.unusable import (
     reason_to_drop,
     share,
 )
-from mltk.plugins.kinds.text.in_table.featurizer import (
-    TextField,
-    has_shared_word,
-    holds_names,
-    is_free_text,
-)
 
 _TYPED_DURATION = re.compile(r"-?\d+ days \+?(?!00:00:00$)\d\d:\d\d:[\d.]+")
 _CODE = re.compile(r"0[0-9]{2,}")
@@ -69,19 +67,21 @@ def fit_fields(
     *,
     numbers_only: bool = False,
     optional: bool = False,
-    free_text: bool | None = None,
+    further: bool = False,
     codes: bool = False,
 ) -> list[Field]:
     """Fit a field to each useful column, with statistics from the training `rows`.
 
     With `optional`, the columns are not all that a model has to go by. There may be none, and
-    constant numbers stay, so that a matrix of them keeps its width. `free_text` says whether
-    columns of phrases are read as text unasked; None, that there is no way to read text. With
-    `codes`, a column that would be dropped for its many values is kept if rows share them.
+    constant numbers stay, so that a matrix of them keeps its width. With `further`, a column
+    may hold another kind of data. With `codes`, a column that would be dropped for its many values
+    is kept if rows share them.
     """
     declared: dict[str, str] = {}
-    for flag in ("drop", "numeric", "categorical", "date", "text"):
-        for name in getattr(options, flag, ()):
+    kinds = featurizers() if further else {}
+    by_flag = {featurizer.flag: kind for kind, featurizer in kinds.items()}
+    for flag in ("drop", "numeric", "categorical", "date", *by_flag):
+        for name in getattr(options, flag):
             if declared.setdefault(table[name].name, flag) != flag:
                 both = f"--{declared[table[name].name]} and --{flag}"
                 raise MltkError(f"The column {quoted(name)} is given to both {both}. Choose one.")
@@ -97,6 +97,9 @@ def fit_fields(
     dropped: dict[str, list[str]] = {}
     privacy, alone = Privacy.of(table, rows, task), len(names) == 1
     for name in names:
+        if kind := by_flag.get(declared.get(name, "")):
+            fields.append(InputField(name, kind, kinds[kind]()))
+            continue
         field = _fit_field(table[name], rows, privacy, declared.get(name), alone, numbers_only)
         if optional and field == CONSTANT and not read_numbers(table[name], unit="").wrong.any():
             field = NumberField(name, ColumnStats(0, 1, (), False))
@@ -105,15 +108,14 @@ def fit_fields(
             field = CategoryField.learn(table[name], whole, exact=False)
             field = field if field.levels else RARE
         wordy = isinstance(field, CategoryField) or field in (IDENTIFIER, FREE_TEXT, RARE)
-        if free_text and name not in declared and wordy and is_free_text(table[name]):
-            texts = table[name].texts()[rows]
-            personal = not task.keep_rare and holds_names(name, texts)
-            field = RARE if personal and not has_shared_word(texts, privacy) else TextField(name)
+        unclaimed = wordy and name not in declared
+        if unclaimed and (found := _further_input(table[name], rows, options, task, kinds)):
+            field = found
         elif codes and isinstance(field, str) and is_shared_code(table[name], field):
             field = _fit_categories(table[name], rows, privacy, exact=False)
             if not isinstance(field, str):
                 notice(f"Rows share values of {quoted(name)}, so it is read as categories.")
-        elif free_text is not None and field == FREE_TEXT:
+        elif further and field == FREE_TEXT:
             field = UNASKED_TEXT
         if isinstance(field, str):
             dropped.setdefault(field, []).append(name)
@@ -131,15 +133,25 @@ def fit_fields(
 
 
 def fit_beside_molecules(
-    table: Table, rows: Array, options: ColumnOptions, task: Task, free_text: bool | None = None
+    table: Table, rows: Array, options: ColumnOptions, task: Task, further: bool = False
 ) -> list[Field]:
     """Fit the columns of a table of molecules other than `options.smiles`. There may be none."""
     assert options.smiles
     if (name := table[options.smiles].name) in task.aside:
         raise MltkError(f"--smiles {name} is also the target or the weight. Name another.")
     others = replace(options, drop=(*options.drop, name))
-    fields = fit_fields(table, rows, others, task, optional=True, free_text=free_text)
+    fields = fit_fields(table, rows, others, task, optional=True, further=further)
     return [field for field in fields if not isinstance(field, NumberField) or field.spread.edges]
+
+
+def _further_input(
+    column: Column, rows: Array, options: ColumnOptions, task: Task, kinds: Mapping[str, Any]
+) -> InputField | str | None:
+    """Return the field of the first kind that knows the column, or its reason to drop it."""
+    for kind, featurizer in kinds.items():
+        if found := featurizer.recognise(column, rows, options, task):
+            return found if isinstance(found, str) else InputField(column.name, kind, featurizer())
+    return None
 
 
 def _fit_field(
@@ -151,8 +163,6 @@ def _fit_field(
     numbers_only: bool,
 ) -> Field | str:
     """Return the column's field, or the reason to drop it."""
-    if declared == "text":
-        return TextField(column.name)
     advice = f", or pass --{'drop' if numbers_only else 'categorical'} {quoted(column.name)}"
     if not declared and _has_fractions(column):  # Most columns of a wide table: no more to ask.
         plain = read_numbers(column)

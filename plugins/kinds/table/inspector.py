@@ -46,7 +46,7 @@ class TableInspector(Inspector):
             "Numbers": table.numbers,
             "Categories": table.categories,
             "Dates": table.dates,
-            "Text": table.texts,
+            **{inputs.kind.capitalize(): inputs.fields for inputs in table.further},
         }
         for title, fields in types.items():
             if fields:
@@ -57,8 +57,8 @@ class TableInspector(Inspector):
         batch = train.batch(evenly_spaced(len(train), 10_000).tolist())
         features = table.shape.numbers + table.shape.categories
         # That a model of a text, or a descriptor, predicts the target well is no leak.
-        texts = {field.name for field in table.texts}
-        fitted = {n.name for n in table.shape.numbers if n.derived or n.source in texts}
+        further = {field.name for field in table.input_fields}
+        fitted = {n.name for n in table.shape.numbers if n.derived or n.source in further}
         kept = [place for place, feature in enumerate(features) if feature.name not in fitted]
         names = [features[place].name for place in kept]
         columns = np.hstack([tensor.numpy() for tensor in batch.inputs])[:, kept]
@@ -80,7 +80,7 @@ class TableInspector(Inspector):
 
     def log_renamed(self) -> None:
         for column, name in self.preprocessor.input_names.items():
-            if name != self.preprocessor._input_name(column):
+            if name != self.preprocessor.usual_input_name(column):
                 notice(f"The exported file takes the column {quoted(column)} as {quoted(name)}.")
 
     def describe_inputs(self) -> dict[str, str]:
@@ -101,7 +101,7 @@ class TableInspector(Inspector):
             lines[date.name] = (
                 f"days since 1970-01-01{' in UTC' if date.zone else ''}; NaN if missing"
             )
-        lines |= {field.name: "free text; '' if missing" for field in table.texts}
+        lines |= {field.name: field.featurizer.description for field in table.input_fields}
         lines |= {
             field.name: f"of {quoted(field.name)}: RDKit's descriptors, then counts of Morgan "
             "substructures, both in the metadata's order"
@@ -120,7 +120,7 @@ class TableInspector(Inspector):
     def typical_inputs(self) -> dict[str, object]:
         table = self.preprocessor
         values: dict[str, object] = {field.name: field.levels[0] for field in table.categories}
-        values |= {field.name: "" for field in table.texts}
+        values |= {f.name: f.missing for f in table.input_fields if np.ndim(f.missing) == 0}
         values |= {field.name: field.typical for field in table.numbers}
         values |= {field.name: float(f"{field.spread.centre:.7g}") for field in table.dates}
         return {

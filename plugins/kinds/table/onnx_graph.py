@@ -12,8 +12,8 @@ import onnx
 from mltk.plugins import PREFIX, GraphBuilder, Port, Value, ints, op, where
 from mltk.plugins.kinds.table import spellings, target_statistics
 from mltk.plugins.kinds.table.columns import TableColumns
+from mltk.plugins.kinds.table.encoders import standardise_in
 from mltk.plugins.kinds.table.fields import CategoryField, ColumnStats, DateField, matrix_type
-from mltk.plugins.kinds.text.in_table import ngrams, vectors as text_vectors
 
 
 def build(table: TableColumns) -> onnx.ModelProto:
@@ -69,13 +69,11 @@ def encode(graph: GraphBuilder, table: TableColumns) -> tuple[list[Value], list[
         ids += gaps + _weekday(days, field)
     for molecule in table.molecules:
         floats.append(_scale(source(molecule.name), list(molecule.spreads), np.float32)[0])
-    texts = {
-        field.name: spellings.blank_if_missing(source(field.name), table.markers)
-        for field in (table.texts if table.text_encoders or table.vector_encoder else ())
-    }
-    floats += [ngrams.to_onnx(own, texts[own.column]) for own in table.text_encoders]
-    if table.vector_encoder:
-        floats.append(text_vectors.to_onnx(table.vector_encoder, texts))
+    for inputs in (each for each in table.further if each.numbers):
+        values = {field.name: source(field.name) for field in inputs.fields}
+        if inputs.featurizer.port("").type == "string":
+            values = {n: spellings.blank_if_missing(v, table.markers) for n, v in values.items()}
+        floats.append(standardise_in(inputs.featurizer.to_onnx(values), inputs.numbers))
     if table.target_encoder:
         codes = {
             f.name: spellings.nan_if_marked(source(f.name), f.markers, f.dtype)

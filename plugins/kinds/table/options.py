@@ -16,10 +16,6 @@ class ColumnOptions:
 
 @dataclass(frozen=True)
 class TableOptions(ColumnOptions):
-    text: tuple[str, ...] = option((), "Read this column as free text. Repeatable.")
-    free_text: bool | None = option(
-        None, "Read all columns of phrases as text. By default, trees and auto do."
-    )
     pretrained: str | None = option(
         None,
         "Also read text with an encoder: NAME[@REVISION] on Hugging Face, or a folder. With no "

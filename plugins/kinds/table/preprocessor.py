@@ -28,6 +28,7 @@ from mltk.plugins import (
     Table,
     Task,
     evenly_spaced,
+    featurizers,
     read_blocks,
     silenced,
     with_layout,
@@ -36,9 +37,9 @@ from mltk.plugins.kinds.table import inverse, smiles
 from mltk.plugins.kinds.table.columns import TableColumns, warn_unknown
 from mltk.plugins.kinds.table.fields import MAX_LEVELS, CategoryField, DateField, Field, NumberField
 from mltk.plugins.kinds.table.inference import fit_beside_molecules, fit_fields
+from mltk.plugins.kinds.table.inputs import InputField, NestedBatching
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
 from mltk.plugins.kinds.table.options import TableOptions
-from mltk.plugins.kinds.text.in_table.featurizer import TextField, TextRowsBatching
 
 if TYPE_CHECKING:
     import onnx
@@ -53,22 +54,25 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
     @classmethod
     def fit(cls, examples: Examples, rows: Array, options: TableOptions, task: Task) -> Self:
         table, supervised = examples.table, task.target is not None
-        if options.text and not supervised:
-            raise MltkError("--text needs a --target to learn from. Leave the column out.")
-        if taken := [name for name in options.text if table[name].name in task.aside]:
-            raise MltkError(f"--text {taken[0]} is also the target or the weight. Name another.")
-        free_text = bool(options.free_text) if supervised else None
+        for flag in (featurizer.flag for featurizer in featurizers().values()):
+            named, spelt = getattr(options, flag), f"--{flag.replace('_', '-')}"
+            if named and not supervised:
+                raise MltkError(f"{spelt} needs a --target to learn from. Leave the column out.")
+            if taken := [name for name in named if table[name].name in task.aside]:
+                raise MltkError(
+                    f"{spelt} {taken[0]} is also the target or the weight. Name another."
+                )
         if options.smiles is None:
             codes = supervised and bool(options.codes)
-            fields = fit_fields(table, rows, options, task, free_text=free_text, codes=codes)
+            fields = fit_fields(table, rows, options, task, further=supervised, codes=codes)
         elif supervised:
-            fields = fit_beside_molecules(table, rows, options, task, free_text)
+            fields = fit_beside_molecules(table, rows, options, task, further=True)
             once = np.unique(rows)
             rule = Privacy.of(table, once, task)
             fields.append(MoleculeField.fit(table.take(once)[options.smiles], privacy=rule))
         else:
             raise MltkError("--smiles needs a --target to learn from. Leave the column out.")
-        if options.pretrained and not any(isinstance(field, TextField) for field in fields):
+        if options.pretrained and not any(isinstance(field, InputField) for field in fields):
             raise MltkError("--pretrained reads a table's text. Name a column of it with --text.")
         exact = {table[name].name for name in options.categorical}
         many, privacy = options.many_levels or MAX_LEVELS, Privacy.of(table, rows, task)
@@ -126,7 +130,7 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
         fitted, values, statistics = fit_encoders(self, feeds, options, supervision)
         numbers = np.zeros((len(examples), 0), np.float32)
         categories = numbers.astype(np.int64)
-        if len(self.texts) < len(self.fields):
+        if len(self.input_fields) < len(self.fields):
             numbers, categories = self.for_metadata().tensors(feeds).values()
         inputs = {"numbers": np.hstack([numbers, *values]), "categories": categories}
         dataset = CrossFittedDataset(inputs, supervision.target)
@@ -145,18 +149,19 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
         return self.transform(examples, supervision.target, options)
 
     def for_metadata(self) -> Self:
-        return replace(self, text_encoders=(), vector_encoder=None, target_encoder=None)
+        further = tuple(each.holding(each.featurizer.for_metadata()) for each in self.further)
+        return replace(self, further=further, target_encoder=None)
 
     @property
     def origin(self) -> Origin | None:
-        return self.vector_encoder.published.origin if self.vector_encoder else None
+        return next(filter(None, (each.featurizer.origin for each in self.further)), None)
 
     @property
     def batching(self) -> Batching:
-        return TextRowsBatching() if self.texts else Batching()
+        return NestedBatching([each.featurizer.batching for each in self.further])
 
     def _session(self) -> Session:
-        threads = 0 if self.vector_encoder else 1  # Only a pretrained encoder gains from more.
+        threads = 0 if self.origin else 1  # Only a pretrained encoder gains from more.
         return Session(self.to_onnx().SerializeToString(), threads)
 
     def tensors(self, feeds: Feeds) -> Feeds:

@@ -29,7 +29,7 @@ from mltk.plugins import (
 )
 from mltk.plugins.kinds.table.columns import TableColumns, warn_unknown
 from mltk.plugins.kinds.table.fields import CategoryField, DateField, NumberField
-from mltk.plugins.kinds.text.in_table.featurizer import TextField
+from mltk.plugins.kinds.table.inputs import InputField
 
 Row = Sequence[Any]  # A value for each of the table's fields.
 
@@ -58,7 +58,7 @@ class Records:
             ),
             *((field.name, self._category(field)) for field in preprocessor.categories),
             *((field.name, self._date(field)) for field in preprocessor.dates),
-            *((field.name, self._text(field)) for field in preprocessor.texts),
+            *((field.name, self._further(field)) for field in preprocessor.input_fields),
             *((field.name, _never_plain) for field in preprocessor.molecules),
         ]
         places = {field.name: place for place, field in enumerate(preprocessor.fields)}
@@ -182,11 +182,11 @@ class Records:
 
         return read
 
-    def _text(self, field: TextField) -> Callable[[Any], str]:
-        def read(value: Any) -> str:
+    def _further(self, field: InputField) -> Callable[[Any], Any]:
+        def read(value: Any) -> Any:
             if value is not None and type(value) is not str:
                 raise _NotPlain
-            return str(field.decode(self._cells(field.name, [value]))[0])
+            return field.decode(self._cells(field.name, [value]))[0]
 
         return read
 

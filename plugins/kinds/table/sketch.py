@@ -18,16 +18,17 @@ from mltk.plugins import (
     Table,
     Task,
     evenly_spaced,
+    featurizers,
     fold_text,
     hashed,
 )
-from mltk.plugins.kinds.hashing import chained, hash_texts, word_counts
+from mltk.plugins.kinds.hashing import chained
 from mltk.plugins.kinds.table import smiles
 from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.fields import CategoryField, Field
 from mltk.plugins.kinds.table.inference import fit_fields
+from mltk.plugins.kinds.table.inputs import InputField
 from mltk.plugins.kinds.table.options import TableOptions
-from mltk.plugins.kinds.text.in_table.featurizer import TextField
 
 _COLUMNS = 128  # That a quick model reads, and that are hashed if they tell all the rows apart.
 _COMMON = 2  # Equal rows that chance alone gives a row, from which one will be in new data too.
@@ -92,7 +93,7 @@ class TableSketch(Sketch):
     def _hash_column(self, table: Table, field: Field) -> Array:
         known = self._hashed if table is self.table else {}
         if (key := (field.name, type(field))) not in known:
-            digest = hash_texts if isinstance(field, TextField) else hashed
+            digest = field.featurizer.fingerprints if isinstance(field, InputField) else hashed
             known[key] = digest(_values(table, field))
         return known[key]
 
@@ -100,21 +101,21 @@ class TableSketch(Sketch):
         columns: list[Array] = [np.zeros(len(examples))]
         for field in (self.fields[n] for n in evenly_spaced(len(self.fields), _COLUMNS)):
             values = _values(examples.table, field)
-            if isinstance(field, TextField):
-                columns.append(word_counts(values, 32))
+            if isinstance(field, InputField):
+                columns.append(field.featurizer.rough_features(values))
             else:  # Ranks, since float32 would blur a date, and a hash is too large for it.
                 columns.append(np.unique(values, return_inverse=True)[1])
         return np.column_stack(columns).astype(np.float32)
 
 
 def _fit(table: Table, options: TableOptions, task: Task, left_out: list[str]) -> list[Field]:
-    flags = (options.numeric, options.categorical, options.date, options.text)
-    named = {table[name].name for names in flags for name in names}
+    flags = ("numeric", "categorical", "date", *(each.flag for each in featurizers().values()))
+    named = {table[name].name for flag in flags for name in getattr(options, flag)}
     options = replace(options, drop=(*options.drop, *(n for n in left_out if n not in named)))
     supervised = task.target is not None
-    free_text, codes = supervised and bool(options.free_text), supervised and bool(options.codes)
+    codes = supervised and bool(options.codes)
     rows, task = np.arange(len(table)), replace(task, keep_rare=True)  # A sketch is not stored.
-    return fit_fields(table, rows, options, task, optional=True, free_text=free_text, codes=codes)
+    return fit_fields(table, rows, options, task, optional=True, further=supervised, codes=codes)
 
 
 def _values(table: Table, field: Field) -> Array:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mltk.plugins import Components, Kind, Level
-from mltk.plugins.kinds.text.options import TextOptions
+from mltk.plugins.kinds.text.options import TextColumnOptions, TextOptions
 
 _PARTS = Components(
     f"{__name__}.reader:TextReader",
@@ -17,6 +17,8 @@ KIND = Kind(
     summary="Texts, tagged words, pairs of texts, or a corpus.",
     options=TextOptions,
     order=2,
+    featurizer=f"{__name__}.in_table.featurizer:TextFeaturizer",
+    input_options=TextColumnOptions,
     levels={
         "example": _PARTS,
         "position": replace(

@@ -36,3 +36,13 @@ class TextOptions(SequenceOptions):
     vectors: Path | None = option(
         None, "Start from word vectors: a word2vec run, or a word2vec or GloVe file."
     )
+
+
+@dataclass(frozen=True)
+class TextColumnOptions:
+    """For text as a further input of a table."""
+
+    text: tuple[str, ...] = option((), "Read this column as free text. Repeatable.")
+    free_text: bool | None = option(
+        None, "Read all columns of phrases as text. By default, trees and auto do."
+    )

@@ -22,11 +22,14 @@ def test_each_column_is_a_projection_of_the_published_vector(text_model, texts):
     options = {"target": "topic", "text": ["text", "other"], "pretrained": str(folder)}
     run = mltk.train("trees", frame, rounds=30, **options)
     trained = load_run(run)
+    [inputs] = trained.spec.preprocessor.further
     encoder, numbers = (
-        trained.spec.preprocessor.vector_encoder,
+        inputs.featurizer.vectors,
         Assembly(trained).tensors(trained.sample)["numbers"],
     )
-    centres, scales = np.array([(number.centre, number.scale) for number in encoder.numbers]).T
+    centres, scales = np.array(
+        [(n.centre, n.scale) for n in inputs.numbers if "pretrained" in n.name]
+    ).T
 
     model, tokenizer = (
         kind.from_pretrained(folder)
@@ -34,7 +37,7 @@ def test_each_column_is_a_projection_of_the_published_vector(text_model, texts):
     )
     expected = []
     for name, projection in zip(
-        encoder.columns, safetensors.numpy.load(encoder.weights)["projection"], strict=True
+        inputs.columns, safetensors.numpy.load(encoder.weights)["projection"], strict=True
     ):
         batch = tokenizer(
             trained.sample[name].tolist(),
@@ -52,4 +55,4 @@ def test_each_column_is_a_projection_of_the_published_vector(text_model, texts):
 
     exported = mltk.load(mltk.export(run))
     assert exported.evaluate(frame)["accuracy"] > 0.9
-    assert exported.metadata["schema"]["vector_encoder"] is None
+    assert exported.metadata["schema"]["further"][0]["state"]["vectors"] is None

@@ -45,12 +45,13 @@ def spec_of(family, data, **options):
 def stored(spec):
     """Returns every token and n-gram that a model holds, spelt out."""
     preprocessor, found = spec.preprocessor, []
-    for encoder in getattr(preprocessor, "text_encoders", ()):
+    ngrams = [p for each in getattr(preprocessor, "further", ()) for p in each.featurizer.ngrams]
+    for encoder in ngrams:
         weights, vocabulary = safetensors.numpy.load(encoder.weights), encoder.vocabulary
         for unit, ids in (("words", vocabulary), ("characters", CharacterTable(vocabulary))):
             names = {id_: name for name, id_ in ids.ids.items()}
             found += ["".join(names[i] for i in row if i) for row in weights[f"{unit}/ngrams"]]
-    for part in (preprocessor, spec.head, *getattr(preprocessor, "text_encoders", ())):
+    for part in (preprocessor, spec.head, *ngrams):
         found += part.vocabulary.tokens if hasattr(part, "vocabulary") else ()
     return "\n".join(found).lower()
 

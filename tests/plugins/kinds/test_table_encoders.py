@@ -72,7 +72,7 @@ def text_run(reviews, tmp_path_factory):
 
 def test_the_graph_projects_scikit_learns_tfidf(reviews):
     preprocessor = prepared("trees", reviews, target="liked").spec.preprocessor
-    [encoder] = preprocessor.text_encoders
+    [encoder] = preprocessor.further[0].featurizer.ngrams
     weights = safetensors.numpy.load(encoder.weights)
     new = ["lovely lovely dress", "", "AWFUL zebra", "itchyish"]
     spellings = {
@@ -108,7 +108,9 @@ def test_trees_read_text_unasked_and_use_the_other_columns_too(text_run):
         {"review": r, "size": s} for r, s in [("so lovely", 0), ("so awful", 0), ("so awful", 3)]
     ]
     assert model.predict(rows)["prediction"].tolist() == ["yes", "no", "yes"]
-    assert model.metadata["schema"]["text_encoders"] == []  # They are in the graph alone.
+    [stored] = model.metadata["schema"]["further"]
+    assert (stored["kind"], stored["columns"]) == ("text", ["review"])
+    assert stored["state"]["ngrams"] == []  # They are in the graph alone.
 
 
 def test_text_gives_the_same_bits_in_any_batch(reviews):
@@ -134,7 +136,7 @@ def test_text_means_the_same_however_it_comes(text_run):
 
 
 def test_older_families_drop_text_until_they_are_told(reviews, caplog):
-    assert not prepared("mlp", reviews, target="liked").spec.preprocessor.texts
+    assert not prepared("mlp", reviews, target="liked").spec.preprocessor.further
     assert "--text reads one as text" in caplog.text
     alone = reviews.assign(liked=reviews["review"].str.contains("lovely|superb")).drop(
         columns="size"

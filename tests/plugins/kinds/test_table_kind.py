@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from mltk import MltkError
+from mltk.core.contract.kind import KINDS
 from mltk.core.data.task import Task
 from mltk.core.onnx.sessions import Session
 from mltk.core.settings import ReadOptions
@@ -25,7 +26,7 @@ def learn(frame, rows=None, target=None, keep_rare=False, **options):
     examples = TableReader(TableOptions(), ReadOptions()).read(frame, ())
     rows = np.arange(len(frame)) if rows is None else rows
     task = Task(target=target, keep_rare=keep_rare)
-    return TablePreprocessor.fit(examples, rows, TableOptions(**options), task)
+    return TablePreprocessor.fit(examples, rows, KINDS["table"].options(**options), task)
 
 
 def tensors(preprocessor, frame):

@@ -6,12 +6,12 @@ x = sqrt(count) idf / norm,  for words and for characters apart        numbers =
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
-import safetensors.numpy
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
 from mltk.plugins import (
     Array,
+    Features,
     Feeds,
     GraphBuilder,
     MltkError,
@@ -27,13 +27,11 @@ from mltk.plugins import (
 )
 from mltk.plugins.kinds.sequences.batching import consecutive
 from mltk.plugins.kinds.sequences.shape import FIRST
-from mltk.plugins.kinds.table.encoders import TextEncoder, describe, standardise, standardise_in
 from mltk.plugins.kinds.text import encoding
 from mltk.plugins.kinds.text.alphabet import plain
 from mltk.plugins.kinds.text.characters import CharacterTable
 from mltk.plugins.kinds.text.fitting import withhold
 from mltk.plugins.kinds.text.identifiers import shared_in_texts, without_identifiers
-from mltk.plugins.kinds.text.in_table.featurizer import holds_names
 from mltk.plugins.kinds.text.limits import MAX_CHARACTERS
 from mltk.plugins.kinds.text.onnx_graph import whole_words
 from mltk.plugins.kinds.text.vocabulary import Vocabulary, count_chunks, fit_vocabulary
@@ -50,8 +48,13 @@ _BATCH, _BATCH_CHARACTERS = 256, 2**20  # Padding included.
 Pools = Mapping[str, Array]  # For each unit, its n-grams as rows of ids that end in zeros.
 
 
-def fit_transform(name: str, texts: Array, supervision: Supervision) -> tuple[TextEncoder, Array]:
-    """Return the encoder of the column `name`, and its out-of-fold values for these texts."""
+def fit_transform(
+    name: str, texts: Array, supervision: Supervision, personal: bool
+) -> tuple[Vocabulary, Feeds, Features]:
+    """Return a column's vocabulary and weights, and its out-of-fold values for these texts.
+
+    Of `personal` names, only words that many rows share are kept.
+    """
     # It imports torch, which writing the graph does without.
     from mltk.plugins.kinds.table.projection import fit_projection, projection_size
 
@@ -61,7 +64,6 @@ def fit_transform(name: str, texts: Array, supervision: Supervision) -> tuple[Te
     chunks = count_chunks(texts[rows], fold=True)
     shared = shared_in_texts(texts[rows], True, supervision.privacy.take(rows))
     withheld = withhold(chunks, shared, "words")
-    personal = supervision.privacy.min_rows > 1 and holds_names(name, texts)
     least = supervision.privacy.min_rows if personal else 2
     vocabulary = fit_vocabulary(chunks, "words", True, _MOST_NGRAMS["words"], least, withheld)
     some = evenly_spaced(len(texts), int(_COUNTED_CHARACTERS / length))
@@ -99,16 +101,13 @@ def fit_transform(name: str, texts: Array, supervision: Supervision) -> tuple[Te
     for (unit, pool), part in zip(pools.items(), np.split(projection, ends[:-1]), strict=True):
         weights[f"{unit}/ngrams"], weights[f"{unit}/idf"] = pool.astype(np.int32), idf[unit]
         weights[f"{unit}/projection"] = np.ascontiguousarray(part, np.float32)
-    numbers = describe(values, [(f"{name}: {title}", name) for title in titles])
-    encoder = TextEncoder(name, vocabulary, safetensors.numpy.save(weights), numbers)
-    return encoder, standardise(values, numbers)
+    return vocabulary, weights, Features(name, titles, values)
 
 
-def to_onnx(encoder: TextEncoder, strings: Value) -> Value:
-    """Add the nodes from the column's `strings` to the matrix `[batch, len(encoder.numbers)]`."""
-    weights, parts = safetensors.numpy.load(encoder.weights), []
-    limits = weights.get("limits", _UNSTATED_LIMITS)
-    for unit, ids in _tokenise(encoder.vocabulary, strings, *map(int, limits)).items():
+def to_onnx(vocabulary: Vocabulary, weights: Feeds, strings: Value) -> Value:
+    """Add the nodes from the column's `strings` to the matrix `[batch, features]`."""
+    limits, parts = weights.get("limits", _UNSTATED_LIMITS), []
+    for unit, ids in _tokenise(vocabulary, strings, *map(int, limits)).items():
         if f"{unit}/ngrams" not in weights:
             continue
         # The order of a sum follows the batch's size, and in float32 a tree could tell.
@@ -122,7 +121,7 @@ def to_onnx(encoder: TextEncoder, strings: Value) -> Value:
         product = counts.op("Sqrt") @ projection
         squares = (counts @ squared_idf).op("Max", np.float64(1))
         parts.append((product / squares.op("Sqrt")).cast("float32"))
-    return standardise_in(op("Sum", *parts), encoder.numbers)
+    return op("Sum", *parts)
 
 
 def _tokenise(

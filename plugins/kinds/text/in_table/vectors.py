@@ -1,12 +1,12 @@
 """Columns of text as projections of a pretrained encoder's vectors. One encoder reads them all."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 import numpy as np
-import safetensors.numpy
 
 from mltk.plugins import (
     Array,
+    Features,
     Feeds,
     GraphBuilder,
     Port,
@@ -18,7 +18,6 @@ from mltk.plugins import (
     op,
 )
 from mltk.plugins.kinds.sequences.batching import consecutive
-from mltk.plugins.kinds.table.encoders import VectorEncoder, describe, standardise, standardise_in
 from mltk.plugins.kinds.text.encoding import sizes
 from mltk.plugins.kinds.text.published import PublishedEncoder
 
@@ -27,42 +26,26 @@ _BATCH, _CHARACTERS = 32, 2**16  # The most texts in a batch, and their size wit
 
 
 def fit_transform(
-    columns: Mapping[str, Array], source: str | VectorEncoder, supervision: Supervision
-) -> tuple[VectorEncoder, Array]:
-    """Return the encoder of these columns, and its out-of-fold values for their rows.
-
-    `source` is what `--pretrained` takes, or an encoder whose published part is to be used again.
-    """
+    columns: Feeds, published: PublishedEncoder, weights: Feeds, supervision: Supervision
+) -> tuple[Feeds, list[Features]]:
+    """Return the encoder's weights with the projections, and each column's out-of-fold values."""
     from mltk.plugins.kinds.table.projection import fit_projection  # Imports torch.
 
-    texts = np.concatenate(list(columns.values()))
-    if isinstance(source, str):
-        published = PublishedEncoder.read(source, texts)
-        weights = {n: np.ascontiguousarray(v) for n, v in published.weights(source).items()}
-    else:
-        published, weights = source.published, safetensors.numpy.load(source.weights)
-    projections, values, names = [], [], []
-    each_column = np.split(_encode(published, weights, texts), len(columns))
-    for name, vectors in zip(columns, each_column, strict=True):
-        projection, own, titles = fit_projection(vectors, supervision)
+    projections, features = [], []
+    encoded = _encode(published, weights, np.concatenate(list(columns.values())))
+    for name, vectors in zip(columns, np.split(encoded, len(columns)), strict=True):
+        projection, values, titles = fit_projection(vectors, supervision)
         projections.append(projection)
-        values.append(own)
-        names += [(f"{name}: pretrained {title}", name) for title in titles]
-    weights[_PROJECTION] = np.ascontiguousarray(projections, np.float32)
-    numbers = describe(joined := np.hstack(values), names)
-    encoder = VectorEncoder(tuple(columns), published, safetensors.numpy.save(weights), numbers)
-    return encoder, standardise(joined, numbers)
+        features.append(Features(name, [f"pretrained {title}" for title in titles], values))
+    return weights | {_PROJECTION: np.array(projections, np.float32)}, features
 
 
-def to_onnx(encoder: VectorEncoder, inputs: Mapping[str, Value]) -> Value:
-    """Add the nodes from the columns' `inputs` to the matrix `[batch, len(encoder.numbers)]`."""
-    weights = safetensors.numpy.load(encoder.weights)
+def to_onnx(published: PublishedEncoder, weights: Feeds, inputs: Iterable[Value]) -> Value:
+    """Add the nodes from the columns' `inputs` to the matrix `[batch, features]`."""
     count, size, _ = weights[_PROJECTION].shape
-    texts = op("Concat", *(inputs[name] for name in encoder.columns), axis=0)
-    vectors = _vectors(encoder.published, weights, texts)
+    vectors = _vectors(published, weights, op("Concat", *inputs, axis=0))
     projected = vectors.reshape(count, -1, size) @ weights[_PROJECTION]
-    by_row = projected.op("Transpose", perm=[1, 0, 2]).op("Flatten")
-    return standardise_in(by_row, encoder.numbers)
+    return projected.op("Transpose", perm=[1, 0, 2]).op("Flatten")
 
 
 def _vectors(published: PublishedEncoder, weights: Feeds, texts: Value) -> Value:

@@ -1,0 +1,105 @@
+"""A kind from another package stands beside a table's columns, as text does."""
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from starlette.testclient import TestClient
+
+import mltk
+
+COLOURS = """
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mltk.plugins import Features, Featurizer, Kind, Port, option
+
+
+@dataclass(frozen=True)
+class Options:
+    colour: tuple[str, ...] = option((), "Read this column as colours.")
+
+
+@dataclass(frozen=True)
+class Colours(Featurizer):
+    flag = "colour"
+    description = "red, green and blue"
+
+    grey: float = 0.0
+
+    @classmethod
+    def recognise(cls, column, rows, options, task):
+        return all(re.fullmatch("(#[0-9a-f]{6})?", text) for text in column.texts())
+
+    def port(self, name):
+        return Port(name, "uint8", ("batch", 3))
+
+    def decode(self, column):
+        return np.array([list(bytes.fromhex(t[1:] or "808080")) for t in column.texts()], np.uint8)
+
+    def fit_transform(self, inputs, supervision, options):
+        grey = float(np.mean(list(inputs.values())))
+        features = [Features(name, list("rgb"), values - grey) for name, values in inputs.items()]
+        return replace(self, grey=grey), features
+
+    def to_onnx(self, inputs):
+        first, *rest = (value.cast("float32") - self.grey for value in inputs.values())
+        return first.op("Concat", *rest, axis=1)
+
+
+KIND = Kind(name="colour", featurizer=Colours, input_options=Options)
+"""
+
+
+@pytest.fixture
+def shirts(install):
+    """A shirt sells if its colour, its review and its price together speak for it."""
+    install("colours", "mltk.kinds", "colour", COLOURS, ":KIND")
+    random = np.random.default_rng(0)
+    rgb, liked = random.integers(256, size=(400, 3), dtype=np.uint8), random.integers(2, size=400)
+    price = random.normal(size=400).round(3)
+    return pd.DataFrame(
+        {
+            "shade": [f"#{row.tobytes().hex()}" for row in rgb],
+            "price": price,
+            "review": np.where(liked, "a lovely shirt", "an awful shirt"),
+            "sales": rgb[:, 0] / 100 + 2 * liked - price,
+        }
+    )
+
+
+def test_three_kinds_of_input_in_one_file(shirts, cli):
+    run = mltk.train("linear", shirts, target="sales", text=["review"], l2=1e-3)
+    session = onnxruntime.InferenceSession(mltk.export(run))
+    assert {port.name: port.type for port in session.get_inputs()} == {
+        "shade": "tensor(uint8)",
+        "price": "tensor(float)",
+        "review": "tensor(string)",
+    }
+    feeds = {
+        "shade": np.array([[200, 0, 0], [128, 128, 128]], np.uint8),
+        "price": np.array([1, 0], np.float32),
+        "review": np.array(["a lovely shirt", "an awful shirt"], object),
+    }
+    expected = pytest.approx([2 + 2 - 1, 1.28], abs=0.1)
+    assert session.run(None, feeds)[0] == expected
+
+    rows = [
+        {"shade": "#c80000", "price": 1, "review": "a lovely shirt"},
+        {"shade": None, "price": 0, "review": "an awful shirt"},
+    ]
+    for data in (rows, pd.DataFrame(rows)):
+        assert mltk.load(run).predict(data)["prediction"].tolist() == expected
+    served = TestClient(mltk.make_app(run)).post("/predict", json=rows).json()
+    assert [answer["prediction"] for answer in served] == expected
+    effects = mltk.load(run).predict(rows, explain=True)
+    assert effects["effect_shade"].tolist() == pytest.approx([2 - 1.28, 0], abs=0.02)
+    assert "red, green and blue" in cli("inspect", run.path).stdout
+
+
+@pytest.mark.usefixtures("shirts")
+def test_its_flag_joins_those_of_a_table(cli):
+    assert "--colour" in cli("train", "mlp", "--help").stdout
+    assert "--colour needs a --target" in cli("train", "vae", "--colour", "sex", fails=True).stderr
