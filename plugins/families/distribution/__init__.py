@@ -55,6 +55,6 @@ def mltk_loss(model: Mixture, batch: plugins.Batch) -> Tensor:
 
 @plugins.hookimpl
 def mltk_export(model: Mixture, example: dict[str, Tensor]) -> list[plugins.Graph]:
-    from .sampler import export_sampler
+    from .model import export_sampler
 
     return [plugins.to_onnx(model, example), export_sampler(model)]

@@ -72,6 +72,6 @@ def mltk_loss(model: Energy, batch: plugins.Batch) -> Tensor:
 
 @plugins.hookimpl
 def mltk_export(model: Energy, example: dict[str, Tensor]) -> list[plugins.Graph]:
-    from .sampler import export_sampler
+    from .model import export_sampler
 
     return [plugins.to_onnx(model, example), export_sampler(model)]

@@ -48,7 +48,7 @@ def mltk_build(options: Options, shape: plugins.TableShape, head: plugins.Head) 
 
 @plugins.hookimpl
 def mltk_train(job: plugins.Job) -> None:
-    from .estimate import estimate
+    from .model import estimate
 
     estimate(job)
 

@@ -71,6 +71,6 @@ def mltk_train(job: plugins.Job) -> None:
 def mltk_export(
     model: Linear, example: dict[str, Tensor], shape: plugins.TableShape, head: plugins.Head
 ) -> plugins.Graph:
-    from .weights import weight_table
+    from .model import weight_table
 
     return plugins.to_onnx(model, example, metadata={"weights": weight_table(model, shape, head)})

@@ -135,7 +135,7 @@ def mltk_train(job: plugins.Job) -> None:
 
 @plugins.hookimpl
 def mltk_export(model: MLP, example: dict[str, Tensor]) -> plugins.Graph:
-    from .folding import fold
+    from .model import fold
 
     # Verified against the form that was trained, and not against the one that was converted.
     return replace(plugins.to_onnx(fold(model), example), function=model)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mltk.plugins import Dataset, Graph, Head, Teacher, TextShape, notice, to_onnx
 
-from ..transformer.translator import EncoderDecoder
+from ..transformer.encoder_decoder import EncoderDecoder
 
 TIE = 1e-4
 

@@ -199,7 +199,7 @@ def _larger(options: Options, shape: plugins.SequenceShape) -> dict[str, object]
 
 
 def backbone(options: Options, shape: plugins.ForecastShape) -> tuple[nn.Module, int]:
-    from .patches import PatchEncoder
+    from .model import PatchEncoder
 
     encoder = PatchEncoder(options, shape)
     return encoder, encoder.width
@@ -277,12 +277,12 @@ def mltk_loss(model: Network, batch: plugins.Batch, head: plugins.Head, options:
 def mltk_export(
     model: Network, example: dict[str, Tensor], export_options: Export
 ) -> plugins.Graph | list[plugins.Graph]:
-    from . import language, search
+    from . import language, translator
     from .model import Transformer, export
     from .translator import Translator
 
     if isinstance(model, Translator):
-        return search.export(model, export_options.beam, example)
+        return translator.export(model, export_options.beam, example)
     if export_options.beam > 1:
         raise plugins.MltkError("--beam is for a run that generates text.")
     if isinstance(model, plugins.PretrainedNetwork):

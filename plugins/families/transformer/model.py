@@ -1,5 +1,6 @@
 """The network that classifies, regresses or tags."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 
 from mltk.plugins import (
     Dropout,
+    ForecastShape,
     Graph,
     Head,
     Pooling,
@@ -55,3 +57,20 @@ class Transformer(nn.Module):
 def export(model: Transformer, example: dict[str, Tensor]) -> Graph:
     graph = to_onnx(model, model.encoder.tracing_example(example), free={"steps": (0, 1)})
     return replace(graph, ties=lambda *inputs: model.encoder.ties(model, *inputs))
+
+
+class PatchEncoder(nn.Module):
+    """Gives the states of all patches side by side, `width` numbers in all."""
+
+    def __init__(self, options: Options, shape: ForecastShape) -> None:
+        super().__init__()
+        sizes = Sizes.of(options, width=32, layers=2, positions="learnt", dropout=0.1)
+        self.width = shape.patches * sizes.width
+        self.embed = nn.Linear(shape.features, sizes.width)
+        self.encoder = Encoder(sizes, shape.patches)
+        self.dropout = Dropout(sizes.dropout)
+
+    def forward(self, patches: Tensor) -> Tensor:  # [B, N, D] -> [B, width]
+        lengths = torch.full(patches.shape[:1], patches.shape[1], device=patches.device)
+        states: Tensor = self.dropout(self.encoder(self.embed(patches), lengths))
+        return states.flatten(1) / math.sqrt(patches.shape[1])

@@ -1,52 +1,35 @@
-"""The network that generates: an encoder, and a decoder that writes one token at a time."""
+"""The translator, and its greedy and beam decoding with a cache of keys and values.
 
-import math
+With B sources and a beam of K there are R = B K rows. The values that pass between steps:
+
+    best    [B, t]  the tokens of each source's best row
+    tokens  [R, t]  every row's tokens; 0 from its end on
+    last    [R]     the latest token, or 0 at the start
+    ended   [R]
+    scores  [R]     the sum of log-probabilities
+    sizes   [R]     how many are in that sum
+    each block's keys and values, [R, H, t, d]
+    and, unchanged: max_lengths [R], the memory's bias, each block's cross-attention keys and values
+"""
+
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, pad
 
-from mltk.plugins import Generate, SequenceEncoder, TextShape, real_positions, run_loop
+from mltk.plugins import Graph, run_loop, to_onnx_loop
 
-from . import Stack
-from .decoder import Decoder
-from .encoder import Encoder
+from .decoder import MASKED, as_bias
+from .encoder_decoder import EncoderDecoder
 from .positions import sinusoids
-from .sizes import Sizes
 
-_EXTRA_TOKENS = 10  # Tokens that an answer may have beyond what its source's length suggests.
-
-
-class EncoderDecoder(nn.Module):
-    """What a model that writes token by token shares with one that writes all at once."""
-
-    def __init__(self, options: Stack, shape: TextShape, head: Generate) -> None:
-        super().__init__()
-        dropout = 0.15 if head.outputs > 500 else 0.05  # Few tokens leave little to memorise.
-        sizes = Sizes.of(options, width=128, layers=3, positions="sinusoidal", dropout=dropout)
-        self.width, self.stretch, self.limit = sizes.width, head.stretch, head.lengths.limit
-        self.architecture = (sizes.heads, sizes.positions, options.attention)  # Not in the shapes.
-        self.embed = SequenceEncoder(shape, sizes.width, unknown=0, noise=0.5)
-        self.encoder = Encoder(sizes, shape.lengths.longest)
-        self.decoder = Decoder(sizes, head.outputs)
-
-    def encode(self, steps: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the encoder's memory `[B, S, D]`, and its mask."""
-        return self.encoder(self.embed(steps), lengths), real_positions(lengths, steps.shape[1])
-
-    def add_positions(self, x: Tensor) -> Tensor:  # [B, T, D], with each position's sinusoid added
-        return x + sinusoids(torch.arange(x.shape[1], device=x.device), self.width)
-
-    def max_lengths(self, lengths: Tensor) -> Tensor:
-        """Return each answer's limit in tokens, which follows its own source, not its batch."""
-        return (lengths * math.ceil(4 * self.stretch) // 4 + _EXTRA_TOKENS).clamp(max=self.limit)
+TIE = 1e-4  # Logits, or mean log-probabilities, that are closer than this count as tied.
 
 
 class Translator(EncoderDecoder):
     def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
         """Return the ids that greedy decoding gives."""
-        from .search import search
-
         return run_loop(*search(self, beam=1), steps, lengths)
 
     def teacher_forced(self, memory: Tensor, real: Tensor, target: Tensor) -> Tensor:
@@ -70,3 +53,111 @@ class Translator(EncoderDecoder):
         scored = pad((target > 0).float(), (1, 0), value=1.0)
         chosen = log_probs.gather(2, pad(target, (0, 1))[..., None])[..., 0]
         return (chosen * scored).sum(1) / scored.sum(1)
+
+
+class Start(nn.Module):
+    def __init__(self, model: Translator, beam: int) -> None:
+        super().__init__()
+        self.model, self.beam = model, beam
+
+    def forward(self, steps: Tensor, lengths: Tensor) -> tuple[Tensor, ...]:
+        memory, real = self.model.encode(steps, lengths)
+        blocks = self.model.decoder.layers
+        cross_kv = [tensor for block in blocks for tensor in block.cross_kv(memory)]
+        max_lengths = self.model.max_lengths(lengths) * (steps[:, 0] > 0)
+        fixed = [max_lengths, as_bias(real)[:, None, None], *cross_kv]
+        if self.beam > 1:
+            fixed = [tensor.repeat_interleave(self.beam, 0) for tensor in fixed]
+        rows = fixed[0].shape[0]
+        # A beam's rows begin alike, so all but the first are ruled out.
+        scores = as_bias(torch.arange(rows, device=steps.device) % self.beam == 0)
+        return (
+            steps.new_zeros(steps.shape[0], 0),
+            steps.new_zeros(rows, 0),
+            steps.new_zeros(rows),
+            real.new_zeros(rows),
+            scores,
+            memory.new_zeros(rows),
+            *(memory.new_zeros(rows, blocks[0].heads, 0, blocks[0].size) for _ in cross_kv),
+            *fixed,
+        )
+
+
+class Step(nn.Module):
+    positions: Tensor
+
+    def __init__(self, model: Translator, beam: int) -> None:
+        super().__init__()
+        self.decoder, self.beam = model.decoder, beam
+        positions = torch.arange(model.limit + 4, device=model.decoder.table.device)
+        self.register_buffer("positions", sinusoids(positions, model.width))
+        self.margins: list[Tensor] | None = None  # If a list, it records each choice's margin.
+
+    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        _, tokens, last, ended, scores, sizes, *rest = values
+        count = 2 * len(self.decoder.layers)
+        old, (max_lengths, memory_bias, *cross_kv) = rest[:count], rest[count:]
+        written = tokens.shape[1]
+        x, caches = self.decoder.embed(last) + self.positions[written].to(last.device), []
+        for depth, block in enumerate(self.decoder.layers):
+            own = slice(2 * depth, 2 * depth + 2)
+            x, *cache = block.step(x, tuple(old[own]), tuple(cross_kv[own]), memory_bias)
+            caches += cache
+        logits, closed = self.decoder.logits(x), ended | (max_lengths <= written)
+
+        if self.beam == 1:
+            last = torch.where(closed, 0, logits.argmax(1))
+            self._record_margin(logits, 1, closed)
+        else:
+            rows, last, scores, sizes = self._extend_beam(logits, ended, closed, scores, sizes)
+            tokens, *caches = (tensor.index_select(0, rows) for tensor in (tokens, *caches))
+        tokens, ended = torch.cat([tokens, last[:, None]], 1), last == 0
+        return last.amax(0) > 0, tokens[:: self.beam], tokens, last, ended, scores, sizes, *caches
+
+    def _extend_beam(
+        self, logits: Tensor, ended: Tensor, closed: Tensor, scores: Tensor, sizes: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return the best K continuations of each source's rows, by mean log-probability.
+
+        A row that has ended competes as it stands, so a source's answer is settled once all its
+        rows have ended, however long its batch goes on.
+        """
+        words = logits.shape[1]
+        log_probs = logits.log_softmax(1) * (~ended)[:, None]
+        others = torch.arange(words, device=logits.device).clamp(max=1) * MASKED
+        totals, sizes = scores[:, None] + log_probs + closed[:, None] * others, sizes + ~ended
+        means = (totals / sizes[:, None]).reshape(-1, self.beam * words)
+        self._record_margin(means, self.beam, torch.zeros_like(closed[:: self.beam]))
+        chosen = means.topk(self.beam).indices
+        firsts = torch.arange(chosen.shape[0], device=logits.device)[:, None] * self.beam * words
+        chosen = (chosen + firsts).flatten()
+        rows = torch.div(chosen, words, rounding_mode="trunc")
+        last, scores = chosen - rows * words, totals.flatten().index_select(0, chosen)
+        return rows, last, scores, sizes.index_select(0, rows)
+
+    def _record_margin(self, candidates: Tensor, kept: int, finished: Tensor) -> None:
+        if self.margins is not None:
+            top = candidates.topk(kept + 1).values
+            gaps = (top[:, :-1] - top[:, 1:]).masked_fill(top[:, 1:] < MASKED / 1e4, torch.inf)
+            self.margins.append(gaps.amin(1).masked_fill(finished, torch.inf))
+
+
+def search(model: Translator, beam: int) -> tuple[Start, Step]:
+    return Start(model, beam).train(model.training), Step(model, beam).train(model.training)
+
+
+def export(model: Translator, beam: int, example: dict[str, Tensor]) -> Graph:
+    caches = 2 * len(model.decoder.layers)
+    varying = [(0, 1), (0, 1), *[(0,)] * 4, *[(0, 2)] * caches, (0,), (0, 3)]
+    varying += [(0, 3), (0, 2)] * (caches // 2)
+    example = model.encoder.tracing_example(example)
+    graph = to_onnx_loop(*search(model, beam), example, free={"steps": (0, 1)}, varying=varying)
+
+    def ties(steps: Tensor, lengths: Tensor) -> Tensor:
+        start, step = search(model, beam)
+        step.margins = []
+        run_loop(start, step, steps, lengths)
+        close = torch.stack(step.margins).amin(0) < TIE
+        return close | model.encoder.ties(model.encode, steps, lengths)
+
+    return replace(graph, ties=ties, metadata={"beam": beam})

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from mltk.plugins import RowSpace, TableShape
+from mltk.plugins import Graph, Levels, RowSpace, TableShape, to_onnx
 
 from . import Options
 
@@ -67,3 +67,24 @@ class VAE(nn.Module):
             terms = 0.5 * errors.square() + stds.log() + 0.5 * math.log(2 * math.pi)
             bound = bound + (terms * observed).sum(2).mean(0)
         return bound - (log_probs * one_hot).sum(2).mean(0) if self.space.levels.width else bound
+
+
+class Sampler(nn.Module):
+    """Draws a code, and then each column from what the decoder makes of it."""
+
+    def __init__(self, model: VAE) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, noise: Tensor) -> Tensor:  # [B, latent + width] -> [B, width]
+        space, latent = self.model.space, self.model.latent
+        means, stds, log_probs = self.model.decode(noise[:, :latent])
+        parts = [means + stds * noise[:, latent : latent + space.count]] * bool(space.count)
+        if space.levels.width:
+            parts.append(log_probs + Levels.gumbel(noise[:, latent + space.count :]))
+        return space.row(torch.cat(parts, 1))
+
+
+def export_sampler(model: VAE) -> Graph:
+    noise = torch.randn(64, model.latent + model.space.width, generator=torch.Generator())
+    return to_onnx(Sampler(model), {"noise": noise}, name="sampler")

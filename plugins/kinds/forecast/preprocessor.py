@@ -11,7 +11,9 @@ import numpy as np
 
 from mltk.plugins import (
     MIN_ROWS,
+    PREFIX,
     Array,
+    Batching,
     Block,
     Data,
     Examples,
@@ -19,14 +21,15 @@ from mltk.plugins import (
     MltkError,
     Preprocessor,
     ReadOptions,
+    Runner,
     Task,
     counted,
     evenly_spaced,
     inform,
     notice,
+    run_in_parts,
 )
 from mltk.plugins.kinds.forecast import history
-from mltk.plugins.kinds.forecast.batching import BY_STEP, ForecastBatching
 from mltk.plugins.kinds.forecast.cold_start import ColdStart, fit_cold_start
 from mltk.plugins.kinds.forecast.columns import fit_variables, is_positive
 from mltk.plugins.kinds.forecast.inputs import ForecastInputs, lowest_so_far
@@ -57,6 +60,20 @@ if TYPE_CHECKING:
 
 _SAMPLE = 24
 _SEARCHED = 200  # Series in which a season is looked for.
+BY_STEP = f"{PREFIX}by_step"  # Among a block's feeds, if its table has a row for each step.
+_BUDGET = 200_000  # Steps of the targets in a batch.
+
+
+@dataclass
+class ForecastBatching(Batching):
+    """Batches of histories, whose answers become a row for each step ahead."""
+
+    steps: int  # Of the targets, that the network works on for one series.
+
+    def run(self, feeds: Feeds, run: Runner) -> Feeds:
+        inputs = {name: values for name, values in feeds.items() if name != BY_STEP}
+        outputs = run_in_parts(inputs, run, _BUDGET // self.steps)
+        return {n: v.ravel() for n, v in outputs.items()} if BY_STEP in feeds else outputs
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from mltk.plugins import (
     Array,
@@ -25,7 +26,6 @@ from mltk.plugins import (
     read_table,
 )
 from mltk.plugins.kinds.forecast import absent, origins
-from mltk.plugins.kinds.forecast.examples import shops
 from mltk.plugins.kinds.forecast.inputs import ForecastInputs
 from mltk.plugins.kinds.forecast.keys import (
     find_clock,
@@ -42,6 +42,7 @@ from mltk.plugins.kinds.forecast.special_days import closes_on_holidays
 
 _FEWEST = 6  # Values in the longest series.
 _ADVICE = "Say which with --absent zero, as for sales, or --absent unknown, as for readings."
+_DAYS, _HORIZON = 140, 7
 
 
 @dataclass(frozen=True)
@@ -261,3 +262,23 @@ def _continued(before: Panel, later: Table) -> tuple[Table, int]:
     np.maximum.at(latest, owners[:count], instants[:count])
     kept = (np.arange(len(joined)) < count) | (instants > latest[owners])
     return joined.take(np.flatnonzero(kept)), count
+
+
+def shops() -> Example:
+    """Generate six shops' daily sales, with promotions that are planned a week beyond the last."""
+    random, frames = np.random.default_rng(0), []
+    days = np.arange(_DAYS + _HORIZON)
+    for shop in "ABCDEF":
+        promotion = random.random(len(days)) < 0.15
+        week, growth = random.uniform(0.7, 1.3, 7), random.uniform(-0.001, 0.004)
+        usual = random.uniform(50, 500) * week[days % 7] * (1 + growth * days)
+        sales = random.poisson(usual * (1 + 0.5 * promotion))
+        columns = {
+            "shop": shop,
+            "date": (np.datetime64("2024-01-01") + days).astype(str),
+            "promotion": promotion.astype(int),
+            "sales": np.where(days < _DAYS, sales, np.nan),
+        }
+        frames.append(pd.DataFrame(columns))
+    options = {"target": "sales", "id": "shop", "time": "date", "known": "promotion"}
+    return Example("shops", pd.concat(frames, ignore_index=True), options | {"horizon": _HORIZON})

@@ -10,6 +10,7 @@ import numpy as np
 
 from mltk.plugins import (
     Array,
+    Batching,
     Block,
     Data,
     Examples,
@@ -19,19 +20,25 @@ from mltk.plugins import (
     Preprocessor,
     Ragged,
     ReadOptions,
+    Runner,
     Session,
     Task,
     counted,
     evenly_spaced,
+    length_mask,
     notice,
     quoted,
     read_table,
     with_layout,
 )
-from mltk.plugins.kinds.sequences.batching import preprocess_in_batches, with_extremes
+from mltk.plugins.kinds.sequences.batching import (
+    by_position,
+    in_batches,
+    preprocess_in_batches,
+    with_extremes,
+)
 from mltk.plugins.kinds.sequences.shape import Lengths, SeriesShape
 from mltk.plugins.kinds.series import steps
-from mltk.plugins.kinds.series.batching import SeriesBatching, padded_feeds
 from mltk.plugins.kinds.series.options import SeriesOptions
 from mltk.plugins.kinds.table.fields import NumberField, matrix_type
 from mltk.plugins.kinds.table.inference import fit_fields
@@ -180,3 +187,33 @@ class SeriesPreprocessor(Preprocessor):
                 f"Cut {counted(count, 'sequence')} to the last {self.lengths.limit:,} steps, "
                 "the --max-length of training."
             )
+
+
+@dataclass
+class SeriesBatching(Batching):
+    """Batches of series of like length."""
+
+    each_step: bool
+
+    def run(self, feeds: Feeds, run: Runner) -> Feeds:
+        values = Ragged(feeds["values"], feeds["lengths"])
+        if not self.each_step:
+            return in_batches(values.lengths, lambda rows: run(padded_feeds(values.take(rows))))
+        answers = by_position(values, lambda batch: run(padded_feeds(batch)))
+        return {name: rows[feeds["order"]] for name, rows in answers.items()}
+
+    def take(self, feeds: Feeds, positions: Array) -> Feeds:
+        lengths = feeds["lengths"][positions]
+        return {"values": feeds["values"][positions, : lengths.max()], "lengths": lengths}
+
+    def unpad(self, feeds: Feeds, outputs: Feeds) -> Feeds:
+        real = (
+            length_mask(feeds["lengths"], feeds["values"].shape[1])
+            if self.each_step
+            else slice(None)
+        )
+        return {name: values[real] for name, values in outputs.items()}
+
+
+def padded_feeds(values: Ragged) -> Feeds:
+    return {"values": values.padded(), "lengths": values.lengths.astype(np.int64)}

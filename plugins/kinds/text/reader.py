@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from mltk.plugins import (
+    NO_TWINS,
+    Array,
     Data,
     Example,
     Examples,
@@ -36,11 +38,11 @@ from mltk.plugins import (
     span_columns,
     text_array,
 )
+from mltk.plugins.kinds.hashing import hash_sequences, hash_texts, word_counts
 from mltk.plugins.kinds.text import examples as generated, sentences
 from mltk.plugins.kinds.text.aligned import read_aligned
 from mltk.plugins.kinds.text.conll import is_conll
 from mltk.plugins.kinds.text.options import TextOptions
-from mltk.plugins.kinds.text.sketch import TextSketch
 from mltk.plugins.kinds.text.sources import TEXT, as_strings, is_lines, text_column
 
 MAX_CHARACTERS = 500_000_000
@@ -179,3 +181,20 @@ def running_text(
     table = read_table(data, reading, list(filter(None, [options.text])))
     column = text_column(table, options.text, options.drop)
     return table.source, column, iter(table[column].texts())
+
+
+@dataclass(frozen=True)
+class TextSketch(Sketch):
+    """Twins and quick features of texts."""
+
+    column: str
+
+    def fingerprints(self, examples: Examples) -> Array:
+        if examples.groups is not None:  # A word has its sentence's.
+            words: Ragged = examples.context.words
+            return np.take(hash_sequences(hash_texts(words.values), words.owners), examples.groups)
+        texts = examples.table[self.column].texts()
+        return np.where(texts == "", np.uint64(NO_TWINS), hash_texts(texts))
+
+    def features(self, examples: Examples) -> Array:
+        return word_counts(examples.table[self.column].texts(), 256)

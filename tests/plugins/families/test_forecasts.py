@@ -17,7 +17,7 @@ from mltk.core.analysis.report import page
 from mltk.core.onnx.ports import SEQUENCE
 from mltk.exports.unexported import open_run
 from mltk.plugins.heads.forecast import Forecast
-from mltk.plugins.kinds.forecast.examples import shops
+from mltk.plugins.kinds.forecast.reader import shops
 
 SHOPS = shops()
 SALES = SHOPS.data

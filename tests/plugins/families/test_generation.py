@@ -23,8 +23,7 @@ from mltk.plugins.families.nat.candidates import Candidates
 from mltk.plugins.families.nat.ctc import CTC, best_alignment, summed_ctc
 from mltk.plugins.families.nat.cutoff import Cutoff
 from mltk.plugins.families.nat.fertility import Fertility
-from mltk.plugins.families.transformer.search import search
-from mltk.plugins.families.transformer.translator import Translator
+from mltk.plugins.families.transformer.translator import Translator, search
 from mltk.plugins.heads import metrics
 from mltk.plugins.kinds.sequences.dataset import SequenceDataset
 from mltk.plugins.kinds.sequences.shape import Lengths, PairShape

@@ -15,7 +15,7 @@ from mltk.plugins import GraphShape
 from mltk.plugins.families import gnn
 from mltk.plugins.families.gnn import sampling
 from mltk.plugins.families.gnn.model import GNN
-from mltk.plugins.kinds.graph import blocks, examples
+from mltk.plugins.kinds.graph import blocks, reader
 from mltk.plugins.kinds.graph.options import GraphOptions
 from mltk.plugins.kinds.graph.preprocessor import GraphPreprocessor
 from mltk.plugins.kinds.graph.sources import read_graphs
@@ -71,7 +71,7 @@ def test_a_neighbourhood_gives_the_answer_of_the_whole_graph(conv, inputs):
 
 
 def clubs():
-    data = dict(examples.clubs(True).data)
+    data = dict(reader.clubs(True).data)
     edges = pd.concat(
         [
             data["edges"],

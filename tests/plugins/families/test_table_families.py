@@ -15,8 +15,7 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 import mltk
 from mltk.core.runs import store
 from mltk.core.runs.loading import load_run
-from mltk.plugins.families.mlp.folding import FoldedNumbers, fold
-from mltk.plugins.families.mlp.model import Dropout, RadialBasis
+from mltk.plugins.families.mlp.model import Dropout, FoldedNumbers, RadialBasis, fold
 
 WINE = datasets.load_wine(as_frame=True).frame.iloc[:, [0, 1, 2, 3, 6, 13]]
 DIABETES = datasets.load_diabetes(as_frame=True, scaled=False).frame[["age", "bmi", "bp", "target"]]

@@ -11,9 +11,13 @@ from torch.nn.functional import logsigmoid
 import mltk
 from mltk.core.runs.loading import load_run
 from mltk.plugins.families.word2vec import Options
-from mltk.plugins.families.word2vec.learning import loss_and_gradients, noise_table
+from mltk.plugins.families.word2vec.learning import (
+    keep_probabilities,
+    loss_and_gradients,
+    make_blocks,
+    noise_table,
+)
 from mltk.plugins.families.word2vec.model import Word2Vec
-from mltk.plugins.families.word2vec.pairs import keep_probabilities, make_blocks
 from mltk.plugins.kinds.sequences.shape import Lengths, TextShape
 
 ANIMALS = {"dog", "horse", "goat"}

@@ -12,7 +12,7 @@ from mltk.core.onnx.sessions import Session
 from mltk.core.settings import ReadOptions
 from mltk.core.training.config import resolve_config
 from mltk.core.training.prepare import prepare
-from mltk.plugins.kinds.forecast.batching import BY_STEP
+from mltk.plugins.kinds.forecast.preprocessor import BY_STEP
 
 
 def prepared(data, **options):

@@ -12,7 +12,7 @@ import mltk
 from mltk.core.data.task import Task
 from mltk.core.onnx.sessions import Session
 from mltk.core.settings import ReadOptions
-from mltk.plugins.kinds.graph import examples, molecules
+from mltk.plugins.kinds.graph import molecules, reader
 from mltk.plugins.kinds.graph.options import GraphOptions
 from mltk.plugins.kinds.graph.preprocessor import GraphPreprocessor
 from mltk.plugins.kinds.graph.sources import read_graphs
@@ -198,7 +198,7 @@ def test_the_atoms_of_acetic_acid():
 
 
 def test_nodes_from_files_to_answers(cli):
-    tables = examples.clubs(True).data
+    tables = reader.clubs(True).data
     nodes = tables["nodes"].assign(Split=np.repeat(["Train", "val", "test", ""], 75))
     nodes.loc[:9, "club"] = None
     edges = tables["edges"].assign(weight=np.resize([1, 2.5, 4], 900))

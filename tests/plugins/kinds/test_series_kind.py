@@ -11,7 +11,7 @@ from mltk.core.onnx.sessions import Session
 from mltk.core.settings import ReadOptions
 from mltk.core.training.config import resolve_config
 from mltk.core.training.prepare import prepare
-from mltk.plugins.kinds.series.examples import waves
+from mltk.plugins.kinds.series.reader import waves
 
 WAVES = waves(Task()).data
 
