@@ -1,5 +1,8 @@
 """A kind from another package stands beside a table's columns, as text does."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -8,49 +11,8 @@ from starlette.testclient import TestClient
 
 import mltk
 
-COLOURS = """
-import re
-from dataclasses import dataclass, replace
-
-import numpy as np
-
-from mltk.plugins import Features, Featurizer, Kind, Port, option
-
-
-@dataclass(frozen=True)
-class Options:
-    colour: tuple[str, ...] = option((), "Read this column as colours.")
-
-
-@dataclass(frozen=True)
-class Colours(Featurizer):
-    flag = "colour"
-    description = "red, green and blue"
-
-    grey: float = 0.0
-
-    @classmethod
-    def recognise(cls, column, rows, options, task):
-        return all(re.fullmatch("(#[0-9a-f]{6})?", text) for text in column.texts())
-
-    def port(self, name):
-        return Port(name, "uint8", ("batch", 3))
-
-    def decode(self, column):
-        return np.array([list(bytes.fromhex(t[1:] or "808080")) for t in column.texts()], np.uint8)
-
-    def fit_transform(self, inputs, supervision, options):
-        grey = float(np.mean(list(inputs.values())))
-        features = [Features(name, list("rgb"), values - grey) for name, values in inputs.items()]
-        return replace(self, grey=grey), features
-
-    def to_onnx(self, inputs):
-        first, *rest = (value.cast("float32") - self.grey for value in inputs.values())
-        return first.op("Concat", *rest, axis=1)
-
-
-KIND = Kind(name="colour", featurizer=Colours, input_options=Options)
-"""
+PAGE = Path(__file__).parents[3] / "docs/hooks/inputs.md"
+COLOURS = re.search(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)[1]
 
 
 @pytest.fixture
