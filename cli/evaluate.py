@@ -58,7 +58,7 @@ def command(model: Path, data: Path, device: str, as_json: bool, **values: Any) 
 
 
 def _print(scores: dict[str, Any]) -> None:
-    from mltk.core.contract.head import detail_tables
+    from mltk.core.contract.scorer import detail_tables
     from mltk.exports.runtime.gate import in_words
 
     tables = scores

@@ -71,7 +71,7 @@ def _encodable(text: str) -> str:
 
 def print_scores(parts: Mapping[str, Mapping[str, Any]]) -> None:
     """Each metric on each part of the data, beside the trivial baseline."""
-    from mltk.core.contract.head import score_table
+    from mltk.core.contract.scorer import score_table
 
     print_table(*score_table(parts), uniform="rows")
     first = next(iter(parts.values()))

@@ -31,15 +31,7 @@ if TYPE_CHECKING:
     )
     from mltk.core.contract.family import Family as Family, load_family as load_family
     from mltk.core.contract.featurizer import Features as Features, Featurizer as Featurizer
-    from mltk.core.contract.head import (
-        Charts as Charts,
-        Head as Head,
-        MeanMetric as MeanMetric,
-        Metrics as Metrics,
-        Supervised as Supervised,
-        Target as Target,
-        constant as constant,
-    )
+    from mltk.core.contract.head import Head as Head, Supervised as Supervised, Target as Target
     from mltk.core.contract.hookspecs import hookimpl as hookimpl
     from mltk.core.contract.inspector import Inspector as Inspector, text_columns as text_columns
     from mltk.core.contract.kind import (
@@ -50,12 +42,19 @@ if TYPE_CHECKING:
         featurizers as featurizers,
         resolve as resolve,
     )
+    from mltk.core.contract.layout import Layout as Layout, constant as constant
     from mltk.core.contract.preprocessor import (
         Invertible as Invertible,
         Lexicon as Lexicon,
         Preprocessor as Preprocessor,
     )
     from mltk.core.contract.reader import Reader as Reader, Sketch as Sketch
+    from mltk.core.contract.scorer import (
+        Charts as Charts,
+        MeanMetric as MeanMetric,
+        Metrics as Metrics,
+        Scorer as Scorer,
+    )
     from mltk.core.contract.tasks import load_head as load_head
     from mltk.core.contract.types import (
         Backbone as Backbone,

@@ -45,12 +45,8 @@ def test_a_stored_file_and_its_run_give_the_stored_answers(run):
     with torch.no_grad():
         outputs = trained.model(*map(torch.from_numpy, assembly.tensors(feeds).values()))
     answers = head.predict(outputs.numpy()), Session((run / store.MODEL).read_bytes()).run(feeds)
-    assert (
-        head.difference(
-            *(trained.spec.preprocessor.batching.unpad(feeds, a) for a in answers[::-1])
-        )
-        < 1e-4
-    )
+    expected, given = (trained.spec.preprocessor.batching.unpad(feeds, a) for a in answers)
+    assert head.scorer(head, expected).difference(given) < 1e-4
     assert mltk.Run(run).metrics == mltk.load(run).metadata["metrics"]
 
 

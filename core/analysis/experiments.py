@@ -57,15 +57,14 @@ def losses(job: Job, data: Dataset, *, baseline: bool = False) -> Array:
             return np.array([float(job.loss(data.batch(part))) for part in parts])
         parts = rows.tensor_split(min(data.steps(4 * job.training.batch_size), -(-len(rows) // 64)))
         batches = (data.batch(some) for part in parts for some in data.split_to_fit(part))
-        pairs = [head.flatten(job.model(*b.inputs), b.target) for b in batches]
-    outputs, target = (torch.cat(side).cpu() for side in zip(*pairs, strict=True))
+        outputs, target = (side.cpu() for side in head.layout.gather(job.model, batches))
     if data is job.valid and job.given_outputs:  # The model may have trained on these.
         [given] = job.given_outputs
         if len(given) != len(data):  # There is an answer for each position.
-            counts = [int(head.count(data.batch([row]).target)) for row in range(len(data))]
+            counts = [head.layout.rows(data.batch([row]).target) for row in range(len(data))]
             rows = torch.from_numpy(Ragged(given, np.array(counts)).places(rows.numpy()))
         outputs = torch.from_numpy(given)[rows]
-    if baseline and head._constant_baseline:
+    if baseline and head.layout.by_row:
         outputs = _best_constant(head, target).expand_as(outputs)
     return head.losses(outputs, target).double().numpy()
 

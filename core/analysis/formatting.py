@@ -68,7 +68,7 @@ def _stopped(stopped: Mapping[str, Any]) -> str:
         return f"This could not be worked out ({stopped['reason']})."
     remark = " That is usual where validation chose the epoch."
     if stopped["point"] == "minimum":
-        remark = " One so little below 0 is rounding." * (stopped["least_eigenvalue"] < 0)
+        remark = " One so little below 0 is rounding." if stopped["least_eigenvalue"] < 0 else ""
     place = stopped["point"].capitalize() if " " in stopped["point"] else f"At a {stopped['point']}"
     return (
         f"{place}: the gradient's norm is {stopped['gradient_norm']:.3g}, and the Hessian's "

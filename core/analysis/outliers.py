@@ -8,7 +8,6 @@ from mltk.core.contract.head import Head, Supervised
 from mltk.core.onnx.ports import WEIGHT, Array, Feeds
 from mltk.core.settings import Training
 
-_LEVELS = ("example", "position")  # At which an answer belongs to a row.
 _MOST_ROWS = 10
 _SHARE = 0.02  # Of the answers, that are few. Of normal errors, it takes 6% to carry a third.
 _BY_CHANCE = 10  # One answer may well have this many times the mean loss.
@@ -18,7 +17,7 @@ def outliers(head: Head, validation: Feeds, rows: Array) -> dict[str, Any] | Non
     """Return the fewest of `rows` that carry over a third of the loss, if they are few."""
     import torch
 
-    if not (isinstance(head, Supervised) and head.has_loss and head.level in _LEVELS):
+    if not (isinstance(head, Supervised) and head.has_loss and head.layout.by_row):
         return None
     outputs, truth = validation["outputs"], validation["truth"]
     if not len(outputs) == len(rows) >= 2 * _BY_CHANCE:

@@ -22,7 +22,12 @@ def load_head(task: str, each: str | None = None) -> type[Head]:
         raise MltkError(f'{entries[task]} must be a subclass of Head that has task = "{task}".')
     for group in (head.options, head.export_options):
         options_of(group)
-    return head.for_each(each) if each else head
+    if each in (None, head.each):
+        return head
+    variants = {variant.each: variant for variant in head.__subclasses__()}
+    if each not in variants:
+        raise MltkError(f"The task '{each}' cannot give an answer for each position.")
+    return variants[each]
 
 
 def installed_heads() -> dict[str, type[Head]]:

@@ -4,7 +4,7 @@ import html
 from collections.abc import Mapping
 from typing import Any
 
-from mltk.core.contract.head import score_table
+from mltk.core.contract.scorer import score_table
 from mltk.core.errors import format_value
 
 

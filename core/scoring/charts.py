@@ -32,7 +32,7 @@ def bars(axes: Axes, values: Mapping[str, float], label: str) -> None:
     names = sorted(values, key=values.__getitem__)[-_BARS:]
     axes.barh(range(len(names)), [values[name] for name in names], color=BLUE)
     axes.set_yticks(range(len(names)), short_names(names, 28))
-    some = f"the greatest {len(names)} of {len(values):,}" * (len(names) < len(values))
+    some = f"the greatest {len(names)} of {len(values):,}" if len(names) < len(values) else ""
     axes.set(xlabel=textwrap.fill(label, 36), ylabel=some)
 
 

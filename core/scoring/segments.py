@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.contract.head import Supervised
+from mltk.core.contract.scorer import Scorer
 from mltk.core.data.privacy import BY_ROWS
 from mltk.core.errors import silenced
 from mltk.core.io.categories import Matcher, count_categories, in_order
@@ -13,7 +13,7 @@ from mltk.core.io.dates import read_dates
 from mltk.core.io.numbers import read_numbers
 from mltk.core.io.table import Column
 from mltk.core.io.timestamps import holds_dates
-from mltk.core.onnx.ports import Array, Feeds
+from mltk.core.onnx.ports import Array
 
 _FEW, _RANGES = 24, 5  # More numbers or dates than the first are put into so many ranges.
 
@@ -71,13 +71,10 @@ def _ranges(values: Array, present: Array, dated: bool) -> dict[str, Array]:
     return {name: present & (bins == place) for place, name in enumerate(names)}
 
 
-def scores_by(
-    head: Supervised, answers: Feeds, masks: dict[str, Array]
-) -> dict[str, dict[str, Any]]:
+def scores_by(scorer: Scorer[Any], masks: dict[str, Array]) -> dict[str, dict[str, Any]]:
     """Return each segment's number of examples, and its metrics."""
-    names, rows = list(head.metrics(answers, answers["truth"])), {}
+    names, rows = list(scorer.metrics()), {}
     for segment, mask in masks.items():
-        part = {name: values[mask] for name, values in answers.items()}
-        scores = head.metrics(part, part["truth"])
+        scores = scorer.take(mask).metrics()
         rows[segment] = {"examples": int(mask.sum()), **{name: scores.get(name) for name in names}}
     return rows

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.contract.head import Head, MeanMetric, Supervised
+from mltk.core.contract.scorer import MeanMetric, Scorer
 from mltk.core.onnx.ports import PERIOD, SEQUENCE, UNIT, WEIGHT, Array, Feeds
 
 FEWEST_UNITS = 6  # Of fewer, all fall on one side by chance more than one time in twenty.
@@ -17,8 +17,6 @@ _DRAWS = 2000
 _BUNDLES, _BLOCKS = 2000, 30  # The most units that are drawn, and that are left out in turn.
 _MOST_CELLS = 200_000  # Of answers that are measured again for each block. Texts never are.
 _Z = 1.96
-
-Scored = tuple[Supervised, Feeds]  # A head, and its answers with their `truth`.
 
 
 def units_of(answers: Feeds) -> Array:
@@ -39,14 +37,12 @@ def bundled(units: Array, most: int) -> Array:
     return units if count <= most else (np.random.default_rng(0).permutation(count) % most)[units]
 
 
-def intervals(
-    head: Supervised, answers: Feeds, scores: Mapping[str, Any]
-) -> dict[str, list[float]]:
+def intervals(scorer: Scorer[Any], scores: Mapping[str, Any]) -> dict[str, list[float]]:
     """Return an interval for the first of the `scores`, and for those that are means."""
-    means = [m for m in head.mean_metrics(answers, answers["truth"]) if m.name in scores]
-    found = dict(zip((m.name for m in means), mean_intervals(means, answers), strict=True))
+    means = [mean for mean in scorer.mean_metrics() if mean.name in scores]
+    found = dict(zip((m.name for m in means), mean_intervals(means, scorer.answers), strict=True))
     if (first := next(iter(scores["baseline"]))) not in found:
-        found[first] = interval([(head, answers)], first)[1]
+        found[first] = interval([scorer], first)[1]
     return {name: ends for name, ends in found.items() if ends and scores[name] is not None}
 
 
@@ -64,12 +60,12 @@ def mean_intervals(metrics: Sequence[MeanMetric], answers: Feeds) -> list[list[f
     return [[min(own), max(own)] if own else [] for own in ends]
 
 
-def interval(models: Sequence[Scored], metric: str) -> tuple[float | None, list[float]]:
+def interval(models: Sequence[Scorer[Any]], metric: str) -> tuple[float | None, list[float]]:
     """Return one model's metric, or the first's less the second's, with its interval if any."""
-    signs, answers = (1, -1)[: len(models)], models[0][1]
-    means = [_mean_metric(head, own, metric) for head, own in models]
+    signs, answers = (1, -1)[: len(models)], models[0].answers
+    known = [mean for model in models for mean in model.mean_metrics() if mean.name == metric]
     ends: list[float] = []
-    if len(known := [mean for mean in means if mean]) == len(means):
+    if len(known) == len(models):
         weights = answers.get(WEIGHT)
         values = [mean.finish(np.average(mean.values, weights=weights)) for mean in known]
         for units in _groupings(answers):
@@ -78,8 +74,7 @@ def interval(models: Sequence[Scored], metric: str) -> tuple[float | None, list[
         return float(np.dot(values, signs)), [min(ends), max(ends)] if ends else []
 
     def measure(rows: Array | slice) -> float:
-        parts = [(head, {n: v[rows] for n, v in own.items()}) for head, own in models]
-        values = [head.metrics(part, part["truth"]).get(metric) for head, part in parts]
+        values = [model.take(rows).metrics().get(metric) for model in models]
         return float(np.array(values, float) @ signs)
 
     if np.isnan(value := measure(slice(None))):
@@ -96,18 +91,16 @@ def interval(models: Sequence[Scored], metric: str) -> tuple[float | None, list[
     return value, [min(ends), max(ends)] if ends else []
 
 
-def compare(own: Scored, other: Scored, metric: str) -> dict[str, Any]:
+def compare(own: Scorer[Any], other: Scorer[Any], metric: str) -> dict[str, Any]:
     """Return the difference in a metric, and whether the first model is "better" or "worse"."""
-    value, ends = interval([own, other], metric)
-    verdict, head = "unclear", own[0]
-    if ends and units_of(own[1]).max() + 1 >= FEWEST_UNITS and (ends[0] > 0 or ends[1] < 0):
-        verdict = "better" if (ends[1] < 0) == head.is_error(metric, own[1]) else "worse"
+    (value, ends), verdict = interval([own, other], metric), "unclear"
+    if ends and units_of(own.answers).max() + 1 >= FEWEST_UNITS and (ends[0] > 0 or ends[1] < 0):
+        verdict = "better" if (ends[1] < 0) == own.is_error(metric) else "worse"
     return {"metric": metric, "value": value, "interval": ends, "verdict": verdict}
 
 
-def against_baseline(head: Supervised, answers: Feeds, metric: str | None = None) -> dict[str, Any]:
-    trivial = head.baseline_answers(answers, answers["truth"])
-    return compare((head, answers), (head, trivial), metric or head.judge(answers))
+def against_baseline(scorer: Scorer[Any]) -> dict[str, Any]:
+    return compare(scorer, scorer.baseline(), scorer.main_metric())
 
 
 def share_in_words(hits: Array, among: Array, answers: Feeds) -> str:
@@ -126,10 +119,6 @@ def _wilson(share: float, count: float) -> list[float]:
     centre = share * count + _Z**2 / 2
     reach = _Z * (count * share * (1 - share) + _Z**2 / 4) ** 0.5
     return [max(0, centre - reach) / (count + _Z**2), min(1, (centre + reach) / (count + _Z**2))]
-
-
-def _mean_metric(head: Head, answers: Feeds, name: str) -> MeanMetric | None:
-    return next((m for m in head.mean_metrics(answers, answers["truth"]) if m.name == name), None)
 
 
 def _groupings(answers: Feeds) -> list[Array]:

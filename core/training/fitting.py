@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from mltk.core.contract.head import Head, Supervised, Target
 from mltk.core.data.examples import Examples
 from mltk.core.data.task import Task
@@ -62,15 +60,9 @@ def _continued(config: TrainConfig, task: Task, examples: Examples, rows: Array)
 def _fit_head(config: TrainConfig, head_type: type[Head], task: Task, target: Target) -> Head:
     heads: list[Any] = []
     for part, own_type in zip(task.parts, heads_of(task, head_type)[1:], strict=False):
-        present = has_target(target._examples.table, part)
-        rows = (present.cumsum() - 1)[target.rows[present[target.rows]]]
-        if not len(rows):
+        own = target.part(str(part.target), has_target(target.examples.table, part))
+        if not len(own.rows):
             raise MltkError(f"No training row has a value in {quoted(str(part.target))}.")
-        own = target._examples.take(np.flatnonzero(present))
-        heads.append(
-            _fit_head(
-                config, own_type, part, replace(target, rows=rows, _name=part.target, _examples=own)
-            )
-        )
-    head = head_type.fit(replace(target, _heads=tuple(heads)), config.resolve(head_type.options()))
+        heads.append(_fit_head(config, own_type, part, own))
+    head = head_type.fit(replace(target, heads=tuple(heads)), config.resolve(head_type.options()))
     return replace(head, weight=task.weight) if isinstance(head, Supervised) else head

@@ -68,7 +68,7 @@ def _distributed(job: Job) -> Gradient:
 
     def gradient(batch: Batch) -> Tensor:
         # The gradients are averaged, so each share is weighed by the answers that it holds.
-        count = job.head.count(batch.target)
+        count = job.head.layout.count(batch.target)
         [total] = world.all_reduce(count)
         job.model.zero_grad()
         loss: Tensor = ddp(batch) * (count * world.size / max(total, 1))

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from mltk.core.contract.head import Head
+from mltk.core.contract.head import Head, Supervised
 from mltk.core.data.dataset import Dataset
 
 _LEAST_SKEW = 1.0
@@ -41,7 +41,10 @@ class LogScale(nn.Module):
 
         With `skewed`, any amount is taken to be so.
         """
-        target, zero = train.typical_target, head.encoded_zero
+        target, zero = (
+            train.typical_target,
+            head.encoded_zero if isinstance(head, Supervised) else None,
+        )
         if zero is None or target.ndim > 1 or target.min() < zero - 1e-4 or zero > -1e-4:
             return None
         if not skewed and ((target - target.mean()) / target.std()).pow(3).mean() < _LEAST_SKEW:

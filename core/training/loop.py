@@ -149,7 +149,7 @@ def mean_loss(job: Job, data: Dataset, world: World | None = None) -> float:
     world, batches = world or World(), data.batches(4 * job.training.batch_size)
     with torch.no_grad():
         losses = [
-            (float(job.loss(batch)), job.head.count(batch.target))
+            (float(job.loss(batch)), job.head.layout.count(batch.target))
             for batch in itertools.islice(batches, world.rank, None, world.size)
         ]
     total, count = world.all_reduce(sum(loss * n for loss, n in losses), sum(n for _, n in losses))
@@ -158,13 +158,11 @@ def mean_loss(job: Job, data: Dataset, world: World | None = None) -> float:
 
 def _trimmed_loss(job: Job, trim: int) -> float:
     job.model.eval()
-    with torch.no_grad():
-        batches = job.valid.in_order(4 * job.training.batch_size)
-        pairs = [job.head.flatten(job.model(*batch.inputs), batch.target) for batch in batches]
-        outputs, target = (torch.cat(side) for side in zip(*pairs, strict=True))
-        worst_first = job.head.losses(outputs, target).argsort(descending=True)
-        kept = worst_first[min(trim, len(target) // 20) :]
-        loss = float(job.head.loss(outputs[kept], target[kept]))
+    batches = job.valid.in_order(4 * job.training.batch_size)
+    outputs, target = job.head.layout.gather(job.model, batches)
+    worst_first = job.head.losses(outputs, target).argsort(descending=True)
+    kept = worst_first[min(trim, len(target) // 20) :]
+    loss = float(job.head.loss(outputs[kept], target[kept]))
     return job.world.all_reduce(loss)[0] / job.world.size  # So that all stop at one epoch.
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from mltk.core.training.reading import (
 )
 from mltk.core.training.split import Fold, assign_folds, can_cross_validate, divide, with_fold
 from mltk.core.training.validation.plan import SplitPlan
-from mltk.core.training.weighted import Weighted, pack
+from mltk.core.training.weighted import pack, weighted
 
 _FAMILIAR = 1000
 
@@ -128,7 +128,7 @@ def prepare_held(
     truths, targets = _targets(head, parts)
     weights = {name: sample_weights(part, task) for name, part in parts.items()}
     if task.weight:
-        head = cast(Head, Weighted(head, targets["train"], float(weights["train"].mean())))
+        head = weighted(head, targets["train"], float(weights["train"].mean()))
         targets = {name: pack(target, weights[name]) for name, target in targets.items()}
 
     datasets: dict[str, Dataset] = {}

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from mltk.core.contract.head import Head, Supervised
+from mltk.core.contract.head import Head, Supervised, scored
 from mltk.core.data.dataset import Dataset
 from mltk.core.errors import MltkError, counted, notice, silenced
 from mltk.core.onnx.ports import SEQUENCE, WEIGHT, Array, Feeds
@@ -35,7 +35,9 @@ def score(
             "counts in full in the scores, and as the next heaviest in choosing and calibrating."
         )
         deciding = deciding | {WEIGHT: weights}
-    head, metrics = prepared.spec.head.before_calibration(deciding), {}
+    head, metrics = prepared.spec.head, {}
+    if isinstance(head, Supervised):
+        head = head.before_calibration(deciding)
     head = head.calibrate(kept.pop("calibration", deciding))
     for name, arrays in kept.items():
         job, data = fits[name][0], fits[name][1].datasets[name]
@@ -44,7 +46,7 @@ def score(
             "loss": mean_loss(job, data.to(job.device)),
             "baseline": {"loss": None},
         }
-    if advice := head.advice(head.answers(kept["valid"])):
+    if advice := scored(head, kept["valid"]).advice():
         notice(advice)
     return head, metrics, kept["valid"]
 
@@ -83,12 +85,12 @@ def outputs_and_truth(job: Job, prepared: PreparedData, part: str) -> Feeds:
     return {name: values for name, values in arrays.items() if values is not None}
 
 
-def rescore(head: Head, kept: Feeds) -> dict[str, Any] | None:
+def rescore(head: Head, kept: Feeds) -> dict[str, Any]:
     """Return the metrics of the network's outputs, with `intervals` for the main ones."""
-    answers = head.answers(kept)
-    scores = head.evaluate(answers, kept.get("truth"))
+    scorer = scored(head, kept)
+    scores = scorer.evaluate()
     if scores and isinstance(head, Supervised):
-        scores["intervals"] = intervals(head, answers, scores)
+        scores["intervals"] = intervals(scorer, scores)
     return scores
 
 
@@ -99,21 +101,7 @@ def network_outputs(model: nn.Module, head: Head, data: Dataset, size: int) -> A
     for batch in data.in_order(size):
         with torch.no_grad():
             outputs = model(*batch.inputs)
-        actual = (
-            list(outputs.shape) if isinstance(outputs, torch.Tensor) else type(outputs).__name__
-        )
-        wanted = list(head.output_shape(batch.target))
-        if None in wanted:
-            if actual[:1] != wanted[:1] or len(actual) != 2 or outputs.dtype != torch.int64:
-                raise MltkError(
-                    "In evaluation mode the network must decode: int64 [batch, length]."
-                )
-        elif actual != wanted:
-            axes = "batch, length" if len(wanted) == 3 else "batch"
-            raise MltkError(
-                f"In evaluation mode the network gives {actual} and not [{axes}, head.outputs], "
-                f"here {wanted}. Make the last layer head.outputs wide."
-            )
-        rows.append(head.flatten(outputs, batch.target)[0])
+        head.layout.check(outputs, batch.target)
+        rows.append(head.layout.flatten(outputs, batch.target)[0])
     whole = torch.cat(rows).cpu()
     return (whole.float() if whole.is_floating_point() else whole.int()).numpy()

@@ -99,7 +99,7 @@ def choose_head(config: TrainConfig, examples: Examples, task: Task) -> tuple[Ta
             single = {name: h for name, h in installed_heads().items() if h.level == "example"}
             each = task.each or (task.task if task.task in single else None)
             inferred = not (each or examples.target_type)
-            head = head.for_each(each or _infer("", single, column, examples, "--each"))
+            head = load_head(head.task, each or _infer("", single, column, examples, "--each"))
         if not inferred:  # Else `_infer` has said it.
             answer = "a number" if head.target_type == "continuous" else "a class"
             inform(f"Task: {head.task}, with {answer} for each position.")

@@ -58,7 +58,7 @@ def load_weights(model: nn.Module, run: Path, family: Family, head: Head) -> Non
     spec, stored = stored_model(run, family)
     earlier, own = read_head(spec, head), model.state_dict()
     if head.outputs > earlier.outputs:
-        places = torch.from_numpy(head.places_of(earlier))
+        places = torch.from_numpy(head.layout.places_of(earlier.layout))
         for name in stored.keys() & own.keys():
             old, new = stored[name], own[name].clone()
             if old.ndim == new.ndim and all(map(int.__le__, old.shape, new.shape)):

@@ -6,15 +6,17 @@ no change, and one that reads the target itself cannot pass the weights over in 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import functools
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from mltk.core.contract.head import Head
+from mltk.core.contract.layout import Layout
 from mltk.core.io.numbers import read_numbers
 from mltk.core.io.table import Column
 from mltk.core.onnx.ports import Array
-from mltk.core.settings import Training
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -39,40 +41,55 @@ def pack(target: Array, weights: Array) -> Array:
     return np.column_stack([target, weights]).astype(np.float32)
 
 
-class Weighted:
-    """Stands in for a head in training, for targets that were packed with their weights."""
+def weighted(head: Head, example: Array, mean: float) -> Head:
+    """Return the head as training has it, with `Weighted` mixed in before its own class.
 
-    def __init__(self, head: Head, example: Array, mean: float) -> None:
-        """`example` is a target as the head encodes it, and `mean` the mean training weight."""
-        self._head, self._example, self._mean = head, example[:1], mean
+    `example` is a target as the head encodes it, and `mean` the mean training weight.
+    """
+    facts = {"_plain": type(head), "_example": example[:1], "_mean": mean}
+    return _recast(head, type(type(head).__name__, (Weighted, type(head)), facts))
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._head, name)
+
+def _recast(head: Head, cls: type[Head]) -> Head:
+    return cls(**{field.name: getattr(head, field.name) for field in fields(head)})
+
+
+class Weighted(Head):
+    """Makes any head's loss take targets that were packed with their weights."""
+
+    _plain: ClassVar[type[Head]]
+    _example: ClassVar[Array]
+    _mean: ClassVar[float]
+
+    @functools.cached_property
+    def _unweighted(self) -> Head:
+        return _recast(self, self._plain)
 
     @property
-    def _constant_baseline(self) -> bool:
-        return self._head._constant_baseline
-
-    def for_training(self, training: Training) -> Weighted:
-        return Weighted(self._head.for_training(training), self._example, self._mean)
+    def layout(self) -> Layout:
+        return _WeightedRows(self.outputs, by_row=self._unweighted.layout.by_row, mean=self._mean)
 
     def split_weights(self, target: Tensor) -> tuple[Head, Tensor, Tensor]:
         own = target[:, :-1].reshape(len(target), *self._example.shape[1:])
-        return self._head, own.long() if self._example.dtype.kind == "i" else own, target[:, -1]
+        return (
+            self._unweighted,
+            own.long() if self._example.dtype.kind == "i" else own,
+            target[:, -1],
+        )
 
     def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         head, own, weights = self.split_weights(target)
-        weights = weights * head.class_weights(own)
+        weights = weights * head.layout.class_weights(own)
         return head.losses(outputs, own).float() @ weights / weights.sum()
 
     def losses(self, outputs: Tensor, target: Tensor) -> Tensor:
         head, own, weights = self.split_weights(target)
         return head.losses(outputs, own) * weights / self._mean
 
-    def class_weights(self, target: Tensor) -> Tensor | float:
-        return self._head.class_weights(self.split_weights(target)[1])
+
+@dataclass(frozen=True)
+class _WeightedRows(Layout):
+    mean: float = 1.0
 
     def count(self, target: Tensor) -> float:
-        return float(target[:, -1].sum()) / self._mean
+        return float(target[:, -1].sum()) / self.mean

@@ -12,6 +12,7 @@ from mltk.core import registry
 from mltk.core.analysis.diagnosis.confidence import confidence_interval
 from mltk.core.analysis.report import findings
 from mltk.core.contract.family import load_family
+from mltk.core.contract.head import scored
 from mltk.core.contract.kind import KINDS
 from mltk.core.contract.tasks import load_head
 from mltk.core.errors import MltkError
@@ -71,10 +72,11 @@ class _HeadCase(Case):
 
     def report_shows(self) -> None:
         validation = store.read_arrays(self.run.path / store.VALIDATION)
-        list(findings.figures(self.prepared.spec.head, validation))
+        scorer = scored(self.trained.spec.head, validation)
+        list(findings.figures(scorer))
         with new_job(self.config, self.prepared, torch.device("cpu")) as job:
             findings.measure_importance(job, self.prepared, validation)
-        list(findings.tables(self.prepared.spec.head, validation, "RUN"))
+        list(findings.tables(scorer, "RUN"))
         list(findings.outlying(self.prepared, validation))
-        findings.mistakes(self.prepared, validation)
-        confidence_interval(self.trained.spec.head, validation, 1, 0.01)
+        findings.mistakes(self.prepared, scorer)
+        confidence_interval(scorer, 1, 0.01)

@@ -9,14 +9,13 @@ import numpy as np
 import onnx
 import torch
 
-from mltk.core.contract.head import Head
+from mltk.core.contract.head import Head, scored
 from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.contract.types import Graph
-from mltk.core.data.ragged import length_mask
 from mltk.core.errors import MltkError
 from mltk.core.onnx.builder import ports
 from mltk.core.onnx.passes import strip_metadata
-from mltk.core.onnx.ports import PREFIX, SEQUENCE, Array, Feeds, tensor_difference
+from mltk.core.onnx.ports import PREFIX, Array, Feeds, tensor_difference
 from mltk.core.onnx.sessions import Session
 from mltk.core.runs.loading import TrainedRun
 from mltk.core.training.setup import MAX_BYTES
@@ -95,7 +94,7 @@ class Assembly:
     @functools.cached_property
     def _largest(self) -> int:
         """The largest batch to verify. Attention takes a length's square, and decoding a beam."""
-        if self.trained.spec.level == "sequence":
+        if self.trained.spec.head.layout.decodes:
             return self.count
         longest = self.tensors(self.take(np.arange(self.count))).get("lengths", np.ones(1)).max()
         return int(_POSITIONS // longest)
@@ -125,7 +124,7 @@ class Assembly:
 
         def difference(answers: Feeds, expected: Feeds) -> float:
             others = tensor_difference(answers, {name: expected[name] for name in extras})
-            return float(np.max([head.difference(answers, expected), others]))
+            return float(np.max([head.scorer(head, expected).difference(answers), others]))
 
         def ties(feeds: Feeds) -> Array:
             return _ties(graph, self.tensors(feeds))
@@ -178,12 +177,9 @@ class Assembly:
 
 def head_answers(head: Head, outputs: Array, tensors: Feeds) -> Feeds:
     """Return what the postprocessing must give for the network's `outputs` on one batch."""
-    kept = {"outputs": outputs}
-    if head.level == "position":
-        *_, lengths = tensors.values()
-        real = length_mask(lengths, outputs.shape[1])
-        kept[SEQUENCE] = np.where(real, np.arange(len(real))[:, None], -1)
-    return {name: values for name, values in head.answers(kept).items() if name not in kept}
+    *_, lengths = tensors.values()
+    kept = {"outputs": outputs} | head.layout.sequences(outputs, lengths)
+    return {name: values for name, values in scored(head, kept).answers.items() if name not in kept}
 
 
 def _ties(graph: Graph, tensors: Feeds) -> Array:
@@ -199,7 +195,7 @@ def _at_width(ids: Array, width: int) -> Array:
 
 def _unpadded(head: Head, tensors: Feeds, outputs: Feeds) -> Feeds:
     *_, lengths = tensors.values()
-    return {name: head.unpad(values, lengths) for name, values in outputs.items()}
+    return {name: head.layout.unpad(values, lengths) for name, values in outputs.items()}
 
 
 def _on_its_example(graph: Graph) -> Candidate:

@@ -13,7 +13,7 @@ import onnx
 from mltk.core import files
 from mltk.core.analysis.report import page
 from mltk.core.arguments import checked
-from mltk.core.contract.head import Head
+from mltk.core.contract.head import Head, scored
 from mltk.core.contract.preprocessor import Lexicon
 from mltk.core.contract.types import Event
 from mltk.core.data.profile import ANSWER, Histogram
@@ -210,7 +210,7 @@ def _log_contents(spec: ModelSpec) -> None:
 
 def _answers_profile(head: Head, validation: Feeds, run: Path) -> dict[str, Histogram]:
     """Return the histogram of each answer that is one number or one of a few choices."""
-    answers = head.answers(validation)
+    answers = scored(head, validation).answers
     kept = store.read_arrays(run / store.TRAINED) if (run / store.TRAINED).exists() else {}
     familiar = head.predict(kept["outputs"]) if "outputs" in kept else {}
     return {

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import torch
 
-from mltk.core.contract.head import Supervised
+from mltk.core.contract.head import scored
 from mltk.core.errors import MltkError, counted, inform, notice
 from mltk.core.io.tables import Data
 from mltk.core.onnx.ports import SEQUENCE, WEIGHT, Array, Feeds
@@ -57,13 +57,7 @@ class _Evaluator:
         names = [value.name for value in network.graph.input]
         stride, places, stop = -(-valid.steps(_BATCH) // _BATCHES), [], 0
         for number, batch in enumerate(valid.in_order(_BATCH)):
-            start, stop = (
-                stop,
-                stop
-                + (
-                    int(head.count(batch.target)) if head.level == "position" else len(batch.target)
-                ),
-            )
+            start, stop = stop, stop + head.layout.rows(batch.target)
             if number % stride == 0:
                 places.append(np.arange(start, stop))
                 self._targets.append(batch.target)
@@ -86,7 +80,7 @@ class _Evaluator:
         if not self._targets:
             return self._assembly.network().rows(self.examples[0], {"": result[0]})[""]
         pairs = zip(map(torch.from_numpy, result), self._targets, strict=True)
-        return torch.cat([self._head.flatten(*pair)[0] for pair in pairs]).numpy()
+        return torch.cat([self._head.layout.flatten(*pair)[0] for pair in pairs]).numpy()
 
     def compare(self, network: onnx.ModelProto) -> dict[str, Any]:
         """Return a metric's name, its value before and after, and the loss in points."""
@@ -94,19 +88,22 @@ class _Evaluator:
         if self._unlearnt is not None:
             # It knows their answers, so the change is put to the outputs of one that did not.
             both = self._unlearnt, self._unlearnt + (both[1] - both[0])
-        answers, metric = (
-            [head.answers(self._truth | {"outputs": outputs}) for outputs in both],
-            None,
-        )
         if not np.isfinite(both[1]).all():
             raise MltkError("The network overflows in this precision. Export it in fp32.")
-        if isinstance(head, Supervised) and self._truth:
-            scores = [head.metrics(given, self._truth["truth"]) for given in answers]
-            metric = next((name for name in _POINTS if scores[0].get(name) is not None), None)
+        scorers = [scored(head, self._truth | {"outputs": outputs}) for outputs in both]
+        scores = [scorer.metrics() for scorer in scorers]
+        metric = next(
+            (
+                name
+                for name in _POINTS
+                if "truth" in self._truth and scores[0].get(name) is not None
+            ),
+            None,
+        )
         if metric:
             before, after = (float(score[metric] or 0) for score in scores)
         else:
-            old, new = (given[head.describe()[0].name] for given in answers)
+            old, new = (scorer.answers[head.describe()[0].name] for scorer in scorers)
             metric, before = "agreement with fp32", 1.0
             lost = (
                 (old != new).mean()

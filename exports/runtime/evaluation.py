@@ -10,6 +10,7 @@ import numpy as np
 from mltk.core import files
 from mltk.core.contract.head import Head, Supervised
 from mltk.core.contract.kind import KINDS
+from mltk.core.contract.scorer import Scorer
 from mltk.core.errors import MltkError, counted, listing, notice, quoted, silenced
 from mltk.core.io.source import Source
 from mltk.core.io.table import Table, text_array
@@ -47,26 +48,23 @@ def evaluate(
         if asked.by or asked.none_label:
             raise MltkError(f"{model.path} has no target, so it takes no --by or --none-label.")
         return _unsupervised(model, head, data, asked.target, asked.reading)
-    head = supervised_head(model, asked.target, asked.none_label)
-    answers = answers_and_truth(model, head, data, asked)
+    scorer = _scorer(model, asked.target, data, asked)
     if other:
         _warn_if_trained_on(other, data)
-        target = head.target if len(head.targets) == 1 else None
-        other_head = supervised_head(other, target, asked.none_label)
+        target = scorer.head.target if len(scorer.head.targets) == 1 else None
         with silenced():
-            others = answers_and_truth(other, other_head, data, asked)
-        answers, others = gate.on_common_rows((head, answers), (other_head, others))
-    scores = score(head, answers, asked.by)
+            rival = _scorer(other, target, data, asked)
+        scorer, rival = gate.on_common_rows(scorer, rival)
+    scores = _scores(scorer, asked.by)
     if not compared:
         return scores
-    names = [*scores["baseline"], head.judge(answers)]
+    names = [*scores["baseline"], scorer.main_metric()]
     metric = gate.find_metric(asked.metric, names) if asked.metric else names[-1]
     if other:
-        scores["against"] = score(other_head, others, asked.by)
-        scores["difference"] = gate.difference((head, answers), (other_head, others), metric)
-    trivial = head.baseline_answers(answers, answers["truth"])
+        scores["against"] = _scores(rival, asked.by)
+        scores["difference"] = gate.difference(scorer, rival, metric)
     with silenced() if other else contextlib.nullcontext():
-        scores["over_baseline"] = gate.difference((head, answers), (head, trivial), metric)
+        scores["over_baseline"] = gate.difference(scorer, scorer.baseline(), metric)
     return scores
 
 
@@ -89,8 +87,8 @@ def _warn_if_trained_on(model: ExportedFile, data: Data) -> None:
             )
 
 
-def supervised_head(model: ExportedFile, target: str | None, none_label: str | None) -> Supervised:
-    """Return the file's head, reading its true answers from `target` if that is given."""
+def _scorer(model: ExportedFile, target: str | None, data: Data, asked: Evaluation) -> Scorer[Any]:
+    """Return the file's answers to the data, and the truth, which is in `target` if given."""
     if not isinstance(head := read_head(model.metadata), Supervised):
         raise MltkError(
             f"{model.path} has no target, so it has no answers that are right or wrong."
@@ -98,21 +96,21 @@ def supervised_head(model: ExportedFile, target: str | None, none_label: str | N
     if target and len(head.targets) > 1:
         raise MltkError(f"Leave out --target, and name the columns {listing(head.targets)}.")
     head = replace(head, target=target or head.target)
-    return head if none_label is None else head.with_none_label(none_label)
+    if asked.none_label is not None:
+        head = head.scorer.with_none_label(head, asked.none_label)
+    return head.scorer(head, _answers(model, head, data, asked))
 
 
-def score(head: Supervised, answers: Feeds, by: str | None) -> dict[str, Any]:
-    scores = head.evaluate(answers, answers["truth"]) | head.details(answers, answers["truth"])
+def _scores(scorer: Scorer[Any], by: str | None) -> dict[str, Any]:
+    scores = scorer.evaluate() | scorer.details()
     if by is None:
         return scores
-    rows = np.arange(len(answers[_SEGMENT]))
-    table = Table(Source(Path("the data")), {by: text_array(answers[_SEGMENT].tolist())}, rows)
-    return scores | {"per_segment": scores_by(head, answers, segments(table[by]))}
+    cells = text_array(scorer.answers[_SEGMENT].tolist())
+    table = Table(Source(Path("the data")), {by: cells}, np.arange(len(cells)))
+    return scores | {"per_segment": scores_by(scorer, segments(table[by]))}
 
 
-def answers_and_truth(
-    model: ExportedFile, head: Supervised, data: Data, asked: Evaluation
-) -> Feeds:
+def _answers(model: ExportedFile, head: Supervised, data: Data, asked: Evaluation) -> Feeds:
     if parts := KINDS[model._spec.kind].load("reader", model._spec.level).parts(data):
         part = next(name for name in ("test", "valid", "data") if name in parts)
         data = parts[part]
@@ -171,7 +169,8 @@ def _unsupervised(
         if target:
             table = block.table
             labels.append(Table(table.source, {target: table[target].cells}, table.rows))
-    scores = head.evaluate(concatenate(parts), Table.join(labels)[target] if target else None)
-    if scores is None:
+    scorer = head.scorer(head, concatenate(parts))
+    scores = scorer.evaluate_against(Table.join(labels)[target]) if target else scorer.evaluate()
+    if not scores:
         raise MltkError(f"The task '{head.task}' has no metrics, so {model.path} cannot be scored.")
     return scores

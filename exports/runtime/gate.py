@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from mltk.core.contract.scorer import Scorer
 from mltk.core.errors import MltkError, counted, format_value, notice, quoted, suggestion
 from mltk.core.io.table import name_key
-from mltk.core.onnx.ports import PREFIX, Feeds
-from mltk.core.scoring.uncertainty import FEWEST_UNITS, Scored, compare, units_of
+from mltk.core.onnx.ports import PREFIX
+from mltk.core.scoring.uncertainty import FEWEST_UNITS, compare, units_of
 
 ROW = f"{PREFIX}row"  # Among the answers of a file that chooses for itself which rows to score.
 _TESTS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
@@ -56,16 +57,14 @@ def find_metric(given: str, names: Sequence[str]) -> str:
     raise MltkError(f"This model has no metric {quoted(given)}. {suggestion(given, names)}")
 
 
-def difference(own: Scored, other: Scored, metric: str) -> dict[str, Any]:
+def difference(own: Scorer[Any], other: Scorer[Any], metric: str) -> dict[str, Any]:
     """Compare two models' answers to the same examples."""
-    (head, answers), (other_head, others) = own, other
-    sizes = len(answers["truth"]), len(others["truth"])
-    if head.judge(answers) != other_head.judge(others) or sizes[0] != sizes[1]:
+    first, second = (f"{one.main_metric()} on {len(one.truth):,} rows" for one in (own, other))
+    if first != second:
         raise MltkError(
-            f"One model gives {head.judge(answers)} on {sizes[0]:,} rows, and the other "
-            f"{other_head.judge(others)} on {sizes[1]:,}. Compare two models of one task."
+            f"One model gives {first}, and the other {second}. Compare two models of one task."
         )
-    if (units := units_of(answers).max() + 1) < FEWEST_UNITS:
+    if (units := units_of(own.answers).max() + 1) < FEWEST_UNITS:
         notice(
             f"The answers make only {counted(units, 'independent group')}, so the interval is too "
             f"narrow. A verdict takes {FEWEST_UNITS}."
@@ -87,12 +86,12 @@ def in_words(difference: Mapping[str, Any], than: str = "") -> str:
     )
 
 
-def on_common_rows(own: Scored, other: Scored) -> tuple[Feeds, Feeds]:
+def on_common_rows(own: Scorer[Any], other: Scorer[Any]) -> list[Scorer[Any]]:
     """Keep the rows that both files scored. A backtest starts where a model's training ended."""
-    (head, answers), (_, others) = own, other
+    answers, others = own.answers, other.answers
     if ROW not in answers or ROW not in others:
-        return answers, others
-    name = head.describe()[0].name
+        return [own, other]
+    name = own.head.describe()[0].name
     sizes = [each[name][0].size for each in (answers, others) if name in each]
     if len(set(sizes)) > 1:  # The errors of a shorter horizon would flatter its model.
         raise MltkError(
@@ -104,4 +103,4 @@ def on_common_rows(own: Scored, other: Scored) -> tuple[Feeds, Feeds]:
         raise MltkError("The two models score no row in common. Give data that is later than both.")
     if len(common) < max(len(answers[ROW]), len(others[ROW])):
         notice(f"Comparing on the {counted(len(common), 'example')} that both models score.")
-    return {n: v[mine] for n, v in answers.items()}, {n: v[theirs] for n, v in others.items()}
+    return [own.take(mine), other.take(theirs)]

@@ -1,7 +1,8 @@
-"""What heads calibrate with: a temperature (Guo et al., 2017), or a broken line."""
+"""What heads calibrate with: a temperature (Guo et al., 2017), a broken line, or a stretch."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
 _PRIOR = 0.7  # The standard deviation of log T before any data is seen.
 _EVIDENCE = 2.0  # The log-likelihood that a temperature must gain: about a 5% test.
 _CELLS = 4_000_000
+_ENOUGH = 30  # Misses that a step's range is set by. Neighbouring steps lend theirs.
+_WIDEST = 100.0
+_PRIOR_SEGMENTS = 3  # With so many, they count as much as the range that was trained.
 
 
 def as_counts(weights: Array | None, size: int) -> Array:
@@ -58,3 +62,27 @@ def broken_line(x: Value, knots: Sequence[float], values: Sequence[float]) -> Va
     places, rises = np.array(knots, np.float32), np.diff(values).astype(np.float32)
     past = (x.unsqueeze(1) - places[:-1]) / np.diff(places)
     return past.op("Clip", 0.0, 1.0) @ rises + np.float32(values[0])
+
+
+def conformal(misses: Array, coverage: float, segments: int) -> tuple[tuple[float, ...], ...]:
+    """Return, by target and step, the multiple of a range that holds `coverage` of the values.
+
+    `misses` is `[windows, targets, steps]`: the multiple that each value needed. Windows that
+    overlap miss together, so the evidence is counted in `segments` that do not.
+
+    A few segments say little, so the multiple is drawn towards that which a range needs whose
+    width was itself judged from few: the ratio of Student's quantile to the normal one.
+    """
+    from scipy.special import ndtri, stdtrit
+
+    _, targets, steps = misses.shape
+    around = math.ceil(_ENOUGH / (1 - coverage) / segments / 2 - 0.5)
+    prior = stdtrit(_PRIOR_SEGMENTS, (1 + coverage) / 2) / ndtri((1 + coverage) / 2)
+    weight, result = segments / (segments + _PRIOR_SEGMENTS), np.full((targets, steps), prior)
+    for target in range(targets):
+        for step in range(0, steps, stride := 1 + around // 4):
+            near = misses[:, target, max(0, step - around) : step + stride + around]
+            if len(near := near[~np.isnan(near)]):
+                needed = np.clip(np.quantile(near, coverage, method="inverted_cdf"), 0.01, _WIDEST)
+                result[target, step : step + stride] = needed**weight * prior ** (1 - weight)
+    return tuple(map(tuple, result.round(4).tolist()))

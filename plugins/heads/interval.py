@@ -12,11 +12,9 @@ from mltk.plugins import (
     BY_ROWS,
     WEIGHT,
     Array,
-    Charts,
     Feeds,
     Metrics,
     MltkError,
-    OfExamples,
     Output,
     Port,
     Target,
@@ -24,9 +22,8 @@ from mltk.plugins import (
     inform,
     option,
 )
-from mltk.plugins.heads import plots
 from mltk.plugins.heads.calibration import as_counts, broken_line
-from mltk.plugins.heads.regress import Regress
+from mltk.plugins.heads.regress import NumberScorer, Regress
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -47,6 +44,15 @@ class IntervalOptions:
     )
 
 
+class _RangeScorer(NumberScorer):
+    head: Interval
+
+    def difference(self, other: Feeds) -> float:
+        """Allow for the stretch, which multiplies rounding too."""
+        stretch = self.head.stretch * max(self.head.factors, default=1)
+        return super().difference(other) / max(1, stretch)
+
+
 @dataclass(frozen=True)
 class Interval(Regress):
     """The network gives the scaled number, and how far the range reaches below and above it.
@@ -60,6 +66,7 @@ class Interval(Regress):
     task: ClassVar[str] = "interval"
     options: ClassVar[type] = IntervalOptions
     needs_holdout: ClassVar[bool] = True
+    scorer: ClassVar[type[NumberScorer]] = _RangeScorer
     coverage: float = field(default=0.9, kw_only=True)
     stretch: float = field(default=1.0, kw_only=True)
     plain: tuple[float, float] = field(default=(0, 0), kw_only=True)  # The baseline's range.
@@ -101,7 +108,7 @@ class Interval(Regress):
         knots = np.unique(np.quantile(centres, _KNOTS).round(2)) if len(centres) else centres
         if len(centres) < _FEWEST or len(knots) < 2:
             return head
-        misses = np.log(head._misses(validation).clip(0.05))
+        misses = np.log(head.misses(validation).clip(0.05))
         basis = np.stack([np.interp(centres, knots, unit) for unit in np.eye(len(knots))], 1)
         counts, steps = as_counts(validation.get(WEIGHT), len(misses)), np.diff(np.eye(len(knots)))
 
@@ -116,7 +123,7 @@ class Interval(Regress):
         factors = np.exp(logs - logs.mean()).round(4)
         return replace(head, knots=tuple(knots.tolist()), factors=tuple(factors.tolist()))
 
-    def _misses(self, kept: Feeds) -> Array:
+    def misses(self, kept: Feeds) -> Array:
         """Return the multiple of its reach that each example needs."""
         residual = self.encode(kept["truth"]) - kept["outputs"][:, 0].astype(float)
         below, above = self._reaches(kept["outputs"]).T
@@ -135,7 +142,7 @@ class Interval(Regress):
                 f"--interval {self.coverage:g} needs {needed:,} examples to calibrate on, and the "
                 f"data can spare {len(truth):,}. Ask for a lower share, or give more data."
             )
-        scores = self._misses(validation)
+        scores = self.misses(validation)
         # The rank counts one more example, for the one that is still to come.
         rank = min(1.0, self.coverage * (1 + 1 / len(scores)))
         order = scores.argsort()  # np.quantile takes weights only from numpy 2 on.
@@ -166,12 +173,6 @@ class Interval(Regress):
             zip(_NAMES, values if self.floor is None else values.clip(self.floor), strict=True)
         )
 
-    def difference(self, answers: Feeds, expected: Feeds) -> float:
-        pairs = (({"prediction": answers[n]}, {"prediction": expected[n]}) for n in _NAMES)
-        return max(Regress.difference(self, *pair) for pair in pairs) / max(
-            1, self.stretch * max(self.factors, default=1)
-        )
-
     def describe(self) -> list[Output]:
         meaning = f"the range holds the truth {100 * self.coverage:.4g}% of the time"
         return [Output("prediction"), Output("lower", meaning), Output("upper")]
@@ -186,12 +187,3 @@ class Interval(Regress):
     def baseline(self, count: int) -> Feeds:
         lower, upper = (np.full(count, end) for end in self.plain)
         return super().baseline(count) | {"lower": lower, "upper": upper}
-
-    def charts(self, answers: Feeds, truth: Array) -> Charts:
-        ends = [answers[name] for name in _NAMES]
-        ranges = OfExamples(lambda axes: plots.ranges(axes, truth, *ends))
-        return super().charts(answers, truth) | {"Ranges": ranges}
-
-    def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:
-        badness, columns = super().rank(answers, truth)
-        return badness, columns | {"lower": answers["lower"], "upper": answers["upper"]}

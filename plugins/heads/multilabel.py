@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from mltk import plugins
 from mltk.plugins import (
     WEIGHT,
     Array,
@@ -17,6 +19,7 @@ from mltk.plugins import (
     MltkError,
     Output,
     Port,
+    Scorer,
     Supervised,
     Target,
     TargetType,
@@ -30,6 +33,7 @@ from mltk.plugins import (
 )
 from mltk.plugins.heads.calibration import as_counts
 from mltk.plugins.heads.classify import MAX_CLASSES
+from mltk.plugins.heads.classify.scorer import by_name
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -49,6 +53,47 @@ class MultilabelOptions:
     )
 
 
+class LabelScorer(Scorer["Multilabel"]):
+    judged_by = "log_loss"
+
+    @property
+    def _sets(self) -> tuple[Array, Array]:
+        """The true labels and the chosen ones, each a mask `[examples, labels]`."""
+        return self.truth[:, :-1] > 0, self.head.chosen(self.answers)
+
+    def details(self) -> dict[str, Any]:
+        if count := int(self.truth[:, -1].sum()):
+            notice(f"Passed over labels that the model lacks, in {counted(count, 'example')}.")
+        rows = by_name(self.head.labels, *self._sets, self.weights)
+        for row, threshold in zip(rows.values(), self.head.thresholds, strict=True):
+            row["threshold"] = threshold
+        return {"per_label": rows}
+
+    def mean_metrics(self) -> list[MeanMetric]:
+        exact, losses = (
+            np.asarray(np.equal(*self._sets).all(1)),
+            _log_losses(self.answers, self.truth),
+        )
+        return [MeanMetric("exact_match", exact), MeanMetric("log_loss", losses)]
+
+    def charts(self) -> Charts:
+        scores = {name: row["f1"] for name, row in self.details()["per_label"].items()}
+        return {"F1 by label": lambda axes: bars(axes, scores, "F1")}
+
+    def rank(self) -> tuple[Array, Feeds]:
+        has, chosen = self._sets
+        errors = np.abs(self.answers["probabilities"] - has) * (chosen != has)
+        return errors.sum(1), {"true": self.head.join(has), "predicted": self.answers["prediction"]}
+
+    def difference(self, other: Feeds) -> float:
+        chances = self.answers["probabilities"]
+        margins = np.abs(chances - self.head.thresholds).min(1)
+        if self.head.at_least_one:
+            margins = np.minimum(margins, np.diff(np.sort(chances)[:, -2:])[:, 0] / 2)
+        gap = np.abs(other["probabilities"] - chances).max()
+        return float(margins[other["prediction"] != self.answers["prediction"]].max(initial=gap))
+
+
 @dataclass(frozen=True)
 class Multilabel(Supervised):
     """The network gives each label's log-odds, less those of its share in training.
@@ -60,31 +105,29 @@ class Multilabel(Supervised):
     task: ClassVar[str] = "multilabel"
     target_type: ClassVar[TargetType] = "multilabel"
     options: ClassVar[type] = MultilabelOptions
-    judged_by: ClassVar[str] = "log_loss"
+    scorer: ClassVar[type[LabelScorer]] = LabelScorer
     labels: tuple[str, ...]
     separator: str
     shares: tuple[float, ...]
     thresholds: tuple[float, ...]
     at_least_one: bool  # If every training example had a label, the likeliest is always given.
-    multi_hot: bool = (
-        False  # Whether a cell is a vector of 0 and 1, whose positions are the labels.
-    )
+    multi_hot: bool = False  # Whether a cell is a vector of 0 and 1, with a position a label.
 
     @classmethod
     def fit(cls, target: Target, options: MultilabelOptions) -> Self:
-        from mltk.plugins import SEPARATORS, check_flat, find_separator, split_labels, vector_width
-
         column = target.column
-        check_flat(column)
-        width, separator = vector_width(column), options.label_separator
+        plugins.check_flat(column)
+        width, separator = plugins.vector_width(column), options.label_separator
         if width:
             notice(f"Reading {quoted(column.name)} as vectors, with a label for each position.")
             labels, found = tuple(map(str, range(width))), None
         else:
-            found = separator or find_separator(column)
-            labels = _names(column, [split_labels(text, found) for text in column.distinct[0]])
+            found = separator or plugins.find_separator(column)
+            labels = _names(
+                column, [plugins.split_labels(text, found) for text in column.distinct[0]]
+            )
         # A # or a line break would not divide the file's answer plainly: C#, or a cell of CSV.
-        separator = separator or (found if found and found in SEPARATORS else ";")
+        separator = separator or (found if found and found in plugins.SEPARATORS else ";")
         most = min(MAX_CLASSES, MAX_CELLS // len(column.cells))
         if not 1 < len(labels) <= most:
             raise MltkError(
@@ -101,14 +144,12 @@ class Multilabel(Supervised):
         return replace(head, shares=_shares(has), at_least_one=not empty)
 
     def extended(self, target: Target) -> Self:
-        from mltk.plugins import Matcher, check_flat, find_separator, vector_width
-
-        column, known = target.column, Matcher(self.labels)
-        check_flat(column)
+        column, known = target.column, plugins.Matcher(self.labels)
+        plugins.check_flat(column)
         if self.multi_hot:
-            names = tuple(map(str, range(vector_width(column))))
+            names = tuple(map(str, range(plugins.vector_width(column))))
         else:
-            found = find_separator(column) or self.separator
+            found = plugins.find_separator(column) or self.separator
             names = _names(column, self._lists(column, found))
         if new := [name for name in names if known.find(name) < 0]:
             notice(f"Added the new label{'s' if len(new) > 1 else ''} {listing(new)}.")
@@ -134,33 +175,31 @@ class Multilabel(Supervised):
         return f"Labels, joined by {self.separator!r}: {listing(self.labels, 12)}"
 
     def read(self, column: Column) -> tuple[Array, Array]:
-        from mltk.plugins import MISSING, Matcher, has_labels, one_a_row
-
-        each, owners = one_a_row(column, self._lists(column, self.separator))
-        positions = Matcher(self.labels).positions(each)
+        each, owners = plugins.one_a_row(column, self._lists(column, self.separator))
+        positions = plugins.Matcher(self.labels).positions(each)
         truth, given = (
             np.zeros((len(column.cells), self.outputs + 1), np.int8),
-            positions != MISSING,
+            positions != plugins.MISSING,
         )
         truth[owners[given], np.maximum(positions[given], -1)] = 1
-        return truth, has_labels(column)
+        return truth, plugins.has_labels(column)
 
     def _lists(self, column: Column, separator: str) -> list[list[str]]:
         """Return the labels of each distinct cell, in whichever form it has them."""
-        from mltk.plugins import Matcher, flagged_positions, is_vector, split_known
-
-        matcher, lists = Matcher(self.labels), []
+        matcher, lists = plugins.Matcher(self.labels), []
         numbered = self.labels == tuple(map(str, range(self.outputs)))
         for place, text in enumerate(column.distinct[0]):
-            if self.multi_hot or (numbered and is_vector(text)):
-                lists.append(flagged_positions(column, place, self.outputs))
-            elif is_vector(text):
+            if self.multi_hot or (numbered and plugins.is_vector(text)):
+                lists.append(plugins.flagged_positions(column, place, self.outputs))
+            elif plugins.is_vector(text):
                 raise column.fault(
                     int(np.argmax(column.distinct[1] == place)),
                     "is a vector, and the model's labels have names. List the names instead.",
                 )
             else:
-                lists.append(split_known(text, separator, lambda name: matcher.find(name) >= 0))
+                lists.append(
+                    plugins.split_known(text, separator, lambda name: matcher.find(name) >= 0)
+                )
         return lists
 
     def encode(self, truth: Array) -> Array:
@@ -216,24 +255,16 @@ class Multilabel(Supervised):
         chosen: Array = (chances >= thresholds) | (top & self.at_least_one)
         return chosen
 
-    def _chosen(self, answers: Feeds) -> Array:
+    def chosen(self, answers: Feeds) -> Array:
         return self._choose(answers["probabilities"], np.array(self.thresholds, np.float32))
 
-    def _join(self, chosen: Array) -> Array:
+    def join(self, chosen: Array) -> Array:
         labels = np.array(self.labels, object)
         return np.array([self.separator.join(labels[row]) for row in chosen], object)
 
     def _decide(self, chances: Array) -> Feeds:
         answers = {"probabilities": chances}
-        return {"prediction": self._join(self._chosen(answers))} | answers
-
-    def difference(self, answers: Feeds, expected: Feeds) -> float:
-        chances = expected["probabilities"]
-        margins = np.abs(chances - self.thresholds).min(1)
-        if self.at_least_one:
-            margins = np.minimum(margins, np.diff(np.sort(chances)[:, -2:])[:, 0] / 2)
-        gap = np.abs(answers["probabilities"] - chances).max()
-        return float(margins[answers["prediction"] != expected["prediction"]].max(initial=gap))
+        return {"prediction": self.join(self.chosen(answers))} | answers
 
     def describe(self) -> list[Output]:
         joined = f"the labels, joined by {self.separator!r}"
@@ -244,46 +275,31 @@ class Multilabel(Supervised):
         ]
 
     def metrics(self, answers: Feeds, truth: Array) -> Metrics:
-        from mltk.plugins.heads.metrics import of_labels
+        """The means over labels take those that occur."""
+        from sklearn.metrics import accuracy_score, average_precision_score, f1_score
 
-        chosen, weights = self._chosen(answers), answers.get(WEIGHT)
-        scores = of_labels(truth[:, :-1], chosen, answers["probabilities"], weights)
-        return scores | {"log_loss": float(np.average(_log_losses(answers, truth), 0, weights))}
-
-    def details(self, answers: Feeds, truth: Array) -> dict[str, Any]:
-        from mltk.plugins.heads.metrics import by_name
-
-        if count := int(truth[:, -1].sum()):
-            notice(f"Passed over labels that the model lacks, in {counted(count, 'example')}.")
-        rows = by_name(self.labels, truth[:, :-1], self._chosen(answers), answers.get(WEIGHT))
-        for row, threshold in zip(rows.values(), self.thresholds, strict=True):
-            row["threshold"] = threshold
-        return {"per_label": rows}
+        has, chosen, chances = truth[:, :-1], self.chosen(answers), answers["probabilities"]
+        occur, weights = np.flatnonzero(has.any(0)), answers.get(WEIGHT)
+        precisions = [
+            average_precision_score(has[:, n], chances[:, n], sample_weight=weights) for n in occur
+        ]
+        f1 = functools.partial(f1_score, has, chosen, sample_weight=weights, zero_division=0)
+        return {
+            "micro_f1": float(f1(average="micro")),
+            "macro_f1": float(f1(average=None)[occur].mean()) if len(occur) else None,
+            "mean_average_precision": float(np.mean(precisions)) if len(occur) else None,
+            "exact_match": float(accuracy_score(has, chosen, sample_weight=weights)),
+            "log_loss": float(np.average(_log_losses(answers, truth), 0, weights)),
+        }
 
     def baseline(self, count: int) -> Feeds:
         return self._decide(np.broadcast_to(self.shares, (count, self.outputs)))
 
-    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
-        exact = (self._chosen(answers) == truth[:, :-1]).all(1)
-        return [
-            MeanMetric("exact_match", exact),
-            MeanMetric("log_loss", _log_losses(answers, truth)),
-        ]
-
-    def charts(self, answers: Feeds, truth: Array) -> Charts:
-        scores = {n: row["f1"] for n, row in self.details(answers, truth)["per_label"].items()}
-        return {"F1 by label": lambda axes: bars(axes, scores, "F1")}
-
-    def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:
-        has = truth[:, :-1] > 0
-        errors = np.abs(answers["probabilities"] - has) * (self._chosen(answers) != has)
-        return errors.sum(1), {"true": self._join(has), "predicted": answers["prediction"]}
-
 
 def _names(column: Column, lists: list[list[str]]) -> tuple[str, ...]:
-    from mltk.plugins import count_categories, in_order, one_a_row
-
-    return tuple(in_order(list(count_categories(one_a_row(column, lists)[0]))))
+    return tuple(
+        plugins.in_order(list(plugins.count_categories(plugins.one_a_row(column, lists)[0])))
+    )
 
 
 def _shares(has: Array) -> tuple[float, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -12,14 +12,17 @@ import msgspec
 import numpy as np
 
 from mltk.plugins import (
+    DISCRETE,
     WEIGHT,
     Array,
     Charts,
     Feeds,
+    Layout,
     MeanMetric,
     Metrics,
     MltkError,
     Output,
+    Scorer,
     Supervised,
     Target,
     TargetType,
@@ -37,6 +40,62 @@ _CHARTED = 6  # Targets.
 
 
 @dataclass(frozen=True)
+class _SideBySide(Layout):
+    columns: tuple[slice, ...] = ()  # Of each head's outputs.
+
+    def places_of(self, earlier: Self) -> Array:
+        pairs = zip(self.columns, earlier.columns, strict=True)
+        return np.concatenate([new.start + np.arange(old.stop - old.start) for new, old in pairs])
+
+
+class _PartsScorer(Scorer["Multitarget"]):
+    judged_by = "mean_loss"
+
+    def _parts(self) -> Iterator[tuple[Array, Scorer[Any]]]:
+        return self.head.scorers(self.answers, self.truth)
+
+    def _shown(self) -> Iterator[tuple[Array, Scorer[Any]]]:
+        """Yield the first parts, without the rows of a class that the model lacks."""
+        for rows, own in itertools.islice(self._parts(), _CHARTED):
+            if (known := ~own.head.unknown(own.truth)).any():
+                yield rows[known], own.take(known)
+
+    def details(self) -> dict[str, Any]:
+        return _joined((own.head, own.details()) for _, own in self._parts())
+
+    def mean_metrics(self) -> list[MeanMetric]:
+        """Average each target's log loss, or its squared error over its variance."""
+        losses = np.full(self.truth.shape, np.nan)
+        for place, (rows, own) in enumerate(self._parts()):
+            means = {mean.name: mean.values for mean in own.mean_metrics()}
+            predicted = own.answers["prediction"]
+            if own.head.target_type in DISCRETE:
+                losses[rows, place] = means.get("log_loss", predicted != own.truth)
+            else:
+                losses[rows, place] = np.square(predicted - own.truth) / (own.truth.var() or 1)
+        return [MeanMetric("mean_loss", np.nanmean(losses, axis=1))]
+
+    def charts(self) -> Charts:
+        each = ((own.head.target, own.charts()) for _, own in self._shown())
+        return {f"{name}: {title}": draw for name, own in each for title, draw in own.items()}
+
+    def rank(self) -> tuple[Array, Feeds]:
+        columns = {}
+        for rows, own in self._shown():
+            shown = own.rank()[1]
+            for name in filter(shown.__contains__, ("true", "predicted")):
+                columns[f"{own.head.target}, {name}"] = cells = np.full(
+                    len(self.truth), None, object
+                )
+                cells[rows] = shown[name]
+        return self.mean_metrics()[0].values, columns
+
+    def difference(self, other: Feeds) -> float:
+        heads = self.head.heads
+        return max(h.scorer(h, _own(h, self.answers)).difference(_own(h, other)) for h in heads)
+
+
+@dataclass(frozen=True)
 class Multitarget(Supervised):
     """The network gives each head's outputs, side by side.
 
@@ -45,33 +104,23 @@ class Multitarget(Supervised):
 
     task: ClassVar[str] = "multitarget"
     target_type: ClassVar[TargetType] = "multitarget"
-    judged_by: ClassVar[str] = "mean_loss"
+    scorer: ClassVar[type[Scorer[Any]]] = _PartsScorer
     parts: tuple[tuple[str, dict[str, Any]], ...]  # Each head's task and fields.
 
     @classmethod
     def fit(cls, target: Target, options: Any) -> Self:
-        if len(target._heads) < 2:
+        if len(target.heads) < 2:
             raise MltkError("--task multitarget takes --target twice or more.")
-        return cls(", ".join(head.target for head in target._heads), ())._with(target._heads)
+        return cls(", ".join(head.target for head in target.heads), _stored(target.heads))
 
     def extended(self, target: Target) -> Self:
-        heads = []
-        for head in self.heads:
-            present = head.read_table(target._examples.table)[1]
-            rows = (present.cumsum() - 1)[target.rows[present[target.rows]]]
-            own = target._examples.take(np.flatnonzero(present))
-            heads.append(
-                head.extended(replace(target, rows=rows, _name=head.target, _examples=own))
-            )
-        return self._with(tuple(heads))
+        table = target.examples.table
+        return self._with(
+            h.extended(target.part(h.target, h.read_table(table)[1])) for h in self.heads
+        )
 
-    def places_of(self, earlier: Self) -> Array:
-        parts = zip(self._slices, self.heads, earlier.heads, strict=True)
-        return np.concatenate([place.start + new.places_of(old) for place, new, old in parts])
-
-    def _with(self, heads: tuple[Supervised, ...]) -> Self:
-        stored = msgspec.json.decode(msgspec.json.encode(heads))
-        return replace(self, parts=tuple(zip((h.task for h in heads), stored, strict=True)))
+    def _with(self, heads: Iterable[Supervised]) -> Self:
+        return replace(self, parts=_stored(heads))
 
     @functools.cached_property
     def heads(self) -> tuple[Supervised, ...]:
@@ -91,6 +140,10 @@ class Multitarget(Supervised):
     def outputs(self) -> int:
         return sum(head.outputs for head in self.heads)
 
+    @property
+    def layout(self) -> Layout:
+        return _SideBySide(self.outputs, columns=tuple(self._slices))
+
     def summary(self) -> str:
         return f"Targets: {listing(self.targets, 12)}"
 
@@ -109,7 +162,7 @@ class Multitarget(Supervised):
         """Yield each head, the rows that have its target, and its truth in those."""
         for head, values in zip(self.heads, truth.T, strict=True):
             rows = np.flatnonzero(~np.isnan(values))
-            yield head, rows, values[rows].astype(int if head.discrete else float)
+            yield head, rows, values[rows].astype(int if head.target_type in DISCRETE else float)
 
     def encode(self, truth: Array) -> Array:
         target = np.full(truth.shape, np.nan, np.float32)
@@ -119,8 +172,7 @@ class Multitarget(Supervised):
         return target
 
     def for_training(self, training: Training) -> Self:
-        heads = (head.for_training(training) if head.discrete else head for head in self.heads)
-        return self._with(tuple(heads))
+        return self._with(head.for_training(training) for head in self.heads)
 
     def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         return self.losses(outputs, target).mean()
@@ -128,16 +180,16 @@ class Multitarget(Supervised):
     def losses(self, outputs: Tensor, target: Tensor) -> Tensor:
         given, filled, total = ~target.isnan(), target.nan_to_num(), outputs.new_zeros(len(target))
         for place, (head, columns) in enumerate(zip(self.heads, self._slices, strict=True)):
-            own = filled[:, place].long() if head.discrete else filled[:, place]
-            counts = given[:, place] * head.class_weights(own)
+            own = filled[:, place].long() if head.target_type in DISCRETE else filled[:, place]
+            counts = given[:, place] * head.layout.class_weights(own)
             total = total + head.losses(outputs[:, columns], own) * counts
         return total / len(self.heads)
 
     def before_calibration(self, validation: Feeds) -> Self:
-        return self._with(tuple(h.before_calibration(own) for h, own in self._each(validation)))
+        return self._with(h.before_calibration(own) for h, own in self._each(validation))
 
     def calibrate(self, validation: Feeds) -> Self:
-        return self._with(tuple(head.calibrate(own) for head, own in self._each(validation)))
+        return self._with(head.calibrate(own) for head, own in self._each(validation))
 
     def _each(self, validation: Feeds) -> Iterator[tuple[Supervised, Feeds]]:
         """Yield each head, with its own outputs and truth in the rows that it can be fitted on."""
@@ -153,23 +205,12 @@ class Multitarget(Supervised):
             head.to_onnx(graph, outputs.slice(columns.start, columns.stop, axis=1))
         graph.suffix = ""
 
-    def _joined(self, each: Iterator[dict[str, Any]]) -> dict[str, Any]:
-        pairs = zip(self.targets, each, strict=True)
-        return {f"{name}_{target}": v for target, own in pairs for name, v in own.items()}
-
-    def _own(self, head: Supervised, answers: Feeds, rows: Array | slice = slice(None)) -> Feeds:
-        own = {o.name: answers[f"{o.name}_{head.target}"][rows] for o in head.describe()}
-        return own | ({WEIGHT: answers[WEIGHT][rows]} if WEIGHT in answers else {})
-
     def predict(self, outputs: Array) -> Feeds:
         pairs = zip(self.heads, self._slices, strict=True)
-        return self._joined(head.predict(outputs[:, columns]) for head, columns in pairs)
+        return _joined((head, head.predict(outputs[:, columns])) for head, columns in pairs)
 
     def baseline(self, count: int) -> Feeds:
-        return self._joined(head.baseline(count) for head in self.heads)
-
-    def difference(self, answers: Feeds, expected: Feeds) -> float:
-        return max(h.difference(self._own(h, answers), self._own(h, expected)) for h in self.heads)
+        return _joined((head, head.baseline(count)) for head in self.heads)
 
     def describe(self) -> list[Output]:
         return [
@@ -180,48 +221,28 @@ class Multitarget(Supervised):
 
     def metrics(self, answers: Feeds, truth: Array) -> Metrics:
         """Lead with the mean over the targets of R², or of accuracy for classes."""
-        each = [
-            head.metrics(self._own(head, answers, rows), own) if len(rows) else {}
-            for head, rows, own in self._truths(truth)
-        ]
-        scores = [s for own in each if (s := own.get("r2", own.get("accuracy"))) is not None]
-        return {"mean_score": float(np.mean(scores)) if scores else None} | self._joined(iter(each))
+        each = [(own.head, own.metrics()) for _, own in self.scorers(answers, truth)]
+        scores = [s for _, own in each if (s := own.get("r2", own.get("accuracy"))) is not None]
+        return {"mean_score": float(np.mean(scores)) if scores else None} | _joined(each)
 
-    def details(self, answers: Feeds, truth: Array) -> dict[str, Any]:
-        return self._joined(
-            head.details(self._own(head, answers, rows), own) if len(rows) else {}
-            for head, rows, own in self._truths(truth)
-        )
-
-    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
-        """Average each target's log loss, or its squared error over its variance."""
-        losses = np.full(truth.shape, np.nan)
-        for place, (head, rows, own) in enumerate(self._truths(truth)):
+    def scorers(self, answers: Feeds, truth: Array) -> Iterator[tuple[Array, Scorer[Any]]]:
+        """Yield, for each target that some rows have, those rows and their scorer."""
+        for head, rows, own in self._truths(truth):
             if len(rows):
-                given = self._own(head, answers, rows)
-                means = {mean.name: mean.values for mean in head.mean_metrics(given, own)}
-                if head.discrete and "log_loss" in means:
-                    losses[rows, place] = means["log_loss"]
-                elif head.discrete:
-                    losses[rows, place] = given["prediction"] != own
-                else:
-                    losses[rows, place] = np.square(given["prediction"] - own) / (own.var() or 1)
-        return [MeanMetric("mean_loss", np.nanmean(losses, axis=1))]
+                given = {name: values[rows] for name, values in _own(head, answers).items()}
+                yield rows, head.scorer(head, given | {"truth": own})
 
-    def charts(self, answers: Feeds, truth: Array) -> Charts:
-        charts: Charts = {}
-        for head, rows, own in itertools.islice(self._truths(truth), _CHARTED):
-            if (known := ~head.unknown(own)).any():
-                drawn = head.charts(self._own(head, answers, rows[known]), own[known])
-                charts |= {f"{head.target}: {title}": draw for title, draw in drawn.items()}
-        return charts
 
-    def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:
-        columns = {}
-        for head, rows, own in itertools.islice(self._truths(truth), _CHARTED):
-            known = ~head.unknown(own)
-            shown = head.rank(self._own(head, answers, rows[known]), own[known])[1]
-            for name in filter(shown.__contains__, ("true", "predicted")):
-                columns[f"{head.target}, {name}"] = cells = np.full(len(truth), None, object)
-                cells[rows[known]] = shown[name]
-        return self.mean_metrics(answers, truth)[0].values, columns
+def _stored(heads: Iterable[Supervised]) -> tuple[tuple[str, dict[str, Any]], ...]:
+    return tuple((head.task, msgspec.json.decode(msgspec.json.encode(head))) for head in heads)
+
+
+def _joined(each: Iterable[tuple[Supervised, dict[str, Any]]]) -> dict[str, Any]:
+    """Merge the heads' dictionaries, with each one's target after its keys."""
+    return {f"{name}_{head.target}": v for head, own in each for name, v in own.items()}
+
+
+def _own(head: Supervised, answers: Feeds) -> Feeds:
+    """Return one head's answers under its own names for them."""
+    own = {output.name: answers[f"{output.name}_{head.target}"] for output in head.describe()}
+    return own | ({WEIGHT: answers[WEIGHT]} if WEIGHT in answers else {})

@@ -44,13 +44,13 @@ def confusion(axes: Axes, classes: Sequence[str], truth: Array, chosen: Array) -
         label.set_rotation(90)
     axes.set_yticks(range(len(shown)), down)
     axes.tick_params(labelsize=9 if len(shown) < 13 else 6.5)
-    some = f": the {len(shown)} commonest of {len(classes):,} classes" * (len(shown) < len(classes))
-    axes.set(xlabel="predicted", ylabel=f"true{some}")
+    some = f"true: the {len(shown)} commonest of {len(classes):,} classes"
+    axes.set(xlabel="predicted", ylabel=some if len(shown) < len(classes) else "true")
     axes.invert_yaxis()
 
 
 def precision_recall(
-    axes: Axes, is_positive: Array, chances: Array, weights: Array | None, point: Mapping[str, Any]
+    axes: Axes, chances: Array, is_positive: Array, weights: Array, point: Mapping[str, Any]
 ) -> None:
     """Draw what each threshold would give. `point` has the chosen one's metrics."""
     from sklearn.metrics import precision_recall_curve
@@ -67,11 +67,10 @@ def precision_recall(
     axes.legend(loc="lower left")
 
 
-def lift(axes: Axes, is_positive: Array, chances: Array, weights: Array | None) -> None:
+def lift(axes: Axes, chances: Array, is_positive: Array, weights: Array) -> None:
     """Draw how many times more positives there are among the likeliest than among all."""
     order = np.argsort(-chances, kind="stable")
-    counts = np.ones(len(order)) if weights is None else weights[order]
-    flagged, found = counts.cumsum(), (counts * is_positive[order]).cumsum()
+    flagged, found = weights[order].cumsum(), (weights * is_positive)[order].cumsum()
     some = slice(min(max(10, len(order) // 100), len(order) // 2), None, 1 + len(order) // _POINTS)
     lifts = found / flagged / (found[-1] / flagged[-1])
     axes.plot(100 * flagged[some] / flagged[-1], lifts[some], color=BLUE, label="the model")
@@ -81,15 +80,15 @@ def lift(axes: Axes, is_positive: Array, chances: Array, weights: Array | None) 
     axes.legend()
 
 
-def calibration(axes: Axes, confidence: Array, right: Array) -> None:
-    parts = np.array_split(np.argsort(confidence), int(np.clip(len(right) // 20, 2, 10)))
-    stated, actual = (
-        [values[part].mean() for part in parts if len(part)] for values in (confidence, right)
-    )
-    low = max(0, min(*stated, *actual) - 0.05)
-    axes.plot([low, 1], [low, 1], color=GREY, linestyle=":", label="perfect")
-    axes.plot(stated, actual, "o-", color=BLUE, label="groups of equal size")
-    axes.set(xlabel="probability given to the prediction", ylabel="share that was right")
+def calibration(
+    axes: Axes, stated: Array, actual: Array, least: int, labels: Sequence[str]
+) -> None:
+    """Draw the mean of what came against the mean that was stated, in groups of `least` or more."""
+    parts = np.array_split(np.argsort(stated), int(np.clip(len(actual) // least, 2, 10)))
+    x, y = ([values[part].mean() for part in parts if len(part)] for values in (stated, actual))
+    axes.axline((x[0], x[0]), slope=1, color=GREY, linestyle=":", label="perfect")
+    axes.plot(x, y, "o-", color=BLUE, label="groups of equal size")
+    axes.set(xlabel=labels[0], ylabel=labels[1])
     axes.legend()
 
 
@@ -114,23 +113,12 @@ def residual_bands(axes: Axes, predicted: Array, truth: Array) -> None:
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
 
 
-def mean_by_prediction(axes: Axes, predicted: Array, truth: Array) -> None:
-    parts = np.array_split(np.argsort(predicted), int(np.clip(len(truth) // 10, 2, 10)))
-    stated, actual = (
-        [values[part].mean() for part in parts if len(part)] for values in (predicted, truth)
-    )
-    axes.axline((stated[0], stated[0]), slope=1, color=GREY, linestyle=":", label="perfect")
-    axes.plot(stated, actual, "o-", color=BLUE, label="groups of equal size")
-    axes.set(xlabel="mean prediction", ylabel="mean true value")
-    axes.legend()
-
-
 def histogram(axes: Axes, values: Array, label: str) -> None:
     axes.hist(values.astype(float), 30, color=BLUE)
     axes.set(xlabel=label, ylabel="validation examples")
 
 
-def ranges(axes: Axes, truth: Array, predicted: Array, lower: Array, upper: Array) -> None:
+def ranges(axes: Axes, predicted: Array, truth: Array, lower: Array, upper: Array) -> None:
     """Draw up to 100 examples' ranges in order of prediction, with the truth on each."""
     rows = np.argsort(predicted)[:: 1 + (len(truth) - 1) // 100]
     places, inside = np.arange(len(rows)), ((lower <= truth) & (truth <= upper))[rows]

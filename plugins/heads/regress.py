@@ -17,6 +17,7 @@ from mltk.plugins import (
     MltkError,
     OfExamples,
     Port,
+    Scorer,
     Supervised,
     Target,
     TargetType,
@@ -31,6 +32,45 @@ if TYPE_CHECKING:
     from mltk.plugins import Column, GraphBuilder, Value
 
 
+class NumberScorer(Scorer["Regress"]):
+    """Scores answers that are numbers, with the range around each if the head gives one."""
+
+    judged_by = "rmse"
+
+    @property
+    def _range(self) -> Feeds:
+        return {name: self.answers[name] for name in ("lower", "upper") if name in self.answers}
+
+    def mean_metrics(self) -> list[MeanMetric]:
+        errors = self.answers["prediction"].astype(float) - self.truth
+        return [MeanMetric("rmse", np.square(errors), np.sqrt), MeanMetric("mae", np.abs(errors))]
+
+    def charts(self) -> Charts:
+        pairs, labels = (
+            (self.answers["prediction"], self.truth),
+            ("mean prediction", "mean true value"),
+        )
+        charts: Charts = {
+            "Residuals": lambda axes: plots.residual_bands(axes, *pairs),
+            "Calibration": lambda axes: plots.calibration(axes, *pairs, 10, labels),
+            "Each residual": OfExamples(lambda axes: plots.residuals(axes, *pairs)),
+        }
+        if len(self._range) == 2:
+            charts["Ranges"] = OfExamples(lambda axes: plots.ranges(axes, *pairs, **self._range))
+        return charts
+
+    def rank(self) -> tuple[Array, Feeds]:
+        shown = {"true": self.truth, "predicted": self.answers["prediction"], **self._range}
+        return np.abs(shown["predicted"] - self.truth), shown
+
+    def difference(self, other: Feeds) -> float:
+        names = ["prediction", *self._range]
+        values, others = (np.array([own[name] for name in names]) for own in (self.answers, other))
+        # Far from zero (a latitude within one city), float32 itself is coarser than the tolerance.
+        rounding = 2 * np.spacing(np.abs(values).astype(self.head.dtype))
+        return float((np.abs(others - values) / np.maximum(self.head.scale, 1e4 * rounding)).max())
+
+
 @dataclass(frozen=True)
 class Regress(Supervised):
     """The network gives `(value - mean) / scale`, and a target is scaled in the same way."""
@@ -38,7 +78,7 @@ class Regress(Supervised):
     task: ClassVar[str] = "regress"
     target_type: ClassVar[TargetType] = "continuous"
     lower_is_better: ClassVar[bool] = True
-    judged_by: ClassVar[str] = "rmse"
+    scorer: ClassVar[type[NumberScorer]] = NumberScorer
     mean: float
     scale: float
     mark: str | None = None  # The decimal mark in training, if commas were seen.
@@ -58,7 +98,7 @@ class Regress(Supervised):
     def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         from torch.nn.functional import mse_loss
 
-        outputs, target = self.flatten(outputs, target)
+        outputs, target = self.layout.flatten(outputs, target)
         return mse_loss(outputs.reshape(target.shape), target)
 
     def losses(self, outputs: Tensor, target: Tensor) -> Tensor:
@@ -115,33 +155,15 @@ class Regress(Supervised):
     def predict(self, outputs: Array) -> Feeds:
         return {"prediction": self.unscale(outputs[..., 0].astype(float))}
 
-    def difference(self, answers: Feeds, expected: Feeds) -> float:
-        value = expected["prediction"]
-        # Far from zero (a latitude within one city), float32 itself is coarser than the tolerance.
-        rounding = 2 * np.spacing(np.abs(value).astype(self.dtype))
-        gaps = np.abs(answers["prediction"] - value)
-        return float((gaps / np.maximum(self.scale, 1e4 * rounding)).max())
-
     def metrics(self, answers: Feeds, truth: Array) -> Metrics:
-        from mltk.plugins.heads import metrics
+        from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_error
 
-        return metrics.of_numbers(truth, answers["prediction"].astype(float), answers.get(WEIGHT))
+        pair, weights = (truth, answers["prediction"].astype(float)), answers.get(WEIGHT)
+        return {
+            "rmse": float(root_mean_squared_error(*pair, sample_weight=weights)),
+            "mae": float(mean_absolute_error(*pair, sample_weight=weights)),
+            "r2": float(r2_score(*pair, sample_weight=weights)) if np.ptp(truth) else None,
+        }
 
     def baseline(self, count: int) -> Feeds:
         return {"prediction": np.full(count, self.mean)}
-
-    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
-        errors = answers["prediction"].astype(float) - truth
-        return [MeanMetric("rmse", np.square(errors), np.sqrt), MeanMetric("mae", np.abs(errors))]
-
-    def charts(self, answers: Feeds, truth: Array) -> Charts:
-        pairs = answers["prediction"], truth
-        return {
-            "Residuals": lambda axes: plots.residual_bands(axes, *pairs),
-            "Calibration": lambda axes: plots.mean_by_prediction(axes, *pairs),
-            "Each residual": OfExamples(lambda axes: plots.residuals(axes, *pairs)),
-        }
-
-    def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:
-        predicted = answers["prediction"]
-        return np.abs(predicted - truth), {"true": truth, "predicted": predicted}

@@ -17,6 +17,7 @@ from mltk.plugins import (
     MltkError,
     Output,
     Port,
+    Scorer,
     notice,
     quoted,
 )
@@ -30,6 +31,38 @@ if TYPE_CHECKING:
 _KNOTS = 201
 
 
+class AnomalyScorer(Scorer["Score"]):
+    def metrics(self) -> Metrics:
+        return {"mean_score": float(self.answers["prediction"].mean(dtype=float))}
+
+    def evaluate_against(self, labels: Column) -> dict[str, Any]:
+        """Also say how well the scores find the positive one of a column's two classes."""
+        scores, auc = self.evaluate(), _auc(self.answers, labels)
+        baseline = {"auc": 0.5, **scores["baseline"]}
+        return {"examples": scores["examples"], "auc": auc, **scores, "baseline": baseline}
+
+    def charts(self) -> Charts:
+        scores = self.answers["prediction"]
+        return {"Scores": lambda axes: plots.histogram(axes, scores, "higher is stranger")}
+
+    def rank(self) -> tuple[Array, Feeds]:
+        scores = self.answers["prediction"]
+        return scores - scores.min(), {"score": scores}
+
+    def difference(self, other: Feeds) -> float:
+        """Hold each percentile to its own score, since the line is steep where scores crowd."""
+        scores, wanted, knots = other["prediction"], self.answers["prediction"], self.head.knots
+        size = np.maximum(np.abs(wanted), max(1, knots[-1] - knots[0]))
+        ranks = np.abs(other["percentile"] - np.interp(scores, knots, self.head.ranks)) / 100
+        return float(max((np.abs(scores - wanted) / size).max(), ranks.max()))
+
+
+class _LanguageScorer(AnomalyScorer):
+    def metrics(self) -> Metrics:
+        loss = np.average(self.answers["prediction"], weights=self.answers["tokens"])
+        return {"perplexity": float(np.exp(loss)), "loss": float(loss)}
+
+
 @dataclass(frozen=True)
 class Score(Head):
     """The network gives one number, higher for an anomaly. The family has a loss of its own.
@@ -40,6 +73,7 @@ class Score(Head):
     task: ClassVar[str] = "score"
     level: ClassVar[Level] = "density"
     kinds: ClassVar[tuple[str, ...]] = ("table",)
+    scorer: ClassVar[type[AnomalyScorer]] = AnomalyScorer
     knots: tuple[float, ...] = (0, 1)  # Rising scores,
     ranks: tuple[float, ...] = (0, 100)  # and the percentile at each.
 
@@ -73,33 +107,8 @@ class Score(Head):
             "percentile": np.interp(outputs[:, 0], self.knots, self.ranks),
         }
 
-    def difference(self, answers: Feeds, expected: Feeds) -> float:
-        """Hold each percentile to its own score, since the line is steep where scores crowd."""
-        scores, wanted = answers["prediction"], expected["prediction"]
-        size = np.maximum(np.abs(wanted), max(1, self.knots[-1] - self.knots[0]))
-        ranks = np.abs(answers["percentile"] - np.interp(scores, self.knots, self.ranks)) / 100
-        return float(max((np.abs(scores - wanted) / size).max(), ranks.max()))
-
     def describe(self) -> list[Output]:
         return [Output("prediction", "higher for an anomaly"), Output("percentile")]
-
-    def evaluate(self, answers: Feeds, truth: Column | None) -> dict[str, Any]:
-        """With a column of two classes, also say how well the scores find the positive one."""
-        metrics = self.metrics(answers)
-        baseline = dict.fromkeys(metrics)
-        if truth is not None:
-            metrics, baseline = {"auc": _auc(answers, truth), **metrics}, {"auc": 0.5, **baseline}
-        return {"examples": len(answers["prediction"]), **metrics, "baseline": baseline}
-
-    def charts(self, answers: Feeds, truth: Array) -> Charts:
-        scores = answers["prediction"]
-        return {"Scores": lambda axes: plots.histogram(axes, scores, "higher is stranger")}
-
-    def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:
-        return answers["prediction"] - answers["prediction"].min(), {"score": answers["prediction"]}
-
-    def metrics(self, answers: Feeds) -> Metrics:
-        return {"mean_score": float(answers["prediction"].mean(dtype=float))}
 
 
 @dataclass(frozen=True)
@@ -108,6 +117,7 @@ class Language(Score):
 
     task: ClassVar[str] = "language"
     kinds: ClassVar[tuple[str, ...]] = ("text",)
+    scorer: ClassVar[type[AnomalyScorer]] = _LanguageScorer
 
     @property
     def outputs(self) -> int:
@@ -120,10 +130,6 @@ class Language(Score):
 
     def predict(self, outputs: Array) -> Feeds:
         return super().predict(outputs) | {"tokens": outputs[:, 1].astype(np.int64)}
-
-    def metrics(self, answers: Feeds) -> Metrics:
-        loss = np.average(answers["prediction"], weights=answers["tokens"])
-        return {"perplexity": float(np.exp(loss)), "loss": float(loss)}
 
 
 def _auc(answers: Feeds, column: Column) -> float:
@@ -141,5 +147,5 @@ def _auc(answers: Feeds, column: Column) -> float:
         )
     notice(f"Taking {quoted(head.positive)} as the strange class.")
     truth, present = head.read(column)
-    anomalous = truth[present] == head.classes.index(head.positive)
+    anomalous = truth[present] == head.positive_index
     return float(roc_auc_score(anomalous, answers["prediction"][present]))

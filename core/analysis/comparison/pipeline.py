@@ -14,7 +14,7 @@ from torch import Tensor
 from mltk.core.analysis.comparison.candidates import Candidate, candidates
 from mltk.core.analysis.experiments import experiment
 from mltk.core.arguments import checked
-from mltk.core.contract.head import Supervised
+from mltk.core.contract.head import Supervised, scored
 from mltk.core.contract.kind import KINDS
 from mltk.core.contract.tasks import installed_heads
 from mltk.core.errors import MltkError, counted, error_summary, inform, notice, silenced, suggestion
@@ -78,19 +78,19 @@ def compare(
         inform(f"Fold {number + 1} is done.")
         if time.monotonic() >= deadline:
             break
-    scored = [candidate for candidate in entries if candidate.folds and candidate.error is None]
-    if not scored:
+    finished = [candidate for candidate in entries if candidate.folds and candidate.error is None]
+    if not finished:
         errors = [candidate.error for candidate in entries if candidate.error]
         raise MltkError(errors[0] if errors else "No candidate finished a fold. Raise --max-time.")
-    if (done := min(len(candidate.folds) for candidate in scored)) < folds:
+    if (done := min(len(candidate.folds) for candidate in finished)) < folds:
         cause = "--max-time" if time.monotonic() >= deadline else "The split"
         notice(f"{cause} left room for {counted(done, 'fold')} of {folds}.")
     sign = 1 if validator.lower_is_better else -1
-    scored.sort(
+    finished.sort(
         key=lambda candidate: sign * np.mean([fold["score"] for fold in candidate.folds[:done]])
     )
-    rest = [candidate for candidate in entries if not any(candidate is other for other in scored)]
-    rows = [_row(candidate, done, data) for candidate in (*scored, *rest)]
+    rest = [candidate for candidate in entries if not any(candidate is other for other in finished)]
+    rows = [_row(candidate, done, data) for candidate in (*finished, *rest)]
     return {
         "metric": validator.metric,
         "folds": done,
@@ -164,8 +164,7 @@ class _CrossValidator:
         self.lower_is_better = head.lower_is_better
 
         def score(part: str) -> float:
-            kept = outputs_and_truth(job, prepared, part)
-            metrics = head.metrics(head.answers(kept), kept["truth"])
+            metrics = scored(head, outputs_and_truth(job, prepared, part)).metrics()
             self.metric, value = next(iter(metrics.items()))
             return float(value or 0)
 
@@ -178,7 +177,7 @@ class _CrossValidator:
             "seconds": seconds,
             "parameters": sum(w.numel() for w in weights) if countable else 0,
         }
-        figures |= {} if head.level == "sequence" else {"train": score("train")}
+        figures |= {} if head.layout.decodes else {"train": score("train")}
         over = time.monotonic() - began - min(seconds, values.get("max_time", seconds))
         self._overhead = (self._overhead + over) / 2
         return figures

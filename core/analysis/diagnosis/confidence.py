@@ -5,36 +5,32 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.contract.head import Head, Supervised
-from mltk.core.onnx.ports import WEIGHT, Feeds
+from mltk.core.contract.scorer import Scorer
 from mltk.core.scoring.uncertainty import interval, mean_intervals, units_of
 
 _RISK = 0.05
 
 
-def confidence_interval(
-    head: Head, validation: Feeds, models: int, epsilon: float
-) -> dict[str, Any]:
+def confidence_interval(scorer: Scorer[Any], models: int, epsilon: float) -> dict[str, Any]:
     """Bootstrap the head's metric. `models` were compared on these examples, as each epoch's was.
 
     The answers of one sequence or group are not independent, so those are drawn and counted.
     """
-    answers, truth = head.answers(validation), validation.get("truth", np.zeros(0))
-    size, bound = int(units_of(answers).max()) + 1, None
-    if means := head.mean_metrics(answers, truth):
+    units, bound = units_of(scorer.answers), None
+    size = int(units.max()) + 1
+    if means := scorer.mean_metrics():
         metric, each, finish = means[0]
-        value: float | None = float(finish(np.average(each, weights=answers.get(WEIGHT))))
-        [ends] = mean_intervals(means[:1], answers)
+        value: float | None = float(finish(np.average(each, weights=scorer.weights)))
+        [ends] = mean_intervals(means[:1], scorer.answers)
         bound = hoeffding(size, models, epsilon) if each.dtype == bool else None
     else:
-        assert isinstance(head, Supervised)
-        value, ends = interval([(head, answers)], metric := head.judge(answers))
+        value, ends = interval([scorer], metric := scorer.main_metric())
     return {
         "metric": metric,
         "value": value,
         "interval": ends or [value, value],
         "examples": size,
-        "answers": len(validation["outputs"]),
+        "answers": len(units),
         "hoeffding": bound,
     }
 

@@ -19,7 +19,7 @@ from mltk.core.analysis.experiments import losses
 from mltk.core.analysis.outliers import outliers
 from mltk.core.analysis.report import page
 from mltk.core.arguments import checked
-from mltk.core.contract.head import Supervised
+from mltk.core.contract.head import Supervised, scored
 from mltk.core.errors import MltkError, notice, silenced
 from mltk.core.io.tables import Data
 from mltk.core.options import as_flags
@@ -94,7 +94,7 @@ def diagnose(
             Features.of(fair.spec.inspector, known), Features.of(fair.spec.inspector, new)
         )
     head, looping = trained.spec.head, history[-1].get("seconds", 0) if history else 0
-    few = outliers(head, validation, prepared.valid.table.rows)
+    few, scorer = outliers(head, validation, prepared.valid.table.rows), scored(head, validation)
     cut = trained.record.get("out_of_time") or looping >= job.max_time
     measured = Evidence(
         parts["train"],
@@ -106,7 +106,7 @@ def diagnose(
         prepared.unknown_share,
         few,
         trivial,
-        against_baseline(head, head.answers(validation)) if isinstance(head, Supervised) else None,
+        against_baseline(scorer) if isinstance(head, Supervised) else None,
         any(trained.record.get("importance", {}).values()),
         job.max_time if cut else None,
     )
@@ -138,7 +138,7 @@ def diagnose(
         "importance": trained.record.get("importance"),
         "stopped": stopped,
         "gradient_flow": flow,
-        "certainty": confidence_interval(head, validation, models, epsilon),
+        "certainty": confidence_interval(scorer, models, epsilon),
         "seconds": time.monotonic() - began,
     }
     with store.adding_to(trained.path, trained.record):

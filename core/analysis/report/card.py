@@ -1,4 +1,4 @@
-"""What makes the report a model card: the data, the split and why, segments, and limits."""
+"""What makes the report a model card: the scores, the data, the split, segments and limits."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from mltk.core.analysis.report.markup import Safe, join, table, tag
-from mltk.core.contract.head import Supervised
-from mltk.core.errors import counted, listing, quoted
-from mltk.core.onnx.ports import Feeds
+from mltk.core.contract.head import Head, Supervised
+from mltk.core.contract.scorer import Scorer, score_table, span
+from mltk.core.errors import counted, format_value, listing, quoted
 from mltk.core.scoring.segments import scores_by, segments
 from mltk.core.scoring.uncertainty import against_baseline
 from mltk.core.training.prepare import PreparedData
@@ -16,6 +16,52 @@ from mltk.core.training.prepare import PreparedData
 _COLUMNS, _SEGMENTS = 4, 6  # The most that are shown,
 _ROWS = 20  # and the fewest rows in a segment.
 _FEW = 200  # Validation examples.
+_SPELLINGS = {"rmse": "RMSE", "bleu": "BLEU", "auc": "AUC", "f1": "F1", "mase": "MASE"}
+
+
+def scores(
+    head: Head, metrics: Mapping[str, Any], as_trained: Mapping[str, Any] | None = None
+) -> Iterator[Safe]:
+    """Yield the top of the report. `as_trained` has the run's metrics if an export changed them."""
+    part, own = list(metrics.items())[-1]
+    name, baseline = next(iter(own["baseline"].items()))
+    against = f", against {format_value(baseline)} for {head.baseline_name}"
+    if as_trained:  # The baseline takes the same threshold, which is no longer its best.
+        against = ", as exported"
+    where = f" on the {'test' if part == 'test' else 'validation'} examples"
+    title = " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
+    if ends := own.get("intervals", {}).get(name):
+        where += f" (95% interval {span(*ends)})"
+    figure = tag("b", own[name]), where, "" if baseline is None else against, "."
+    yield tag("p", f"{title[0].upper()}{title[1:]} ", *figure, style="lead")
+    yield from (tag("p", line) for line in _decisions(head))
+    yield table(*score_table(metrics))
+    if as_trained:
+        note = (
+            "The baseline has the same threshold, and never abstains. Any diagnosis is of the "
+            "model as trained."
+        )
+        yield tag("p", note, style="quiet")
+        yield tag(
+            "details", tag("summary", "The scores as trained"), table(*score_table(as_trained))
+        )
+
+
+def _decisions(head: Head) -> Iterator[str]:
+    """Yield a sentence for each threshold that the head describes, other than those of labels."""
+    for output in head.describe():
+        of_target = f" of “{output.target}”" if output.target else ""
+        if len(output.thresholds) == 1:
+            [(name, threshold)] = output.thresholds.items()
+            yield (
+                f"The positive class{of_target} is “{name}”: precision and recall are about it, "
+                f"and it is predicted from a probability of {threshold:g}."
+            )
+        if output.abstain:
+            yield (
+                f"There is no answer unless a class reaches a probability of {output.abstain:g}, "
+                "and accuracy counts that as wrong."
+            )
 
 
 def data_and_split(prepared: PreparedData, record: Mapping[str, Any], name: str) -> Iterator[Safe]:
@@ -40,21 +86,21 @@ def data_and_split(prepared: PreparedData, record: Mapping[str, Any], name: str)
 
 
 def by_segment(
-    prepared: PreparedData, validation: Feeds, importance: Mapping[str, float]
+    prepared: PreparedData, scorer: Scorer[Any], importance: Mapping[str, float]
 ) -> Iterator[Safe]:
     """Yield scores by time, by a few categories, and by the column that matters most."""
     head, valid, time = prepared.spec.head, prepared.valid.table, prepared.plan.time
-    if not (isinstance(head, Supervised) and len(valid) == len(validation["outputs"])):
+    if not (isinstance(head, Supervised) and len(valid) == len(scorer.truth)):
         return
     bounds = prepared.spec.inspector.bounds()
     ranked = sorted(bounds, key=lambda name: -importance.get(name, 0))
     few = [name for name in ranked if 0 < len(bounds[name].levels) <= 2 * _SEGMENTS]
     names = dict.fromkeys(filter(None, [time, *few[: _COLUMNS - 2], *ranked[:1], *few]))
-    answers, tables = head.answers(validation), []
+    tables = []
     for name in list(filter(valid.find, names))[:_COLUMNS]:
         stored = bounds[name].levels if name in bounds else ()
         if len(masks := segments(valid[name], _SEGMENTS, _ROWS, stored)) > 1:
-            rows = scores_by(head, answers, masks)
+            rows = scores_by(scorer, masks)
             header = [name, *next(iter(rows.values()))]
             tables.append(table(header, ([title, *row.values()] for title, row in rows.items())))
     if tables:
@@ -62,18 +108,17 @@ def by_segment(
         yield join(tag("h2", "By segment"), *tables, tag("p", *hint, style="quiet"))
 
 
-def limits(prepared: PreparedData, validation: Feeds, record: Mapping[str, Any]) -> Safe:
+def limits(prepared: PreparedData, scorer: Scorer[Any], record: Mapping[str, Any]) -> Safe:
     head, plan, task = prepared.spec.head, prepared.plan, prepared.task
     items = [
         "The scores are for data like this. When inputs move, `mltk drift` says so; that targets "
         "have come to depend on them otherwise, only new targets and `mltk evaluate` can show."
     ]
     if isinstance(head, Supervised):
-        answers = head.answers(validation)
-        if (difference := against_baseline(head, answers))["verdict"] != "better":
+        if (difference := against_baseline(scorer))["verdict"] != "better":
             how = "worse" if difference["verdict"] == "worse" else "not clearly better"
             items.insert(0, f"By {difference['metric']}, it is {how} than {head.baseline_name}.")
-        tables = head.details(answers, answers["truth"])
+        tables = scorer.details()
         for key in ("per_class", "per_label"):
             if rare := [name for name, row in tables.get(key, {}).items() if row["support"] < 10]:
                 items.append(

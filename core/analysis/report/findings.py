@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -11,7 +12,7 @@ from mltk.core.analysis.importance import Importance, permutation_importance
 from mltk.core.analysis.outliers import outliers
 from mltk.core.analysis.report import charts
 from mltk.core.analysis.report.markup import Safe, image, join, table, tag
-from mltk.core.contract.head import Head, Supervised, detail_tables
+from mltk.core.contract.scorer import Scorer, detail_tables
 from mltk.core.onnx.ports import Array, Feeds
 from mltk.core.scoring.charts import OfExamples, bars
 from mltk.core.scoring.uncertainty import units_of
@@ -21,10 +22,9 @@ from mltk.core.training.prepare import PreparedData
 _MISTAKES, _COLUMNS, _CHARACTERS, _NAMES = 10, 40, 240, 100
 
 
-def figures(head: Head, validation: Feeds, *, of_examples: bool = False) -> Iterator[Safe]:
+def figures(scorer: Scorer[Any], *, of_examples: bool = False) -> Iterator[Safe]:
     """Yield the head's charts that sum examples up, or else those that show single ones."""
-    truth = validation.get("truth", np.zeros(0))
-    for title, draw in head.charts(head.answers(validation), truth).items():
+    for title, draw in scorer.charts().items():
         if isinstance(draw, OfExamples) == of_examples:
             yield charts.chart(title, draw)
 
@@ -52,10 +52,9 @@ def importance(found: Importance) -> Safe:
     return tag("div", charts.chart("Importance", bars, rises, label), words)
 
 
-def tables(head: Head, validation: Feeds, run: str) -> Iterator[Safe]:
+def tables(scorer: Scorer[Any], run: str) -> Iterator[Safe]:
     """Yield the head's tables, such as that by class. `run` is as a command would name it."""
-    truth = validation.get("truth", np.zeros(0))
-    for title, header, rows in detail_tables(head.details(head.answers(validation), truth)):
+    for title, header, rows in detail_tables(scorer.details()):
         yield join(tag("h2", title), table(header, rows[:_NAMES]))
         if len(rows) > _NAMES:
             rest = f" lists the other {len(rows) - _NAMES:,}."
@@ -68,10 +67,9 @@ def outlying(prepared: PreparedData, validation: Feeds) -> Iterator[Safe]:
         yield tag("p", formatting.outliers(few), style="caution")
 
 
-def mistakes(prepared: PreparedData, validation: Feeds) -> tuple[str, Safe] | None:
+def mistakes(prepared: PreparedData, scorer: Scorer[Any]) -> tuple[str, Safe] | None:
     """Return a title, and a table of the examples that went worst."""
-    head, truth = prepared.spec.head, validation.get("truth", np.zeros(0))
-    badness, columns = head.rank(head.answers(validation), truth)
+    badness, columns = scorer.rank()
     worst = np.argsort(-badness, kind="stable")[: min(_MISTAKES, int((badness > 0).sum()))]
     if not len(worst):
         return None
@@ -81,7 +79,7 @@ def mistakes(prepared: PreparedData, validation: Feeds) -> tuple[str, Safe] | No
     inputs = list(prepared.spec.inspector.preview(examples).items())
     for name, values in inputs[:_COLUMNS]:
         shown.append((name, [_cut(v) if isinstance(v, str) else _thumbnail(v) for v in values]))
-    title = "The worst mistakes" if isinstance(head, Supervised) else "The strangest examples"
+    title = "The worst mistakes" if prepared.task.target else "The strangest examples"
     listed = table([name for name, _ in shown], zip(*(c for _, c in shown), strict=True))
     if len(inputs) <= _COLUMNS:
         return title, listed

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib import resources
@@ -10,10 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from mltk.core import files
 from mltk.core.analysis import formatting
-from mltk.core.analysis.report import scores, slots
 from mltk.core.analysis.report.markup import Safe, image, join, table, tag
-from mltk.core.analysis.report.slots import slot
-from mltk.core.contract.head import Head
+from mltk.core.contract.head import Head, scored
+from mltk.core.contract.scorer import Scorer
 from mltk.core.errors import counted, error_summary, notice
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import staging, store
@@ -47,10 +48,11 @@ def write(
     found = None
     try:
         found = measure_importance(job, prepared, validation)
-        name, examples = job.folder.resolve().name, list(_examples(job, prepared, validation))
+        scorer = scored(prepared.spec.head, validation)
+        name, examples = job.folder.resolve().name, list(_examples(job, prepared, scorer))
         if examples:
             _write_page(job.folder / store.MISTAKES, f"{name}: examples", [*_WARNING, *examples])
-        sections = _sections(job, prepared, validation, settings, record, found, bool(examples))
+        sections = _sections(job, prepared, scorer, settings, record, found, bool(examples))
         _write_page(job.folder / store.REPORT, name, sections)
     except Exception as error:
         notice(f"The report could not be written ({error_summary(error)}).")
@@ -67,13 +69,13 @@ def _write_page(path: Path, title: str, sections: Iterable[Safe]) -> None:
     files.write(path, "\n".join([head, tag("title", title), *sections, "</html>\n"]).encode())
 
 
-def _examples(job: Job, prepared: PreparedData, validation: Feeds) -> Iterator[Safe]:
+def _examples(job: Job, prepared: PreparedData, scorer: Scorer[Any]) -> Iterator[Safe]:
     """Yield all that shows single examples: the worst, their charts, the family's pictures."""
     from mltk.core.analysis.report import findings
 
-    if worst := findings.mistakes(prepared, validation):
+    if worst := findings.mistakes(prepared, scorer):
         yield join(tag("h2", worst[0]), worst[1])
-    if drawn := list(findings.figures(prepared.spec.head, validation, of_examples=True)):
+    if drawn := list(findings.figures(scorer, of_examples=True)):
         yield join(tag("h2", "Charts"), tag("div", *drawn, style="charts"))
     for path in sorted(job.folder.glob("*.png")):
         if path.stat().st_mtime >= (job.folder / store.CONFIG).stat().st_mtime:  # The family's own.
@@ -84,7 +86,7 @@ def _examples(job: Job, prepared: PreparedData, validation: Feeds) -> Iterator[S
 def _sections(
     job: Job,
     prepared: PreparedData,
-    validation: Feeds,
+    scorer: Scorer[Any],
     settings: Mapping[str, Any],
     record: Mapping[str, Any],
     importance: Importance | None,
@@ -97,40 +99,36 @@ def _sections(
     aim = f"predict “{', '.join(task.targets)}”" if task.target else "learn with no target"
     sizes = ", ".join(f"{len(part):,} {name}" for name, part in prepared.datasets.items())
     weights = sum(weight.numel() for weight in job.model.parameters())
-    facts = [
-        f"Examples: {sizes}",
-        *[counted(weights, "parameter")] * bool(weights),
-        record["finished"][:10],
-    ]
+    facts = f"Examples: {sizes}", counted(weights, "parameter") if weights else ""
     yield tag("h1", f"{job.family.name} on {data.resolve().name}, to {aim}")
-    yield tag("p", " · ".join(facts), style="quiet")
+    yield tag("p", " · ".join(filter(None, [*facts, record["finished"][:10]])), style="quiet")
     head, run = prepared.spec.head, _as_argument(job.folder)
     plugin = f" --plugin {shlex.quote(str(file))}" if (file := job.family.entry.file) else ""
-    yield slot("scores", *scores.section(head, record["metrics"]))
-    yield from findings.outlying(prepared, validation)
+    yield _slot("scores", *card.scores(head, record["metrics"]))
+    yield from findings.outlying(prepared, scorer.answers)
     yield from card.data_and_split(prepared, record, data.resolve().name)
-    yield card.limits(prepared, validation, record)
+    yield card.limits(prepared, scorer, record)
     diagnose = f"mltk diagnose {run}{plugin}"
-    yield slot("diagnosis", _hint("Diagnosis", diagnose, "says what holds this model back."))
-    drawn = list(findings.figures(head, validation))
+    yield _slot("diagnosis", _hint("Diagnosis", diagnose, "says what holds this model back."))
+    drawn = list(findings.figures(scorer))
     ranked = [findings.importance(importance)] if importance else []
     if drawn or ranked:
         yield tag("h2", "On the validation examples")
-        yield tag("div", slot("charts", *drawn), *ranked, style="charts")
-    yield slot("tables", *findings.tables(head, validation, run))
-    yield from card.by_segment(prepared, validation, importance.rises if importance else {})
+        yield tag("div", _slot("charts", *drawn), *ranked, style="charts")
+    yield _slot("tables", *findings.tables(scorer, run))
+    yield from card.by_segment(prepared, scorer, importance.rises if importance else {})
     if has_examples:
         link = Safe(f'<a href="{store.MISTAKES}">{store.MISTAKES}</a>')
         rest = " shows those that went worst. It stays in the run, since it holds data."
         yield join(tag("h2", "Single examples"), tag("p", link, rest))
-    yield slot("as-trained")
+    yield _slot("as-trained")
     if history and "valid_loss" in history[0]:
         curves = [charts.chart("Loss", charts.loss_curves, history)]
         if all("learning_rate" in line for line in history):
             curves.append(charts.chart("Learning rate", charts.rate_curve, history))
         yield join(tag("h2", "Training"), tag("div", *curves, style="charts"))
     export = f"mltk export --onnx {run}{plugin}"
-    yield slot("export", _hint("The exported file", export, "writes and checks it."))
+    yield _slot("export", _hint("The exported file", export, "writes and checks it."))
     options = [
         (name, _setting(value)) for name, value in settings.items() if value not in (None, ())
     ]
@@ -164,14 +162,14 @@ def add_decisions(
 
     `as_trained` has the run's own metrics if the export changed the head, and is None otherwise.
     """
-    earlier = slots.read(folder, "as-trained")  # It is empty unless an export has changed them.
+    earlier = _read_slot(folder, "as-trained")  # It is empty unless an export has changed them.
     if earlier is None or not (as_trained or earlier):
         return
-    from mltk.core.analysis.report import findings
+    from mltk.core.analysis.report import card, findings
 
-    validation = store.read_arrays(folder / store.VALIDATION)
+    scorer = scored(head, store.read_arrays(folder / store.VALIDATION))
     try:
-        drawn = list(findings.figures(head, validation))
+        drawn = list(findings.figures(scorer))
     except Exception as error:  # The file is whole without it.
         notice(f"The report could not be brought up to date ({error_summary(error)}).")
         return
@@ -180,10 +178,10 @@ def add_decisions(
         "Segments and mistakes are those of the model as trained, not as exported.",
         style="quiet",
     )
-    slots.fill(folder, "scores", *scores.section(head, metrics, as_trained))
-    slots.fill(folder, "charts", *drawn)
-    slots.fill(folder, "tables", *findings.tables(head, validation, _as_argument(folder)))
-    slots.fill(folder, "as-trained", note if as_trained else "")
+    _fill(folder, "scores", *card.scores(head, metrics, as_trained))
+    _fill(folder, "charts", *drawn)
+    _fill(folder, "tables", *findings.tables(scorer, _as_argument(folder)))
+    _fill(folder, "as-trained", note if as_trained else "")
 
 
 def add_export(
@@ -217,9 +215,9 @@ def add_export(
 
         label = "mean size of the effect, as in predict --explain"
         parts.append(tag("div", charts.chart("Effects", bars, sizes, label), style="charts"))
-    slots.fill(folder, "export", *parts)
+    _fill(folder, "export", *parts)
     if metadata["contents"] == "model":
-        slots.fill(folder, "until-exported", _next(shlex.join(["mltk", "serve", str(file)])))
+        _fill(folder, "until-exported", _next(shlex.join(["mltk", "serve", str(file)])))
 
 
 def _next(command: str) -> Safe:
@@ -233,7 +231,7 @@ def add_diagnosis(folder: Path, diagnosis: Mapping[str, Any]) -> None:
     ]
     advice = _next(diagnosis["next"])
     parts += [
-        slot("until-exported", advice) if diagnosis["verdict"] == "good" else advice,
+        _slot("until-exported", advice) if diagnosis["verdict"] == "good" else advice,
         table(*formatting.models(diagnosis)),
     ]
     parts += [
@@ -248,4 +246,26 @@ def add_diagnosis(folder: Path, diagnosis: Mapping[str, Any]) -> None:
                 table(*formatting.layers(diagnosis)),
             )
         )
-    slots.fill(folder, "diagnosis", *parts)
+    _fill(folder, "diagnosis", *parts)
+
+
+def _slot(name: str, *parts: object) -> Safe:
+    """Mark a part that a later command replaces. A user's text, with < escaped, holds no mark."""
+    return Safe(f"<!--{name}-->{join(*parts)}<!--/{name}-->")
+
+
+def _read_slot(folder: Path, name: str) -> bytes | None:
+    """Return a slot's content, or None if there is no report or it has no such slot."""
+    path = folder / store.REPORT
+    match = _pattern(name).search(path.read_bytes()) if path.is_file() else None
+    return match[1] if match else None
+
+
+def _fill(folder: Path, name: str, *parts: object) -> None:
+    path, content = folder / store.REPORT, _slot(name, *parts).encode()
+    if path.is_file() and os.access(folder, os.W_OK):
+        files.write(path, _pattern(name).sub(lambda _: content, path.read_bytes()))
+
+
+def _pattern(name: str) -> re.Pattern[bytes]:
+    return re.compile(f"(?s)<!--{name}-->(.*?)<!--/{name}-->".encode())

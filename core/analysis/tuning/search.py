@@ -96,11 +96,7 @@ def _validation_loss(job: Job) -> float:
     head = job.head.for_training(Training())
     if not head.has_loss:
         return mean_loss(job, job.valid)
-    with torch.no_grad():
-        if job.held_out:
-            return float(head.loss(torch.from_numpy(job.given_outputs[0]), job.valid.target.cpu()))
-        losses = [
-            (float(head.loss(job.model(*batch.inputs), batch.target)), head.count(batch.target))
-            for batch in job.valid.batches(4 * job.training.batch_size)
-        ]
-    return sum(loss * count for loss, count in losses) / sum(count for _, count in losses)
+    if job.held_out:
+        return float(head.loss(torch.from_numpy(job.given_outputs[0]), job.valid.target.cpu()))
+    batches = job.valid.batches(4 * job.training.batch_size)
+    return float(head.loss(*head.layout.gather(job.model, batches)))

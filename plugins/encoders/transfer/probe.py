@@ -56,7 +56,9 @@ class Encoded:
 def encode(network: PretrainedNetwork, head: Head, batches: Iterable[Batch]) -> Encoded:
     network.eval()
     with torch.no_grad():
-        parts = [head.flatten(network.vectors(*batch.inputs), batch.target) for batch in batches]
+        parts = [
+            head.layout.flatten(network.vectors(*batch.inputs), batch.target) for batch in batches
+        ]
     encoded = Encoded(*map(torch.cat, zip(*parts, strict=True)))
     if not encoded.vectors.isfinite().all():
         raise MltkError("The encoder gives NaN or infinity. Are its weights damaged?")
@@ -71,7 +73,7 @@ def sample_batches(data: Dataset, head: Head, most: float, deadline: float) -> I
     with Progress(len(groups), 1, "encoding") as progress:
         for step, rows in enumerate(groups, 1):
             yield (batch := data.batch(rows))
-            examples, answers = examples + len(rows), answers + head.count(batch.target)
+            examples, answers = examples + len(rows), answers + head.layout.count(batch.target)
             progress.step(step)
             if answers >= most:
                 return

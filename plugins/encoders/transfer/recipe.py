@@ -50,7 +50,7 @@ def fine_tune(job: Job, *, freeze: bool = False) -> None:
     if job.refitting:
         _refit(job, network, loss, began + budget)
         return
-    refit = job.may_refit and _few(head.count(job.train.target), head.outputs)
+    refit = job.may_refit and _few(head.layout.count(job.train.target), head.outputs)
     tuning_share = 0.45 if refit else 1  # Of the time left, as a refit tunes a second time.
 
     with _mixed_precision(job, network, wanted=not freeze):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from mltk.plugins import Head, ImageShape
+from mltk.plugins import DISCRETE, Head, ImageShape
 
 from . import Stages
 
@@ -58,7 +58,7 @@ class CNN(nn.Module):
             channels, size = width, (math.ceil(size[0] / window[0]), math.ceil(size[1] / window[1]))
 
         # A number often depends on where things are, which a mean or a maximum forgets.
-        self.pooling = options.pooling or ("mean" if head.discrete else "flatten")
+        self.pooling = options.pooling or ("mean" if head.target_type in DISCRETE else "flatten")
         features = channels * math.prod(size) if self.pooling == "flatten" else channels
         self.gain = math.sqrt(channels / features)  # Or each step would move the output too far.
         self.last = nn.Sequential(nn.Dropout(options.dropout), nn.Linear(features, head.outputs))

@@ -79,7 +79,7 @@ def _descend(
     anchored = type(head) is Classify and head.outputs == 2
     rows = 1 if anchored else head.outputs
     parameters = features.new_zeros(rows, basis.shape[1] + 1, requires_grad=True)
-    counts = counts * head.class_weights(target)
+    counts = counts * head.layout.class_weights(target)
 
     def unpacked() -> tuple[Tensor, Tensor]:
         full = torch.cat([torch.zeros_like(parameters), parameters]) if anchored else parameters

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import grid_sample
 
-from mltk.plugins import Head, ImageShape
+from mltk.plugins import DISCRETE, Head, ImageShape
 
 from ..cnn.model import CNN, Residual, convolution
 from . import Options
@@ -104,7 +104,7 @@ class STN(nn.Module):
         maps, attended = self.locator(image)
         deviation: Tensor = maps[:, :, :2] - self.zoom * self.locator.identity
         stretch = deviation.square().sum((1, 2)).mean()
-        if head.discrete:
+        if head.target_type in DISCRETE:
             # A good locator undoes the augmentation of the image, so the glimpse gets its own.
             jitter = _JITTER * (2 * torch.rand_like(maps) - 1)
             maps = maps + maps[:, :, :2] @ jitter

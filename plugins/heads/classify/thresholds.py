@@ -9,7 +9,6 @@ import numpy as np
 
 from mltk.plugins import Array, MltkError, bundled
 
-ABSTAINED = -9  # In the place of a predicted class.
 _FOLDS = 10
 _FEWEST = 5  # Examples that must be flagged, for their precision to count.
 _NUMBER = r"(\d+\.?\d*|\.\d+)"

@@ -11,10 +11,9 @@ import numpy as np
 from mltk.plugins import (
     SEQUENCE,
     Array,
-    Charts,
     Feeds,
+    Layout,
     Level,
-    MeanMetric,
     Metrics,
     Output,
     Port,
@@ -24,7 +23,8 @@ from mltk.plugins import (
     notice,
     option,
 )
-from mltk.plugins.heads.forecast import plots as forecast_plots, scores as forecast_scores
+from mltk.plugins.heads.calibration import conformal
+from mltk.plugins.heads.forecast.scorer import ForecastScorer
 from mltk.plugins.heads.interval import IntervalOptions
 
 if TYPE_CHECKING:
@@ -64,8 +64,7 @@ class Forecast(Supervised):
     options: ClassVar[type] = ForecastHeadOptions
     lower_is_better: ClassVar[bool] = True
     baseline_name: ClassVar[str] = "the seasonal naive forecast"
-    _constant_baseline: ClassVar[bool] = False  # Each series has a size of its own.
-    judged_by: ClassVar[str] = "mase"
+    scorer: ClassVar[type[ForecastScorer]] = ForecastScorer
     names: tuple[str, ...]  # Of the targets.
     horizon: int
     squared: bool
@@ -76,8 +75,8 @@ class Forecast(Supervised):
 
     @classmethod
     def fit(cls, target: Target, options: ForecastHeadOptions) -> Self:
-        model: Any = target._preprocessor
-        table = target._examples.table.take(target.rows)
+        model: Any = target.preprocessor
+        table = target.examples.table.take(target.rows)
         values = np.array([variable.decode(table) for variable in model.with_role("target")], float)
         zeros = (values == 0).sum() / (~np.isnan(values)).sum()
         if options.loss is None and zeros > _INTERMITTENT:
@@ -102,6 +101,10 @@ class Forecast(Supervised):
     @property
     def outputs(self) -> int:
         return len(self.names) * (len(self._ends) * self.horizon + 1)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.outputs, by_row=False)
 
     def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         totals, counts = self._totals(outputs, target)
@@ -140,16 +143,16 @@ class Forecast(Supervised):
             centre + sign * np.maximum(self._stretch * reach, -reach)
             for reach, sign in zip(reaches, (-1, 1), strict=False)
         ]
-        return self._by_name([np.maximum(values, floor) for values in (centre, *ends)])
+        return self.by_name([np.maximum(values, floor) for values in (centre, *ends)])
 
-    def _by_name(self, ends: list[Array]) -> Feeds:
+    def by_name(self, ends: list[Array]) -> Feeds:
         return {
             name + suffix: values[:, place]
             for place, suffix in enumerate(self._suffixes)
-            for name, values in zip(self._ends, ends, strict=True)
+            for name, values in zip(self._ends, ends, strict=False)
         }
 
-    def _stacked(self, answers: Feeds) -> list[Array]:
+    def stacked(self, answers: Feeds) -> list[Array]:
         """Return the forecast and any ends of its range, each `[windows, targets, horizon]`."""
         return [
             np.stack([answers[name + s] for s in self._suffixes], 1).astype(float)
@@ -186,11 +189,6 @@ class Forecast(Supervised):
             for name in self._ends
         ]
 
-    def difference(self, answers: Feeds, expected: Feeds) -> float:
-        given, wanted = np.array(self._stacked(answers)), np.array(self._stacked(expected))
-        size = np.abs(wanted).max(axis=(0, 3), keepdims=True) + self.size + 1e-20
-        return float((np.abs(given - wanted) / size).max())
-
     def read(self, column: Column) -> tuple[Array, Array]:
         return self.read_table(column.table)
 
@@ -198,86 +196,35 @@ class Forecast(Supervised):
         """Return placeholders. What came after an origin is not in its row; the kind gives that."""
         return np.zeros(len(table)), np.ones(len(table), bool)
 
-    def _truth(self, packed: Array) -> Truth:
+    def unpack(self, packed: Array) -> Truth:
         from mltk.plugins.kinds.forecast.truth import Truth
 
         return Truth.unpack(packed, self.horizon)
 
     def calibrate(self, validation: Feeds) -> Self:
         """Stretch the range of each step to hold its share, and warn of a forecast of no use."""
-        head, truth = self, self._truth(validation["truth"])
+        head, truth = self, self.unpack(validation["truth"])
         if self.coverage:
             (centre, below, above), floor = self._split(validation["outputs"])
             error = np.where((truth.actual == floor) & (centre < floor), 0, truth.actual - centre)
             misses = np.maximum(-error / below.clip(1e-30), error / above.clip(1e-30))
             segments = len(np.unique(validation[SEQUENCE]))
-            fit = functools.partial(
-                forecast_scores.conformal, coverage=self.coverage, segments=segments
-            )
+            fit = functools.partial(conformal, coverage=self.coverage, segments=segments)
             naive = np.abs(truth.actual - truth.naive) / truth.scale
             head = replace(self, stretch=fit(misses), naive_reach=fit(naive))
-        scores = head.evaluate(head.answers(validation), validation["truth"])
+        scores = head.scorer.of_outputs(head, validation).evaluate()
         name, naive_score = next(iter(scores["baseline"].items()))
         if naive_score is not None and scores[name] >= _GAIN * naive_score:
             notice(
                 f"Warning: on validation the model does not beat {self.baseline_name}"
-                f"{' by much' * (scores[name] < naive_score)}: {name.upper()} "
+                f"{' by much' if scores[name] < naive_score else ''}: {name.upper()} "
                 f"{format_value(scores[name])} against {format_value(naive_score)}. "
                 "Check the season, or give more history."
             )
         return head
 
     def baseline(self, count: int) -> Feeds:
-        return {}  # It depends on each window's history, so `baseline_answers` makes it.
-
-    def _naive(self, truth: Truth) -> list[Array]:
-        if not self.naive_reach:
-            return [truth.naive] * len(self._ends)
-        reach = np.array(self.naive_reach) * np.nan_to_num(truth.scale)
-        return [truth.naive, truth.naive - reach, truth.naive + reach]
+        return {}  # It depends on each window's history, so the scorer makes it.
 
     def metrics(self, answers: Feeds, truth: Array) -> Metrics:
-        return self._scores(self._stacked(answers), self._truth(truth))
-
-    def _scores(self, ends: list[Array], truth: Truth, part: Any = ...) -> Metrics:
-        scale = np.broadcast_to(truth.scale, truth.actual.shape)
-        scores = forecast_scores.metrics(
-            truth.actual[part], scale[part], *(end[part] for end in ends)
-        )
-        return {"rmse": scores["rmse"]} | scores if self.squared else scores
-
-    def baseline_answers(self, answers: Feeds, truth: Array) -> Feeds:
-        return answers | self._by_name(self._naive(self._truth(truth)))
-
-    def details(self, answers: Feeds, truth: Array) -> dict[str, Any]:
-        ends, known = self._stacked(answers), self._truth(truth)
-
-        def row(part: Any) -> Metrics:
-            name, naive = next(iter(self._scores(self._naive(known), known, part).items()))
-            return self._scores(ends, known, part) | {f"baseline_{name}": naive}
-
-        steps = np.array_split(np.arange(self.horizon), min(self.horizon, 6))
-        names = (" to ".join(map(str, np.unique(own[[0, -1]] + 1))) for own in steps)
-        tables = {
-            "per_step": {n: row(np.s_[:, :, own]) for n, own in zip(names, steps, strict=True)}
-        }
-        if len(self.names) > 1:
-            tables["per_target"] = {name: row(np.s_[:, n]) for n, name in enumerate(self.names)}
-        return tables
-
-    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
-        """Weigh each window by its scored values, so that the mean is that of `metrics`."""
-        errors = forecast_scores.scaled_errors(self._stacked(answers)[0], self._truth(truth))
-        mean_count = max(1, (~np.isnan(errors)).sum()) / len(errors)
-        return [MeanMetric("mase", np.nansum(errors, (1, 2)) / mean_count)]
-
-    def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:
-        """Rank only the worst origin of each segment, since its neighbours repeat its errors."""
-        each = forecast_scores.scaled_errors(self._stacked(answers)[0], self._truth(truth))
-        errors = forecast_scores.mean_of_present(each, (1, 2))
-        order = np.argsort(-errors, kind="stable")
-        worst = order[np.unique(answers[SEQUENCE][order], return_index=True)[1]]
-        return np.where(np.isin(np.arange(len(errors)), worst), errors, 0), {"mase": errors}
-
-    def charts(self, answers: Feeds, truth: Array) -> Charts:
-        return forecast_plots.charts(self.names, self._stacked(answers), self._truth(truth))
+        return self.scorer(self, answers | {"truth": truth}).metrics_of()

@@ -11,9 +11,12 @@ from mltk.plugins import (
     Array,
     Charts,
     Feeds,
+    Layout,
     Level,
     MeanMetric,
     Metrics,
+    MltkError,
+    Scorer,
     Supervised,
     Target,
     TargetType,
@@ -28,6 +31,48 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from mltk.plugins import Column, GraphBuilder, Value
+
+
+class AsSequence(Layout):
+    """An answer is up to `width` ids, and is padded with 0."""
+
+    decodes = True
+
+    def check(self, outputs: Tensor, target: Tensor) -> None:
+        from torch import Tensor, int64
+
+        ids = isinstance(outputs, Tensor) and outputs.dtype == int64
+        if not ids or outputs.shape[:-1] != (len(target),):
+            raise MltkError("In evaluation mode the network must decode: int64 [batch, length].")
+
+    def flatten(self, outputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        from torch.nn.functional import pad
+
+        return pad(outputs, (0, self.width - outputs.shape[1])), target
+
+    def count(self, target: Tensor) -> int:
+        return int((target > 0).sum())
+
+    def unpad(self, outputs: Array, lengths: Array) -> Array:
+        return np.pad(outputs, ((0, 0), (0, self.width)))[:, : self.width]
+
+
+class TextScorer(Scorer["Generate"]):
+    judged_by = "chrf"  # BLEU and exact matches are 0 for all weak models.
+
+    def mean_metrics(self) -> list[MeanMetric]:
+        return [MeanMetric("exact_match", self.answers["prediction"] == self.truth)]
+
+    def charts(self) -> Charts:
+        edits, label = self.rank()[0], "share of characters to change"
+        return {"Distance from the true text": lambda axes: plots.histogram(axes, edits, label)}
+
+    def rank(self) -> tuple[Array, Feeds]:
+        from rapidfuzz.distance import Levenshtein
+
+        written = self.answers["prediction"]
+        edits = list(map(Levenshtein.normalized_distance, written, self.truth))
+        return np.array(edits), {"true": self.truth, "written": written}
 
 
 @dataclass(frozen=True)
@@ -47,7 +92,7 @@ class Generate(Supervised):
     level: ClassVar[Level] = "sequence"
     target_type: ClassVar[TargetType] = "text"
     has_loss: ClassVar[bool] = False
-    judged_by: ClassVar[str] = "chrf"  # BLEU and exact matches are 0 for all weak models.
+    scorer: ClassVar[type[TextScorer]] = TextScorer
     vocabulary: Vocabulary
     lengths: Lengths
     stretch: float
@@ -57,9 +102,9 @@ class Generate(Supervised):
     def fit(cls, target: Target, options: Any) -> Self:
         from mltk.plugins.kinds.text.pairs import PairsPreprocessor
 
-        source, training = target._preprocessor, target._examples.take(target.rows)
+        source, training = target.preprocessor, target.examples.take(target.rows)
         assert isinstance(source, PairsPreprocessor)
-        return cls(target.column.name, *source.fit_target(training, target._kind_options))
+        return cls(target.column.name, *source.fit_target(training, target.kind_options))
 
     def for_training(self, training: Training) -> Self:
         return replace(self, smoothing=training.label_smoothing)
@@ -68,16 +113,9 @@ class Generate(Supervised):
     def outputs(self) -> int:
         return FIRST + len(self.vocabulary.tokens)
 
-    def output_shape(self, target: Tensor) -> tuple[int | None, ...]:
-        return (len(target), None)
-
-    def flatten(self, outputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        from torch.nn.functional import pad
-
-        return pad(outputs, (0, self.lengths.limit - outputs.shape[1])), target
-
-    def count(self, target: Tensor) -> int:
-        return int((target > 0).sum())
+    @property
+    def layout(self) -> Layout:
+        return AsSequence(self.lengths.limit)
 
     def read(self, column: Column) -> tuple[Array, Array]:
         texts = np.array([" ".join(composed(text).split()) for text in column.texts()], object)
@@ -101,27 +139,24 @@ class Generate(Supervised):
             texts.append("".join([*pieces[0, ids[:1]], *pieces[1, ids[1:]]]))
         return {"prediction": np.array(texts, object)}
 
-    def unpad(self, outputs: Array, lengths: Array) -> Array:
-        return np.pad(outputs, ((0, 0), (0, self.lengths.limit)))[:, : self.lengths.limit]
-
     def metrics(self, answers: Feeds, truth: Array) -> Metrics:
-        from mltk.plugins.heads import metrics
+        """A token is what lies between spaces, or else a character."""
+        from rapidfuzz.distance import Levenshtein
+        from sacrebleu.metrics.bleu import BLEU
+        from sacrebleu.metrics.chrf import CHRF
 
         by_character = self.vocabulary.unit == "characters"
-        return metrics.of_texts(truth.tolist(), answers["prediction"].tolist(), by_character)
+        true, written = truth.tolist(), answers["prediction"].tolist()
+        texts = zip(true, written, strict=True)
+        pairs = [(a, b) if by_character else (a.split(), b.split()) for a, b in texts]
+        edits = sum(Levenshtein.distance(a, b) for a, b in pairs)
+        bleu = BLEU(tokenize="char" if by_character else "13a", force=True)
+        return {
+            "bleu": bleu.corpus_score(written, [true]).score,
+            "chrf": CHRF().corpus_score(written, [true]).score,
+            "exact_match": sum(a == b for a, b in pairs) / len(pairs),
+            "token_error_rate": edits / sum(len(a) for a, _ in pairs),
+        }
 
     def baseline(self, count: int) -> Feeds:
         return {"prediction": np.full(count, "", object)}
-
-    def mean_metrics(self, answers: Feeds, truth: Array) -> list[MeanMetric]:
-        return [MeanMetric("exact_match", answers["prediction"] == truth)]
-
-    def charts(self, answers: Feeds, truth: Array) -> Charts:
-        edits, label = self.rank(answers, truth)[0], "share of characters to change"
-        return {"Distance from the true text": lambda axes: plots.histogram(axes, edits, label)}
-
-    def rank(self, answers: Feeds, truth: Array) -> tuple[Array, Feeds]:
-        from rapidfuzz.distance import Levenshtein
-
-        edits = list(map(Levenshtein.normalized_distance, answers["prediction"], truth))
-        return np.array(edits), {"true": truth, "written": answers["prediction"]}

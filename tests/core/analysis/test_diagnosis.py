@@ -17,6 +17,7 @@ import mltk
 from mltk.core.analysis.diagnosis.confidence import confidence_interval
 from mltk.core.analysis.diagnosis.curvature import extremes, kind_of_point
 from mltk.core.analysis.report import page
+from mltk.core.contract.head import scored
 from mltk.core.runs import store
 from mltk.plugins.heads.classify import Classify
 
@@ -182,7 +183,7 @@ def test_eigenvalues_against_a_full_hessian():
 def test_certainty_against_the_binomial():
     outputs, truth = np.tile([1.0, 0], (1000, 1)), (np.arange(1000) < 200).astype(int)
     head = Classify("y", ("a", "b"), (0.5, 0.5))
-    found = confidence_interval(head, {"outputs": outputs, "truth": truth}, 100, 0.1)
+    found = confidence_interval(scored(head, {"outputs": outputs, "truth": truth}), 100, 0.1)
     wanted = np.array(scipy.stats.binom.interval(0.95, 1000, 0.8)) / 1000
     assert found["interval"] == pytest.approx(wanted, abs=0.004)
     bound = found["hoeffding"]

@@ -6,8 +6,8 @@ import torch
 from scipy.stats import norm
 
 from mltk import plugins
+from mltk.plugins.heads.calibration import conformal
 from mltk.plugins.heads.forecast import Forecast
-from mltk.plugins.heads.forecast.scores import conformal
 
 STEPS = 12
 

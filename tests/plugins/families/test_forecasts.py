@@ -238,7 +238,7 @@ def test_the_report_lists_one_mistake_for_each_segment():
     truth = np.array([[[actual, 0.0, 1]] for actual in (3, 4, 2, 1)])
     answers = {"prediction": np.zeros((4, 1)), SEQUENCE: np.array([7, 7, 9, 9])}
     head = Forecast("y", ("y",), 1, squared=False, size=1)
-    assert head.rank(answers, truth)[0].tolist() == [0, 4, 2, 0]
+    assert head.scorer(head, answers | {"truth": truth}).rank()[0].tolist() == [0, 4, 2, 0]
 
 
 def test_untrained_it_continues_a_trend_and_a_season():

@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -24,7 +25,6 @@ from mltk.plugins.families.nat.ctc import CTC, best_alignment, summed_ctc
 from mltk.plugins.families.nat.cutoff import Cutoff
 from mltk.plugins.families.nat.fertility import Fertility
 from mltk.plugins.families.transformer.translator import Translator, search
-from mltk.plugins.heads import metrics
 from mltk.plugins.kinds.sequences.dataset import SequenceDataset
 from mltk.plugins.kinds.sequences.shape import Lengths, PairShape
 from mltk.plugins.kinds.text.vocabulary import Vocabulary
@@ -139,12 +139,17 @@ def test_the_teacher_picks_the_candidate_that_it_likes_best():
         assert ended(ids) == ended(best[0])
 
 
+def text_metrics(truth, written, unit):
+    head = Generate("y", SimpleNamespace(unit=unit), None, 1.0)
+    return head.metrics({"prediction": np.array(written, object)}, np.array(truth, object))
+
+
 def test_metrics():
     truth, written = ["a b c d e f", "Ein Hund."], ["a b c d x f g", "Ein Hund."]
-    found = metrics.of_texts(truth, written, by_character=False)
+    found = text_metrics(truth, written, "words")
     assert (found["exact_match"], found["token_error_rate"]) == (0.5, 2 / 8)
     assert found["bleu"] == sacrebleu.corpus_bleu(written, [truth]).score
-    assert metrics.of_texts(["kitten"], ["sitting"], by_character=True)["token_error_rate"] == 0.5
+    assert text_metrics(["kitten"], ["sitting"], "characters")["token_error_rate"] == 0.5
 
 
 def test_one_run_takes_a_string_to_a_string(teacher, cli):

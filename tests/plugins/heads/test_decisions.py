@@ -8,6 +8,7 @@ from sklearn import metrics
 
 import mltk
 from mltk import MltkError
+from mltk.core.contract.head import scored
 from mltk.core.onnx.ports import PERIOD, UNIT, WEIGHT
 from mltk.core.scoring.uncertainty import interval, intervals
 from mltk.plugins.heads.classify import Classify
@@ -25,16 +26,16 @@ def validation(count=4000, seed=0):
     return {"outputs": np.column_stack([0 * logits, logits]), "truth": truth}
 
 
-def scored(head, kept):
-    answers = head.answers(kept)
-    scores = head.evaluate(answers, kept["truth"])
-    return scores, intervals(head, answers, scores)
+def evaluated(head, kept):
+    scorer = scored(head, kept)
+    scores = scorer.evaluate()
+    return scores, intervals(scorer, scores)
 
 
 def test_intervals_agree_with_scipys_bootstrap():
     kept = validation(800)
-    answers, (_, found) = HEAD.answers(kept), scored(HEAD, kept)
-    found["f1"] = interval([(HEAD, answers)], "f1")[1]
+    answers, (_, found) = scored(HEAD, kept).answers, evaluated(HEAD, kept)
+    found["f1"] = interval([scored(HEAD, kept)], "f1")[1]
     chances = answers["probabilities"][:, 1]
     oracles = {
         "auc": lambda y, p: stats.mannwhitneyu(p[y == 1], p[y == 0])[0] / y.sum() / (1 - y).sum(),
@@ -52,7 +53,7 @@ def test_the_terms_of_the_auc_have_it_as_their_mean():
     kept = validation(300)
     kept |= {"outputs": kept["outputs"].round(), WEIGHT: 1.0 + np.arange(300) % 3}
     wanted = metrics.roc_auc_score(kept["truth"], kept["outputs"][:, 1], sample_weight=kept[WEIGHT])
-    assert interval([(HEAD, HEAD.answers(kept))], "auc")[0] == pytest.approx(wanted)
+    assert interval([scored(HEAD, kept)], "auc")[0] == pytest.approx(wanted)
 
 
 @pytest.mark.parametrize("key", [UNIT, PERIOD])
@@ -60,14 +61,14 @@ def test_answers_that_err_together_count_once(key):
     errors = np.random.default_rng(0).normal(size=50)
     head, once = Regress("y", 0, 1), {"outputs": errors[:, None], "truth": np.zeros(50)}
     copies = {name: values.repeat(20, axis=0) for name, values in once.items()}
-    together = scored(head, copies | {key: np.arange(1000) // 20})[1]["rmse"]
-    assert together == pytest.approx(scored(head, once)[1]["rmse"])
+    together = evaluated(head, copies | {key: np.arange(1000) // 20})[1]["rmse"]
+    assert together == pytest.approx(evaluated(head, once)[1]["rmse"])
 
 
 def test_a_perfect_score_on_few_rows_is_in_doubt():
     kept = {"outputs": np.eye(2)[np.arange(30) % 2], "truth": np.arange(30) % 2}
     wanted = stats.binomtest(30, 30).proportion_ci(method="wilson")
-    assert scored(HEAD, kept)[1]["accuracy"] == pytest.approx(list(wanted), abs=1e-3)
+    assert evaluated(HEAD, kept)[1]["accuracy"] == pytest.approx(list(wanted), abs=1e-3)
 
 
 @pytest.mark.parametrize("goal", ["f1", "precision=0.7", "Recall = 80%", "cost=1:5"])
@@ -95,7 +96,7 @@ def test_the_figures_of_a_chosen_threshold_do_not_flatter():
         kept = validation(200, seed) | {"truth": validation(200, 100 + seed)["truth"]}
         head = HEAD.for_export(DecisionOptions("f1"), kept)
         in_sample = head.metrics(head.predict(kept["outputs"]), kept["truth"])["f1"]
-        gaps.append(in_sample - head.metrics(head.answers(kept), kept["truth"])["f1"])
+        gaps.append(in_sample - scored(head, kept).metrics()["f1"])
     assert np.mean(gaps) > 0.02
 
 

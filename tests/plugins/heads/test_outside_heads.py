@@ -10,6 +10,8 @@ from starlette.testclient import TestClient
 
 import mltk
 from mltk.core.analysis.report import page
+from mltk.core.settings import Training
+from mltk.core.training.weighted import pack, weighted
 from mltk.plugins.heads.classify import Classify
 from mltk.plugins.heads.regress import Regress
 
@@ -163,3 +165,19 @@ def test_the_loss_of_each_answer():
     torch.testing.assert_close(weighted.losses(outputs, target), wanted)
     squares = Regress("y", 0, 1).losses(outputs[:, :1], outputs[:, 1])
     torch.testing.assert_close(squares, (outputs[:, 0] - outputs[:, 1]) ** 2)
+
+
+def test_a_head_is_told_that_its_charts_belong_to_its_scorer():
+    with pytest.raises(mltk.MltkError, match=r"Old\.charts belongs in .* `scorer`"):
+        type("Old", (Regress,), {"charts": lambda self, answers, truth: {}})
+
+
+def test_a_weighted_head_is_of_its_own_class_and_counts_a_weight_as_repeats():
+    head, target = Classify("y", ("a", "b"), (0.5, 0.5), weights=(1.0, 3.0)), np.array([0, 1, 1])
+    outputs, rows = torch.randn(3, 2, generator=torch.manual_seed(0)), [0, 0, 1, 2, 2, 2]
+    own = weighted(head, target, 2.0).for_training(Training(label_smoothing=0))
+    assert isinstance(own, Classify) and own.classes == head.classes
+    packed = torch.from_numpy(pack(target, np.array([2, 1, 3])))
+    assert own.split_weights(packed)[0] == head
+    wanted = head.loss(outputs[rows], torch.from_numpy(target[rows]))
+    torch.testing.assert_close(own.loss(outputs, packed), wanted)
