@@ -113,7 +113,6 @@ if TYPE_CHECKING:
     )
     from mltk.core.files import (
         files_in as files_in,
-        fingerprint as fingerprint,
         is_data as is_data,
         temporary_folder as temporary_folder,
     )
@@ -237,13 +236,6 @@ if TYPE_CHECKING:
     from mltk.core.options import option as option, override as override
     from mltk.core.registry import FAMILIES as FAMILIES, READERS as READERS, entries as entries
     from mltk.core.runs.config import parse_options as parse_options
-    from mltk.core.runs.loading import load_run as load_run
-    from mltk.core.runs.store import (
-        MODEL as MODEL,
-        TAUGHT as TAUGHT,
-        read_arrays as read_arrays,
-        write_arrays as write_arrays,
-    )
     from mltk.core.scoring.charts import (
         BLUE as BLUE,
         GREY as GREY,
@@ -270,10 +262,9 @@ if TYPE_CHECKING:
     from mltk.exports.checks.conformance import assert_conforms as assert_conforms
     from mltk.exports.onnx.convert import Inputs as Inputs, to_onnx as to_onnx
     from mltk.exports.onnx.loop import run_loop as run_loop, to_onnx_loop as to_onnx_loop
-    from mltk.exports.onnx.pipeline import export as export
     from mltk.exports.onnx.stack import stack_graphs as stack_graphs
     from mltk.exports.onnx.verify import TRACED as TRACED
-    from mltk.exports.runtime.model import load as load
+    from mltk.exports.teaching import TeachingRun as TeachingRun
     from mltk.plugins.encoders.transfer.defaults import fine_tuning as fine_tuning
     from mltk.plugins.encoders.transfer.network import PretrainedNetwork as PretrainedNetwork
     from mltk.plugins.encoders.transfer.recipe import fine_tune as fine_tune

@@ -123,9 +123,8 @@ class Multilabel(Supervised):
             labels, found = tuple(map(str, range(width))), None
         else:
             found = separator or plugins.find_separator(column)
-            labels = _names(
-                column, [plugins.split_labels(text, found) for text in column.distinct[0]]
-            )
+            lists = [plugins.split_labels(text, found) for text in column.distinct[0]]
+            labels = _names(column, lists)
         # A # or a line break would not divide the file's answer plainly: C#, or a cell of CSV.
         separator = separator or (found if found and found in plugins.SEPARATORS else ";")
         most = min(MAX_CLASSES, MAX_CELLS // len(column.cells))
@@ -153,14 +152,12 @@ class Multilabel(Supervised):
             names = _names(column, self._lists(column, found))
         if new := [name for name in names if known.find(name) < 0]:
             notice(f"Added the new label{'s' if len(new) > 1 else ''} {listing(new)}.")
-        head = replace(
-            self, labels=(*self.labels, *new), thresholds=(*self.thresholds, *[0.5] * len(new))
-        )
+        thresholds = (*self.thresholds, *[0.5] * len(new))
+        head = replace(self, labels=(*self.labels, *new), thresholds=thresholds)
         has = head.read(column)[0][target.rows, :-1]
         shares = (*self.shares, *_shares(has)[self.outputs :])  # The weights count on the old ones.
-        return replace(
-            head, shares=shares, at_least_one=self.at_least_one and bool(has.any(1).all())
-        )
+        always = self.at_least_one and bool(has.any(1).all())
+        return replace(head, shares=shares, at_least_one=always)
 
     @property
     def outputs(self) -> int:
@@ -177,10 +174,8 @@ class Multilabel(Supervised):
     def read(self, column: Column) -> tuple[Array, Array]:
         each, owners = plugins.one_a_row(column, self._lists(column, self.separator))
         positions = plugins.Matcher(self.labels).positions(each)
-        truth, given = (
-            np.zeros((len(column.cells), self.outputs + 1), np.int8),
-            positions != plugins.MISSING,
-        )
+        truth = np.zeros((len(column.cells), self.outputs + 1), np.int8)
+        given = positions != plugins.MISSING
         truth[owners[given], np.maximum(positions[given], -1)] = 1
         return truth, plugins.has_labels(column)
 

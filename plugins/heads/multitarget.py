@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from mltk.plugins import Column, GraphBuilder, Table, Value
 
 _CHARTED = 6  # Targets.
+_Parts = Iterator[tuple[Array, Scorer[Any]]]  # For each target: its rows, and their scorer.
 
 
 @dataclass(frozen=True)
@@ -51,22 +52,17 @@ class _SideBySide(Layout):
 class _PartsScorer(Scorer["Multitarget"]):
     judged_by = "mean_loss"
 
-    def _parts(self) -> Iterator[tuple[Array, Scorer[Any]]]:
-        return self.head.scorers(self.answers, self.truth)
-
-    def _shown(self) -> Iterator[tuple[Array, Scorer[Any]]]:
-        """Yield the first parts, without the rows of a class that the model lacks."""
-        for rows, own in itertools.islice(self._parts(), _CHARTED):
-            if (known := ~own.head.unknown(own.truth)).any():
-                yield rows[known], own.take(known)
+    def _shown(self) -> _Parts:
+        return itertools.islice(self.head.scorers(self.answers, self.truth, known=True), _CHARTED)
 
     def details(self) -> dict[str, Any]:
-        return _joined((own.head, own.details()) for _, own in self._parts())
+        parts = self.head.scorers(self.answers, self.truth)
+        return _joined((own.head, own.details()) for _, own in parts)
 
     def mean_metrics(self) -> list[MeanMetric]:
         """Average each target's log loss, or its squared error over its variance."""
         losses = np.full(self.truth.shape, np.nan)
-        for place, (rows, own) in enumerate(self._parts()):
+        for place, (rows, own) in enumerate(self.head.scorers(self.answers, self.truth)):
             means = {mean.name: mean.values for mean in own.mean_metrics()}
             predicted = own.answers["prediction"]
             if own.head.target_type in DISCRETE:
@@ -84,10 +80,8 @@ class _PartsScorer(Scorer["Multitarget"]):
         for rows, own in self._shown():
             shown = own.rank()[1]
             for name in filter(shown.__contains__, ("true", "predicted")):
-                columns[f"{own.head.target}, {name}"] = cells = np.full(
-                    len(self.truth), None, object
-                )
-                cells[rows] = shown[name]
+                cells = np.full(len(self.truth), None, object)
+                cells[rows], columns[f"{own.head.target}, {name}"] = shown[name], cells
         return self.mean_metrics()[0].values, columns
 
     def difference(self, other: Feeds) -> float:
@@ -114,10 +108,8 @@ class Multitarget(Supervised):
         return cls(", ".join(head.target for head in target.heads), _stored(target.heads))
 
     def extended(self, target: Target) -> Self:
-        table = target.examples.table
-        return self._with(
-            h.extended(target.part(h.target, h.read_table(table)[1])) for h in self.heads
-        )
+        present = ((head, head.read_table(target.examples.table)[1]) for head in self.heads)
+        return self._with(head.extended(target.part(head.target, own)) for head, own in present)
 
     def _with(self, heads: Iterable[Supervised]) -> Self:
         return replace(self, parts=_stored(heads))
@@ -158,17 +150,20 @@ class Multitarget(Supervised):
                 truth[present, place] = values[present]
         return truth, ~np.isnan(truth).all(1)
 
-    def _truths(self, truth: Array) -> Iterator[tuple[Supervised, Array, Array]]:
-        """Yield each head, the rows that have its target, and its truth in those."""
+    def _truths(self, truth: Array, known: bool) -> Iterator[tuple[Supervised, Array, Array]]:
+        """Yield each head, the rows that have its target, and its truth in those.
+
+        With `known`, leave out the rows of a class that the model lacks.
+        """
         for head, values in zip(self.heads, truth.T, strict=True):
-            rows = np.flatnonzero(~np.isnan(values))
-            yield head, rows, values[rows].astype(int if head.target_type in DISCRETE else float)
+            own = np.nan_to_num(values).astype(int if head.target_type in DISCRETE else float)
+            rows = np.flatnonzero(~np.isnan(values) & ~(known & head.unknown(own)))
+            yield head, rows, own[rows]
 
     def encode(self, truth: Array) -> Array:
         target = np.full(truth.shape, np.nan, np.float32)
-        for place, (head, rows, own) in enumerate(self._truths(truth)):
-            known = ~head.unknown(own)
-            target[rows[known], place] = head.encode(own[known])
+        for place, (head, rows, own) in enumerate(self._truths(truth, known=True)):
+            target[rows, place] = head.encode(own)
         return target
 
     def for_training(self, training: Training) -> Self:
@@ -193,11 +188,10 @@ class Multitarget(Supervised):
 
     def _each(self, validation: Feeds) -> Iterator[tuple[Supervised, Feeds]]:
         """Yield each head, with its own outputs and truth in the rows that it can be fitted on."""
-        truths = self._truths(validation["truth"])
+        truths = self._truths(validation["truth"], known=True)
         for (head, rows, truth), columns in zip(truths, self._slices, strict=True):
-            known = ~head.unknown(truth)
-            kept = {name: values[rows[known]] for name, values in validation.items()}
-            yield head, kept | {"outputs": kept["outputs"][:, columns], "truth": truth[known]}
+            kept = {name: values[rows] for name, values in validation.items()}
+            yield head, kept | {"outputs": kept["outputs"][:, columns], "truth": truth}
 
     def to_onnx(self, graph: GraphBuilder, outputs: Value) -> None:
         for head, columns in zip(self.heads, self._slices, strict=True):
@@ -225,9 +219,9 @@ class Multitarget(Supervised):
         scores = [s for _, own in each if (s := own.get("r2", own.get("accuracy"))) is not None]
         return {"mean_score": float(np.mean(scores)) if scores else None} | _joined(each)
 
-    def scorers(self, answers: Feeds, truth: Array) -> Iterator[tuple[Array, Scorer[Any]]]:
-        """Yield, for each target that some rows have, those rows and their scorer."""
-        for head, rows, own in self._truths(truth):
+    def scorers(self, answers: Feeds, truth: Array, known: bool = False) -> _Parts:
+        """Yield the part of each target that some rows have."""
+        for head, rows, own in self._truths(truth, known):
             if len(rows):
                 given = {name: values[rows] for name, values in _own(head, answers).items()}
                 yield rows, head.scorer(head, given | {"truth": own})

@@ -55,11 +55,7 @@ class Encoded:
 
 def encode(network: PretrainedNetwork, head: Head, batches: Iterable[Batch]) -> Encoded:
     network.eval()
-    with torch.no_grad():
-        parts = [
-            head.layout.flatten(network.vectors(*batch.inputs), batch.target) for batch in batches
-        ]
-    encoded = Encoded(*map(torch.cat, zip(*parts, strict=True)))
+    encoded = Encoded(*head.layout.gather(network.vectors, batches))
     if not encoded.vectors.isfinite().all():
         raise MltkError("The encoder gives NaN or infinity. Are its weights damaged?")
     return encoded

@@ -86,9 +86,8 @@ class Classify(Supervised):
         from torch.nn.functional import cross_entropy
 
         weights = None if self.weights is None else constant(self.weights, outputs.device)
-        return cross_entropy(
-            *self.layout.flatten(outputs, target), weights, label_smoothing=self.smoothing
-        )
+        outputs, target = self.layout.flatten(outputs, target)
+        return cross_entropy(outputs, target, weights, label_smoothing=self.smoothing)
 
     def losses(self, outputs: Tensor, target: Tensor) -> Tensor:
         from torch.nn.functional import cross_entropy
@@ -120,16 +119,12 @@ class Classify(Supervised):
                 f"{name} has {len(classes):,} different values in {len(column.cells):,} rows, too "
                 f"many to be classes (the limit is {MAX_CLASSES:,}). Is it the right column?"
             )
-        counts = np.bincount(
-            plugins.Matcher(classes).positions(column)[rows], minlength=len(classes)
-        )
+        positions = plugins.Matcher(classes).positions(column)[rows]
+        counts = np.bincount(positions, minlength=len(classes))
         positive = None
         if len(classes) == 2:
-            named = [
-                c
-                for c, other in (classes, classes[::-1])
-                if _YES.fullmatch(c) and _NO.fullmatch(other)
-            ]
+            pairs = classes, classes[::-1]
+            named = [yes for yes, no in pairs if _YES.fullmatch(yes) and _NO.fullmatch(no)]
             positive = named[0] if named else classes[int(counts[1] <= counts[0])]
         weights = parse_class_weights(class_weights, classes, counts)
         shares = tuple((counts / counts.sum()).tolist())
@@ -137,9 +132,7 @@ class Classify(Supervised):
 
     def extended(self, target: Target) -> Self:
         known, column = plugins.Matcher(self.classes), self._as_classes(target.column)
-        new = plugins.in_order(
-            [name for name in plugins.count_categories(column) if known.find(name) < 0]
-        )
+        new = plugins.in_order([n for n in plugins.count_categories(column) if known.find(n) < 0])
         if not new or self.outputs != len(self.classes):  # Only a logit can be added at the end.
             return self
         notice(f"Added the new {'classes' if len(new) > 1 else 'class'} {listing(new)}.")
@@ -188,18 +181,14 @@ class Classify(Supervised):
 
     def _as_classes(self, column: Column) -> Column:
         """Read `["spam"]` as spam, unless a stored model has such lists of one as its classes."""
-        return (
-            plugins.as_classes(column)
-            if all(plugins.as_class(c) == c for c in self.classes)
-            else column
-        )
+        plain = all(plugins.as_class(name) == name for name in self.classes)
+        return plugins.as_classes(column) if plain else column
 
     @property
     def no_answer(self) -> int:
         """The position that abstaining counts as: that of `none_label`, if it is a class."""
-        position = (
-            -1 if self.none_label is None else plugins.Matcher(self.classes).find(self.none_label)
-        )
+        label = self.none_label
+        position = -1 if label is None else plugins.Matcher(self.classes).find(label)
         return ABSTAINED if position < 0 else position
 
     def unknown(self, truth: Array) -> Array:
@@ -299,9 +288,8 @@ def _with_threshold(head: C, options: DecisionOptions, validation: Feeds) -> C:
     goal = None if given is None else Goal.parse(given, "--threshold", _THRESHOLD_GOALS)
     if isinstance(goal, Goal):
         ranking = head.scorer.of_outputs(head, validation).flagging()
-        head = replace(
-            head, threshold=goal.reach(ranking, f"--threshold {given}"), threshold_goal=goal
-        )
+        least = goal.reach(ranking, f"--threshold {given}")
+        head = replace(head, threshold=least, threshold_goal=goal)
     elif goal is None or 0 < goal < 1:
         head = replace(head, threshold=goal)
     else:
