@@ -99,6 +99,16 @@ def mltk_build(options: Options, shape: plugins.SequenceShape, head: plugins.Hea
 
 
 @plugins.hookimpl
+def mltk_train(job: plugins.Job) -> None:
+    plugins.fit(job)
+
+
+@plugins.hookimpl
 def mltk_loss(model: RNN, batch: plugins.Batch, head: plugins.Head, options: Options) -> Tensor:
     strength = options.adversarial
     return plugins.adversarial_loss(model.encoder, model.from_vectors, batch, head, strength)
+
+
+@plugins.hookimpl
+def mltk_export(model: RNN, example: dict[str, Tensor]) -> plugins.Graph:
+    return plugins.to_onnx(model, example)
