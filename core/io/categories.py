@@ -49,7 +49,7 @@ def has_class(column: Column) -> Array:
     source = column.table.source
     for code in np.unique(codes[~column.present()]):
         text, place = texts[code], f"{quoted(texts[code])} in {quoted(column.name)}"
-        if present[np.argmax(codes == code)]:
+        if present[column.first(code)]:
             source.notice(f"{place} is a class, like the other codes. --missing {text} skips it.")
         elif text[:1].isalpha() and text.lower() not in column.table.own_markers:
             source.notice(f"{place} stands for no value. --not-missing {text} makes it a class.")

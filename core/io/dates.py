@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,7 +60,6 @@ class Dates:
     order: str | None  # "dmy" or "mdy", if the column has dates with the year last.
     doubt: int | None  # A cell such as 01/02/2024 that nothing in the file decides.
     clash: tuple[int, int] | None = None  # A cell with the day first and one with the month first.
-
     reversed: int | None = None  # A cell that can only be in the other order than training's.
 
     def checked(self, advice: str = "") -> Array:
@@ -83,11 +81,8 @@ class Dates:
             advice = f"Or see {flag}{advice}."
             raise self.column.fault(invalid[0], "is not a date. Write it as 2024-01-31.", advice)
         if self.doubt is not None:
-            raise self.column.fault(
-                self.doubt,
-                "could have the day or the month first.",
-                "Pass --date-order dmy or --date-order mdy.",
-            )
+            advice = "Pass --date-order dmy or --date-order mdy."
+            raise self.column.fault(self.doubt, "could have the day or the month first.", advice)
         return self.values
 
 
@@ -107,24 +102,18 @@ def read_dates(column: Column, usual: str | None = None) -> Dates:
             source.date_orders[column.name] = order
         ambiguous = [i for i, parts in year_last.items() if int(parts[1]) != int(parts[3])]
         if order is None and ambiguous:
-            doubt = int(np.argmax(codes == ambiguous[0]))
+            doubt = column.first(ambiguous[0])
 
     present = np.array([not column.is_missing(text, measured=True) for text in texts], bool)
     days = _to_days([_to_iso(text, order, source) for text in texts])
     days[~present] = np.nan
     wrong = present & np.isnan(days)
-    clash = _both_orders(year_last, codes) if wrong.any() else None
+    clash = _both_orders(column, year_last) if wrong.any() else None
     first = None
     if usual and not source.reading.date_order:
         others = [i for i, parts in year_last.items() if _shown_order(parts) not in (None, usual)]
-        first = int(np.argmax(codes == others[0])) if others else None
+        first = column.first(others[0]) if others else None
     return Dates(column, days[codes], wrong[codes], order, doubt, clash, first)
-
-
-def commonest_offset(column: Column) -> int | None:
-    """Return how many minutes ahead of UTC most of a column's times are, if any names its zone."""
-    offsets = Counter(o for o in map(utc_offset, column.distinct[0]) if o is not None)
-    return offsets.most_common(1)[0][0] if offsets else None
 
 
 def utc_offset(text: str) -> int | None:
@@ -135,14 +124,14 @@ def utc_offset(text: str) -> int | None:
     return -minutes if zone["sign"] == "-" else minutes
 
 
-def _both_orders(dates: dict[int, re.Match[str]], codes: Array) -> tuple[int, int] | None:
+def _both_orders(column: Column, dates: dict[int, re.Match[str]]) -> tuple[int, int] | None:
     """Find a cell that must have the day first, and one that must have the month first."""
     pairs = {code: (int(parts[1]), int(parts[3])) for code, parts in dates.items()}
     valid = {code: pair for code, pair in pairs.items() if 0 < min(pair) <= 12 and max(pair) <= 31}
-    firsts = [next((code for code in valid if valid[code][side] > 12), None) for side in (0, 1)]
-    if None in firsts or len(valid) < 0.9 * len(pairs):  # Or versions, such as 10.20.30.
+    dmy, mdy = ([code for code in valid if valid[code][side] > 12] for side in (0, 1))
+    if not (dmy and mdy) or len(valid) < 0.9 * len(pairs):  # Or versions, such as 10.20.30.
         return None
-    return int(np.argmax(codes == firsts[0])), int(np.argmax(codes == firsts[1]))
+    return column.first(dmy[0]), column.first(mdy[0])
 
 
 def _shown_order(parts: re.Match[str]) -> str | None:
@@ -183,11 +172,8 @@ def _to_iso(text: str, order: str | None, source: Source) -> str | None:
     elif parts := _YEAR_LAST.fullmatch(text):
         year, month, day = parts.group(4, 1, 3) if order == "mdy" else parts.group(4, 3, 1)
     elif parts := next(filter(None, (words.fullmatch(text) for words in _IN_WORDS)), None):
-        year, month, day = (
-            parts["year"],
-            _MONTHS.index(parts["month"].lower()) + 1,
-            parts["day"] or 1,
-        )
+        year, day = parts["year"], parts["day"] or 1
+        month = _MONTHS.index(parts["month"].lower()) + 1
     elif _SERIAL.fullmatch(text):
         return str(np.datetime64("1899-12-30", "s") + round(float(text) * 86_400))
     elif _MILLISECONDS.fullmatch(text):

@@ -57,13 +57,10 @@ def read_json(source: Source) -> Iterator[pd.DataFrame]:
     """Read JSON Lines, or one document that spans lines, whatever the file's suffix."""
     lines = (line for line in source.lines() if line.strip())
     first, second = next(lines, "").strip(), next(lines, "")
-    json_lines = first.startswith("{") and first.endswith("}") and second
-    return _read_lines(source) if json_lines or not first else _read_document(source)
-
-
-def _read_lines(source: Source) -> Iterator[pd.DataFrame]:
-    lines = ((number, line) for number, line in enumerate(source.lines(), 1) if line.strip())
-    return _frames(source, ((n, _parse(line, f"{source}, line {n}")) for n, line in lines))
+    if first and not (first.startswith("{") and first.endswith("}") and second):
+        return _read_document(source)
+    rows = ((number, line) for number, line in enumerate(source.lines(), 1) if line.strip())
+    return _frames(source, ((n, _parse(line, f"{source}, line {n}")) for n, line in rows))
 
 
 def _read_document(source: Source) -> Iterator[pd.DataFrame]:

@@ -21,17 +21,15 @@ _NOTE = re.compile(r"\s*((sources?|notes?):|[#*©]|```)", re.IGNORECASE)
 _UNIT = re.compile(r"|[-=:]+|\[[^'\"]*\]|\(\D*\)|[%$€£]|°[CF]|[kmc]?[gms]")
 
 
-def blocks(
-    source: Source, grid: Iterable[Sequence[Any]], expected: Collection[str]
-) -> Iterator[Table]:
-    """Yield the table in a grid. `expected` holds names that its header is likely to have."""
+def blocks(source: Source, grid: Iterable[Sequence[Any]]) -> Iterator[Table]:
+    """Yield the table in a grid. Its header is likely to have the names in `source.expected`."""
     rows = _nonempty_rows(source, grid)
     sample = list(itertools.islice(rows, _SAMPLE))
     if not sample:
         return
     extents = Counter(_extent(cells) for _, cells in sample)
     width = max(extents, key=lambda extent: (extents[extent], extent))
-    start = _find_header(sample, width, () if source.reading.no_header else expected)
+    start = _find_header(sample, width, () if source.reading.no_header else source.expected)
     if start:
         title = next(cell for cell in sample[0][1] if cell.strip())
         notice(f"{source}: passed over {counted(start, 'line')} above the table ({quoted(title)}).")

@@ -104,13 +104,12 @@ def holds_labels(column: Column) -> bool:
 
 def as_classes(column: Column) -> Column:
     """Return the column with the class in the place of each list of one, or one-hot vector."""
-    texts, codes = column.distinct
+    texts = column.distinct[0]
     if not any(map(is_plainly_a_list, texts)):
         return column
     # Among intervals such as (1,2], [0,1] is no vector.
     widths = {len(as_vector(text) or ()) for text in texts if not column.is_missing(text)}
-    cells = text_array([as_class(text, vectors=len(widths) == 1) for text in texts]).take(codes)
-    return Column(column.name, cells, column.table)
+    return column.respelt([as_class(text, vectors=len(widths) == 1) for text in texts])
 
 
 def as_class(text: str, *, vectors: bool = True) -> str:
@@ -127,7 +126,7 @@ def check_flat(column: Column) -> None:
             broken = parse_list(text) is None
             problem = "opens as a list, and is not a whole one." if broken else "is nested."
             raise column.fault(
-                _first(column, place),
+                column.first(place),
                 f'{problem} Labels are a flat list, such as ["a", "b"]; boxes, ratings and '
                 "other annotations are not read.",
             )
@@ -152,7 +151,7 @@ def is_vector(text: str) -> bool:
 
 def vector_width(column: Column) -> int:
     """Return the length of a column's multi-hot vectors, or 0 if its cells name their labels."""
-    texts = {text: place for place, text in enumerate(column.distinct[0])}
+    texts = column.distinct[0]
     filled = [text for text in texts if not column.is_missing(text) and parse_list(text) != []]
     widths = Counter(len(as_vector(text) or ()) for text in filled)
     # A few cells that are no such vector are slips, which `flagged` reports.
@@ -163,7 +162,7 @@ def vector_width(column: Column) -> int:
         odd = (text for text, items in zip(filled, lists, strict=True) if not _are_ids(items))
         if (text := next(odd, None)) is not None:
             raise column.fault(
-                _first(column, texts[text]),
+                column.first(texts.index(text)),
                 "is a vector of numbers. For labels, each must be 0 or 1.",
                 "To predict the numbers, give each a column and a --target of its own.",
             )
@@ -181,7 +180,7 @@ def flagged_positions(column: Column, place: int, width: int) -> list[str]:
         return []
     if len(vector := as_vector(text) or []) != width:
         raise column.fault(
-            _first(column, place), f"is not a vector with a 0 or a 1 for each of {width} labels."
+            column.first(place), f"is not a vector with a 0 or a 1 for each of {width} labels."
         )
     return [str(position) for position, flag in enumerate(vector) if flag]
 
@@ -193,8 +192,3 @@ def one_a_row(column: Column, lists: Sequence[Sequence[Any]]) -> tuple[Column, A
     cells = text_array([label for code in codes.tolist() for label in lists[code]])
     table = Table(column.table.source, {column.name: cells}, column.table.rows[owners])
     return table[column.name], owners
-
-
-def _first(column: Column, place: int) -> int:
-    """Return the position of the first cell that has one of the distinct texts."""
-    return int(np.argmax(column.distinct[1] == place))

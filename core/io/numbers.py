@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import math
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -16,7 +15,7 @@ import pyarrow.compute as pc
 
 from mltk.core.errors import quoted
 from mltk.core.io import units
-from mltk.core.io.table import Column, Table, text_array
+from mltk.core.io.table import Column, Table
 from mltk.core.io.typed import as_text, is_text
 from mltk.core.onnx.ports import Array
 
@@ -108,7 +107,6 @@ class Numbers:
     doubt: int | None = None  # A cell such as 1,234 that nothing in the file decides.
     unit: str = ""  # As the cells spell it, or `units.DURATION` or `units.MAGNITUDE`.
     clash: tuple[int, int] | None = None  # Two cells in different units, such as 48% and 48.
-
     swayed: tuple[int, str] | None = None  # Such a cell that the others decided, and their mark.
     symbols: Array | None = None  # Each cell's currency or "%", or "". None if all are plain.
 
@@ -138,9 +136,8 @@ class Numbers:
             held = f"were in {quoted(then)}" if then else "had no % sign"
             mend = "Convert it." if then else "Write it as they were."
             at = int(foreign.argmax())
-            raise column.fault(
-                at, f"is in {quoted(symbols[at])}, and training's values {held}. {mend}"
-            )
+            problem = f"is in {quoted(symbols[at])}, and training's values {held}."
+            raise column.fault(at, f"{problem} {mend}")
         if not column.table.source.reading.decimal:
             # Money has no third decimal unless it is as little as the price of a litre.
             tiny = (symbols != "") & (symbols != "%") & (sizes * 50 < abs(notation.centre))
@@ -202,8 +199,7 @@ def read_numbers(column: Column, usual: str | None = None, unit: str | None = No
     other = np.array([bool(cell.unit) for cell in cells])[codes] & ~own
     if units.unit_key(unit) in ("cr", "dr"):  # Credit and debit are signs, as is having neither.
         other |= ~np.isnan(numbers.values)
-    stripped = replace(column, cells=text_array([cell.text for cell in cells]).take(codes))
-    numbers = _read_unitless(stripped, usual)
+    numbers = _read_unitless(column.respelt([cell.text for cell in cells]), usual)
     values = numbers.values * np.array([cell.factor for cell in cells])[codes]
     numbers = replace(numbers, column=column, values=values, unit=unit)
     if declared or not (own.any() and other.any()):
@@ -212,25 +208,14 @@ def read_numbers(column: Column, usual: str | None = None, unit: str | None = No
 
 
 def _read_unitless(column: Column, usual: str | None) -> Numbers:
-    plain = parse_plain(column)
-    source = column.table.source
-    if plain is not None and (
-        (source.reading.decimal != "," and (source.typed or _begins_with_a_point(column)))
-        or not pc.any(_matches(column, _COULD_BE_GROUPED)).as_py()
-    ):
+    if (plain := parse_plain(column)) is not None and _points_are_decimal(column):
         return Numbers(column, plain, np.zeros(len(plain), bool))
-    mark: str | None = source.reading.decimal
-    if mark is None and plain is not None and _has_decimal_point(column):
-        mark = "."
-    if mark == "." and plain is not None:
-        return Numbers(column, plain, np.zeros(len(plain), bool))
-
-    texts, codes = column.distinct
+    source, (texts, codes) = column.table.source, column.distinct
     present = np.array([not column.is_missing(text, measured=True) for text in texts], bool)
     parsed = {m: _parse_all(texts, present, m) for m in ".,"}
     point, comma = parsed["."], parsed[","]
     differ = ~np.isnan(point) & ~np.isnan(comma) & (point != comma)
-    mark = mark or _likelier_mark(point, comma)
+    mark = source.reading.decimal or _likelier_mark(point, comma)
     doubt = None
     if mark is None and differ.any():
         mark, certain = _resolve_mark(column, [texts[i] for i in np.flatnonzero(differ)], usual)
@@ -240,25 +225,24 @@ def _read_unitless(column: Column, usual: str | None) -> Numbers:
     swayed = None
     if mark and source.favours_point and not source.reading.decimal:
         # Alone, 1.234 would have a decimal point, and 1,234 training's mark.
-        alone = np.array(
-            [(usual or ".") if "," in texts[i] else "." for i in np.flatnonzero(differ)]
-        )
-        if len(others := np.flatnonzero(differ)[alone != mark]):
-            swayed = int(np.argmax(codes == others[0])), mark
+        unlike = np.flatnonzero(differ).tolist()
+        alone = {i: (usual or ".") if "," in texts[i] else "." for i in unlike}
+        if others := [code for code in alone if alone[code] != mark]:
+            swayed = column.first(others[0]), mark
     values = parsed[mark or "."]
     special = mark == "," or any("," in text for text in texts)
     wrong = present & np.isnan(values)
     mark = (mark or ".") if special else None
     found = (match[0] if (match := _SYMBOL.search(text)) else "" for text in texts)
     symbols = np.array([_SAME_SYMBOL.get(symbol, symbol) for symbol in found], object)
-    clash = _mixed_symbols(codes, values, symbols)
+    clash = _mixed_symbols(column, values, symbols)
     own = symbols[codes] if any(symbols) else None
     return Numbers(
         column, values[codes], wrong[codes], mark, doubt, clash=clash, swayed=swayed, symbols=own
     )
 
 
-def _mixed_symbols(codes: Array, values: Array, symbols: Array) -> tuple[int, int] | None:
+def _mixed_symbols(column: Column, values: Array, symbols: Array) -> tuple[int, int] | None:
     """Find cells in two currencies, or with and without `%`, from those of the distinct texts."""
     by_symbol: dict[str, list[int]] = {}
     for code in np.flatnonzero(np.abs(values) > 0).tolist():  # Zero is zero in any unit.
@@ -269,7 +253,7 @@ def _mixed_symbols(codes: Array, values: Array, symbols: Array) -> tuple[int, in
         fractions = np.median(np.abs(values[by_symbol["%"]])) >= _LEAST_FRACTION
         if unclear := [code for code in bare if not (fractions and abs(values[code]) < 1)]:
             by_symbol[""] = unclear
-    firsts = [int(np.argmax(codes == group[0])) for group in by_symbol.values()]
+    firsts = [column.first(group[0]) for group in by_symbol.values()]
     return (firsts[0], firsts[1]) if len(firsts) > 1 else None
 
 
@@ -298,15 +282,16 @@ def _matches(column: Column, pattern: str) -> pa.Array:
     return pc.match_substring_regex(column.cells, pattern)
 
 
-def _begins_with_a_point(column: Column) -> bool:
-    """Tell whether the first cells show a decimal point, which spares searching them all."""
-    texts = column.cells[:4].to_pylist()
-    return any("." in text and not re.match(_COULD_BE_GROUPED, text) for text in texts)
-
-
-def _has_decimal_point(column: Column) -> bool:
-    certain = pc.and_not(_matches(column, r"\."), _matches(column, _COULD_BE_GROUPED))
-    return bool(pc.any(certain).as_py())
+def _points_are_decimal(column: Column) -> bool:
+    """Tell whether no point in a column of plain numbers can be grouping thousands."""
+    source, first = column.table.source, column.cells[:4].to_pylist()
+    # The first cells mostly show a decimal point, which spares searching them all.
+    shown = any("." in text and not re.match(_COULD_BE_GROUPED, text) for text in first)
+    if source.reading.decimal == "." or (not source.reading.decimal and (source.typed or shown)):
+        return True
+    if not (grouped := _matches(column, _COULD_BE_GROUPED)).true_count:
+        return True
+    return not source.reading.decimal and _matches(column, r"\.").true_count > grouped.true_count
 
 
 def _parse_all(texts: list[str], present: Array, mark: str) -> Array:
@@ -348,12 +333,6 @@ def _table_mark(table: Table) -> str | None:
         marks.discard(None)
         table.source.decimal = table.evidence["mark"] = marks.pop() if len(marks) == 1 else None
     return table.source.decimal
-
-
-def numeric_markers(missing: Sequence[str]) -> tuple[float, ...]:
-    """Return those of the user's spellings of a missing value that are numbers."""
-    values = {parse_number(text.strip(), mark) for text in missing for mark in ".,"}
-    return tuple(sorted(v for v in values if v is not None and abs(v) <= FLOAT32_MAX))
 
 
 def float_type(values: Array) -> FloatType:

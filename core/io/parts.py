@@ -14,6 +14,7 @@ from mltk.core.io.source import Source
 from mltk.core.io.table import Table
 
 _PART = re.compile(r".*\.(parquet|pq|(csv|tsv)(\.gz)?)", re.IGNORECASE)
+_NULL = "__HIVE_DEFAULT_PARTITION__"
 _ROLE = re.compile(r"(^|[\W_])(train(ing)?|test(ing)?|val(id(ation)?)?|dev|nodes?|edges?)([\W_]|$)")
 
 
@@ -51,7 +52,9 @@ def blocks(whole: Source, read: Callable[[Source], Iterator[Table]]) -> Iterator
         constants = {unquote(key): unquote(value) for key, equals, value in folders if equals}
         for block in read(own := replace(whole, path=path, parts=[])):
             cells = block.cells | {
-                key: pa.repeat(pa.scalar(_value(value), pa.large_string()), len(block))
+                key: pa.repeat(
+                    pa.scalar("" if value == _NULL else value, pa.large_string()), len(block)
+                )
                 for key, value in constants.items()
                 if key not in block.cells
             }
@@ -63,7 +66,3 @@ def blocks(whole: Source, read: Callable[[Source], Iterator[Table]]) -> Iterator
             last = before + int(block.rows[-1])
             source = replace(own, path=whole.path, parts=whole.parts)
             yield Table(source, cells, before + block.rows)
-
-
-def _value(text: str) -> str:
-    return "" if text == "__HIVE_DEFAULT_PARTITION__" else text

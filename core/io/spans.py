@@ -79,12 +79,11 @@ def read_spans(column: Column, row: int, text: str, is_edge: Callable[[int], boo
     first = None
     for indent in indents:
         for place in _countings(text):
-            moved = [
-                _settled(
-                    s._replace(start=place(s.start - indent), stop=place(s.stop - indent)), text
-                )
+            placed = (
+                s._replace(start=place(s.start - indent), stop=place(s.stop - indent))
                 for s in spans
-            ]
+            )
+            moved = [_settled(span, text) for span in placed]
             if all(span and is_edge(span.start) and is_edge(span.stop) for span in moved):
                 return [span for span in moved if span]
             first = first or moved
@@ -116,8 +115,6 @@ def _settled(span: Span, text: str) -> Span | None:
             start, stop = near.span() if near else (0, 0)
     elif stop > len(text) + _LOST_SPACES:  # Spaces were trimmed from its end too.
         return None
-    covered = text[start:stop]
-    start += len(covered) - len(covered.lstrip())
-    return (
-        span._replace(start=start, stop=start + len(covered.strip())) if covered.strip() else None
-    )
+    covered = text[start:stop].rstrip()
+    stop = start + len(covered)
+    return span._replace(start=stop - len(covered.lstrip()), stop=stop) if covered else None

@@ -8,8 +8,8 @@ from __future__ import annotations
 import functools
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -74,6 +74,18 @@ class Column:
     def texts(self) -> Array:
         values, codes = self.distinct
         return np.array(values, object)[codes]
+
+    def first(self, code: int) -> int:
+        """Return the position of the first cell that has one of the distinct texts."""
+        return int(np.argmax(self.distinct[1] == code))
+
+    def take(self, positions: Array) -> Column:
+        """Return some of the cells. They stay the whole table's, so they cannot be cited."""
+        return replace(self, cells=self.cells.take(positions))
+
+    def respelt(self, texts: Iterable[str]) -> Column:
+        """Return the column with one of these texts in the place of each distinct one."""
+        return replace(self, cells=text_array(texts).take(self.distinct[1]))
 
     def is_missing(self, text: str, *, measured: bool = False) -> bool:
         """Tell whether a text stands for no value. `measured` is for numbers and dates."""

@@ -99,7 +99,7 @@ def _all_blocks(
 ) -> Iterator[Table]:
     path = path_of(data)
     source = Source(path or Path(name), reading, expected=expected, native=native)
-    blocks = _from_file(source, expected) if path else _from_frames(source, [as_frame(data)], 0)
+    blocks = _from_file(source) if path else _from_frames(source, [as_frame(data)], 0)
     empty = True
     for block in blocks:
         empty = False
@@ -124,9 +124,9 @@ def as_frame(data: Any) -> pd.DataFrame:
         ) from error
 
 
-def _from_file(source: Source, expected: Collection[str]) -> Iterator[Table]:
+def _from_file(source: Source) -> Iterator[Table]:
     if source.path.is_dir():
-        yield from parts.blocks(source, lambda part: _from_file(part, expected))
+        yield from parts.blocks(source, _from_file)
         return
     read = reader_for(source.path)
     try:
@@ -137,7 +137,7 @@ def _from_file(source: Source, expected: Collection[str]) -> Iterator[Table]:
             if isinstance(first, pd.DataFrame):
                 yield from _from_frames(source, whole, first=1)
             else:
-                yield from grid.blocks(source, whole, expected)
+                yield from grid.blocks(source, whole)
     except MltkError:
         raise
     except Exception as error:  # Each format's library has its own exceptions for a bad file.
@@ -157,9 +157,8 @@ def _from_frames(source: Source, frames: Iterable[pd.DataFrame], first: int) -> 
     """Yield blocks whose rows count from `first`, unless an index named "row" numbers them."""
     source.typed = source.favours_point = True
     for frame in frames:
-        rows = (
-            frame.index.to_numpy() if frame.index.name == "row" else first + np.arange(len(frame))
-        )
+        numbered = frame.index.name == "row"
+        rows = frame.index.to_numpy() if numbered else first + np.arange(len(frame))
         first += len(frame)
         if levels := [n for n in frame.index.names if n not in (None, "row") and n not in frame]:
             frame = frame.reset_index(levels)  # A named index is a column in any file.

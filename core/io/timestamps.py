@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from dataclasses import replace
 from datetime import date
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ import pandas as pd
 from mltk.core.errors import quoted
 from mltk.core.io.dates import PERIOD_PATTERN, TIME_OF_DAY, looks_like_date, read_dates
 from mltk.core.io.numbers import read_numbers
-from mltk.core.io.table import Column, text_array
+from mltk.core.io.table import Column
 from mltk.core.io.units import parse_duration
 from mltk.core.onnx.ports import Array
 
@@ -33,17 +32,16 @@ class Clock(NamedTuple):
 
 def read_clock(column: Column, *, fill: bool) -> Clock:
     """Read when each row happened. Weeks, Unix times and numbers such as 20240131 become days."""
-    texts, codes = column.distinct
+    texts = column.distinct[0]
     if any(map(_WEEK.fullmatch, texts[:100])):
-        column = replace(column, cells=text_array(list(map(_monday, texts))).take(codes))
+        column = column.respelt(list(map(_monday, texts)))
     times = read_timestamps(column, "--order", fill=fill)
     if holds_dates(column):
         return Clock(column.name, times, True)
     for layout, scale in (("%Y%m%d", 1e4), ("%Y%m", 1e2)):
         if 1900 * scale < times.min() and times.max() < 2100 * scale:
-            dates = pd.to_datetime(
-                pd.Series(times).astype(int).astype(str), format=layout, errors="coerce"
-            )
+            digits = pd.Series(times).astype(int).astype(str)
+            dates = pd.to_datetime(digits, format=layout, errors="coerce")
             if dates.notna().all():
                 return Clock(column.name, dates.to_numpy("datetime64[D]").astype(float), True)
     for a_day in (86_400, 86_400_000):
@@ -70,9 +68,8 @@ def read_timestamps(
     """
     texts, _ = column.distinct
     clock, dated = all(map(TIME_OF_DAY.fullmatch, texts)), holds_dates(column)
-    elapsed = (
-        dated and not clock and all(parse_duration(text) is not None for text in texts)
-    )  # 25:10
+    # A time such as 25:10 is one that has elapsed.
+    elapsed = dated and not clock and all(parse_duration(text) is not None for text in texts)
     values = (read_dates(column) if dated and not elapsed else read_numbers(column)).checked()
     if fill and len(present := values[~np.isnan(values)]):
         steps = np.sign(np.diff(present))

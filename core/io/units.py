@@ -23,8 +23,8 @@ _AFTER = re.compile(
 _MAGNITUDES = {"k": 1e3, "thousand": 1e3, "M": 1e6, "mn": 1e6, "mio": 1e6, "million": 1e6}
 _MAGNITUDES |= {"b": 1e9, "bn": 1e9, "billion": 1e9}
 _SECONDS = {
-    name: parse_duration
-    for names, parse_duration in (
+    name: seconds
+    for names, seconds in (
         (("w", "wk", "week"), 604_800),
         (("d", "day"), 86_400),
         (("h", "hr", "hour"), 3600),

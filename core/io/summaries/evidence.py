@@ -151,25 +151,14 @@ def weigh(sheet: Sheet, rows: Array, starts: Array, cells: Array) -> Array:
     )
     if not possible.any():
         return weights
-    rows, cells, counts, summed, matched, matches, misses, expected = (
-        part[possible]
-        for part in (
-            rows,
-            cells,
-            counts,
-            summed,
-            matched,
-            matches,
-            misses,
-            np.where(is_sum, sums, sums / counts),
-        )
+    cell_bits = surprise(sheet, cells[possible], np.where(is_sum, sums, sums / counts)[possible])
+    rows, cells, counts, summed, matched, matches, misses = (
+        part[possible] for part in (rows, cells, counts, summed, matched, matches, misses)
     )
-    cell_bits = surprise(sheet, cells, expected)
     ratios = np.where(summed, cells / sheet.values[rows - 1], np.nan)
     each = _independent(np.where(matched & (counts > 1), cell_bits, 0), ratios)
-    excess = np.where(
-        summed & (sheet.profile.largest > 0), abs(cells) / sheet.profile.largest, 0
-    ).max(1)
+    largest = sheet.profile.largest
+    excess = np.where(summed & (largest > 0), abs(cells) / largest, 0).max(1)
     bits = each.sum(1) - 2 * misses + np.where(excess > 1, np.log2(len(sheet) * excess), 0)
 
     ordinary = np.ones(len(sheet), bool)

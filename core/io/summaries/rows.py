@@ -93,12 +93,10 @@ def _to_sheet(block: Table, names: list[str], numeric: list[str]) -> Sheet:
     blank = [np.isnan(columns[n]) if n in columns else among(n, _BLANKS) for n in names]
     labelled = among(names[0], _TOTALS)
     labelled = labelled & (labelled.sum() == 1)  # Otherwise it may be a category.
-    dated = [
-        np.zeros(len(block), bool),
-        *(_has_date(block.cells[n]) for n in names if n not in columns),
-    ]
+    dates = [_has_date(block.cells[n]) for n in names if n not in columns]
+    dated = np.any([np.zeros(len(block), bool), *dates], 0)
     counts = (~np.isnan(values)).astype(float)
-    return Sheet(values, counts, np.array(blank).T, labelled, np.any(dated, 0))
+    return Sheet(values, counts, np.array(blank).T, labelled, dated)
 
 
 def _has_date(cells: pa.Array) -> Array:

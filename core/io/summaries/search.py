@@ -19,7 +19,8 @@ def find_summaries(sheet: Sheet, *, top: bool, bottom: bool) -> Array:
         for _ in range(8 if sheet.values.size else 0):  # Subtotals go first, and then their total.
             down = sheet if len(kept) == len(sheet) else sheet.take(kept)
             up = down.upside_down()
-            searches = [(_footer, down)] * bottom + [(_footer, up)] * (top and bottom)
+            ends = [down, up] if top and bottom else [down] if bottom else []
+            searches = [(_footer, view) for view in ends]
             for search, view in [*searches, (_subtotals, down), (_subtotals, up)]:
                 if len(rows := search(view)):
                     kept = np.delete(kept, rows if view is down else len(kept) - 1 - rows)
@@ -82,13 +83,11 @@ def _runs(sheet: Sheet) -> Iterator[tuple[Array, Array]]:
     likely |= (sheet.values[1:] == sheet.values[:-1]).all(1)
     for key in {*keys, len(signed) - 1}:  # A lone sum tends to be in the last column.
         cells, running = sheet.values[:, key], sums[:, key]
-        rows = 1 + np.flatnonzero(
-            likely & (cells[1:] != 0) & (signed[key] | (cells[1:] >= cells[:-1]))
-        )
+        large_enough = signed[key] | (cells[1:] >= cells[:-1])
+        rows = 1 + np.flatnonzero(likely & (cells[1:] != 0) & large_enough)
         order, wanted = np.argsort(running, kind="stable"), running[rows] - cells[rows]
-        slack = min(digit[key], 1) * np.minimum(spread[key] / digit[key] / 1000, 4) + 1e-6 * abs(
-            cells[rows]
-        )
+        rounding = min(digit[key], 1) * np.minimum(spread[key] / digit[key] / 1000, 4)
+        slack = rounding + 1e-6 * abs(cells[rows])
         starts = order[np.minimum(np.searchsorted(running[order], wanted - slack), size)]
         close = (np.abs(running[starts] - wanted) <= slack) & (starts < rows)
         yield rows[close], starts[close]
@@ -109,9 +108,8 @@ def _subtotals(sheet: Sheet) -> Array:
         return np.arange(0)
     best: dict[int, tuple[float, int]] = {}  # For a row: its chain's bits, and the row before.
     found: set[int] = set()
-    for row, start, own in zip(
-        *(part[bits > -np.inf].tolist() for part in (rows, starts, bits)), strict=True
-    ):
+    possible = (part[bits > -np.inf].tolist() for part in (rows, starts, bits))
+    for row, start, own in zip(*possible, strict=True):
         alone = (-np.log2(len(sheet)) / (1 + (start == 0)), -1)
         before, link = max(alone, (best[start - 1][0], start - 1) if start - 1 in best else alone)
         best[row] = max(best.get(row, (-np.inf, -1)), (before + own - 2, link))

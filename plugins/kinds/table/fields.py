@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from mltk.plugins import (
+    FLOAT32_MAX,
     MISSING,
     UNKNOWN,
     Array,
@@ -23,11 +24,10 @@ from mltk.plugins import (
     Notation,
     Numbers,
     Privacy,
-    commonest_offset,
     count_categories,
     in_order,
     is_address,
-    numeric_markers,
+    parse_number,
     quoted,
     read_dates,
     read_numbers,
@@ -37,7 +37,7 @@ from mltk.plugins.kinds.table import prefixes
 from mltk.plugins.kinds.table.inputs import InputField
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
 from mltk.plugins.kinds.table.statistics import ColumnStats as ColumnStats
-from mltk.plugins.kinds.table.zones import find_zone, in_zone
+from mltk.plugins.kinds.table.zones import commonest_offset, find_zone, in_zone
 
 MAX_LEVELS = 1000  # Rarer categories share one id.
 _LEAST_ROWS = 10  # For a category that has target statistics to have an id too.
@@ -252,3 +252,9 @@ Field = NumberField | CategoryField | DateField | InputField | MoleculeField
 def matrix_type(fields: Iterable[NumberField]) -> FloatType:
     """Return the type of an input that holds all of these columns."""
     return "float64" if any(field.dtype == "float64" for field in fields) else "float32"
+
+
+def numeric_markers(missing: Sequence[str]) -> tuple[float, ...]:
+    """Return those of the user's spellings of a missing value that are numbers."""
+    values = {parse_number(text.strip(), mark) for text in missing for mark in ".,"}
+    return tuple(sorted(v for v in values if v is not None and abs(v) <= FLOAT32_MAX))

@@ -24,11 +24,10 @@ from mltk.plugins import (
     Source,
     Table,
     cell_text,
-    numeric_markers,
     text_array,
 )
 from mltk.plugins.kinds.table.columns import TableColumns, warn_unknown
-from mltk.plugins.kinds.table.fields import CategoryField, DateField, NumberField
+from mltk.plugins.kinds.table.fields import CategoryField, DateField, NumberField, numeric_markers
 from mltk.plugins.kinds.table.inputs import InputField
 
 Row = Sequence[Any]  # A value for each of the table's fields.

@@ -6,11 +6,12 @@ where the offset changed with the seasons, or SEVERAL.
 
 import re
 import zoneinfo
+from collections import Counter
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 import numpy as np
 
-from mltk.plugins import Array, Dates, commonest_offset, utc_offset
+from mltk.plugins import Array, Column, Dates, utc_offset
 
 SEVERAL = "several zones"
 _MINUTES = 24 * 60
@@ -40,6 +41,12 @@ def find_zone(dates: Dates) -> str:
     if spread and not _without_zone(dates, offsets).any():
         return SEVERAL
     return offset_name(commonest_offset(dates.column) or 0)
+
+
+def commonest_offset(column: Column) -> int | None:
+    """Return how many minutes ahead of UTC most of a column's times are, if any names its zone."""
+    offsets = Counter(o for o in map(utc_offset, column.distinct[0]) if o is not None)
+    return offsets.most_common(1)[0][0] if offsets else None
 
 
 def in_zone(dates: Dates, zone: str, *, hours_matter: bool) -> Array:
