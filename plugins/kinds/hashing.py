@@ -1,5 +1,7 @@
 """Hashes of rows, sets, sequences and texts, from which the kinds' sketches make fingerprints."""
 
+import hashlib
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,6 +42,12 @@ def hash_texts(texts: Array) -> Array:
     bare = pc.replace_substring_regex(whole, r"[\p{P}\p{Z}\p{C}\x{300}-\x{36f}]+", "")
     keys = pc.if_else(pc.equal(bare, ""), whole, bare)  # :-) is not :-(
     return hashed(keys.to_numpy(zero_copy_only=False))
+
+
+def hash_factors(count: int, width: int) -> Array:
+    """Return numbers of `width` bytes, for a graph to hash texts by. They must never change."""
+    digests = (hashlib.sha256(bytes([n])).digest() for n in range(count))
+    return np.array([int.from_bytes(digest[:width]) for digest in digests], np.int64)
 
 
 def word_counts(texts: Array, width: int) -> Array:

@@ -128,7 +128,7 @@ class Generate(Supervised):
         return np.fromiter(np.split(ids.values, ids.starts[1:]), object, len(ids))
 
     def to_onnx(self, graph: GraphBuilder, outputs: Value) -> None:
-        from mltk.plugins.kinds.text.decoding import decode_in_onnx
+        from mltk.plugins.kinds.text.onnx_graph import decode_in_onnx
 
         decode_in_onnx(graph, outputs, self.vocabulary, self.lengths.limit)
 

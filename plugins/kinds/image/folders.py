@@ -32,11 +32,8 @@ def images_in(folder: Path) -> Iterator[Path]:
 
 def subfolders(folder: Path) -> list[Path]:
     """Return the subfolders that hold images."""
-    return [path for path in _entries(folder) if path.is_dir() and any(images_in(path))]
-
-
-def _entries(folder: Path) -> list[Path]:
-    return list(filter(is_data, sorted(folder.iterdir())))
+    entries = filter(is_data, sorted(folder.iterdir()))
+    return [path for path in entries if path.is_dir() and any(images_in(path))]
 
 
 def unwrapped(folder: Path) -> Path:

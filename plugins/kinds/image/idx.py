@@ -12,20 +12,17 @@ import numpy as np
 from mltk.plugins import Array, MltkError, Source
 
 MAX_BYTES = 8 * 2**30
+_NAME = re.compile(r"[-._]idx\d?([-._]ubyte)?(\.gz)?$")
 _IMAGES = re.compile(r"images([-._])idx[34]([-._]ubyte)?(\.gz)?$", re.IGNORECASE)
 _PARTS = {"data": "train", "valid": "val", "test": "t10k|test"}
 
 
 def is_idx(path: Path) -> bool:
-    return path.is_file() and bool(
-        re.search(r"[-._]idx\d?([-._]ubyte)?(\.gz)?$", path.name.lower())
-    )
+    return path.is_file() and bool(_NAME.search(path.name.lower()))
 
 
 def parts_of(folder: Path) -> dict[str, Path]:
-    files = [
-        path for path in sorted(folder.iterdir()) if _IMAGES.search(path.name) and path.is_file()
-    ]
+    files = sorted(p for p in folder.iterdir() if _IMAGES.search(p.name) and p.is_file())
     if len(files) == 1:
         return {"data": files[0]}
     parts = {}
@@ -68,10 +65,8 @@ def _read(path: Path) -> Array:
             if (zero, kind) != (0, 0x08):
                 raise MltkError(f"{path} is not an IDX file of unsigned bytes.")
             sizes = struct.unpack(f">{rank}I", stream.read(4 * rank))
-            if math.prod(sizes) > MAX_BYTES:
-                raise MltkError(
-                    f"{path} says that it holds {math.prod(sizes):,} bytes; the limit is 8 GiB."
-                )
-            return np.frombuffer(stream.read(math.prod(sizes)), np.uint8).reshape(sizes)
+            if (size := math.prod(sizes)) > MAX_BYTES:
+                raise MltkError(f"{path} says that it holds {size:,} bytes; the limit is 8 GiB.")
+            return np.frombuffer(stream.read(size), np.uint8).reshape(sizes)
     except (struct.error, ValueError, EOFError, zlib.error, gzip.BadGzipFile):
         raise MltkError(f"{path} is not a whole IDX file. Fetch it again.") from None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mltk.plugins import Array, Column, MltkError, Table, listing, notice, read_numbers
+from mltk.plugins import Array, Column, Examples, MltkError, Table, listing, notice, read_numbers
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,20 @@ class PixelColumns:
             )
         height, width, channels = self.shape
         if self.planes:
-            return np.ascontiguousarray(
-                flat.T.reshape(-1, channels, height, width).transpose(0, 2, 3, 1)
-            )
+            planes = flat.T.reshape(-1, channels, height, width)
+            return np.ascontiguousarray(planes.transpose(0, 2, 3, 1))
         return np.ascontiguousarray(flat.T).reshape(-1, height, width, channels)
+
+
+def pictures_of(examples: Examples, pixels: PixelColumns | None) -> Array:
+    if examples.items is not None:
+        return examples.items
+    if pixels is None:
+        raise MltkError(
+            f"{examples.table.source} has no column of image files, and the model was not trained "
+            "on a table of pixels. Name a folder of images, or a table of their names."
+        )
+    return pixels.images(examples.table)
 
 
 def _pixel_values(column: Column) -> Array:

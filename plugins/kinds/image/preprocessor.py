@@ -46,7 +46,7 @@ from mltk.plugins.kinds.image.decoding import (
 from mltk.plugins.kinds.image.folders import printable
 from mltk.plugins.kinds.image.listings import Finder, file_column
 from mltk.plugins.kinds.image.options import ImageOptions
-from mltk.plugins.kinds.image.pixels import PixelColumns
+from mltk.plugins.kinds.image.pixels import PixelColumns, pictures_of
 from mltk.plugins.kinds.image.reader import find_file_column, find_pixel_columns, with_files
 from mltk.plugins.kinds.image.shape import ImageShape
 
@@ -81,7 +81,7 @@ class ImagePreprocessor(Preprocessor):
             raise MltkError("--image-shape is for a table of pixels. For files, use --image-size.")
         some = examples.take(rows[evenly_spaced(len(rows), statistics.SAMPLE)])
         levels = None if examples.items is None else statistics.measure_levels(examples.items, rows)
-        shape = cls.measure(_pictures(some, pixels), options, task, levels)
+        shape = cls.measure(pictures_of(some, pixels), options, task, levels)
         column = None if pixels else find_file_column(examples.table, options)
         return cls(shape, task.target, tuple(examples.table.cells), column, pixels, levels)
 
@@ -110,19 +110,20 @@ class ImagePreprocessor(Preprocessor):
 
         return onnx_graph.build(self.inputs[0], self.image, self.resize, onnx_graph.scale)
 
+    def _session(self, stage: Stage) -> Session:
+        from mltk.plugins.kinds.image import onnx_graph
+
+        graph = onnx_graph.build(self.inputs[0], self.image, stage)
+        return Session(graph.SerializeToString(), threads=1)
+
     def decode(self, picture: Picture | BinaryIO, most: int = MAX_PIXELS) -> Array:
         """Return one image as the exported file takes it, if it has no more than `most` pixels."""
         return decode(picture, self.image.channels, most, self.levels)
 
     def load(self, examples: Examples) -> Examples:
         """Decode and resize each image once. The items of the result are the cache."""
-        from mltk.plugins.kinds.image import onnx_graph
-
-        shape, pictures = self.image, _pictures(examples, self.pixels)
-        resizing = Session(
-            onnx_graph.build(self.inputs[0], shape, self.resize).SerializeToString(),
-            threads=1,
-        )
+        shape, pictures = self.image, pictures_of(examples, self.pixels)
+        resizing = self._session(self.resize)
 
         def resized(picture: Picture) -> Array:
             [pixels] = resizing.run({"image": self.decode(picture)[None]}).values()
@@ -152,12 +153,8 @@ class ImagePreprocessor(Preprocessor):
         from mltk.plugins.kinds.image.dataset import ImageDataset
 
         assert examples.items is not None
-        scaling = Session(
-            onnx_graph.build(self.inputs[0], self.image, onnx_graph.scale).SerializeToString(),
-            threads=1,
-        )
         augment = Augmentation.of(self.image, options, classes=examples.target_type in DISCRETE)
-        return ImageDataset(examples.items, target, scaling, augment)
+        return ImageDataset(examples.items, target, self._session(onnx_graph.scale), augment)
 
     def sample(self, examples: Examples) -> Feeds:
         assert examples.items is not None
@@ -167,7 +164,7 @@ class ImagePreprocessor(Preprocessor):
         self, data: Data, reading: ReadOptions, expected: Collection[str]
     ) -> Iterator[Block]:
         for examples in self._examples(data, reading, expected):
-            yield from self._blocks(examples.table, _pictures(examples, self.pixels))
+            yield from self._blocks(examples.table, pictures_of(examples, self.pixels))
 
     def _examples(
         self, data: Data, reading: ReadOptions, expected: Collection[str]
@@ -179,9 +176,8 @@ class ImagePreprocessor(Preprocessor):
         for table in read_blocks(data, reading, {*expected, *self.layout}):
             if len(table.cells) > 1:
                 table = with_layout(table, self.layout, self.target)
-            yield with_files(
-                table, (self.column and table.find(self.column)) or file_column(table), finder
-            )
+            column = (self.column and table.find(self.column)) or file_column(table)
+            yield with_files(table, column, finder)
 
     def _blocks(self, table: Table, pictures: Array) -> Iterator[Block]:
         """Yield runs of images of one size. An unreadable one is a block alone, with no inputs."""
@@ -191,10 +187,7 @@ class ImagePreprocessor(Preprocessor):
             positions, extra = np.arange(start, start + count), {}
             if has_files:
                 names = [printable(p) if isinstance(p, Path) else "" for p in pictures[positions]]
-                extra = {
-                    "file": np.array(names, object),
-                    "error": np.array([error] * count, object),
-                }
+                extra = {"file": np.array(names, object), "error": np.full(count, error, object)}
             return Block(table.take(positions), feeds, extra)
 
         start = 0
@@ -205,11 +198,8 @@ class ImagePreprocessor(Preprocessor):
                 yield block(start, len(held), {"image": np.stack(held)})
                 start, held = start + len(held), []
             if isinstance(result, Unreadable):
-                name = (
-                    printable(pictures[start])
-                    if isinstance(pictures[start], Path)
-                    else f"image {start}"
-                )
+                picture = pictures[start]
+                name = printable(picture) if isinstance(picture, Path) else f"image {start}"
                 notice(f"No answer for {name}: {result}.")
                 yield block(start, 1, {}, str(result))
                 start += 1
@@ -217,17 +207,6 @@ class ImagePreprocessor(Preprocessor):
                 held.append(result)
         if held:
             yield block(start, len(held), {"image": np.stack(held)})
-
-
-def _pictures(examples: Examples, pixels: PixelColumns | None) -> Array:
-    if examples.items is not None:
-        return examples.items
-    if pixels is None:
-        raise MltkError(
-            f"{examples.table.source} has no column of image files, and the model was not trained "
-            "on a table of pixels. Name a folder of images, or a table of their names."
-        )
-    return pixels.images(examples.table)
 
 
 def _allocate(shape: tuple[int, ...]) -> Array:

@@ -42,7 +42,8 @@ class ImageReader(Reader):
 
     @staticmethod
     def parts(data: Data) -> dict[str, Path]:
-        return sources.parts_of(data)
+        path = path_of(data)
+        return (idx.parts_of(path) or folders.parts_of(path)) if path and path.is_dir() else {}
 
     def recognise(self, data: Data) -> Level | None:
         """Know folders of images, IDX files, and tables that name image files or pixels."""
@@ -51,12 +52,10 @@ class ImageReader(Reader):
         if path and idx.is_idx(path):
             return "example"
         table = next(read_blocks(data, self.reading))
-        pixels = sum(name.lower().startswith("pixel") for name in table.cells)
-        if pixels >= 64:
+        if sum(name.lower().startswith("pixel") for name in table.cells) >= 64:
             return "example"
-        if not (
-            names := file_columns(table, list(filter(None, map(table.find, self.options.drop))))
-        ):
+        dropped = [table.find(name) or name for name in self.options.drop]
+        if not (names := file_columns(table, dropped)):
             return None
         first = next(filter(None, table[names[0]].texts()))
         return "example" if len(table.cells) == 2 or Finder(path).find(first).is_file() else None

@@ -9,7 +9,7 @@ import numpy as np
 from mltk.plugins import Array, Examples, Sketch, connected, evenly_spaced, first_equal
 from mltk.plugins.kinds.hashing import hash_rows
 from mltk.plugins.kinds.image.decoding import Picture, Unreadable, in_parallel, thumbnail
-from mltk.plugins.kinds.image.pixels import PixelColumns
+from mltk.plugins.kinds.image.pixels import PixelColumns, pictures_of
 
 _SIDE = 16
 _BLANK = np.zeros((_SIDE, _SIDE, 3), np.uint8)  # For an image that cannot be read.
@@ -40,10 +40,7 @@ class ImageSketch(Sketch):
         return connected(len(equal), *links)
 
     def _thumbnails(self, examples: Examples) -> Array:  # -> uint8 [examples, side, side, 3]
-        if (pictures := examples.items) is None:
-            assert self.pixels
-            pictures = self.pixels.images(examples.table)
-        small = in_parallel(self._thumbnail, pictures)
+        small = in_parallel(self._thumbnail, pictures_of(examples, self.pixels))
         return np.array([_BLANK if isinstance(one, Unreadable) else one for one in small])
 
     def _thumbnail(self, picture: Picture) -> Array:

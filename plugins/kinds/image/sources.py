@@ -1,7 +1,7 @@
 """Every form that images come in, as examples whose items are files, pictures or pixels."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,6 @@ from mltk.plugins.kinds.image.decoding import Picture
 
 LABEL = "label"
 FILE = "file"
-
-
-def parts_of(data: Any) -> dict[str, Path]:
-    path = path_of(data)
-    return (idx.parts_of(path) or folders.parts_of(path)) if path and path.is_dir() else {}
 
 
 def read_untabled(data: Any, label: str = LABEL) -> Examples | None:
@@ -89,15 +84,13 @@ def _read_in_memory(data: Any) -> Examples | None:
         data = [data] if one else list(data)
     data = [data] if isinstance(data, Image.Image) else data
     kinds = (str, os.PathLike, Image.Image, np.ndarray)
-    if not (
-        isinstance(data, list | tuple) and data and all(isinstance(item, kinds) for item in data)
-    ):
+    listed = isinstance(data, list | tuple) and len(data) > 0
+    if not (listed and all(isinstance(item, kinds) for item in data)):
         return None
     pictures = [_picture(item) for item in data]
     named = all(isinstance(picture, Path) for picture in pictures)
-    return _examples(
-        Path("the data"), pictures, {FILE: map(folders.printable, data)} if named else {}
-    )
+    columns = {FILE: map(folders.printable, data)} if named else {}
+    return _examples(Path("the data"), pictures, columns)
 
 
 def _picture(item: Any) -> Picture:
@@ -124,13 +117,11 @@ def as_items(pictures: Sequence[Picture] | Array) -> Array:
 def _examples(
     origin: Path,
     pictures: Sequence[Picture] | Array,
-    columns: dict[str, Iterable[str]],
+    columns: Mapping[str, Iterable[str]],
     label: str | None = None,
 ) -> Examples:
     cells = {name: text_array(list(texts)) for name, texts in columns.items()}
-    names = (
-        tuple(filter(None, cells[label].unique().to_pylist())) if label and label in cells else ()
-    )
+    names = tuple(filter(None, cells[label].unique().to_pylist())) if label in cells else ()
     source = Source(origin, ReadOptions(not_missing=names))  # A folder called NA is a class.
     table = Table(source, cells, np.arange(1, len(pictures) + 1))
     return Examples(table, as_items(pictures), label, "categorical")

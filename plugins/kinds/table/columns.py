@@ -89,6 +89,10 @@ class TableColumns:
         return (*self.numbers, *self.categories, *self.dates, *self.input_fields, *self.molecules)
 
     @property
+    def measured(self) -> tuple[NumberField | DateField, ...]:
+        return (*self.numbers, *self.dates)
+
+    @property
     def input_fields(self) -> list[InputField]:
         return [field for inputs in self.further for field in inputs.fields]
 
@@ -107,7 +111,7 @@ class TableColumns:
         if encoder := self.target_encoder:
             phrases.append(f"mean targets by {listing([*encoder.levels, *encoder.codes], 3)}")
         phrases += [words for each in self.further for words in each.featurizer.stored_values()]
-        if self.numbers or self.dates:
+        if self.measured:
             phrases.append("quantiles of numbers")
         return phrases
 
@@ -119,12 +123,11 @@ class TableColumns:
     def input_names(self) -> dict[str, str]:
         """The input for each column that has one of its own, in the file's order."""
         own = {f.name for f in self.fields if not (self.wide and isinstance(f, NumberField))}
-        reserved = {
-            *("prediction", "probabilities", *["percentile"] * (self.target is None)),
-            *self.outputs,
-            *self.reserved,
-            *[self.matrix] * self.wide,
-        }
+        reserved = {"prediction", "probabilities", *self.outputs, *self.reserved}
+        if self.target is None:
+            reserved.add("percentile")
+        if self.wide:
+            reserved.add(self.matrix)
         names = {}
         for column in filter(own.__contains__, self.layout):
             name = self.usual_input_name(column)
@@ -148,27 +151,25 @@ class TableColumns:
         }
         own |= {field.name: field.featurizer.port(field.name) for field in self.input_fields}
         ports = [replace(own[column], name=name) for column, name in self.input_names.items()]
-        if self.wide:
-            ports.insert(
-                0, Port(self.matrix, matrix_type(self.numbers), (self.axis, len(self.numbers)))
-            )
-        return ports
+        matrix = Port(self.matrix, matrix_type(self.numbers), (self.axis, len(self.numbers)))
+        return [matrix, *ports] if self.wide else ports
 
     @functools.cached_property
     def shape(self) -> TableShape:
         categories = [Category(field.name, field.with_ids, field.name) for field in self.categories]
         numbers = []
-        measured: list[NumberField | DateField] = [*self.numbers, *self.dates]
-        for field in measured:
+        for field in self.measured:
             name, spread = field.name, field.spread
             flag = len(categories) if spread.gaps else None
             numbers.append(Number(name, spread.centre, spread.scale, spread.edges, name, flag))
-            categories += [Category(f"{name} is missing", ("no", "yes"), name)] * spread.gaps
+            if spread.gaps:
+                categories.append(Category(f"{name} is missing", ("no", "yes"), name))
             if isinstance(field, DateField):
                 for period, wave in itertools.product(field.periods, ("sine", "cosine")):
                     title = f"{name}: {wave} of the time of {'year' if period == YEAR else 'day'}"
                     numbers.append(Number(title, 0.0, 1.0, _WAVE, name, flag))
-                categories += [Category(f"{name}: weekday", _WEEK, name)] * field.weekdays
+                if field.weekdays:
+                    categories.append(Category(f"{name}: weekday", _WEEK, name))
         numbers += [number for molecule in self.molecules for number in molecule.numbers]
         numbers += [number for encoder in self.encoders for number in encoder.numbers]
         return TableShape(tuple(numbers), tuple(categories))
@@ -178,17 +179,16 @@ class TableColumns:
         matches, known = {}, set(self.layout)
         for name in (field.name for field in self.fields):
             column = table.find(name) or table.find(self.input_names.get(name, name))
-            matches[name] = (
-                None if column != name and column in known else column
-            )  # Q1.1 is not Q11.
-        if absent := [name for name, column in matches.items() if column is None]:
-            headless = len(absent) == len(matches) and len(table.cells) >= len(self.layout) - 1
+            if column and (column == name or column not in known):  # Q1.1 is not Q11.
+                matches[name] = column
+        if absent := [field.name for field in self.fields if field.name not in matches]:
+            headless = not matches and len(table.cells) >= len(self.layout) - 1
             raise InputError(
                 f"{table.source} lacks {counted(len(absent), 'column')} that the model needs: "
                 f"{listing(absent)}.{'' if headless else ' Cells may be empty.'}",
-                "If it has no header, pass --no-header." * headless,
+                "If it has no header, pass --no-header." if headless else "",
             )
-        return {name: column for name, column in matches.items() if column}
+        return matches
 
     def readable(self, feeds: Feeds, rows: int) -> Array:
         """Return which of the decoded rows have all their molecules."""
@@ -213,9 +213,7 @@ class TableColumns:
                     counts[text if len(counts) < 3 else next(iter(counts))] += 1
         feeds = {name: values[column] for column, name in self.input_names.items()}
         if self.wide:
-            rows = np.array(
-                [values[field.name] for field in self.numbers], matrix_type(self.numbers)
-            )
+            rows = np.array([values[f.name] for f in self.numbers], matrix_type(self.numbers))
             feeds[self.matrix] = np.ascontiguousarray(rows.reshape(-1, len(table)).T)
         return feeds
 

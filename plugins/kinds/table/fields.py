@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -25,8 +24,10 @@ from mltk.plugins import (
     Numbers,
     Privacy,
     count_categories,
+    describe_unit,
     in_order,
     is_address,
+    listing,
     parse_number,
     quoted,
     read_dates,
@@ -80,6 +81,14 @@ class NumberField:
         """The median, with no more digits than its input holds."""
         return float(f"{self.spread.centre:.{7 if self.dtype == 'float32' else 15}g}")
 
+    @property
+    def description(self) -> str:
+        if self.unit:
+            return f"{describe_unit(self.unit)}; NaN if missing"
+        if self.currency:
+            return f"an amount in {quoted(self.currency)}; NaN if missing"
+        return f"{'a fraction, 0.48 for 48%' if self.percents else 'a number'}; NaN if missing"
+
     def with_decimals(self, column: Column) -> NumberField:
         values = np.nan_to_num(read_numbers(column, self.mark, self.unit).values)
         exact = (n for n in range(7) if np.allclose(values.round(n), values, 1e-12, 0))
@@ -117,15 +126,17 @@ class DateField:
         span = np.ptp(present)
         cycles = {YEAR: span >= 0.9 * YEAR, 1.0: np.ptp(present % 1) > 0}
         periods = tuple(period for period, seen in cycles.items() if seen)
-        spread = ColumnStats.of(days, privacy)
-        return DateField(
-            dates.column.name, spread, periods, bool(span >= 6), dates.order, zone=zone
-        )
+        spread, weekdays = ColumnStats.of(days, privacy), bool(span >= 6)
+        return DateField(dates.column.name, spread, periods, weekdays, dates.order, zone=zone)
 
     @property
     def has_time(self) -> bool:
         """Whether the time of day varied in training."""
         return 1.0 in self.periods
+
+    @property
+    def description(self) -> str:
+        return f"days since 1970-01-01{' in UTC' if self.zone else ''}; NaN if missing"
 
     def with_offset(self, column: Column) -> DateField:
         return replace(self, offset=commonest_offset(column))
@@ -183,7 +194,7 @@ class CategoryField:
         if not self.pooled:
             return self
         rows = np.flatnonzero(self._matcher.positions(column) == UNKNOWN)
-        texts, codes = replace(column, cells=column.cells.take(rows)).distinct
+        texts, codes = column.take(rows).distinct
         pools = prefixes.fit(texts, codes, privacy.take(rows))
         has_statistics = len(self.levels) + len(self.rare) + len(pools) > many
         return replace(self, prefixes=pools, pool_ids=1 if has_statistics else len(pools))
@@ -197,6 +208,10 @@ class CategoryField:
     def with_ids(self) -> tuple[str, ...]:
         """The categories and the pools that the network tells apart."""
         return (*self.levels, *self.pools[: self.pool_ids])
+
+    @property
+    def description(self) -> str:
+        return f"{listing(filter(None, self.levels), 5)}; '' if missing"
 
     def pooling(self, texts: Array) -> Array:
         """Return decoded cells with each unknown one's pool in its place, as the graph reads it."""
@@ -236,13 +251,9 @@ def _shared(counts: Counter[str], column: Column, privacy: Privacy) -> Counter[s
     if not privacy.for_addresses.counts_rows:
         positions = Matcher(names).positions(column)
         rows = np.flatnonzero(positions >= 0)
-        usual, strict = (
-            rule.shared(positions[rows], len(names), rows)
-            for rule in (privacy, privacy.for_addresses)
-        )
-        names = list(
-            itertools.compress(names, np.where(list(map(is_address, names)), strict, usual))
-        )
+        usual = privacy.shared(positions[rows], len(names), rows)
+        strict = privacy.for_addresses.shared(positions[rows], len(names), rows)
+        names = [n for at, n in enumerate(names) if (strict[at] if is_address(n) else usual[at])]
     return Counter({name: counts[name] for name in names})
 
 

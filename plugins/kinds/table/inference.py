@@ -205,34 +205,28 @@ def _fit_field(
 
 
 def _fit_categories(column: Column, rows: Array, privacy: Privacy, *, exact: bool) -> Field | str:
-    training = replace(column, cells=column.cells.take(rows))
-    field = CategoryField.learn(training, privacy, exact=exact)
+    field = CategoryField.learn(column.take(rows), privacy, exact=exact)
     if not field.levels:
         return RARE
-    return (
-        field if len(field.levels) > 1 or field.pooled or len(column.distinct[0]) > 32 else CONSTANT
-    )
+    varies = len(field.levels) > 1 or field.pooled or len(column.distinct[0]) > 32
+    return field if varies else CONSTANT
 
 
 def _fit_numbers(numbers: Numbers, values: Array, privacy: Privacy) -> NumberField | str:
-    column, dtype = numbers.column, float_type(values)
+    name, dtype = quoted(numbers.column.name), float_type(values)
     values = values.astype(dtype).astype(float)  # As the preprocessing graph will see them.
     if not _varies(values):
         return CONSTANT
     if numbers.unit:
-        notice(f"Reading {quoted(column.name)} as {describe_unit(numbers.unit)}.")
+        notice(f"Reading {name} as {describe_unit(numbers.unit)}.")
     if dtype == "float64":
-        notice(
-            f"The input for {quoted(column.name)} is float64, since float32 would blur its values."
-        )
+        notice(f"The input for {name} is float64, since float32 would blur its values.")
     return NumberField.learn(numbers, ColumnStats.of(values, privacy), dtype)
 
 
 def _has_fractions(column: Column) -> bool:
     """Tell whether a column is plain numbers with fractions, and so neither codes nor dates."""
-    if "date" in column.name.lower() or not any(
-        "." in text for text in column.cells[:9].to_pylist()
-    ):
+    if "date" in column.name.lower() or "." not in "".join(column.cells[:9].to_pylist()):
         return False
     values = parse_plain(column)
     return values is not None and bool((values > np.floor(values)).any()) and _varies(values)

@@ -38,6 +38,10 @@ class InputField:
     def decode(self, column: Column) -> Array:
         return self.featurizer.decode(column)
 
+    @property
+    def description(self) -> str:
+        return self.featurizer.description
+
     @functools.cached_property
     def missing(self) -> Any:
         """What the file takes for an empty cell."""

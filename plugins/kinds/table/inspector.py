@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mltk.plugins import (
+    Array,
     Bounds,
     Examples,
     Feeds,
     Inspector,
     counted,
-    describe_unit,
     evenly_spaced,
     inform,
     listing,
@@ -24,7 +25,7 @@ from mltk.plugins import (
     text_columns,
 )
 from mltk.plugins.kinds.table.columns import TableColumns, warn_unknown
-from mltk.plugins.kinds.table.fields import Field
+from mltk.plugins.kinds.table.fields import DateField, Field
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,14 +33,14 @@ if TYPE_CHECKING:
     from mltk.plugins import Batch, Dataset
 
 _MOST_MASKS = 1000  # Columns. Their masks take the square, and no report has time to try more.
+_LEAK_ROWS = 4000
+_LEAK_ERROR = 0.02  # As a share of a constant prediction's error.
 
 
 class TableInspector(Inspector):
     preprocessor: TableColumns
 
     def log_summary(self, train: Dataset) -> None:
-        from mltk.plugins.kinds.table.leaks import find_leaks
-
         table = self.preprocessor
         self.log_renamed()
         types: dict[str, tuple[Field, ...]] = {
@@ -51,7 +52,11 @@ class TableInspector(Inspector):
         for title, fields in types.items():
             if fields:
                 inform(f"{title}: {listing((field.name for field in fields), 20)}")
-        self.log_molecules()
+        for molecule in table.molecules:
+            inform(
+                f"Of each molecule: {counted(len(molecule.descriptors), 'descriptor')}, "
+                f"and counts of {counted(len(molecule.substructures), 'substructure')}."
+            )
         if table.target is None or train.target.ndim > 1:
             return
         batch = train.batch(evenly_spaced(len(train), 10_000).tolist())
@@ -71,13 +76,6 @@ class TableInspector(Inspector):
                 "thing that repeats, such as a patient, pass it to --group."
             )
 
-    def log_molecules(self) -> None:
-        for field in self.preprocessor.molecules:
-            inform(
-                f"Of each molecule: {counted(len(field.descriptors), 'descriptor')}, "
-                f"and counts of {counted(len(field.substructures), 'substructure')}."
-            )
-
     def log_renamed(self) -> None:
         for column, name in self.preprocessor.input_names.items():
             if name != self.preprocessor.usual_input_name(column):
@@ -85,36 +83,11 @@ class TableInspector(Inspector):
 
     def describe_inputs(self) -> dict[str, str]:
         table = self.preprocessor
-        lines = {field.name: "a number; NaN if missing" for field in table.numbers}
-        lines |= {
-            f.name: "a fraction, 0.48 for 48%; NaN if missing" for f in table.numbers if f.percents
-        }
-        lines |= {
-            f.name: f"{describe_unit(f.unit)}; NaN if missing" for f in table.numbers if f.unit
-        }
-        lines |= {
-            f.name: f"an amount in {quoted(f.currency)}; NaN if missing"
-            for f in table.numbers
-            if f.currency and not f.unit
-        }
-        for date in table.dates:
-            lines[date.name] = (
-                f"days since 1970-01-01{' in UTC' if date.zone else ''}; NaN if missing"
-            )
-        lines |= {field.name: field.featurizer.description for field in table.input_fields}
-        lines |= {
-            field.name: f"of {quoted(field.name)}: RDKit's descriptors, then counts of Morgan "
-            "substructures, both in the metadata's order"
-            for field in table.molecules
-        }
-        for field in table.categories:
-            lines[field.name] = f"{listing(filter(None, field.levels), 5)}; '' if missing"
+        lines = {field.name: field.description for field in table.fields}
         explained = {name: lines[column] for column, name in table.input_names.items()}
         if table.wide:
-            columns = listing((field.name for field in table.numbers), 3)
-            explained[table.matrix] = (
-                f"{columns or 'no columns'}, in the metadata's order; NaN if missing"
-            )
+            columns = listing((field.name for field in table.numbers), 3) or "no columns"
+            explained[table.matrix] = f"{columns}, in the metadata's order; NaN if missing"
         return explained
 
     def typical_inputs(self) -> dict[str, object]:
@@ -141,25 +114,18 @@ class TableInspector(Inspector):
         table = self.preprocessor
         columns = {column: feeds[name] for column, name in table.input_names.items()}
         if table.wide:
-            columns |= zip(
-                (field.name for field in table.numbers), feeds[table.matrix].T, strict=True
-            )
+            columns |= {f.name: feeds[table.matrix][:, n] for n, f in enumerate(table.numbers)}
         return columns
 
     def bounds(self) -> dict[str, Bounds]:
         table = self.preprocessor
         bounds = {f.name: Bounds("" in f.levels, levels=f.levels) for f in table.categories}
-        for fields, is_date in ((table.numbers, False), (table.dates, True)):
-            for field in fields:
-                stats = field.spread
-                digits = 5 - int(np.floor(np.log10(stats.scale)))  # Edges are float32.
-                least, greatest = (
-                    round(stats.centre + stats.scale * (stats.edges or (0,))[i], digits)
-                    for i in (0, -1)
-                )
-                bounds[field.name] = Bounds(
-                    stats.gaps, (least, stats.centre, greatest), (), is_date
-                )
+        for field in table.measured:
+            stats, edges = field.spread, field.spread.edges or (0,)
+            digits = 5 - int(np.floor(np.log10(stats.scale)))  # Edges are float32.
+            low, high = (round(stats.centre + stats.scale * edges[i], digits) for i in (0, -1))
+            is_date = isinstance(field, DateField)
+            bounds[field.name] = Bounds(stats.gaps, (low, stats.centre, high), is_date=is_date)
         return bounds
 
     def reference(self, examples: Examples) -> Feeds:
@@ -178,3 +144,35 @@ class TableInspector(Inspector):
         parts = self.preprocessor.shape.numbers, self.preprocessor.shape.categories
         names = (field.name for field in self.preprocessor.fields)
         return {name: [[c.source == name for c in part] for part in parts] for name in names}
+
+
+def find_leaks(columns: Array, target: Array) -> Iterator[int]:
+    """Yield the columns from which alone a decision tree predicts held-out rows."""
+    from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+    rows = np.random.default_rng(0).permutation(len(target))[:_LEAK_ROWS]
+    if len(rows) < 30:
+        return
+    train, test = rows[::2], rows[1::2]
+    classes = target.dtype.kind == "i"
+
+    def error(output: Array) -> float:
+        return float(np.mean(output != target[test] if classes else (output - target[test]) ** 2))
+
+    baseline = error(np.asarray(np.bincount(target).argmax() if classes else target.mean()))
+    if classes and baseline * len(test) < 5:
+        return
+    min_distinct = min(3, len(np.unique(target)))
+    tree = (DecisionTreeClassifier if classes else DecisionTreeRegressor)(random_state=0)
+    for position in range(columns.shape[1]):
+        # A tree takes milliseconds. It fails anyway unless neighbours in this column agree.
+        ranked = target[rows[np.argsort(columns[rows, position])]]
+        steps = ranked[1:] != ranked[:-1] if classes else np.diff(ranked) ** 2
+        if steps.mean() > baseline / 2:
+            continue
+        values = columns[:, [position]]
+        if len(np.unique(values[rows])) < min_distinct:  # Saves a tree a word, in a bag of words.
+            continue
+        predicted = tree.fit(values[train], target[train]).predict(values[test])
+        if error(predicted) < _LEAK_ERROR * baseline:
+            yield position

@@ -32,7 +32,6 @@ def outputs(table: TableColumns) -> dict[str, str]:
 
 def build(table: TableColumns, graph: GraphBuilder, row: Value) -> None:
     """Add the nodes after `row`: the scaled numbers, then a score for each id of each category."""
-
     shape = table.shape
     starts = len(shape.numbers) + np.cumsum([0, *(1 + len(c.levels) for c in shape.categories)])
 
@@ -68,7 +67,7 @@ def build(table: TableColumns, graph: GraphBuilder, row: Value) -> None:
 def _parts(field: NumberField | DateField) -> np.float64 | None:
     """Into how many the training values divided a unit."""
     if isinstance(field, DateField):
-        return np.float64(86_400 if 1.0 in field.periods else 1)
+        return np.float64(86_400 if field.has_time else 1)
     return None if field.decimals is None else np.float64(10**field.decimals)
 
 
@@ -88,17 +87,15 @@ def _format_dates(field: DateField, days: Array) -> Array:
         return _texts(days, (text + zone for text in times.astype(str).tolist()))
     if 0 < field.spread.centre < 1 and field.spread.scale < 1:  # Times of day, with no date.
         return _texts(days, (text[11:] for text in times.astype(str).tolist()))
-    return times if 1.0 in field.periods else times.astype("datetime64[D]")
+    return times if field.has_time else times.astype("datetime64[D]")
 
 
 def _format_numbers(field: NumberField, values: Array) -> Array:
     values = 0.0 + values  # Adding 0 turns -0 into 0.
     if field.unit == DURATION:
         return _texts(values, map(str, pd.to_timedelta(values, "s").round("us")))
-    suffix = (
-        "%" if field.percents else f" {field.unit}" if field.unit not in ("", MAGNITUDE) else ""
-    )
-    if not suffix:
+    unit = "" if field.unit in ("", MAGNITUDE) else f" {field.unit}"
+    if not (suffix := "%" if field.percents else unit):
         return values if field.decimals is not None else values.astype(field.dtype)
     layout = ".7g" if field.decimals is None else f".{max(0, field.decimals - 2 * field.percents)}f"
     shown = values * (100 if field.percents else 1)

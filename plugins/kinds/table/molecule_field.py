@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mltk.plugins import Array, Column, MltkError, Privacy, counted, inform, quoted
+from mltk.plugins import BY_ROWS, Array, Column, MltkError, Privacy, counted, inform, quoted
 from mltk.plugins.kinds.table import descriptors as rdkit
 from mltk.plugins.kinds.table.shape import Number
 from mltk.plugins.kinds.table.smiles import RDKitRelease, parse_molecules
@@ -33,14 +33,14 @@ class MoleculeField:
         *,
         descriptors: bool = True,
         fingerprint: bool = True,
-        privacy: Privacy | None = None,
+        privacy: Privacy = BY_ROWS,
     ) -> MoleculeField:
         """Keep the descriptors, and the commonest substructures, that vary in these cells."""
         names = rdkit.descriptor_names() if descriptors else ()
         inform(f"Describing {counted(len(column.cells), 'molecule')} with RDKit.")
         described = [rdkit.describe(molecule, names) for molecule in parse_molecules(column)]
         most = _SUBSTRUCTURES if fingerprint else 0
-        common = np.array(rdkit.commonest(described, most, privacy or Privacy()), np.int64)
+        common = np.array(rdkit.commonest(described, most, privacy), np.int64)
         values = np.array([rdkit.as_row(description, common) for description in described])
         varies = np.fmin.reduce(values) < np.fmax.reduce(values)
         if not varies.any():
@@ -73,21 +73,26 @@ class MoleculeField:
             for (name, derived), s in zip(columns, self.spreads, strict=True)
         ]
 
+    @property
+    def description(self) -> str:
+        return (
+            f"of {quoted(self.name)}: RDKit's descriptors, then counts of Morgan substructures, "
+            "both in the metadata's order"
+        )
+
     def decode(self, column: Column) -> Array:
         """Return a row for each cell, which is infinite if the cell holds no molecule."""
         if self.release:
             self.release.check(column, self._measure)
         values = np.full((len(column.cells), len(self.spreads)), np.inf, np.float32)
         substructures = np.array(self.substructures, np.int64)
-        for row, (text, molecule) in enumerate(
-            zip(column.texts(), parse_molecules(column), strict=True)
-        ):
-            if text in self._training_rows:
-                values[row] = self._training_rows[text]
+        texts = column.texts()
+        for row, molecule in enumerate(parse_molecules(column)):
+            if texts[row] in self._training_rows:
+                values[row] = self._training_rows[texts[row]]
             elif molecule is not None:
-                values[row] = rdkit.as_row(
-                    rdkit.describe(molecule, self.descriptors), substructures
-                )
+                description = rdkit.describe(molecule, self.descriptors)
+                values[row] = rdkit.as_row(description, substructures)
         if self.descriptors and np.isnan(values[:, : len(self.descriptors)]).all(axis=1).any():
             column.table.source.notice(
                 f"a molecule of over {rdkit.MAX_ATOMS} atoms takes the usual descriptors."

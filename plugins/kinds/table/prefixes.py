@@ -5,18 +5,16 @@ longest prefix that several rare codes share, or else the empty one, which takes
 A prefix is stored as its hash, sum_i FACTORS[i] character_i, by which the graph finds it.
 """
 
-import hashlib
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from mltk.plugins import Array, Privacy, fold_text
+from mltk.plugins.kinds.hashing import hash_factors
 
 LONGEST_CODE = 32
-FACTORS = np.array(
-    [int.from_bytes(hashlib.sha256(bytes([n])).digest()[:4]) for n in range(256)], np.int64
-)
+FACTORS = hash_factors(256, 4)
 _CODE = re.compile(rf"(?=.*\d)[!-?A-~]{{1,{LONGEST_CODE}}}")  # With a digit, and with no @.
 
 
@@ -44,9 +42,7 @@ def find(texts: Sequence[str], prefixes: Sequence[int]) -> Array:
     if len(places) == 1:
         return np.zeros(len(texts), int)
     each = (_hashes(_compact(text)).tolist() for text in texts)
-    return np.array(
-        [max((places.get(own, 0) for own in hashes), default=0) for hashes in each], int
-    )
+    return np.array([max((places.get(h, 0) for h in hashes), default=0) for hashes in each], int)
 
 
 def _compact(text: str) -> str:

@@ -11,7 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +27,15 @@ from mltk.plugins import (
     text_array,
 )
 from mltk.plugins.kinds.table.columns import TableColumns, warn_unknown
-from mltk.plugins.kinds.table.fields import CategoryField, DateField, NumberField, numeric_markers
+from mltk.plugins.kinds.table.fields import (
+    CategoryField,
+    DateField,
+    Field,
+    NumberField,
+    numeric_markers,
+)
 from mltk.plugins.kinds.table.inputs import InputField
+from mltk.plugins.kinds.table.molecule_field import MoleculeField
 
 Row = Sequence[Any]  # A value for each of the table's fields.
 
@@ -42,24 +49,12 @@ class _NotPlain(Exception):
     pass
 
 
-def _never_plain(value: Any) -> NoReturn:
-    raise _NotPlain
-
-
 class Records:
     def __init__(self, preprocessor: TableColumns, missing: tuple[str, ...]) -> None:
         self.preprocessor, self._reading = preprocessor, ReadOptions(missing=missing)
         self._markers = numeric_markers(missing)
-        self._readers = [
-            *(
-                (field.name, self._fraction(field) if field.percents else self._number)
-                for field in preprocessor.numbers
-            ),
-            *((field.name, self._category(field)) for field in preprocessor.categories),
-            *((field.name, self._date(field)) for field in preprocessor.dates),
-            *((field.name, self._further(field)) for field in preprocessor.input_fields),
-            *((field.name, _never_plain) for field in preprocessor.molecules),
-        ]
+        self._readers = [(field.name, self._reader(field)) for field in preprocessor.fields]
+        self._levels = [(field, frozenset({"", *field.known})) for field in preprocessor.categories]
         places = {field.name: place for place, field in enumerate(preprocessor.fields)}
         types = {port.name: port.type.replace("string", "object") for port in preprocessor.inputs}
         self._matrix_type = types.get(preprocessor.matrix)
@@ -93,14 +88,12 @@ class Records:
 
     def decode(self, data: Any) -> Feeds | None:
         """Return the file's inputs for a row, a list of rows or a dict of columns; or None."""
+        if type(data) not in (dict, list):
+            return None
         if type(data) is dict and all(type(v) in (list, np.ndarray) for v in data.values()):
             feeds = self._of_columns(data)
         else:
-            rows = (
-                self.rows(data if type(data) is list else [data])
-                if type(data) in (dict, list)
-                else None
-            )
+            rows = self.rows(data if type(data) is list else [data])
             feeds = self.feeds(rows) if rows else None
         if feeds:
             self.warn_of_feeds(feeds)
@@ -144,9 +137,14 @@ class Records:
             return values
         return list(map(read, values.tolist()))
 
-    @functools.cached_property
-    def _levels(self) -> list[tuple[CategoryField, frozenset[str]]]:
-        return [(field, frozenset({"", *field.known})) for field in self.preprocessor.categories]
+    def _reader(self, field: Field) -> Callable[[Any], Any]:
+        if isinstance(field, NumberField):
+            return self._fraction(field) if field.percents else self._number
+        if isinstance(field, CategoryField):
+            return self._category(field)
+        if isinstance(field, DateField):
+            return functools.partial(_date, field)
+        return functools.partial(self._further, field)
 
     def _number(self, value: Any) -> float:
         kind = type(value)
@@ -181,30 +179,23 @@ class Records:
 
         return read
 
-    def _further(self, field: InputField) -> Callable[[Any], Any]:
-        def read(value: Any) -> Any:
-            if value is not None and type(value) is not str:
-                raise _NotPlain
-            return field.decode(self._cells(field.name, [value]))[0]
-
-        return read
-
-    def _date(self, field: DateField) -> Callable[[Any], float]:
-        def read(value: Any) -> float:
-            if value is None:
-                return math.nan
-            if field.zone or type(value) is not str or not _ISO.fullmatch(value):
-                raise _NotPlain
-            try:
-                return float(
-                    (np.datetime64(value, "us") - np.datetime64(0, "D")) / np.timedelta64(1, "D")
-                )
-            except ValueError:
-                raise _NotPlain from None
-
-        return read
+    def _further(self, field: InputField | MoleculeField, value: Any) -> Any:
+        if isinstance(field, MoleculeField) or (value is not None and type(value) is not str):
+            raise _NotPlain
+        return field.decode(self._cells(field.name, [value]))[0]
 
     def _cells(self, name: str, values: Sequence[Any] | Array) -> Column:
         source = Source(Path("the data"), self._reading)
         cells = text_array(list(map(cell_text, values)))
         return Table(source, {name: cells}, np.arange(len(values)))[name]
+
+
+def _date(field: DateField, value: Any) -> float:
+    if value is None:
+        return math.nan
+    if field.zone or type(value) is not str or not _ISO.fullmatch(value):
+        raise _NotPlain
+    try:
+        return float((np.datetime64(value, "us") - np.datetime64(0, "D")) / np.timedelta64(1, "D"))
+    except ValueError:
+        raise _NotPlain from None

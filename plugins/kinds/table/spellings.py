@@ -70,7 +70,7 @@ def match(fields: Sequence[CategoryField], columns: Sequence[Value]) -> Position
 
     def with_others(found: Value, *columns: Value) -> Value:
         places = (found < 0).nonzero()
-        texts, owners = op("Concat", *columns, axis=0)[places], op("Sub", -1, found[places])
+        texts, owners = op("Concat", *columns, axis=0)[places], -1 - found[places]
         own = where(_is_missing(texts, fields[0].markers), 1, _fold_and_find(fields, texts, owners))
         return op("ScatterElements", found, places, own + take(starts, owners))
 
@@ -155,7 +155,7 @@ def _fold_and_find(fields: Sequence[CategoryField], texts: Value, owners: Value)
         numeric = _spells(texts, NUMBER_PATTERN.pattern)
         characters, needless = _number_parts(characters, numeric.unsqueeze(1), ids)
         kept, tags = kept & ~needless, tags + numeric.cast("int64")
-    ranks = kept.cast("int64").op("CumSum", 1)
+    ranks = kept.cumsum(1)
     before = op("Pad", characters, np.array([0, 1, 0, -1]))
     words = characters * 2 + (before.equals(_SPACE) & (ranks > 1)).cast("int64")
     terms = words * kept.cast("int64") * take(FACTORS[: longest + 2], op("Min", ranks, longest + 1))
@@ -171,7 +171,7 @@ def _longest_prefix(
     fields: Sequence[CategoryField], characters: Value, owners: Value, alphabet: Sequence[str]
 ) -> Value:
     """Return the place of each text's pool, as `prefixes.find` does."""
-    ranks = (characters > _SPACE).cast("int64").op("CumSum", 1)
+    ranks = (characters > _SPACE).cumsum(1)
     points = take(np.array([0, 0, 0xFFFD, *map(ord, alphabet)]), characters)
     factors = take(FACTORS[: LONGEST_CODE + 2], op("Min", ranks, LONGEST_CODE + 1))
     hashes = (points * factors).op("CumSum", 1) + (owners * _COLUMN_FACTOR).unsqueeze(1)
@@ -186,7 +186,7 @@ def _longest_prefix(
 def _number_parts(characters: Value, numeric: Value, ids: dict[str, int]) -> tuple[Value, Value]:
     """Return the characters with points for decimal commas, and which add nothing to a number."""
     characters = where(numeric & characters.equals(ids[","]), ids["."], characters)
-    point, digit = characters.equals(ids["."]), (characters > ids["0"])
+    point, digit = characters.equals(ids["."]), characters > ids["0"]
 
     def any_so_far(flags: Value, reverse: int = 0) -> Value:
         return flags.cast("int64").op("CumSum", 1, reverse=reverse) > 0

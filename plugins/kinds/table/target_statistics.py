@@ -145,9 +145,7 @@ def _statistics(rows: Array, residuals: Array, keys: int, growth: float, least: 
 
 
 def to_onnx(
-    encoder: TargetEncoder,
-    positions: Positions | None,
-    codes: Mapping[str, Value],
+    encoder: TargetEncoder, positions: Positions | None, codes: Mapping[str, Value]
 ) -> Value:
     """Add the nodes from the categories and the codes to `[batch, len(encoder.numbers)]`."""
     weights = safetensors.numpy.load(encoder.weights)

@@ -14,11 +14,7 @@ def stem_of(path: Path, pair: tuple[str, ...]) -> Path:
 
 
 def file_of(stem: Path, ending: str) -> Path | None:
-    names = (
-        Path(f"{stem}.{spelling}{zipped}")
-        for spelling in (ending, ending.lower())
-        for zipped in ("", ".gz")
-    )
+    names = (Path(f"{stem}.{end}{gz}") for end in (ending, ending.lower()) for gz in ("", ".gz"))
     return next(filter(Path.is_file, names), None)
 
 

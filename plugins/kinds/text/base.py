@@ -105,9 +105,8 @@ class TextInput(Preprocessor):
     def sample(self, examples: Examples) -> Feeds:
         """Include an empty text and a long one, as padding's faults show at the extremes."""
         count, extra = self.SAMPLE
-        texts = (
-            examples.table.take(evenly_spaced(len(examples), count))[self.column].texts().tolist()
-        )
+        some = examples.table.take(evenly_spaced(len(examples), count))
+        texts = some[self.column].texts().tolist()
         long = " ".join(texts)[: 8 * self.lengths.usual + extra]
         most = 8 * (self.lengths.window or self.lengths.limit)  # For a window or two.
         texts = [text[:most] for text in (*texts[:8], "", long, *texts[8:])]

@@ -4,7 +4,6 @@ An id is 0 for padding, then UNSEEN, BLANK, and one for each character of the al
 """
 
 import functools
-import hashlib
 import itertools
 import unicodedata
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mltk.plugins import Array, Value, do_while, ints, op, take, where
+from mltk.plugins.kinds.hashing import hash_factors
 from mltk.plugins.kinds.sequences.shape import UNKNOWN
 from mltk.plugins.kinds.text import alphabet
 from mltk.plugins.kinds.text.identifiers import shape_token, tally
@@ -22,9 +22,7 @@ UNSEEN, BLANK = 1, 2
 
 # ONNX cannot cut a string at a place that it has worked out, so a token is found by a hash of its
 # ids, sum_i id_i FACTORS[i]. Two tokens share one with a chance of 2^-40, and no sum overflows.
-FACTORS = np.array(
-    [int.from_bytes(hashlib.sha256(bytes([i])).digest()[:5]) for i in range(LONGEST)], np.int64
-)
+FACTORS = hash_factors(LONGEST, 5)
 _TALLY = 64 ** np.arange(3)  # Packs a word's counts of digits, letters and @ into one number.
 
 
@@ -91,10 +89,10 @@ class CharacterTable:
         counts = itertools.product(range(LONGEST + 1), range(LONGEST + 1), range(3))
         possible = (count for count in counts if sum(count) <= LONGEST)
         shapes = {int(_TALLY @ n): known[s] for n in possible if (s := shape_token(*n)) in known}
-        if not shapes:
-            return self.look_up(hashes, UNKNOWN)
-        tallies = total(np.array([(0, 0, 0)] * BLANK + list(map(tally, self.ids))) @ _TALLY)
         words = self.look_up(hashes, UNKNOWN)
+        if not shapes:
+            return words
+        tallies = total(np.array([(0, 0, 0)] * BLANK + list(map(tally, self.ids))) @ _TALLY)
         return where(words.equals(UNKNOWN), tallies.lookup(shapes, UNKNOWN), words)
 
     def _rows(self) -> dict[str, tuple[int, ...]]:

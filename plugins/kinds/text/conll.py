@@ -68,21 +68,15 @@ def _sample(source: Source) -> tuple[list[list[Line]], str | None]:
     """Return the first sentences, below any title, and the separator if it is a CSV file."""
     lines = list(itertools.islice(source.lines(), _SAMPLE))
     filled = [line for line in lines if line.strip()]
-    seps = (
-        m
-        for m in ";,"
-        if sum(m in line and "\t" not in line for line in filled) > 0.9 * len(filled)
-    )
-    sep = next(seps, None)
+    untabbed = [line for line in filled if "\t" not in line]
+    sep = next((m for m in ";," if sum(m in line for line in untabbed) > 0.9 * len(filled)), None)
     sentences = list(_sentences(lines, sep))
     widths = Counter(len(cells) for sentence in sentences for _, cells in sentence)
     if len(sentences) > 2 and not any(_is_universal(cells) for _, cells in sentences[0]):
         [(usual, _)] = widths.most_common(1)
-        first = sentences[0]
-        title = [
-            n for n, (_, cells) in enumerate(first[:4]) if len(cells) != usual or not cells[-1]
-        ]
-        sentences[0] = first[title[-1] + 1 :] if title else first
+        top = [cells for _, cells in sentences[0][:4]]
+        if title := [n for n, cells in enumerate(top) if len(cells) != usual or not cells[-1]]:
+            del sentences[0][: title[-1] + 1]
     return [sentence for sentence in sentences if sentence], sep
 
 
@@ -105,11 +99,10 @@ def read_conll(source: Source) -> Iterator[Examples]:
         if numbered:
             sentence = [(line, cells[1:] or cells) for line, cells in sentence]
         names = names or _column_names(sentence)
-        words = (
-            _universal_words(source, sentence)
-            if names == _UNIVERSAL
-            else _plain_words(source, sentence, len(names))
-        )
+        if names == _UNIVERSAL:
+            words = _universal_words(source, sentence)
+        else:
+            words = _plain_words(source, sentence, len(names))
         pending += words
         groups += [number] * len(words)
         number += bool(words)
@@ -126,12 +119,11 @@ def _sentences(lines: Iterable[str], sep: str | None) -> Iterator[list[Line]]:
     sentence: list[Line] = []
     for number, line in enumerate(lines, 1):
         text = line.strip(" \t\r\n\ufeff")
-        cells = text.split("\t") if "\t" in text else re.split(" +", text)
         if sep:
             cells = [c.strip() for c in next(csv.reader([text[:_LONGEST]], delimiter=sep), [])]
-        cells = [
-            q[1].replace('""', '"') if (q := _QUOTED.fullmatch(c)) and not sep else c for c in cells
-        ]
+        else:
+            cells = text.split("\t") if "\t" in text else re.split(" +", text)
+            cells = [q[1].replace('""', '"') if (q := _QUOTED.fullmatch(c)) else c for c in cells]
         if not any(cells):
             if sentence:
                 yield sentence

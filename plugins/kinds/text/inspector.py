@@ -28,7 +28,7 @@ class TextInspector(Inspector):
     def log_summary(self, train: Dataset) -> None:
         vocabulary = self.preprocessor.vocabulary
         inform(
-            f"Tokens: {vocabulary.unit}{', ignoring case' * vocabulary.fold}; "
+            f"Tokens: {vocabulary.unit}{', ignoring case' if vocabulary.fold else ''}; "
             f"{len(vocabulary.tokens):,} are known, "
             f"and an example has {self.preprocessor.lengths.usual:,} on average."
         )
@@ -110,14 +110,14 @@ class PretrainedTextInspector(TextInspector):
 
     def log_summary(self, train: Dataset) -> None:
         tokenizer = self.preprocessor.encoding
-        prefix = f", the prefix {tokenizer.prefix!r} included" * bool(tokenizer.prefix)
+        prefix = f", the prefix {tokenizer.prefix!r} included" if tokenizer.prefix else ""
         inform(f"Tokens: an example has {self.preprocessor.lengths.usual:,} on average{prefix}.")
         if tokenizer.outside:
             notice(tokenizer.caveat)
 
     def describe_inputs(self) -> dict[str, str]:
         tokenizer = self.preprocessor.encoding
-        prefix = f", after the prefix {tokenizer.prefix!r}" * bool(tokenizer.prefix)
+        prefix = f", after the prefix {tokenizer.prefix!r}" if tokenizer.prefix else ""
         return {
             "text": f"any text; {tokenizer.reach}",
             "words": "a sentence in each row, padded with ''",
@@ -135,10 +135,8 @@ class PretrainedTextInspector(TextInspector):
         """Return the length, and the share of tokens in each range of ids, which go by rarity."""
         import torch
 
-        ids, lengths = (
-            batch.inputs[0].flatten(1),
-            batch.inputs[1].view(len(batch.target), -1).sum(1),
-        )
+        ids = batch.inputs[0].flatten(1)
+        lengths = batch.inputs[1].view(len(batch.target), -1).sum(1)
         ranges = torch.where(ids > 0, (ids.clamp(min=1).log2() * 2).long(), -1)
         counts = (ranges[..., None] == torch.arange(40, device=ids.device)).sum(1)
         shares = counts / lengths[:, None]

@@ -42,7 +42,7 @@ class LinesPreprocessor(TextPreprocessor, Invertible):
         return LineShape(**vars(super().shape))
 
     def inverse_to_onnx(self, graph: GraphBuilder, drawn: Value) -> None:
-        from mltk.plugins.kinds.text.decoding import decode_in_onnx
+        from mltk.plugins.kinds.text.onnx_graph import decode_in_onnx
 
         decode_in_onnx(graph, drawn, self.vocabulary, self.lengths.limit)
 

@@ -1,9 +1,21 @@
-"""The tokeniser as a graph: strings to the tensors `steps` and `lengths`."""
+"""The tokeniser as a graph: strings to the tensors `steps` and `lengths`, and ids to text."""
 
 import numpy as np
 import onnx
 
-from mltk.plugins import MASK, PREFIX, Array, GraphBuilder, Port, Value, do_while, ints, op, take
+from mltk.plugins import (
+    MASK,
+    PREFIX,
+    Array,
+    GraphBuilder,
+    Port,
+    Value,
+    do_while,
+    ints,
+    op,
+    take,
+    where,
+)
 from mltk.plugins.kinds.text import alphabet
 from mltk.plugins.kinds.text.characters import BLANK, FACTORS, CharacterTable, packed, zeros
 from mltk.plugins.kinds.text.vocabulary import LONGEST, Vocabulary
@@ -33,8 +45,7 @@ def for_words(vocabulary: Vocabulary) -> onnx.ModelProto:
 
     small = ids.slice(0, LONGEST, axis=1) % letters.count
     tokens = letters.look_up_words(
-        small @ FACTORS[:, None],
-        lambda table: take(table, small).op("ReduceSum", ints(1)),
+        small @ FACTORS[:, None], lambda table: take(table, small).op("ReduceSum", ints(1))
     )
 
     size = ids.op("Sign").op("ReduceSum", ints(1))
@@ -118,3 +129,13 @@ def _longest_matches(letters: CharacterTable, ids: Value, limit: int) -> Value:
 
     starts = do_while(double, zeros(ids, ints(1)), jumps)[0]
     return tokens.op("GatherElements", starts.slice(0, limit, axis=1), axis=1)
+
+
+def decode_in_onnx(graph: GraphBuilder, outputs: Value, vocabulary: Vocabulary, limit: int) -> None:
+    """Add the output `prediction`: the text of each row of ids, up to its first 0 or `limit`."""
+    ids = outputs.op("Pad", ints(0, 0, 0, limit)).slice(0, limit, axis=1)
+    ends = (1 - ids.op("Sign")).op("CumSum", 1)
+    ids = where(ends.equals(0), ids, 0)
+    places = ids + vocabulary.pieces.shape[1] * np.sign(np.arange(limit))
+    texts = places.join_strings(vocabulary.pieces.ravel(), limit)
+    graph.output(texts, Port("prediction", "string", ("batch",)))

@@ -21,10 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TextPreprocessor(TextBase):
-    LIMITS: ClassVar[tuple[int, int | None]] = (
-        MAX_TOKENS,
-        LIMIT,
-    )  # As Lengths has them.
+    LIMITS: ClassVar[tuple[int, int | None]] = (MAX_TOKENS, LIMIT)  # As Lengths has them.
 
     @classmethod
     def fit(cls, examples: Examples, rows: Array, options: TextOptions, task: Task) -> Self:

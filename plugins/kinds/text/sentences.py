@@ -29,14 +29,14 @@ from mltk.plugins import (
     read_lists,
     read_table,
     span_columns,
-    text_array,
 )
 from mltk.plugins.kinds.sequences.batching import MAX_POSITIONS
 from mltk.plugins.kinds.text.conll import WORD, is_conll, read_conll
 from mltk.plugins.kinds.text.entities import is_unknown, marks_spans
 from mltk.plugins.kinds.text.options import TextOptions
 from mltk.plugins.kinds.text.sources import TEXT, text_column
-from mltk.plugins.kinds.text.spans import Splitter, split_words
+from mltk.plugins.kinds.text.spans import split_words
+from mltk.plugins.kinds.text.word_splitter import WordSplitter
 
 _SENTENCE_NAME = re.compile(r"sent(ence)?(#|id|idx|index|no|nr|num|number)?")
 _WORD_NAMES = ("word", "words", "token", "tokens", "form")
@@ -50,7 +50,9 @@ class Sentences:
     column: str  # That a table has its sentences in,
     layout: tuple[str, ...]  # among these.
     sentence: str | None = None  # In a table with a row a word, the column that tells them apart.
-    splitter: Splitter | None = None  # That made the words, if the data had raw texts and spans.
+    splitter: WordSplitter | None = (
+        None  # That made the words, if the data had raw texts and spans.
+    )
 
 
 def read(data: Data, reading: ReadOptions, text: str | None, expected: Collection[str]) -> Examples:
@@ -70,10 +72,10 @@ def arrange(examples: Examples, options: TextOptions, task: Task) -> Examples:
     if examples.groups is None or not task.target:
         return examples
     column = examples.table[task.target]
-    tags, codes = column.distinct
+    tags = column.distinct[0]
     if marks_spans([tag for tag in tags if not (column.is_missing(tag) or is_unknown(tag))]):
-        blanked = text_array(["" if is_unknown(tag) else tag for tag in tags])
-        examples.table.cells[column.name] = blanked.take(codes)
+        blanked = column.respelt(["" if is_unknown(tag) else tag for tag in tags])
+        examples.table.cells[column.name] = blanked.cells
     return examples
 
 
@@ -88,10 +90,9 @@ def _by_word_if_tagged(examples: Examples, options: TextOptions, task: Task) -> 
         named = options.text or table.find(TEXT)
         column = text_column(table, named, (*others, *span_columns(table)))
         notice(f"Reading {quoted(target)} as spans of the characters of {quoted(column)}.")
-        splitter = Splitter(finely=True)
+        splitter = WordSplitter(finely=True)
         words = split_words(table, column, target, splitter)
-        words = _with_context(words, column, column, tuple(table.cells))
-        return replace(words, context=replace(words.context, splitter=splitter))
+        return _with_context(words, column, column, tuple(table.cells), splitter=splitter)
     if (sentence := _sentence_column(table, task)) and sentence != table.find(options.text or ""):
         named = options.text or next(filter(None, map(table.find, _WORD_NAMES)), None)
         column = text_column(table, named, (*others, sentence))
@@ -102,11 +103,8 @@ def _by_word_if_tagged(examples: Examples, options: TextOptions, task: Task) -> 
     column = text_column(table, options.text, others)
     if task.level is None:
         counts, tags = (_counts(_spaced(table[name])) for name in (column, target))
-        if (
-            not tags.any()
-            or (counts == tags)[tags > 0].mean() < 0.9
-            or np.median(tags[tags > 0]) < 2
-        ):
+        given = tags > 0
+        if not given.any() or (counts == tags)[given].mean() < 0.9 or np.median(tags[given]) < 2:
             return examples
     words = by_word(table, column, target)
     if len(words) <= len(table) > 20:
@@ -167,8 +165,7 @@ def _spaced(column: Column) -> Any:
     """Return the cells, with spaces between the items of those that are lists, as in JSON."""
     if (lists := read_lists(column)) is None:
         return column.cells
-    texts = text_array([" ".join("".join(i.split()) or "_" for i in row) for row in lists])
-    return texts.take(column.distinct[1])
+    return column.respelt([" ".join("".join(i.split()) or "_" for i in row) for row in lists]).cells
 
 
 def ragged_words(examples: Examples, column: str) -> Ragged:
@@ -189,10 +186,11 @@ def _with_context(
     column: str,
     layout: tuple[str, ...],
     sentence: str | None = None,
+    splitter: WordSplitter | None = None,
 ) -> Examples:
     if not len(examples):
         raise MltkError(f"{examples.table.source} has no words.")
-    context = Sentences(ragged_words(examples, words), column, layout, sentence)
+    context = Sentences(ragged_words(examples, words), column, layout, sentence, splitter)
     return replace(
         examples, items=np.arange(len(examples)), groups=context.words.owners, context=context
     )

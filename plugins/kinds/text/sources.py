@@ -60,9 +60,8 @@ def text_column(table: Table, named: str | None, others: Collection[str | None])
         if table[named].name in taken:
             raise MltkError(f"--text {named} is also the target, or is left out. Name another.")
         return table[named].name
-    if len(left := [name for name in table.cells if name not in taken]) == 1 and not ID_NAME.search(
-        left[0]
-    ):
+    left = [name for name in table.cells if name not in taken]
+    if len(left) == 1 and not ID_NAME.search(left[0]):
         return left[0]
     sample = table.take(evenly_spaced(len(table), 1000))
     scores = {name: _text_score(sample[name]) for name in left if len(left) > 1}
@@ -123,9 +122,8 @@ def text_blocks(
         only = next(iter(table.cells)) if len(table.cells) == 1 else None
         if table.find(column) is None and (fallback := table.find(TEXT) or only):
             if name_key(fallback) != TEXT and not reading.no_header:
-                _check_stand_in(
-                    table.source, fallback, table.cells[fallback][:_TOP].to_pylist(), column, layout
-                )
+                top = table.cells[fallback][:_TOP].to_pylist()
+                _check_stand_in(table.source, fallback, top, column, layout)
                 table.source.notice(f"took its one column, {quoted(fallback)}, as the text.")
             table = Table(table.source, table.cells | {column: table.cells[fallback]}, table.rows)
         yield table

@@ -2,9 +2,6 @@
 
 import bisect
 import itertools
-import re
-import unicodedata
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,36 +9,8 @@ from mltk.plugins import Examples, Span, Table, counted, has_labels, read_spans,
 from mltk.plugins.kinds.text.entities import Sentence
 from mltk.plugins.kinds.text.word_splitter import WordSplitter
 
-# Thai, Lao, Burmese, Khmer, kana, Han and Hangul, in which a name need not end at a space.
-_UNSPACED = (
-    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-    "\uf900-\ufaff\U00020000-\U0003ffff"
-)
-_PIECE = re.compile(rf"([^\W\d_{_UNSPACED}]+)|\d+|\S")
 
-
-@dataclass(frozen=True)
-class Splitter(WordSplitter):
-    """Splits as the training data was split or, if that was raw text, wherever a span may end."""
-
-    finely: bool = False  # Into runs of letters, runs of digits and single other characters.
-
-    def split(self, text: str) -> Sentence:
-        if not self.finely:
-            return super().split(text)
-        bounds: list[tuple[int, int]] = []
-        in_word = False
-        for piece in _PIECE.finditer(text):
-            start, stop = piece.span()
-            accent = unicodedata.category(text[start])[0] == "M"
-            if bounds and bounds[-1][1] == start and (accent or (in_word and piece[1])):
-                start = bounds.pop()[0]
-            in_word = bool(piece[1]) or (accent and in_word)
-            bounds.append((start, stop))
-        return Sentence(text, bounds)
-
-
-def split_words(table: Table, column: str, target: str | None, splitter: Splitter) -> Examples:
+def split_words(table: Table, column: str, target: str | None, splitter: WordSplitter) -> Examples:
     """Give raw texts a row for each word, with the tags that the spans in `target` make."""
     sentences = list(map(splitter.split, table[column].texts()))
     owners = np.repeat(np.arange(len(table)), [len(sentence.bounds) for sentence in sentences])

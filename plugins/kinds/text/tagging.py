@@ -42,7 +42,8 @@ from mltk.plugins.kinds.text.identifiers import privacy_of, shared_in_lines
 from mltk.plugins.kinds.text.options import TextOptions
 from mltk.plugins.kinds.text.preprocessor import TextPreprocessor
 from mltk.plugins.kinds.text.sources import Lines
-from mltk.plugins.kinds.text.spans import Splitter, split_words
+from mltk.plugins.kinds.text.spans import split_words
+from mltk.plugins.kinds.text.word_splitter import WordSplitter
 
 if TYPE_CHECKING:
     import onnx
@@ -59,21 +60,20 @@ class WordsInput(TextInput):
     """Finds the sentences of words in a file, whatever then tokenises them."""
 
     sentence: str | None = None  # As in Sentences.
-    splitter: Splitter | None = None  # For raw text, if the tags mark spans.
+    splitter: WordSplitter | None = None  # For raw text, if the tags mark spans.
 
     def with_conventions(self, examples: Examples, rows: Array) -> Self:
         """Return the preprocessor with how the training data marked sentences and split words."""
         context, tags = examples.context, examples.table[str(self.target)].distinct[0]
         words = context.words.values[examples.take(rows).items]
-        splitter = context.splitter or (Splitter.fit(words) if marks_spans(tags) else None)
+        splitter = context.splitter or (WordSplitter.fit(words) if marks_spans(tags) else None)
         return replace(self, sentence=context.sentence, splitter=splitter)
 
     def stream(
         self, data: Data, reading: ReadOptions, expected: Collection[str]
     ) -> Iterator[Block]:
-        return self._stream(
-            data, reading, expected, self.target if self.target in expected else None
-        )
+        truth = self.target if self.target in expected else None
+        return self._stream(data, reading, expected, truth)
 
     def stream_scored(
         self, data: Data, reading: ReadOptions, expected: Collection[str]
@@ -84,7 +84,12 @@ class WordsInput(TextInput):
         self, data: Data, reading: ReadOptions, expected: Collection[str], truth: str | None
     ) -> Iterator[Block]:
         """Yield the blocks, with the column `truth` divided among the words if there is one."""
-        for examples, column in self._words(data, reading, expected, truth):
+        before = 0
+        for examples, column in self._blocks(data, reading, expected):
+            if examples.groups is None:
+                split = self._by_word(examples.table, column, truth)
+                numbers, before = before + np.asarray(split.groups), before + len(examples)
+                examples = replace(split, groups=numbers)
             if len(examples):
                 assert examples.groups is not None
                 words = sentences.ragged_words(examples, column)
@@ -92,37 +97,20 @@ class WordsInput(TextInput):
                 shown = {"sentence": 1 + examples.groups, "word": examples.table[column].texts()}
                 yield Block(examples.table, feeds, shown, examples.groups)
 
-    def _words(
-        self, data: Data, reading: ReadOptions, expected: Collection[str], truth: str | None
-    ) -> Iterator[tuple[Examples, str]]:
-        """Yield blocks with a row for each word, and the column that holds it."""
-        before = 0
-        for block, column in self._blocks(data, reading, expected):
-            if block.groups is None:
-                words = self._by_word(block.table, column, truth)
-                numbers, before = before + np.asarray(words.groups), before + len(block)
-                block = replace(words, groups=numbers)
-            yield block, column
-
     def _by_word(self, table: Table, column: str, truth: str | None) -> Examples:
         """Split raw texts as the server does. Lists and tagged texts are split already."""
         target = table.find(str(truth or self.target))
-        if target and holds_spans(table[target]):
-            raw = True
-        else:
-            tagged = target and not set(table[target].distinct[0]) <= {"", "[]"}
-            raw = bool(self.splitter) and not tagged and read_lists(table[column]) is None
-        if raw:
-            return split_words(
-                table, column, target if truth else None, self.splitter or Splitter()
-            )
-        return sentences.by_word(table, column, target if truth else None)
+        tagged = target and not set(table[target].distinct[0]) <= {"", "[]"}
+        has_spans, tags = target and holds_spans(table[target]), target if truth else None
+        if has_spans or (self.splitter and not tagged and read_lists(table[column]) is None):
+            return split_words(table, column, tags, self.splitter or WordSplitter())
+        return sentences.by_word(table, column, tags)
 
     def raw_sentences(
         self, data: Data, reading: ReadOptions, expected: Collection[str]
     ) -> Iterator[tuple[Table, list[Sentence]]]:
         """Yield tables with a row for each sentence, and the sentences with their words' places."""
-        splitter = self.splitter or Splitter()
+        splitter = self.splitter or WordSplitter()
         for block, column in self._blocks(data, reading, expected):
             table = block.table
             if block.groups is not None:
@@ -151,10 +139,8 @@ class WordsInput(TextInput):
             return
         for table in (tables := self.tables(data, reading, expected)):
             if self.sentence and table.find(self.sentence):  # A sentence may cross two tables.
-                yield (
-                    sentences.by_sentence(Table.join([table, *tables]), self.sentence),
-                    self.column,
-                )
+                whole = Table.join([table, *tables])
+                yield sentences.by_sentence(whole, self.sentence), self.column
             else:
                 yield Examples(table), self.column
 
@@ -182,10 +168,8 @@ class WordsPreprocessor(WordsInput, TextPreprocessor):
             chunks[plain(word, not options.keep_case).replace(" ", "")] += count
         del chunks[""]
         codes, distinct = pd.factorize(words.values)
-        lines, privacy = (
-            Ragged(codes, words.lengths),
-            privacy_of(examples.table, rows[firsts], task),
-        )
+        lines = Ragged(codes, words.lengths)
+        privacy = privacy_of(examples.table, rows[firsts], task)
         shared = shared_in_lines(distinct.tolist(), lines, not options.keep_case, privacy)
         vocabulary, seen, size = fitting.fit_tokens(chunks, "symbols", options, task, shared)
         lengths = Lengths.of(words.lengths, options.max_length or LIMIT)

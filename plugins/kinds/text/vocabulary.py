@@ -45,7 +45,7 @@ class Vocabulary:
     @functools.cached_property
     def pieces(self) -> Array:
         """What each id adds to a text: `[0]` at its start, and `[1]` after that."""
-        space = " " * self.whole
+        space = " " if self.whole else ""
         later = ["", "", *(space + token for token in self.tokens)]
         return np.array([[piece.lstrip(" ") for piece in later], later], object)
 
@@ -125,11 +125,12 @@ def fit_vocabulary(
     for chunk, count in chunks.items():
         for character in composed(chunk):
             letters[character] += count
-    tokens = commonest(letters, least)[: most or _MOST_SUBWORDS]
+    most = most or _MOST_SUBWORDS
+    tokens = commonest(letters, least)[:most]
     if unit == "subwords":
-        tokens = list(dict.fromkeys([*tokens, *_merges(chunks, most or _MOST_SUBWORDS, withheld)]))
+        tokens = list(dict.fromkeys([*tokens, *_merges(chunks, most, withheld)]))
     short = (token for token in tokens if len(plain(token, fold)) <= LONGEST)
-    return Vocabulary(unit, fold, alphabet, tuple(short)[: most or _MOST_SUBWORDS], sort_marks=True)
+    return Vocabulary(unit, fold, alphabet, tuple(short)[:most], sort_marks=True)
 
 
 def commonest(counts: Mapping[str, int], least: int) -> list[str]:

@@ -14,6 +14,12 @@ from mltk.plugins.kinds.text.identifiers import has_identifier
 _CLITIC = re.compile(r"n['’]t|['’](s|re|ve|ll|d|m)", re.IGNORECASE)
 _HYPHEN = re.compile(r"(?<=[^\W\d_])-(?=[^\W\d_])")
 _MOST_WHOLE = 2000
+# Thai, Lao, Burmese, Khmer, kana, Han and Hangul, in which a name need not end at a space.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+    "\uf900-\ufaff\U00020000-\U0003ffff"
+)
+_PIECE = re.compile(rf"([^\W\d_{_UNSPACED}]+)|\d+|\S")
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class WordSplitter:
             None is an identifier.
         clitics: Whether it had `'s` and `n't` as words.
         hyphens: Whether it split words at hyphens.
+        finely: Whether it was raw text, which is split wherever a span may end instead.
     """
 
     leading: str = ""
@@ -34,6 +41,7 @@ class WordSplitter:
     whole: tuple[str, ...] = ()
     clitics: bool = False
     hyphens: bool = False
+    finely: bool = False
 
     @classmethod
     def fit(cls, words: Iterable[str]) -> Self:
@@ -57,6 +65,8 @@ class WordSplitter:
         return cls(leading, trailing, tuple(whole), rules.clitics, rules.hyphens)
 
     def split(self, text: str) -> Sentence:
+        if self.finely:
+            return _split_finely(text)
         bounds: list[tuple[int, int]] = []
         for chunk in re.finditer(r"\S+", text):
             stops = [chunk.start() + cut for cut in self._cuts(chunk[0])]
@@ -91,6 +101,20 @@ class WordSplitter:
         if start < stop:
             yield stop
         yield from reversed(after)
+
+
+def _split_finely(text: str) -> Sentence:
+    """Split into runs of letters, runs of digits and single other characters."""
+    bounds: list[tuple[int, int]] = []
+    in_word = False
+    for piece in _PIECE.finditer(text):
+        start, stop = piece.span()
+        accent = unicodedata.category(text[start])[0] == "M"
+        if bounds and bounds[-1][1] == start and (accent or (in_word and piece[1])):
+            start = bounds.pop()[0]
+        in_word = bool(piece[1]) or (accent and in_word)
+        bounds.append((start, stop))
+    return Sentence(text, bounds)
 
 
 def _is_mark(character: str) -> bool:

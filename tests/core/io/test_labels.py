@@ -24,7 +24,7 @@ from mltk.core.training.prepare import prepare
 from mltk.plugins.heads.multilabel import Multilabel, MultilabelOptions
 from mltk.plugins.kinds.text.options import TextOptions
 from mltk.plugins.kinds.text.reader import TextReader
-from mltk.plugins.kinds.text.spans import Splitter
+from mltk.plugins.kinds.text.word_splitter import WordSplitter
 
 NAMES = np.array(["big spender", "C#", "it's"])
 HAS = np.random.default_rng(0).random((120, 3)) < 0.45
@@ -232,7 +232,7 @@ def test_spans_that_tags_cannot_hold_are_said_and_those_outside_the_text_refused
 
 def test_accents_and_vowel_signs_stay_in_their_word():
     words = ["Jose\u0301e", "दिल्ली", "42", "kg"]
-    assert Splitter(finely=True).split("Jose\u0301e दिल्ली 42kg").words == words
+    assert WordSplitter(finely=True).split("Jose\u0301e दिल्ली 42kg").words == words
 
 
 def journeys(pairs, layout="doccano"):

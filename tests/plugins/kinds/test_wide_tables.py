@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import torch
 from hypothesis import given, strategies as st
+from sklearn.tree import DecisionTreeClassifier
 
 from mltk.core.data.task import Task
 from mltk.core.errors import MltkError
 from mltk.core.io.tables import read_table
 from mltk.core.settings import ReadOptions
-from mltk.plugins.kinds.table import inference, leaks
+from mltk.plugins.kinds.table import inference, inspector
 from mltk.plugins.kinds.table.layers import NumberVectors
 from mltk.plugins.kinds.table.options import TableOptions
 from mltk.plugins.kinds.table.shape import Number, TableShape
@@ -38,10 +39,10 @@ def test_leaks_are_found_among_many_columns_with_few_trees():
     random = np.random.default_rng(0)
     columns, target = random.normal(size=(300, 200)), random.integers(0, 3, 300)
     columns[:, 7], columns[:, 150] = (target + 1) % 3, target + random.random(300) / 2
-    tree = leaks.DecisionTreeClassifier
+    tree = DecisionTreeClassifier
     with mock.patch.object(tree, "fit", autospec=True, side_effect=tree.fit) as fit:
-        assert list(leaks.find_leaks(columns, target)) == [7, 150] and fit.call_count == 2
-    assert list(leaks.find_leaks(columns, np.abs(columns[:, 3]))) == [3]
+        assert list(inspector.find_leaks(columns, target)) == [7, 150] and fit.call_count == 2
+    assert list(inspector.find_leaks(columns, np.abs(columns[:, 3]))) == [3]
 
 
 @torch.no_grad()

@@ -178,11 +178,7 @@ def _holds_names(name: str, texts: Sequence[str] | Array) -> bool:
 
 
 def _has_shared_word(texts: Array, privacy: Privacy) -> bool:
-    words = (
-        pd.Series([str(text).casefold() for text in texts])
-        .str.findall(r"[^\W\d_]+")
-        .explode()
-        .dropna()
-    )
+    folded = pd.Series([str(text).casefold() for text in texts])
+    words = folded.str.findall(r"[^\W\d_]+").explode().dropna()
     codes, distinct = pd.factorize(words)
     return bool(privacy.shared(codes, len(distinct), words.index.to_numpy()).any())

@@ -61,23 +61,17 @@ def fit_transform(
     length = max(1.0, float(np.mean([len(text) for text in texts])))
     rows = evenly_spaced(len(texts), int(_FITTED_CHARACTERS / length))
     share = _MOST_WEIGHTS / sum(projection_size(supervision.outputs)) / sum(_MOST_NGRAMS.values())
-    chunks = count_chunks(texts[rows], fold=True)
-    shared = shared_in_texts(texts[rows], True, supervision.privacy.take(rows))
+    chunks, privacy = count_chunks(texts[rows], fold=True), supervision.privacy
+    shared = shared_in_texts(texts[rows], True, privacy.take(rows))
     withheld = withhold(chunks, shared, "words")
-    least = supervision.privacy.min_rows if personal else 2
+    least = privacy.min_rows if personal else 2
     vocabulary = fit_vocabulary(chunks, "words", True, _MOST_NGRAMS["words"], least, withheld)
     some = evenly_spaced(len(texts), int(_COUNTED_CHARACTERS / length))
-    pools = _commonest_ngrams(
-        vocabulary, texts[some], min(1, share), supervision.privacy.take(some), personal
-    )
+    pools = _commonest_ngrams(vocabulary, texts[some], min(1, share), privacy.take(some), personal)
     if not pools:
-        lack = (
-            "No name is shared by five rows"
-            if personal
-            else "No word or run of letters comes twice"
-        )
+        lack = "name is shared by five rows" if personal else "word or run of letters comes twice"
         raise MltkError(
-            f"{lack} in {quoted(name)}, so there is nothing to learn from it. "
+            f"No {lack} in {quoted(name)}, so there is nothing to learn from it. "
             f"Leave it out with --drop {quoted(name)}."
         )
 
