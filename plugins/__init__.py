@@ -118,9 +118,7 @@ if TYPE_CHECKING:
     )
     from mltk.core.io.categories import (
         ID_NAME as ID_NAME,
-        MISSING as MISSING,
         NUMBER_PATTERN as NUMBER_PATTERN,
-        UNKNOWN as UNKNOWN,
         Matcher as Matcher,
         count_categories as count_categories,
         in_order as in_order,
@@ -152,7 +150,6 @@ if TYPE_CHECKING:
         has_labels as has_labels,
         holds_labels as holds_labels,
         is_vector as is_vector,
-        one_a_row as one_a_row,
         split_known as split_known,
         split_labels as split_labels,
         vector_width as vector_width,

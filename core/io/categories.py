@@ -13,7 +13,6 @@ from mltk.core.io.table import Column, Table, fold_text
 from mltk.core.io.typed import is_text
 from mltk.core.onnx.ports import Array
 
-MISSING, UNKNOWN = -1, -2
 # The names that columns of identifiers usually have.
 ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|no\.?|nr\.?)$|^(#|row.?(num(ber)?)?|unnamed: \d+)$)"
@@ -136,6 +135,8 @@ def _boolean_key(text: str) -> str:
 class Matcher:
     """Finds the known category that a cell means, by the strictest reading that gives just one."""
 
+    MISSING, UNKNOWN = -1, -2
+
     def __init__(self, names: Sequence[str]) -> None:
         keys: list[Callable[[str], str]] = [str, _spelling_key, _numeric_key]
         self._is_boolean = {_boolean_key(name) for name in names} == {"0", "1"}
@@ -146,7 +147,7 @@ class Matcher:
         for key in keys:
             lookup: dict[str, int] = {}
             for position, name in enumerate(names):
-                lookup[key(name)] = UNKNOWN if key(name) in lookup else position
+                lookup[key(name)] = self.UNKNOWN if key(name) in lookup else position
             self._lookups.append((key, lookup))
 
     @property
@@ -162,8 +163,8 @@ class Matcher:
         """Return each cell's position among the names, or MISSING or UNKNOWN."""
         texts, codes = column.distinct
         positions = [
-            MISSING if column.is_missing(text) and not self._is_name(text) else self.find(text)
-            for text in texts
+            self.MISSING if column.is_missing(t) and not self._is_name(t) else self.find(t)
+            for t in texts
         ]
         return np.array(positions, np.int64)[codes]
 
@@ -174,4 +175,4 @@ class Matcher:
         for key, lookup in self._lookups:
             if (position := lookup.get(key(text))) is not None:
                 return position
-        return UNKNOWN
+        return self.UNKNOWN

@@ -4,13 +4,12 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from mltk.core.io import label_studio
 from mltk.core.io.lists import is_plainly_a_list, parse_list, read_lists
-from mltk.core.io.table import Column, Table, text_array
+from mltk.core.io.table import Column
 from mltk.core.onnx.ports import Array
 
 SEPARATORS = (";", "|", ",")  # In order of preference.
@@ -183,12 +182,3 @@ def flagged_positions(column: Column, place: int, width: int) -> list[str]:
             column.first(place), f"is not a vector with a 0 or a 1 for each of {width} labels."
         )
     return [str(position) for position, flag in enumerate(vector) if flag]
-
-
-def one_a_row(column: Column, lists: Sequence[Sequence[Any]]) -> tuple[Column, Array]:
-    """Return a column of the labels that each distinct cell has, and the row that each is from."""
-    codes = column.distinct[1]
-    owners = np.repeat(np.arange(len(codes)), np.array(list(map(len, lists)))[codes])
-    cells = text_array([label for code in codes.tolist() for label in lists[code]])
-    table = Table(column.table.source, {column.name: cells}, column.table.rows[owners])
-    return table[column.name], owners

@@ -58,7 +58,10 @@ def read_table(
     *,
     share: Callable[[Table], float] = lambda block: len(block) * len(block.cells) / MAX_CELLS,
 ) -> Table:
-    """Read a whole table. `share` gives a block's part of what may be held."""
+    """Read a whole table. Messages call data in memory by `name`.
+
+    `share` gives a block's part of what may be held.
+    """
     blocks, held = [], 0.0
     for block in _all_blocks(data, reading, expected, name):
         blocks.append(block)
@@ -73,19 +76,14 @@ def read_table(
 
 
 def read_blocks(
-    data: Data,
-    reading: ReadOptions,
-    expected: Collection[str] = (),
-    name: str = "the data",
-    *,
-    native: bool = False,
+    data: Data, reading: ReadOptions, expected: Collection[str] = (), *, native: bool = False
 ) -> Iterator[Table]:
     """Yield a table in blocks of bounded size.
 
-    `expected` names columns, to help find the header. Messages call data in memory by `name`.
+    `expected` names columns, to help find the header.
     With `native`, which is for `all_rows`, typed numbers become text only when they are asked for.
     """
-    blocks = _all_blocks(data, reading, expected, name, native)
+    blocks = _all_blocks(data, reading, expected, "the data", native)
     return without_summaries(blocks) if _may_have_totals(data, reading) else blocks
 
 

@@ -172,10 +172,10 @@ class Multilabel(Supervised):
         return f"Labels, joined by {self.separator!r}: {listing(self.labels, 12)}"
 
     def read(self, column: Column) -> tuple[Array, Array]:
-        each, owners = plugins.one_a_row(column, self._lists(column, self.separator))
+        each, owners = _explode(column, self._lists(column, self.separator))
         positions = plugins.Matcher(self.labels).positions(each)
         truth = np.zeros((len(column.cells), self.outputs + 1), np.int8)
-        given = positions != plugins.MISSING
+        given = positions != plugins.Matcher.MISSING
         truth[owners[given], np.maximum(positions[given], -1)] = 1
         return truth, plugins.has_labels(column)
 
@@ -188,7 +188,7 @@ class Multilabel(Supervised):
                 lists.append(plugins.flagged_positions(column, place, self.outputs))
             elif plugins.is_vector(text):
                 raise column.fault(
-                    int(np.argmax(column.distinct[1] == place)),
+                    column.first(place),
                     "is a vector, and the model's labels have names. List the names instead.",
                 )
             else:
@@ -292,9 +292,16 @@ class Multilabel(Supervised):
 
 
 def _names(column: Column, lists: list[list[str]]) -> tuple[str, ...]:
-    return tuple(
-        plugins.in_order(list(plugins.count_categories(plugins.one_a_row(column, lists)[0])))
-    )
+    return tuple(plugins.in_order(list(plugins.count_categories(_explode(column, lists)[0]))))
+
+
+def _explode(column: Column, lists: list[list[str]]) -> tuple[Column, Array]:
+    """Return a column of the labels that each distinct cell has, and the row that each is from."""
+    codes = column.distinct[1]
+    owners = np.repeat(np.arange(len(codes)), np.array(list(map(len, lists)))[codes])
+    cells = plugins.text_array([label for code in codes.tolist() for label in lists[code]])
+    table = plugins.Table(column.table.source, {column.name: cells}, column.table.rows[owners])
+    return table[column.name], owners
 
 
 def _shares(has: Array) -> tuple[float, ...]:

@@ -177,7 +177,7 @@ class Classify(Supervised):
         positions = plugins.Matcher(self.classes).positions(column)
         if self.none_label is not None and self.no_answer == ABSTAINED:
             positions[plugins.Matcher([self.none_label]).positions(column) == 0] = ABSTAINED
-        return positions, positions != plugins.MISSING
+        return positions, positions != plugins.Matcher.MISSING
 
     def _as_classes(self, column: Column) -> Column:
         """Read `["spam"]` as spam, unless a stored model has such lists of one as its classes."""

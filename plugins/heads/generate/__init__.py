@@ -122,9 +122,9 @@ class Generate(Supervised):
         return texts, texts != ""
 
     def encode(self, truth: Array) -> Array:
-        from mltk.plugins.kinds.text.encoding import TextEncoder
+        from mltk.plugins.kinds.text.encoding import TokenEncoder
 
-        ids = TextEncoder(self.vocabulary, self.lengths.limit).ids(truth)
+        ids = TokenEncoder(self.vocabulary, self.lengths.limit).ids(truth)
         return np.fromiter(np.split(ids.values, ids.starts[1:]), object, len(ids))
 
     def to_onnx(self, graph: GraphBuilder, outputs: Value) -> None:

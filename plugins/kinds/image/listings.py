@@ -11,7 +11,7 @@ from mltk.plugins.kinds.image.decoding import SUFFIXES
 from mltk.plugins.kinds.image.folders import images_in
 
 
-def file_columns(table: Table, aside: Collection[str] = ()) -> list[str]:
+def file_columns(table: Table, aside: Collection[str]) -> list[str]:
     """Return the columns whose cells mostly end as image files' names do."""
     candidates = []
     for name, cells in table.cells.items():

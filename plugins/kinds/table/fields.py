@@ -13,8 +13,6 @@ import pyarrow.compute as pc
 
 from mltk.plugins import (
     FLOAT32_MAX,
-    MISSING,
-    UNKNOWN,
     Array,
     Column,
     Dates,
@@ -193,7 +191,7 @@ class CategoryField:
         """Return the field with pools for the categories that are too rare to store."""
         if not self.pooled:
             return self
-        rows = np.flatnonzero(self._matcher.positions(column) == UNKNOWN)
+        rows = np.flatnonzero(self._matcher.positions(column) == Matcher.UNKNOWN)
         texts, codes = column.take(rows).distinct
         pools = prefixes.fit(texts, codes, privacy.take(rows))
         has_statistics = len(self.levels) + len(self.rare) + len(pools) > many
@@ -239,8 +237,8 @@ class CategoryField:
         """Return the cells in training's spelling, and a mask of the unknown categories."""
         positions = self._matcher.positions(column)
         texts = self._spellings[np.maximum(positions, 0)]
-        texts[positions == MISSING] = ""
-        if (unknown := positions == UNKNOWN).any():
+        texts[positions == Matcher.MISSING] = ""
+        if (unknown := positions == Matcher.UNKNOWN).any():
             texts[unknown] = column.texts()[unknown]
         return texts, unknown
 

@@ -30,7 +30,7 @@ from mltk.plugins import (
 )
 from mltk.plugins.kinds.sequences.shape import Lengths, TextShape
 from mltk.plugins.kinds.text.batching import TextBatching
-from mltk.plugins.kinds.text.encoding import TextEncoder
+from mltk.plugins.kinds.text.encoding import TokenEncoder
 from mltk.plugins.kinds.text.options import TextOptions
 from mltk.plugins.kinds.text.sources import text_blocks, text_column
 from mltk.plugins.kinds.text.subwords.tokenizer import Tokenizer
@@ -58,7 +58,7 @@ class TextInput(Preprocessor):
 
     @property
     @abstractmethod
-    def encoding(self) -> TextEncoder | Tokenizer:
+    def encoding(self) -> TokenEncoder | Tokenizer:
         """What cuts texts to length, and counts those that it cuts."""
 
     def too_long(self, texts: Iterable[str]) -> int:
@@ -155,5 +155,5 @@ class TextBase(TextInput):
         return TextBatching(self.BATCH)
 
     @functools.cached_property
-    def encoding(self) -> TextEncoder:
-        return TextEncoder(self.vocabulary, None if self.lengths.window else self.lengths.limit)
+    def encoding(self) -> TokenEncoder:
+        return TokenEncoder(self.vocabulary, None if self.lengths.window else self.lengths.limit)

@@ -13,7 +13,7 @@ from mltk.plugins import Array, Examples, Feeds, Lexicon, MltkError, Ragged, Tas
 from mltk.plugins.kinds.sequences.shape import FIRST, Lengths
 from mltk.plugins.kinds.text.alphabet import plain
 from mltk.plugins.kinds.text.base import LIMIT, TextBase
-from mltk.plugins.kinds.text.encoding import TextEncoder
+from mltk.plugins.kinds.text.encoding import TokenEncoder
 from mltk.plugins.kinds.text.fitting import withhold
 from mltk.plugins.kinds.text.identifiers import SHAPES, privacy_of, shared_in_lines
 from mltk.plugins.kinds.text.limits import MAX_TOKENS
@@ -69,7 +69,7 @@ class CorpusPreprocessor(TextBase, Lexicon):
         corpus = examples.context
         lines = corpus.lines.take(examples.items)
         used, chunks = np.unique(lines.values, return_inverse=True)
-        tokens = TextEncoder(self.vocabulary, 1024).ids(np.array(corpus.chunks, object)[used])
+        tokens = TokenEncoder(self.vocabulary, 1024).ids(np.array(corpus.chunks, object)[used])
         known = tokens.values >= FIRST
         # One more chunk, a lone 0, ends each line.
         counts = np.bincount(tokens.owners[known], minlength=len(tokens))

@@ -21,7 +21,7 @@ _BUDGET = 40_000  # Characters in a batch, padding included.
 
 
 @dataclass(frozen=True)
-class TextEncoder:
+class TokenEncoder:
     vocabulary: Vocabulary
     cut: int | None  # After so many tokens. None reads a text whole.
 

@@ -26,7 +26,7 @@ from mltk.plugins import (
 from mltk.plugins.kinds.sequences.shape import Lengths, PairShape
 from mltk.plugins.kinds.text import aligned
 from mltk.plugins.kinds.text.base import LIMIT
-from mltk.plugins.kinds.text.encoding import TextEncoder
+from mltk.plugins.kinds.text.encoding import TokenEncoder
 from mltk.plugins.kinds.text.fitting import withhold
 from mltk.plugins.kinds.text.identifiers import has_identifier, privacy_of, shared_in_texts
 from mltk.plugins.kinds.text.options import TextOptions, Unit
@@ -75,7 +75,7 @@ class PairsPreprocessor(TextPreprocessor):
         privacy = privacy_of(examples.table, np.arange(len(texts)), task)
         withheld = withhold(chunks, shared_in_texts(texts, False, privacy), unit)
         vocabulary = fit_vocabulary(chunks, unit, False, options.vocabulary or size, 1, withheld)
-        encoding = TextEncoder(vocabulary, self.lengths.limit)
+        encoding = TokenEncoder(vocabulary, self.lengths.limit)
         counts = encoding.fit_ids(texts).lengths
         encoding.warn_truncated(encoding.too_long(texts[counts == encoding.limit]))
         ratios = counts / self.encoding.ids(examples.table[self.column].texts()).lengths
@@ -87,7 +87,7 @@ class PairsPreprocessor(TextPreprocessor):
         return vocabulary, lengths, round(float(np.quantile(ratios, 0.995)), 2)
 
     def too_long(self, texts: Iterable[str]) -> int:
-        return TextEncoder(self.vocabulary, self._answerable).too_long(texts)
+        return TokenEncoder(self.vocabulary, self._answerable).too_long(texts)
 
     def warn_truncated(self, count: int) -> None:
         if count:

@@ -9,7 +9,7 @@ from mltk.plugins import Array, Examples, Ragged, Task
 from mltk.plugins.kinds.sequences.shape import Lengths
 from mltk.plugins.kinds.text import fitting
 from mltk.plugins.kinds.text.base import LIMIT, TextBase
-from mltk.plugins.kinds.text.encoding import TextEncoder, sizes
+from mltk.plugins.kinds.text.encoding import TokenEncoder, sizes
 from mltk.plugins.kinds.text.identifiers import privacy_of, shared_in_texts
 from mltk.plugins.kinds.text.limits import MAX_TOKENS
 from mltk.plugins.kinds.text.options import TextOptions
@@ -33,7 +33,7 @@ class TextPreprocessor(TextBase):
         shared = shared_in_texts(texts, not options.keep_case, privacy)
         vocabulary, seen, size = fitting.fit_tokens(chunks, unit, options, task, shared)
         limit, window = (options.max_length, None) if options.max_length else cls.LIMITS
-        counts = TextEncoder(vocabulary, None if window else limit).fit_ids(texts).lengths
+        counts = TokenEncoder(vocabulary, None if window else limit).fit_ids(texts).lengths
         lengths = Lengths.of(counts, limit, window)
         layout = tuple(examples.table.cells)
         return cls(column, layout, task.target, lengths, vocabulary, seen, size)

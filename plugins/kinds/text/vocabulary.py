@@ -51,7 +51,7 @@ class Vocabulary:
 
     @functools.cached_property
     def encoded(self) -> list[tuple[Array, int, Ragged]]:
-        """The training texts, a limit and their ids, once `TextEncoder.fit_ids` has had them."""
+        """The training texts, a limit and their ids, once `TokenEncoder.fit_ids` has had them."""
         return []
 
     def describe(self) -> str:

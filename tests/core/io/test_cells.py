@@ -11,7 +11,7 @@ from hypothesis import given, strategies as st
 
 from mltk import MltkError
 from mltk.core.data.task import Task
-from mltk.core.io.categories import MISSING, UNKNOWN, Matcher, count_categories
+from mltk.core.io.categories import Matcher, count_categories
 from mltk.core.io.dates import read_dates
 from mltk.core.io.numbers import parse_number, read_numbers
 from mltk.core.io.tables import read_table
@@ -291,13 +291,13 @@ def test_cells_find_their_category_where_that_is_unambiguous():
     cells = ["aa", "AA", "CAFE\u0301", "501", "10.0", "0,0", "1", "?", "new"]
     assert list(matcher.positions(column(*cells))) == [
         1,
-        UNKNOWN,
+        Matcher.UNKNOWN,
         2,
         3,
         4,
         5,
-        UNKNOWN,
-        MISSING,
-        UNKNOWN,
+        Matcher.UNKNOWN,
+        Matcher.MISSING,
+        Matcher.UNKNOWN,
     ]
     assert list(Matcher(["False", "True"]).positions(column("TRUE", "0", "yes"))) == [1, 0, 1]

@@ -67,7 +67,7 @@ def test_each_text_is_tokenised_once_and_to_the_same_ids(monkeypatch):
     [(texts, limit, _)] = vocabulary.encoded
     for most in (limit, 100, 3):
         kept, fresh = (
-            encoding.TextEncoder(own, most).ids(texts) for own in (vocabulary, replace(vocabulary))
+            encoding.TokenEncoder(own, most).ids(texts) for own in (vocabulary, replace(vocabulary))
         )
         np.testing.assert_array_equal(kept.padded(), fresh.padded())
 

@@ -14,7 +14,7 @@ from mltk.core.onnx.sessions import Session
 from mltk.plugins.heads.generate import Generate
 from mltk.plugins.kinds.sequences.shape import Lengths
 from mltk.plugins.kinds.text import onnx_graph
-from mltk.plugins.kinds.text.encoding import TextEncoder
+from mltk.plugins.kinds.text.encoding import TokenEncoder
 from mltk.plugins.kinds.text.fitting import choose_unit
 from mltk.plugins.kinds.text.subwords import stream, unicode_forms
 from mltk.plugins.kinds.text.vocabulary import count_chunks, fit_vocabulary
@@ -39,7 +39,7 @@ anything = st.text(
 
 @functools.cache
 def encoding(unit, fold=True, limit=200):
-    return TextEncoder(fit_vocabulary(count_chunks(CORPUS, fold), unit, fold, 300), limit)
+    return TokenEncoder(fit_vocabulary(count_chunks(CORPUS, fold), unit, fold, 300), limit)
 
 
 def tokens(text, unit="words", **options):
