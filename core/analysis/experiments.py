@@ -52,7 +52,7 @@ def losses(job: Job, data: Dataset, *, baseline: bool = False) -> Array:
     )
     job.model.eval()
     with torch.no_grad():
-        if not head.has_loss:
+        if head.output_names or not head.has_loss:
             parts = rows[:: max(1, len(rows) // 512)].tensor_split(min(_GROUPS, len(rows)))
             return np.array([float(job.loss(data.batch(part))) for part in parts])
         parts = rows.tensor_split(min(data.steps(4 * job.training.batch_size), -(-len(rows) // 64)))

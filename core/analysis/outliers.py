@@ -20,7 +20,7 @@ def outliers(head: Head, validation: Feeds, rows: Array) -> dict[str, Any] | Non
     if not (isinstance(head, Supervised) and head.has_loss and head.layout.by_row):
         return None
     outputs, truth = validation["outputs"], validation["truth"]
-    if not len(outputs) == len(rows) >= 2 * _BY_CHANCE:
+    if head.output_names or not len(outputs) == len(rows) >= 2 * _BY_CHANCE:
         return None
     tensors = map(torch.from_numpy, (outputs, head.encode(truth)))
     losses = head.for_training(Training()).losses(*tensors).double().numpy()

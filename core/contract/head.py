@@ -10,6 +10,7 @@ import numpy as np
 
 from mltk.core.contract.layout import Layout
 from mltk.core.contract.scorer import Metrics, Scorer
+from mltk.core.data.ragged import records
 from mltk.core.data.task import Level, TargetType
 from mltk.core.errors import MltkError
 from mltk.core.onnx.ports import Array, Feeds, Output, Port
@@ -63,6 +64,8 @@ class Head(ABC):
     needs_holdout: ClassVar[bool] = False  # Whether to calibrate on rows that chose nothing else.
     baseline_name: ClassVar[str] = "a model that ignores its input"
     scorer: ClassVar[type[Scorer[Any]]] = Scorer  # Metrics, charts and mistakes.
+    output_names: ClassVar[tuple[str, ...]] = ()  # If it takes several tensors, and not one.
+    layers: ClassVar[Any] = None  # A method that makes a module, from the network's one to those.
 
     def __init_subclass__(cls) -> None:
         """Refuse a method that version 0.1.0 called, and that would now be passed over."""
@@ -89,7 +92,7 @@ class Head(ABC):
     @property
     def layout(self) -> Layout:
         """Where the answers are in a batch: by default, one for each example."""
-        return Layout(self.outputs)
+        return Layout(self.outputs, names=self.output_names)
 
     @classmethod
     def fit(cls, target: Target, options: Any) -> Head:
@@ -154,8 +157,11 @@ class Supervised(Head):
         return (self.target,)
 
     @abstractmethod
-    def read(self, column: Column) -> tuple[Array, Array]:
-        """Return the true answers in a column, as `metrics` takes them, and which rows have one."""
+    def read(self, column: Column) -> tuple[Any, Array]:
+        """Return the true answers in a column, as `metrics` takes them, and which rows have one.
+
+        Answers of several parts are a dictionary of arrays, which `metrics` gets as `records`.
+        """
 
     @abstractmethod
     def metrics(self, answers: Feeds, truth: Array) -> Metrics:
@@ -166,7 +172,8 @@ class Supervised(Head):
         """Return the answers of a model that ignores its input."""
 
     def read_table(self, table: Table) -> tuple[Array, Array]:
-        return self.read(table[self.target])
+        truth, present = self.read(table[self.target])
+        return records(**truth) if isinstance(truth, dict) else truth, present
 
     def encode(self, truth: Array) -> Array:
         """Return true answers as `loss` takes them."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from mltk.core.errors import MltkError
+from mltk.core.errors import MltkError, listing
 from mltk.core.onnx.ports import Array, Feeds
 
 if TYPE_CHECKING:
@@ -28,10 +28,18 @@ class Layout:
     # Whether an answer is about one row, on a scale that all share, so that a constant can rival
     # the model. A forecast is about many rows, and each series has a size of its own.
     by_row: bool = True
+    names: tuple[str, ...] = ()  # Of the outputs, if they are several tensors of any shapes.
 
     def check(self, outputs: Tensor, target: Tensor) -> None:
         """Refuse a network's outputs of the wrong shape."""
-        self._require(outputs, "batch", [len(target), self.width])
+        from mltk.core.data.dataset import Tensors
+
+        if not self.names:
+            self._require(outputs, "batch", [self.rows(target), self.width])
+        elif not (isinstance(outputs, Tensors) and outputs.names == self.names):
+            raise MltkError(
+                f"The network must give Tensors of {listing(self.names)}, in that order."
+            )
 
     def _require(self, outputs: object, axes: str, wanted: list[int]) -> None:
         from torch import Tensor
@@ -57,7 +65,7 @@ class Layout:
 
     def rows(self, target: Tensor) -> int:
         """Return how many rows `flatten` gives."""
-        return len(target)
+        return len(target[0] if isinstance(target, tuple) else target)
 
     def count(self, target: Tensor) -> float:
         """Return how many terms a batch's loss is the mean of."""

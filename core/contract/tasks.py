@@ -66,5 +66,10 @@ def family_heads(description: Description, uses_head_loss: bool) -> dict[str, ty
     by_default = general and uses_head_loss and description.head is None
     if by_default if description.any_head is None else description.any_head:
         levels = {head.level for head in plain}
-        heads |= {n: h for n, h in installed_heads().items() if h.has_loss and h.level in levels}
+        looped = description.training is not None and not description.delegate
+        for task, head in installed_heads().items():
+            # Named outputs must come from the head's own layers, which only the loop can fit.
+            suits = looped and head.layers if head.output_names else True
+            if suits and head.has_loss and head.level in levels:
+                heads[task] = head
     return heads

@@ -64,7 +64,7 @@ class CachedDataset(Dataset):
 
     def __init__(self, stored: Dataset, count: int, typical: Tensor) -> None:
         self._stored, self.target = stored, stored.target
-        self._count, self._typical = count, typical
+        self._count, self._typical, self.weighted = count, typical, stored.weighted
 
     def __len__(self) -> int:
         return self._count
@@ -76,7 +76,7 @@ class CachedDataset(Dataset):
     def batch(self, rows: Tensor | Sequence[int]) -> Batch:
         own, device = self._own(rows), self.target.device
         inputs = self._stored.batch(own).inputs.to(device)
-        return Batch(inputs, self.target.index_select(0, own.to(device)))
+        return self.as_batch(inputs, self.target.index_select(0, own.to(device)))
 
     def subset(self, rows: Tensor | Array) -> Self:
         own, part = self._own(rows), copy.copy(self)

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, Self, SupportsIndex, overload
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import register_pytree_node
 
+from mltk.core.data.ragged import records
 from mltk.core.onnx.ports import PREFIX, Array, Feeds
 
 TARGET = f"{PREFIX}target"  # Among the arrays of a data set.
@@ -49,11 +51,37 @@ class Tensors(tuple[Tensor, ...]):
         return self.map(lambda tensor: tensor.to(device))
 
 
+# So that torch.export and vmap look inside it.
+register_pytree_node(
+    Tensors,
+    lambda tensors: (list(tensors), tensors.names),
+    lambda values, names: Tensors(dict(zip(names, values, strict=True))),
+)
+
+
+def as_array(outputs: Tensor | Tensors) -> Array:
+    """Return a network's outputs as one array, which is of `records` if they have names."""
+    if isinstance(outputs, Tensors):
+        return records(**{name: as_array(tensor) for name, tensor in outputs.as_dict().items()})
+    return (outputs.float() if outputs.is_floating_point() else outputs.int()).numpy(force=True)
+
+
 class Batch(NamedTuple):
     """The network's inputs, in the order that `forward` takes them, and the encoded targets."""
 
     inputs: Tensors
-    target: Tensor
+    target: Tensor  # Or `Tensors`, if the head encodes `records`.
+
+    @property
+    def weight(self) -> Tensor | None:
+        """Each example's `--weight`, if there is one."""
+        return None
+
+
+class _WeightedBatch(Batch):
+    @property
+    def weight(self) -> Tensor:
+        return self.target[:, -1]
 
 
 class Dataset:
@@ -61,6 +89,8 @@ class Dataset:
 
     static_shapes = True  # Whether a batch's shapes follow from its size, as a CUDA graph needs.
     share = slice(None)  # Of each training batch, where several processes train together.
+    weighted = False  # Whether `target` ends in a column of weights.
+    named_target: Array | None = None  # Of `records`. Each `target` is then a place among these.
 
     @property
     def cheap_to_repeat(self) -> bool:
@@ -78,12 +108,20 @@ class Dataset:
         """Return the examples at these positions."""
         rows = torch.as_tensor(rows, device=self.target.device)
         inputs = self.tensors.map(lambda tensor: tensor.index_select(0, rows))
-        return Batch(inputs, self.target.index_select(0, rows))
+        return self.as_batch(inputs, self.target.index_select(0, rows))
+
+    def as_batch(self, inputs: Tensors, target: Tensor) -> Batch:
+        """Return the batch of some inputs and their rows of `target`."""
+        if self.named_target is None:
+            return (_WeightedBatch if self.weighted else Batch)(inputs, target)
+        own = self.named_target[target[:, 0].numpy(force=True)]
+        named: Any = Tensors.from_numpy({name: own[name].copy() for name in own.dtype.names or ()})
+        return Batch(inputs, named.to(target.device))
 
     def subset(self, rows: Tensor | Array) -> Self:
         """Return the examples at these positions, as a data set."""
-        part = copy.copy(self)
-        part.tensors, part.target = Dataset.batch(self, torch.as_tensor(rows))
+        part, places = copy.copy(self), torch.as_tensor(rows, device=self.target.device)
+        part.tensors, part.target = self.tensors.map(lambda t: t[places]), self.target[places]
         return part
 
     def training_fold(self, rows: Tensor) -> Self:
@@ -109,6 +147,7 @@ class Dataset:
         """Return the examples with only some of their `tensors`, as a molecule's table."""
         part = Dataset({}, np.zeros(0))
         part.tensors, part.target = Tensors({n: self.tensors[n] for n in names}), self.target
+        part.weighted = self.weighted
         return part
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:

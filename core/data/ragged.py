@@ -1,10 +1,11 @@
-"""Sequences of unequal lengths, stored end to end."""
+"""Sequences of unequal lengths: stored end to end, or padded in records."""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 
 from mltk.core.onnx.ports import Array
 
@@ -66,3 +67,33 @@ class Ragged:
 def length_mask(lengths: Array, width: int) -> Array:
     """Return the mask `[sequences, width]` of what is not padding."""
     return np.arange(width) < lengths[:, None]
+
+
+def records(**named: Array | Sequence[Array]) -> Array:
+    """Return a structured array: `result[name]` is one of the arrays, and `result[row]` an example.
+
+    A list has an array for each example. Those are padded alike, with NaN or else -1.
+    """
+    arrays = {name: v if isinstance(v, np.ndarray) else _stacked(v) for name, v in named.items()}
+    dtype = [(name, values.dtype, values.shape[1:]) for name, values in arrays.items()]
+    return np.rec.fromarrays(list(arrays.values()), dtype).view(dtype, np.ndarray)
+
+
+def _stacked(rows: Sequence[Array]) -> Array:
+    shape, dtype = np.max([row.shape for row in rows], axis=0), rows[0].dtype
+    grid = np.full((len(rows), *shape), np.array(np.nan if dtype.kind == "f" else -1).astype(dtype))
+    for place, row in enumerate(rows):
+        grid[place, ...][tuple(map(slice, row.shape))] = row
+    return grid
+
+
+def join_rows(parts: Sequence[Array]) -> Array:
+    """Concatenate arrays, or `records` that may be padded to different lengths."""
+    if not (names := parts[0].dtype.names):
+        return np.concatenate(parts)
+    return records(**{name: [row for part in parts for row in part[name]] for name in names})
+
+
+def unnamed(array: Array) -> Array:
+    """Return the array or, if it is of `records`, their numbers side by side."""
+    return structured_to_unstructured(array) if array.dtype.names else array

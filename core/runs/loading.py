@@ -13,6 +13,7 @@ from mltk.core import registry
 from mltk.core.contract.family import Family, load_family
 from mltk.core.contract.from_code import BUILDERS
 from mltk.core.contract.kind import KINDS
+from mltk.core.data.dataset import Tensors
 from mltk.core.errors import MltkError
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import store
@@ -38,7 +39,15 @@ def build(family: Family, options: Any, spec: ModelSpec) -> nn.Module:
     model = family.call("build", options=options, shape=spec.preprocessor.shape, head=spec.head)
     if not isinstance(model, nn.Module):
         raise MltkError(f"{family.entry}: mltk_build must return a torch.nn.Module, not {model!r}.")
+    if spec.head.layers:  # Not a wrapper, since the family's hooks expect its own class.
+        model.add_module("head_layers", spec.head.layers())
+        model.register_forward_hook(_through_head_layers)
     return model
+
+
+def _through_head_layers(model: Any, inputs: object, outputs: object) -> object:
+    """Apply the head's layers, unless the model is a `Sequential` and has done so."""
+    return outputs if isinstance(outputs, Tensors) else model.head_layers(outputs)
 
 
 def family_of(path: Path, record: dict[str, Any], plugin: Plugin | None) -> Family:

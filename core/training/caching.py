@@ -41,6 +41,7 @@ class Remainder:
         with contextlib.closing(self._parts(sample, world)) as parts:
             arrays = write_cache(parts)
         stored = sample.from_arrays(arrays)
+        stored.weighted = sample.weighted
         count, size = world.all_reduce(len(stored), sum(v.nbytes for v in arrays.values()))
         inform(
             f"Training on {round(count):,} rows, from a temporary cache of {size / 1e6:,.0f} MB."

@@ -53,6 +53,7 @@ def gradient_for(job: Job) -> Gradient:
 
     # A family's own loss may count its steps in Python, which a replay would not.
     capturable = job.train.static_shapes and "loss" not in job.family.own_hooks
+    capturable = capturable and job.train.named_target is None  # Those are looked up on the CPU.
     return _GraphedGradient(eager, weights) if job.device.type == "cuda" and capturable else eager
 
 

@@ -114,7 +114,7 @@ def fit(
                     valid_loss = train_loss
                 elif validate:
                     valid_loss = world.all_reduce(validate())[0] / world.size
-                elif trim:
+                elif trim and not job.head.output_names:
                     valid_loss = _trimmed_loss(job, trim)
                 else:
                     valid_loss = mean_loss(job, job.valid, world)

@@ -12,7 +12,7 @@ from mltk.core.data.examples import Examples, evenly_spaced
 from mltk.core.data.privacy import Privacy
 from mltk.core.data.supervision import Supervision
 from mltk.core.data.task import Task
-from mltk.core.errors import inform, notice
+from mltk.core.errors import MltkError, inform, notice
 from mltk.core.onnx.ports import UNIT, Array, Feeds
 from mltk.core.runs.loading import stored_model
 from mltk.core.runs.spec import ModelSpec, read_inputs
@@ -127,13 +127,21 @@ def prepare_held(
     }
     truths, targets = _targets(head, parts)
     weights = {name: sample_weights(part, task) for name, part in parts.items()}
+    named = {name: target for name, target in targets.items() if target.dtype.names}
+    if named and (task.weight or examples.rest):
+        raise MltkError(
+            f"A target of the task '{head.task}' is several tensors, so it takes neither --weight "
+            "nor a table too large for the memory."
+        )
+    targets |= {name: np.arange(len(target))[:, None] for name, target in named.items()}
     if task.weight:
         head = weighted(head, targets["train"], float(weights["train"].mean()))
         targets = {name: pack(target, weights[name]) for name, target in targets.items()}
 
     datasets: dict[str, Dataset] = {}
     by_fold: tuple[Array, ...] = ()
-    if isinstance(spec.head, Supervised) and spec.head.has_loss and task.level in (None, "example"):
+    plain = isinstance(head, Supervised) and head.has_loss and not head.output_names
+    if plain and task.level in (None, "example"):
         train, folds = parts["train"], assign_folds(parts["train"], task, targets["train"])
         privacy = Privacy.of(train.table, np.arange(len(train)), task)
         supervision = Supervision(head.loss, spec.head.outputs, targets["train"], folds, privacy)
@@ -150,6 +158,8 @@ def prepare_held(
                 arrays["valid"] = arrays["train"][order]
     for name in [name for name in parts if name not in datasets]:
         datasets[name] = spec.preprocessor.transform(parts[name], targets[name], options)
+    for name, dataset in datasets.items():
+        dataset.weighted, dataset.named_target = bool(task.weight), named.get(name)
 
     if not (known or fold):
         spec.inspector.log_summary(datasets["train"])

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from mltk.core.contract.head import Head, Supervised, scored
-from mltk.core.data.dataset import Dataset
+from mltk.core.data.dataset import Dataset, as_array
+from mltk.core.data.ragged import unnamed
 from mltk.core.errors import MltkError, counted, notice, silenced
 from mltk.core.onnx.ports import SEQUENCE, WEIGHT, Array, Feeds
 from mltk.core.scoring.uncertainty import intervals
@@ -71,7 +72,7 @@ def outputs_and_truth(job: Job, prepared: PreparedData, part: str) -> Feeds:
         [outputs] = job.given_outputs
     else:
         outputs = network_outputs(job.model, job.head, data, 4 * job.training.batch_size)
-    if not np.isfinite(outputs).all():
+    if not np.isfinite(unnamed(outputs)).all():
         raise MltkError(
             "The trained model gives NaN or infinity. Look for extreme values in the data."
         )
@@ -102,6 +103,5 @@ def network_outputs(model: nn.Module, head: Head, data: Dataset, size: int) -> A
         with torch.no_grad():
             outputs = model(*batch.inputs)
         head.layout.check(outputs, batch.target)
-        rows.append(head.layout.flatten(outputs, batch.target)[0])
-    whole = torch.cat(rows).cpu()
-    return (whole.float() if whole.is_floating_point() else whole.int()).numpy()
+        rows.append(as_array(head.layout.flatten(outputs, batch.target)[0]))
+    return np.concatenate(rows)

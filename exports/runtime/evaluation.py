@@ -11,6 +11,7 @@ from mltk.core import files
 from mltk.core.contract.head import Head, Supervised
 from mltk.core.contract.kind import KINDS
 from mltk.core.contract.scorer import Scorer
+from mltk.core.data.ragged import join_rows
 from mltk.core.errors import MltkError, counted, listing, notice, quoted, silenced
 from mltk.core.io.source import Source
 from mltk.core.io.table import Table, text_array
@@ -115,7 +116,7 @@ def _answers(model: ExportedFile, head: Supervised, data: Data, asked: Evaluatio
         part = next(name for name in ("test", "valid", "data") if name in parts)
         data = parts[part]
         notice(f"Scoring {data}{', which is the training part' if part == 'data' else ''}.")
-    scored, names = [], listing(head.targets)
+    scored, truths, names = [], [], listing(head.targets)
     reading = {"all_rows": False, **asked.reading}  # Totals are not scored, even in a DataFrame.
     expected = [*head.targets, *filter(None, [head.weight, asked.by])]
     for block, answers in model._run(data, expected, reading, scored=True):
@@ -137,10 +138,11 @@ def _answers(model: ExportedFile, head: Supervised, data: Data, asked: Evaluatio
         if asked.by:
             places[_SEGMENT] = block.table[asked.by].texts()
         split = np.full(len(truth), "") if block.split is None else block.split
-        scored.append(answers | places | {"truth": truth, "present": present, "split": split})
+        scored.append(answers | places | {"present": present, "split": split})
+        truths.append(truth)
         if not model._spec.preprocessor.follows_rows:
             scored[-1][gate.ROW] = block.table.rows
-    answers = concatenate(scored)
+    answers = concatenate(scored) | {"truth": join_rows(truths)}
     present, split = answers.pop("present"), answers.pop("split")
     chosen = np.ones(len(present), bool)
     if part := next((name for name in ("test", "valid") if present[split == name].any()), ""):

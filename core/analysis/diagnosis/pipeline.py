@@ -78,7 +78,7 @@ def diagnose(
                 pass
     job = replace(job, model=trained.model)
     if len(validation["outputs"]) == len(prepared.valid):
-        job.valid_outputs(torch.from_numpy(validation["outputs"]))
+        job = replace(job, given_outputs=[validation["outputs"]])
     elif prepared.folds or trained.record.get("refitted"):
         raise MltkError(
             "The data is not what the run had, so it cannot judge it. Name that with --data."

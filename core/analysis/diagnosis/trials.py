@@ -92,7 +92,7 @@ def _boosted(job: Job, spec: ModelSpec) -> Trial | None:
     head, inspector, y = spec.head, spec.inspector, job.train.target.cpu().numpy()
     logits = head.target_type == "categorical" and y.max() < head.outputs
     plain = logits or (head.target_type == "continuous" and head.outputs == 1)
-    if not (plain and y.ndim == 1 and inspector.column_masks()):
+    if head.output_names or not (plain and y.ndim == 1 and inspector.column_masks()):
         return None
     width, folds = len(Features.of(inspector, job.train, 1).names), job.folds()
     most = max(200, min(_TREE_ROWS, _TREE_CELLS // width // head.outputs // len(folds)))

@@ -30,10 +30,10 @@ def figures(scorer: Scorer[Any], *, of_examples: bool = False) -> Iterator[Safe]
 
 
 def measure_importance(job: Job, prepared: PreparedData, validation: Feeds) -> Importance | None:
-    masks = prepared.spec.inspector.column_masks() if prepared.spec.head.has_loss else {}
-    return (
-        permutation_importance(job, prepared.head, masks, units_of(validation)) if masks else None
-    )
+    head, masks = prepared.head, prepared.spec.inspector.column_masks()
+    if head.output_names or not (head.has_loss and masks):
+        return None
+    return permutation_importance(job, head, masks, units_of(validation))
 
 
 def importance(found: Importance) -> Safe:

@@ -94,7 +94,7 @@ class Search:
 def _validation_loss(job: Job) -> float:
     """Return the head's loss with no smoothing or, for a head that has none, the family's."""
     head = job.head.for_training(Training())
-    if not head.has_loss:
+    if head.output_names or not head.has_loss:
         return mean_loss(job, job.valid)
     if job.held_out:
         return float(head.loss(torch.from_numpy(job.given_outputs[0]), job.valid.target.cpu()))

@@ -22,11 +22,12 @@ class NodesDataset(Dataset):
         self._graph = graph
 
     def batch(self, rows: Tensor | Sequence[int]) -> Batch:
-        (asked,), target = super().batch(rows)
-        device = str(target.device)
+        batch, device = super().batch(rows), str(self.target.device)
         if device not in self._graph:
             self._graph[device] = self._graph["cpu"].to(device)
-        return Batch(Tensors(self._graph[device].as_dict() | {"asked": asked}), target)
+        return batch._replace(
+            inputs=Tensors(self._graph[device].as_dict() | batch.inputs.as_dict())
+        )
 
     def shard(self, rank: int, size: int) -> Self:
         raise MltkError(
@@ -48,8 +49,8 @@ class GraphsDataset(Dataset):
         self._pieces = pieces
 
     def batch(self, rows: Tensor | Sequence[int]) -> Batch:
-        rows_of, target = super().batch(rows)
-        table = rows_of.as_dict()
+        batch = super().batch(rows)
+        table = batch.inputs.as_dict()
         items = table.pop("items").cpu().numpy()
-        graphs = Tensors.from_numpy(self._pieces.take(items)).to(target.device)
-        return Batch(Tensors(graphs.as_dict() | table), target)
+        graphs = Tensors.from_numpy(self._pieces.take(items)).to(self.target.device)
+        return batch._replace(inputs=Tensors(graphs.as_dict() | table))

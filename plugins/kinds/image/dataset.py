@@ -32,8 +32,10 @@ class ImageDataset(Dataset):
             return super().batch(rows)
         rows = torch.as_tensor(rows)
         scaled = self._scaling.run({"image": self._cache[rows.numpy(force=True)]})
-        return Batch(Tensors.from_numpy(scaled).to(self.target.device), super().batch(rows).target)
+        return (
+            super().batch(rows)._replace(inputs=Tensors.from_numpy(scaled).to(self.target.device))
+        )
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
         for batch in super().batches(size, shuffle=shuffle):
-            yield Batch(batch.inputs.map(self._augment), batch.target) if shuffle else batch
+            yield batch._replace(inputs=batch.inputs.map(self._augment)) if shuffle else batch

@@ -44,7 +44,7 @@ class SequenceDataset(Dataset):
         else:
             target = self._target[chosen]
         inputs = Tensors.from_numpy(self._arrays(steps))
-        return Batch(inputs.map(self._widened), self._widened(torch.from_numpy(target)))
+        return self.as_batch(inputs.map(self._widened), self._widened(torch.from_numpy(target)))
 
     def subset(self, rows: Tensor | Array) -> Self:
         chosen, part = torch.as_tensor(rows).cpu().numpy(), copy.copy(self)

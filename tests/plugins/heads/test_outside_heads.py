@@ -4,13 +4,20 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from starlette.testclient import TestClient
 
 import mltk
 from mltk.core.analysis.report import page
+from mltk.core.contract.family import load_family
+from mltk.core.data.ragged import join_rows, records
+from mltk.core.runs import store
+from mltk.core.runs.loading import load_run
 from mltk.core.settings import Training
+from mltk.core.training.config import resolve_config
+from mltk.core.training.prepare import prepare
 from mltk.core.training.weighted import pack, weighted
 from mltk.plugins.heads.classify import Classify
 from mltk.plugins.heads.regress import Regress
@@ -181,3 +188,119 @@ def test_a_weighted_head_is_of_its_own_class_and_counts_a_weight_as_repeats():
     assert own.split_weights(packed)[0] == head
     wanted = head.loss(outputs[rows], torch.from_numpy(target[rows]))
     torch.testing.assert_close(own.loss(outputs, packed), wanted)
+
+
+SHELF = '''
+"""A cell such as "a=3.5 c=1" lists the items on a shelf, each with its size."""
+from dataclasses import dataclass
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+from mltk.plugins import Output, Port, Supervised, Tensors
+
+NAMES = ("a", "b", "c")
+
+class Neck(nn.Module):
+    def __init__(self, width, mean):
+        super().__init__()
+        self.presence, self.sizes = nn.Linear(width, 3), nn.Linear(width, 3)
+        self.register_buffer("mean", torch.tensor(mean))
+        self.register_buffer("seen", torch.zeros(()))
+
+    def forward(self, features):
+        if self.training:
+            self.seen += len(features)
+        sizes = self.sizes(features) + self.mean
+        return Tensors({"presence": self.presence(features), "sizes": sizes})
+
+@dataclass(frozen=True)
+class Shelf(Supervised):
+    task = "shelf"
+    output_names = ("presence", "sizes")
+    outputs = 16
+    mean: float = 0.0
+
+    @classmethod
+    def fit(cls, target, options):
+        sizes = cls(target.column.name).read_table(target.column.table)[0]["sizes"]
+        return cls(target.column.name, float(np.nanmean(sizes[target.rows])))
+
+    def layers(self):
+        return Neck(self.outputs, self.mean)
+
+    def read(self, column):
+        cells = [[item.split("=") for item in text.split()] for text in column.texts()]
+        items = [np.array([NAMES.index(name) for name, _ in cell], np.int64) for cell in cells]
+        sizes = [np.array([size for _, size in cell], np.float32) for cell in cells]
+        return {"items": items, "sizes": sizes}, column.present()
+
+    def loss(self, outputs, target):
+        real, items = target["items"] >= 0, target["items"].clamp(min=0)
+        has = torch.zeros_like(outputs["presence"]).scatter_add(1, items, real.float())
+        errors = (outputs["sizes"].gather(1, items) - target["sizes"])[real]
+        return binary_cross_entropy_with_logits(outputs["presence"], has) + errors.square().mean()
+
+    def predict(self, outputs):
+        return {"prediction": outputs["sizes"], "chances": 1 / (1 + np.exp(-outputs["presence"]))}
+
+    def to_onnx(self, graph, outputs):
+        chances = graph.op("Sigmoid", outputs["presence"])
+        for name, value in ("prediction", outputs["sizes"]), ("chances", chances):
+            self.add_output(graph, value, Port(name, "float32", ("batch", 3)))
+
+    def describe(self):
+        return [Output(n, labels=NAMES, prefix=f"{n}_") for n in ("prediction", "chances")]
+
+    def metrics(self, answers, truth):
+        rows, places = np.nonzero(truth["items"] >= 0)
+        at = rows, truth["items"][rows, places]
+        errors = answers["prediction"][at] - truth["sizes"][rows, places]
+        chance = answers["chances"][at].mean()
+        return {"chance_of_items": float(chance), "mae": float(np.abs(errors).mean())}
+
+    def baseline(self, count):
+        return {"prediction": np.full((count, 3), self.mean), "chances": np.full((count, 3), 0.5)}
+'''
+
+
+def test_a_head_with_layers_named_outputs_and_a_ragged_target(install, write_report, monkeypatch):
+    install("mltk-shelf", "mltk.heads", "shelf", SHELF, ":Shelf")
+    monkeypatch.setattr(page, "write", write_report)
+    x = np.random.default_rng(0).normal(size=(600, 3)).round(2)
+    has = (x > 0) | (np.arange(3) == x.argmax(1)[:, None])
+    cells = [
+        " ".join(f"{name}={size:.2f}" for name, size, own in zip("abc", *row, strict=True) if own)
+        for row in zip(5 + 2 * x, has, strict=True)
+    ]
+    table = pd.DataFrame(x, columns=["x", "y", "z"]).assign(shelf=cells)
+    asked = {"target": "shelf", "task": "shelf"}
+    run = mltk.train("mlp", table, epochs=15, out="run", **asked)
+    assert "chance_of_items" in Path("run/report.html").read_text()
+    assert load_run(run).model.head_layers.seen > 0
+    kept = store.read_arrays(run.path / store.VALIDATION)
+    assert kept["outputs"].dtype.names == ("presence", "sizes")
+    assert set((kept["truth"]["items"] >= 0).sum(1)) == {1, 2, 3}
+
+    with pytest.raises(mltk.MltkError, match="not 'shelf'"):
+        mltk.train("linear", table, **asked)
+    with pytest.raises(mltk.MltkError, match="takes neither --weight"):
+        mltk.train("mlp", table.assign(w=2), weight="w", **asked)
+
+
+def test_records_of_differing_lengths_are_padded_and_joined():
+    first = records(boxes=[np.ones((1, 2)), np.ones((0, 2))], count=np.array([1, 0]))
+    both = join_rows([first, records(boxes=[np.full((2, 2), 2.0)], count=np.array([2]))])
+    nothing = [np.nan] * 2
+    np.testing.assert_array_equal(both["boxes"], [[[1, 1], nothing], [nothing] * 2, [[2, 2]] * 2])
+    assert both["count"].tolist() == [1, 0, 2]
+
+
+def test_a_batch_has_its_weights_by_name():
+    table = pd.DataFrame({"x": np.arange(40.0), "y": np.arange(40.0), "w": np.arange(40) % 3 + 1})
+    for weight in ("w", None):
+        asked = {"data": table, "target": "y", **({"weight": weight} if weight else {})}
+        prepared = prepare(resolve_config(load_family("mlp"), asked, None))
+        [batch] = prepared.datasets["valid"].in_order(40)
+        given = None if batch.weight is None else batch.weight.tolist()
+        assert given == (table["w"][prepared.held_out].tolist() if weight else None)
