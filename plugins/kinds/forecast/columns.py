@@ -23,7 +23,7 @@ from mltk.plugins import (
     silenced,
     without_zeros,
 )
-from mltk.plugins.kinds.forecast.options import ForecastOptions
+from mltk.plugins.kinds.forecast import ForecastOptions
 from mltk.plugins.kinds.forecast.origins import Timeline
 from mltk.plugins.kinds.forecast.panel import Panel
 from mltk.plugins.kinds.table.adapter import typical

@@ -24,8 +24,9 @@ from mltk.plugins import (
     with_layout,
 )
 from mltk.plugins.kinds.forecast import absent, origins
+from mltk.plugins.kinds.forecast.ids import series_numbers
 from mltk.plugins.kinds.forecast.inputs import ForecastInputs
-from mltk.plugins.kinds.forecast.keys import other_time, series_numbers, with_time_index
+from mltk.plugins.kinds.forecast.keys import other_time, with_time_index
 from mltk.plugins.kinds.forecast.panel import Panel, build_panel
 from mltk.plugins.kinds.forecast.resampling import Roles, in_steps
 from mltk.plugins.kinds.forecast.times import write_dates

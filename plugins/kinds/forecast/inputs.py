@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from mltk.plugins import PREFIX, Array, Feeds, Port
+from mltk.plugins.kinds.forecast import Absent
 from mltk.plugins.kinds.forecast.cold_start import ColdStart
 from mltk.plugins.kinds.forecast.columns import Role, Variable
 from mltk.plugins.kinds.forecast.frequency import Frequency
-from mltk.plugins.kinds.forecast.options import Absent
 from mltk.plugins.kinds.forecast.panel import Panel
 from mltk.plugins.kinds.forecast.resampling import Resampling
 from mltk.plugins.kinds.forecast.shape import ForecastShape

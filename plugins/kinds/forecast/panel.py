@@ -10,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 
 from mltk.plugins import Array, Ragged, Table, text_array
+from mltk.plugins.kinds.forecast import Absent
 from mltk.plugins.kinds.forecast.frequency import Frequency
-from mltk.plugins.kinds.forecast.keys import series_name, series_numbers
+from mltk.plugins.kinds.forecast.ids import series_name, series_numbers
 from mltk.plugins.kinds.forecast.monthdays import fit_rules
-from mltk.plugins.kinds.forecast.options import Absent
 from mltk.plugins.kinds.forecast.periods import period_like
 from mltk.plugins.kinds.forecast.spacing import at_open_steps, check_years, steps_between
 from mltk.plugins.kinds.forecast.times import DAY, Times, read_times, write_dates

@@ -29,11 +29,10 @@ from mltk.plugins import (
     notice,
     run_in_parts,
 )
-from mltk.plugins.kinds.forecast import history
+from mltk.plugins.kinds.forecast import MAX_CONTEXT, ForecastOptions, history
 from mltk.plugins.kinds.forecast.cold_start import ColdStart, fit_cold_start
 from mltk.plugins.kinds.forecast.columns import fit_variables, is_positive
 from mltk.plugins.kinds.forecast.inputs import ForecastInputs, lowest_so_far
-from mltk.plugins.kinds.forecast.options import MAX_CONTEXT, ForecastOptions
 from mltk.plugins.kinds.forecast.origins import Timeline
 from mltk.plugins.kinds.forecast.panel import Panel
 from mltk.plugins.kinds.forecast.present import NEW, find_present

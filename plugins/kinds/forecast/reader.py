@@ -25,16 +25,10 @@ from mltk.plugins import (
     read_numbers,
     read_table,
 )
-from mltk.plugins.kinds.forecast import absent, origins
+from mltk.plugins.kinds.forecast import ForecastOptions, absent, origins
+from mltk.plugins.kinds.forecast.ids import series_numbers, with_merged_ids
 from mltk.plugins.kinds.forecast.inputs import ForecastInputs
-from mltk.plugins.kinds.forecast.keys import (
-    find_clock,
-    find_keys,
-    series_numbers,
-    with_merged_ids,
-    with_time_index,
-)
-from mltk.plugins.kinds.forecast.options import ForecastOptions
+from mltk.plugins.kinds.forecast.keys import find_clock, find_keys, with_time_index
 from mltk.plugins.kinds.forecast.origins import Timeline
 from mltk.plugins.kinds.forecast.panel import Panel, build_panel
 from mltk.plugins.kinds.forecast.resampling import Resampling, Roles, in_steps

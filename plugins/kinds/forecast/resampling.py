@@ -24,12 +24,8 @@ from mltk.plugins import (
 )
 from mltk.plugins.kinds.forecast.columns import is_mostly_nothing
 from mltk.plugins.kinds.forecast.frequency import Frequency
-from mltk.plugins.kinds.forecast.keys import (
-    series_numbers,
-    with_clock,
-    with_merged_ids,
-    with_new_series_dated,
-)
+from mltk.plugins.kinds.forecast.ids import series_numbers, with_merged_ids, with_new_series_dated
+from mltk.plugins.kinds.forecast.keys import with_clock
 from mltk.plugins.kinds.forecast.monthdays import first_day, month_of
 from mltk.plugins.kinds.forecast.schedule import MONDAY
 from mltk.plugins.kinds.forecast.spacing import check_years

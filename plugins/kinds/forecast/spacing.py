@@ -6,7 +6,7 @@ import numpy as np
 
 from mltk.plugins import Array, Column, counted, quoted
 from mltk.plugins.kinds.forecast.frequency import JITTER, Frequency, in_repeated_hour
-from mltk.plugins.kinds.forecast.keys import separating_column, series_name
+from mltk.plugins.kinds.forecast.ids import separating_column, series_name
 from mltk.plugins.kinds.forecast.times import DAY, HOUR, Times
 
 _SPARSEST, _SMALL = 50, 100_000  # Steps for each row, in a table of more steps than _SMALL.

@@ -29,7 +29,7 @@ from mltk.plugins import (
 )
 from mltk.plugins.kinds.graph import blocks, molecules
 from mltk.plugins.kinds.graph.batching import GraphBatching
-from mltk.plugins.kinds.graph.fitting import fit_edges, fit_nodes, fit_table
+from mltk.plugins.kinds.graph.features import fit_edges, fit_nodes, fit_table
 from mltk.plugins.kinds.graph.graphs import EDGE_FEATURES, WEIGHTS, Graphs, Pieces, around, induced
 from mltk.plugins.kinds.graph.inputs import GraphInputs
 from mltk.plugins.kinds.graph.options import GraphOptions

@@ -1,7 +1,16 @@
 """Series: sequences of numbers, from a table with a row for each step."""
 
-from mltk.plugins import Components, Kind
-from mltk.plugins.kinds.series.options import SeriesOptions
+from dataclasses import dataclass
+
+from mltk.plugins import Components, Kind, option
+from mltk.plugins.kinds.sequences.options import SequenceOptions
+
+
+@dataclass(frozen=True)
+class SeriesOptions(SequenceOptions):
+    id: str | None = option(None, "The column that says which sequence a row is a step of.")
+    time: str | None = option(None, "The column that orders the steps. By default, the file does.")
+
 
 _PARTS = Components(
     f"{__name__}.reader:SeriesReader",

@@ -38,8 +38,7 @@ from mltk.plugins.kinds.sequences.batching import (
     with_extremes,
 )
 from mltk.plugins.kinds.sequences.shape import Lengths, SeriesShape
-from mltk.plugins.kinds.series import steps
-from mltk.plugins.kinds.series.options import SeriesOptions
+from mltk.plugins.kinds.series import SeriesOptions, steps
 from mltk.plugins.kinds.table.fields import NumberField, matrix_type
 from mltk.plugins.kinds.table.inference import fit_fields
 from mltk.plugins.kinds.table.options import ColumnOptions

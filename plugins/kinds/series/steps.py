@@ -19,7 +19,7 @@ from mltk.plugins import (
     read_timestamps,
 )
 from mltk.plugins.kinds.sequences.batching import MAX_POSITIONS
-from mltk.plugins.kinds.series.options import SeriesOptions
+from mltk.plugins.kinds.series import SeriesOptions
 
 _USUAL_IDS = ("id", "sequence", "series", "sequence_id", "series_id")
 _USUAL_TIMES = ("time", "step", "timestamp", "datetime", "date")
