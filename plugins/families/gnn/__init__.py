@@ -90,7 +90,8 @@ def with_defaults(options: Options, shape: plugins.GraphShape) -> Options:
         raise plugins.MltkError(f"--heads {options.heads} must divide --width {options.width}.")
     default = 0.7 if is_bag_of_words(shape) else 0.1
     conv = options.conv or ("gin" if shape.whole or shape.edge_features else "gcn")
-    fanout = _FANOUT * is_large(shape) if options.fanout is None else options.fanout
+    usual_fanout = _FANOUT if is_large(shape) else 0
+    fanout = usual_fanout if options.fanout is None else options.fanout
     return replace(
         options,
         conv=conv,

@@ -133,7 +133,7 @@ class EllpackAdjacency(Adjacency):
         return self._layout.by_owner(rows.flatten(1), "sum").view(-1, *features)
 
     def scatter(self, start: Tensor, index: Tensor, rows: Tensor, how: Reduction) -> Tensor:
-        return scatter(start, index, rows, how)
+        return _scatter_flat(start.flatten(), index, rows.flatten(), start.shape[1], how)
 
     def pooling(self, graph: Tensor, sizes: Tensor) -> Callable[[Tensor], Tensor]:
         owners, order = graph.sort()
@@ -145,12 +145,8 @@ class EllpackAdjacency(Adjacency):
         return self._layout.by_owner(rows.sum(1) if how == "sum" else rows.amax(1), how)
 
 
-def scatter(start: Tensor, index: Tensor, rows: Tensor, how: str) -> Tensor:
-    """Reduce each of `rows` `[K, D]` into the row of `start` `[M, D]` that `index` names."""
-    return _scatter_flat(start.flatten(), index, rows.flatten(), start.shape[1], how)
-
-
 def _scatter_flat(start: Tensor, index: Tensor, rows: Tensor, size: int, how: str) -> Tensor:
+    """Do as `Adjacency.scatter` does, with `start` and `rows` flattened from `size` columns."""
     # Not index_add: it exports as ScatterND, which races on more than one thread. A scatter
     # in two dimensions is right, but six times slower than this one.
     positions = (index[:, None] * size + torch.arange(size)).flatten()

@@ -88,6 +88,7 @@ class GNN(nn.Module):
             hidden = nn.Linear(options.width, options.width)
             self.answer = nn.Sequential(hidden, nn.ReLU(), nn.Linear(options.width, outputs))
         self.fanout, self.one_hop = options.fanout or 0, options.conv in ONE_HOP
+        self._form = Neighbourhoods if self.fanout else SparseAdjacency
         self._cache: tuple[Tensor, Nodes, Adjacency | Neighbourhoods] | None = None
 
     def forward(self, nodes: Tensor, edges: Tensor, weights: Tensor, *rest: Tensor) -> Tensor:
@@ -101,10 +102,6 @@ class GNN(nn.Module):
         asked, places = selection[0].unique(return_inverse=True)
         outputs: Tensor = self.answer(self._states(len(self.body.layers), asked, nodes, graph))
         return outputs.index_select(0, places)
-
-    @property
-    def _form(self) -> type[SparseAdjacency | Neighbourhoods]:
-        return Neighbourhoods if self.fanout else SparseAdjacency
 
     def split(self, rest: Sequence[Tensor]) -> tuple[Tensor | None, list[Tensor]]:
         """Take the edges' features, if any, out of the inputs that follow the weights."""

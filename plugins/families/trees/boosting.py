@@ -84,15 +84,10 @@ def boost(job: Job) -> None:
     objective = Objective.of(job.head, job.train.target.cpu())
     pairs = job.folds()
     sizes = [len(valid) for _, valid in pairs]
-    folds = [  # A booster has learnt the rows that validate the next.
-        _Fold(
-            job,
-            train,
-            [valid, pairs[(n + 1) % len(pairs)][1]] if job.repeats else [valid],
-            objective,
-        )
-        for n, (train, valid) in enumerate(pairs)
-    ]
+    folds = []
+    for n, (train, valid) in enumerate(pairs):
+        learnt = pairs[(n + 1) % len(pairs)][1]  # A booster has learnt what validates the next.
+        folds.append(_Fold(job, train, [valid, learnt] if job.repeats else [valid], objective))
 
     def outputs(learnt: bool = False) -> Tensor:
         parts = [
@@ -102,10 +97,9 @@ def boost(job: Job) -> None:
 
     best_loss, best_round, best_outputs, lengths = math.inf, 0, outputs(), [0] * len(folds)
     rounds, renewed, growing, least_unseen = 0, 0, time.monotonic(), math.inf
-    most, patience = (
-        (job.choices["rounds"], 0) if job.refitting else (options.rounds, options.patience)
-    )
-    rates = job.choices["rates"] if job.refitting else []
+    most, patience, rates = options.rounds, options.patience, []
+    if job.refitting:
+        most, patience, rates = job.choices["rounds"], 0, job.choices["rates"]
     while rounds < most and not 0 < patience <= rounds - renewed:
         if rounds and time.monotonic() >= deadline:
             job.out_of_time(f"Stopped at --max-time, after {rounds:,} rounds.")

@@ -5,12 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from mltk.plugins import Head
-
-Array = NDArray[Any]
+from mltk.plugins import Array, Head
 
 _LEAST_CURVATURE = 1e-6
 

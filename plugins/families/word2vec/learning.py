@@ -11,7 +11,6 @@ Both methods score "queries" q against target words' context vectors u.
 A block shares one draw of noise words, which makes all of this matrix products (Ji et al., 2016).
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -19,8 +18,9 @@ from torch import Tensor
 from torch.nn.functional import embedding, pad, softplus
 
 from mltk.plugins import Batch, Job, Training, fit, notice
+from mltk.plugins.kinds.sequences.shape import FIRST
 
-from .model import FIRST, Word2Vec
+from .model import Word2Vec
 
 _NOISE_TABLE = 1 << 20  # The size of the table that noise words are drawn from.
 _SHARED = 22  # Noise words that a block shares.
@@ -76,7 +76,7 @@ class Gradient(NamedTuple):
 def train(job: Job) -> None:
     model = job.model
     assert isinstance(model, Word2Vec)
-    default = replace(Training(), optimizer="adagrad", weight_decay=0)
+    default = Training(optimizer="adagrad", weight_decay=0)
     ignored = [name for name in _IGNORED if getattr(job.training, name) != getattr(default, name)]
     if ignored:
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in ignored)

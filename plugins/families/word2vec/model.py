@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from mltk.plugins import MltkError, TextShape
+from mltk.plugins.kinds.sequences.shape import FIRST
 
 from . import Options
 
-FIRST = 2  # Ids 0 and 1, padding and the unknown word, keep vectors of zeros.
 MAX_SOFTMAX_WORDS = 20_000
 
 
@@ -25,7 +25,7 @@ class Word2Vec(nn.Module):
         self.options = options
         size = (FIRST + len(shape.tokens), options.dimensions)
         self.words = nn.Parameter(torch.empty(size).uniform_(-1, 1) / options.dimensions)
-        self.words.data[:FIRST] = 0
+        self.words.data[:FIRST] = 0  # Padding and the unknown word keep vectors of zeros.
         self.contexts = nn.Parameter(torch.zeros(size))  # What a word is predicted by.
         self.register_buffer("counts", torch.ones(size[0]) * (torch.arange(size[0]) >= FIRST))
         self.register_buffer("squares", torch.zeros(2, size[0]))

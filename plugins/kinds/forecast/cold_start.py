@@ -95,15 +95,8 @@ def fit_cold_start(
         errors = np.add.outer(of_level, np.quantile(y - levels[owners] - shape, _RANKS))
         mean = 0
     level = np.append(weights[:-2], weights[-2:].sum())  # A new series is a launch.
-    quantiles = np.quantile(errors, _RANKS)
-    return ColdStart(
-        positive,
-        _rounded(level),
-        (float(low), float(high)),
-        _rounded(pattern),
-        _rounded(quantiles),
-        float(mean),
-    )
+    limits, quantiles = (float(low), float(high)), _rounded(np.quantile(errors, _RANKS))
+    return ColdStart(positive, _rounded(level), limits, _rounded(pattern), quantiles, float(mean))
 
 
 def basis(static: Array) -> Array:

@@ -93,10 +93,8 @@ class Variable:
         for word, level in self.aliases.items():
             values[values == word] = level
         if unseen.any() and self.width < _LEVELS:
-            example = quoted(values[unseen][0])
-            table.source.notice(
-                f"{quoted(self.name)} has a category that training lacked: {example}."
-            )
+            name, example = quoted(self.name), quoted(values[unseen][0])
+            table.source.notice(f"{name} has a category that training lacked: {example}.")
         return values
 
     def by_place(self, panel: Panel) -> Array:
@@ -113,7 +111,7 @@ def fit_variables(timeline: Timeline, options: ForecastOptions, task: Task) -> t
     """Give each useful column its role, with statistics from the steps before the cuts."""
     panel = timeline.panel
     table, rows = panel.table, panel.rows.values[timeline.training]
-    privacy = Privacy.of(table, rows, task)
+    privacy, owners = Privacy.of(table, rows, task), panel.owners[timeline.training]
     variables = [Variable("target", _target(table[name], rows, privacy)) for name in task.targets]
     known = {table[name].name for name in options.known}
     drop = (*options.drop, *panel.ids, *filter(None, [panel.time]))
@@ -137,7 +135,7 @@ def fit_variables(timeline: Timeline, options: ForecastOptions, task: Task) -> t
         steady = role == "static" or (field.name not in known and _hardly_changes(variable, panel))
         if steady and not task.keep_rare:
             # However long a series is, it is one thing, and may be one person.
-            by_series = replace(privacy, groups=panel.owners[timeline.training])
+            by_series = replace(privacy, groups=owners)
             with silenced():
                 variable = _refitted(variable, table.take(rows), by_series, exact_names)
             if variable.category and not variable.category.levels:
@@ -146,13 +144,10 @@ def fit_variables(timeline: Timeline, options: ForecastOptions, task: Task) -> t
         role = "known" if field.name in known and role == "past" else role
         if role == "known" and variable.number:
             values = variable.decode(table)[rows]
-            variable = replace(
-                variable, blank_is_zero=is_mostly_nothing(values, panel.owners[timeline.training])
-            )
+            variable = replace(variable, blank_is_zero=is_mostly_nothing(values, owners))
             if variable.blank_is_zero and np.isnan(values).any():
-                notice(
-                    f"Most of {quoted(field.name)} is empty or 0, so an empty cell is read as 0."
-                )
+                name = quoted(field.name)
+                notice(f"Most of {name} is empty or 0, so an empty cell is read as 0.")
         variables.append(replace(variable, role=role))
     if rare:
         notice(f"Dropped as values that too few series share: {listing(rare)}.{ADVICE[RARE]}")

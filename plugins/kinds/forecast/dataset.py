@@ -90,7 +90,7 @@ class Windows(Dataset):
             "static": encoded["static"][panel.owners[origins]],
             "calendar": encoded["calendar"][origins],
         }
-        scale = actuals.scale(timeline.stop_after(origins) - 1)
+        scale = actuals.scales[timeline.stop_after(origins) - 1]
         target = np.concatenate([actuals.actual(origins), scale[:, None]], 1).swapaxes(1, 2)
         tensors = Tensors.from_numpy(inputs).map(Tensor.contiguous).to(self._device)
         return Batch(tensors, torch.from_numpy(target).contiguous().to(self._device))

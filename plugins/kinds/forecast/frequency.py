@@ -107,9 +107,8 @@ class Frequency:
         """The mean length of a step between dates."""
         if self.schedule:
             return 7 / len(self.schedule.seconds)
-        return (
-            self.step * {"second": 1 / DAY, "half month": YEAR / 24, "month": YEAR / 12}[self.unit]
-        )
+        days_in_unit = {"second": 1 / DAY, "half month": YEAR / 24, "month": YEAR / 12}
+        return self.step * days_in_unit[self.unit]
 
     def read(self, column: Column, owners: Array) -> Times:
         """Parse a column of times as those of training were parsed."""

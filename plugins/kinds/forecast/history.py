@@ -1,7 +1,7 @@
 """Reads the history that a trained model is to forecast from, or to be backtested on."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 
 import numpy as np
@@ -26,7 +26,7 @@ from mltk.plugins import (
 from mltk.plugins.kinds.forecast import absent, origins
 from mltk.plugins.kinds.forecast.ids import series_numbers
 from mltk.plugins.kinds.forecast.inputs import ForecastInputs
-from mltk.plugins.kinds.forecast.keys import other_time, with_time_index
+from mltk.plugins.kinds.forecast.keys import find_columns, other_time, with_time_index
 from mltk.plugins.kinds.forecast.panel import Panel, build_panel
 from mltk.plugins.kinds.forecast.resampling import Roles, in_steps
 from mltk.plugins.kinds.forecast.times import write_dates
@@ -46,7 +46,7 @@ def read(
     if len(model.variables) == 1 and not isinstance(data, str | os.PathLike):
         table = _with_target_named(model, table)
     check_columns(model, table)
-    ids = list(filter(None, map(table.find, model.ids)))
+    ids = find_columns(table, model.ids)
     time = table.find(model.time) if model.time else None
     if model.time and not time:
         own = set(map(table.find, model.layout))
@@ -65,9 +65,8 @@ def read(
     panel = build_panel(table, ids, time, _has_target(model, table), model.frequency)
     if not (len(panel.observed) or (model.cold_starts and not scored)):
         raise InputError(f"No row of {table.source} has a value to forecast from.")
-    return absent.as_trained(
-        panel, roles.targets, model.absent, absent.PATIENCE if scored else None
-    )
+    patience = absent.PATIENCE if scored else None
+    return absent.as_trained(panel, roles.targets, model.absent, patience)
 
 
 def _at_end_of_training(model: ForecastInputs, table: Table, ids: list[str]) -> Table | None:
@@ -83,14 +82,11 @@ def _at_end_of_training(model: ForecastInputs, table: Table, ids: list[str]) -> 
 def _roles(
     model: ForecastInputs, table: Table, ids: list[str], time: str | None, expected: Collection[str]
 ) -> Roles:
-    def found(names: Iterable[str]) -> list[str]:
-        return list(filter(None, map(table.find, names)))
-
-    known = found(variable.name for variable in model.with_role("known"))
-    kept = found([*expected, *(variable.name for variable in model.variables)])
-    categorical = found(variable.name for variable in model.variables if variable.category)
+    known = find_columns(table, (variable.name for variable in model.with_role("known")))
+    kept = find_columns(table, [*expected, *(variable.name for variable in model.variables)])
+    categorical = find_columns(table, (v.name for v in model.variables if v.category))
     clock = table.find(model.clock) if model.clock else None
-    return Roles(ids, time, found(model.targets), known, kept, categorical, clock)
+    return Roles(ids, time, find_columns(table, model.targets), known, kept, categorical, clock)
 
 
 def _has_target(model: ForecastInputs, table: Table) -> Array:

@@ -9,15 +9,13 @@ import pyarrow as pa
 from mltk.plugins import Array, Table, fold_text, listing, quoted, text_array, without_zeros
 from mltk.plugins.kinds.forecast.frequency import Frequency
 from mltk.plugins.kinds.forecast.times import read_times
+from mltk.plugins.kinds.series.steps import check_ids
 
 
 def series_numbers(table: Table, ids: Sequence[str]) -> Array:
     """Number the series in the order of their ids, so that the rows' order has no effect."""
-    for column in (table[name] for name in ids):
-        texts, codes = column.distinct
-        if "" in texts:
-            position = int(np.argmax(codes == texts.index("")))
-            raise column.fault(position, "is empty, and --id needs a value in every row.")
+    for name in ids:
+        check_ids(table[name])
     return group_numbers(table, ids)
 
 
@@ -90,8 +88,11 @@ def with_new_series_dated(
     table: Table, ids: Sequence[str], time: str, has_target: Array, frequency: Frequency | None
 ) -> Table:
     """Give the time of the latest value to a row with no time, if its series has no value."""
-    column, owners = table[time], series_numbers(table, ids)
-    undated = ~column.present(measured=True) & (np.bincount(owners, has_target) == 0)[owners]
+    column = table[time]
+    if not (undated := ~column.present(measured=True)).any():
+        return table
+    owners = series_numbers(table, ids)
+    undated &= (np.bincount(owners, has_target) == 0)[owners]
     if not (undated.any() and has_target.any()):
         return table
     rows = np.flatnonzero(has_target)

@@ -75,12 +75,8 @@ class ForecastInputs:
         return Port(self._input_name(str(self.time)), "float64", ("batch",))
 
     def _input_name(self, column: str) -> str:
-        name = column
-        while (
-            name in self.outputs
-            or name.startswith(PREFIX)
-            or (name != column and name in self.layout)
-        ):
+        name, others = column, set(self.layout) - {column}
+        while name in self.outputs or name in others or name.startswith(PREFIX):
             name = f"input_{name}"
         return name
 
@@ -90,24 +86,22 @@ class ForecastInputs:
 
     @functools.cached_property
     def shape(self) -> ForecastShape:
-        roles: tuple[Role, ...] = ("target", "past", "known", "static")
-        targets, past, known, static = (
-            sum(v.width for v in self.with_role(role)) for role in roles
-        )
-        cycles = tuple(days / self.frequency.days for days in self.waves)
+        def width(role: Role) -> int:
+            return sum(variable.width for variable in self.with_role(role))
+
         return ForecastShape(
             self.context,
             self.horizon,
             self.seasons,
-            targets,
-            past,
-            known + len(self.special_days),
-            static,
-            cycles,
-            tuple(day.effects for day in self.special_days),
-            self.cold_starts,
-            self.lumpiness,
-            self.masks_every_spike,
+            targets=width("target"),
+            past=width("past"),
+            known=width("known") + len(self.special_days),
+            static=width("static"),
+            cycles=tuple(days / self.frequency.days for days in self.waves),
+            special_days=tuple(day.effects for day in self.special_days),
+            cold_starts=self.cold_starts,
+            lumpiness=self.lumpiness,
+            masks_every_spike=self.masks_every_spike,
         )
 
     @property

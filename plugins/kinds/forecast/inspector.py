@@ -45,10 +45,8 @@ class ForecastInspector(Inspector):
             port.name: notes[variable.role] + ("; NaN if missing" if variable.number else "")
             for port, variable in model.ports.items()
         }
-        if model.time_port:
-            described[model.time_port.name] = (
-                "the last step's local time, in days since 1970, or NaN"
-            )
+        if time := model.time_port:
+            described[time.name] = "the last step's local time, in days since 1970, or NaN"
         return described
 
     def typical_inputs(self) -> dict[str, object]:

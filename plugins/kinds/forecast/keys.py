@@ -1,7 +1,7 @@
 """Finds the columns that say which series a row is of, and at which time."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -40,7 +40,7 @@ def find_keys(
     free = [name for name in table.cells if name not in taken]
 
     def present(usual: Sequence[str]) -> list[str]:
-        return [name for name in map(table.find, usual) if name and name in free]
+        return [name for name in find_columns(table, usual) if name in free]
 
     ids = [table[name].name for name in options.ids]
     if not ids:  # One that has a value for each row only numbers them.
@@ -50,10 +50,8 @@ def find_keys(
     dated = [name for name in free if name not in ids and has_dates(table[name])]
     usual = present(_USUAL_TIMES.split())
     if not all(_holds_times_of_day(table[name]) for name in dated):  # Those then go with the dates.
-        dated, usual = (
-            [name for name in names if not _holds_times_of_day(table[name])]
-            for names in (dated, usual)
-        )
+        dated = [name for name in dated if not _holds_times_of_day(table[name])]
+        usual = [name for name in usual if not _holds_times_of_day(table[name])]
     dated.sort(key=lambda name: -len(table[name].distinct[0]))
     if time := next((name for name in dated + usual if is_unique(table, [*ids, name])), None):
         return ids, time
@@ -63,6 +61,11 @@ def find_keys(
         dated += usual
     dated += [name for name in present(["year"]) if _goes_back(table, ids, name)]
     return ids, next(iter(dated), None)
+
+
+def find_columns(table: Table, names: Iterable[str]) -> list[str]:
+    """Return the table's own names for those of the columns that it has."""
+    return list(filter(None, map(table.find, names)))
 
 
 def find_clock(table: Table, ids: Sequence[str], time: str, taken: Collection[str]) -> str | None:

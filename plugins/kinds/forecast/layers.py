@@ -60,11 +60,8 @@ class Forecaster(nn.Module):
     def classical_parameters(self) -> list[nn.Parameter]:
         """Return the few parameters that are fitted first, without the correction."""
         effects = [part.coefficients for part in (self.calendar, self.known, self.special) if part]
-        return [
-            *self.smoothing.parameters(),
-            *effects,
-            *([] if self.reach is None else [self.reach]),
-        ]
+        parameters = [*self.smoothing.parameters(), *effects]
+        return parameters if self.reach is None else [*parameters, self.reach]
 
     def forward(
         self,
@@ -107,9 +104,8 @@ class Forecaster(nn.Module):
         adjustments = x.new_zeros(1, 1, sum(self.sizes))
         if not classical:
             steps = torch.stack([x.detach(), change / unit], -1)
-            statistics = torch.cat(
-                [unit.log() / 2, count / shape.context, level.abs().log1p() / 2], -1
-            )
+            described = [unit.log() / 2, count / shape.context, level.abs().log1p() / 2]
+            statistics = torch.cat(described, -1)
             adjustments = self.correction(steps, statistics, past, static) * self.trust[CORRECTION]
         gates, corrections = adjustments.split(self.sizes, -1)
         smooth, width = self.smoothing(x, observed, level * floor, unit, gates)
@@ -154,9 +150,8 @@ class Correction(nn.Module):
             others = self.past(self._scaled(past)).unsqueeze(1).expand(-1, shape.targets, -1, -1)
             steps = torch.cat([steps, others], -1)
         if shape.static:
-            statistics = torch.cat(
-                [statistics, static.unsqueeze(1).expand(-1, shape.targets, -1)], -1
-            )
+            for_each_target = static.unsqueeze(1).expand(-1, shape.targets, -1)
+            statistics = torch.cat([statistics, for_each_target], -1)
         summary = self.summary(statistics) + self.identity
         # Adam moves every weight alike, so a wide layer would swing its output about.
         flat = steps.flatten(2) * min(1.0, 4 / math.sqrt(shape.context * shape.channels))

@@ -69,13 +69,8 @@ def fit_rules(history: Array) -> tuple[Array, Array]:
     first, last = first_day(months), first_day(months + 1) - 1
     own, own_weekday = day_of_month(dates[:, -1:]), weekday(dates[:, -1:])
     usual = np.median(dates - first + 1, 1, keepdims=True).astype(int)
-    days: list[Array | int] = [
-        LAST,
-        1,
-        own,
-        usual,
-        *((own + shift).clip(1) for shift in (1, 2, -1, -2)),
-    ]
+    nearby = [(own + shift).clip(1) for shift in (1, 2, -1, -2)]
+    days: list[Array | int] = [LAST, 1, own, usual, *nearby]
     rules: list[tuple[Array | int, Array | int]] = [  # Of those that fit alike, the first is taken.
         *((day, roll) for roll in (STAY, PRECEDING, FOLLOWING) for day in days),
         (LAST, _TO_WEEKDAY + 2 * own_weekday + 1),

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import onnx
@@ -14,7 +14,6 @@ from mltk.plugins.kinds.forecast.inputs import ForecastInputs
 from mltk.plugins.kinds.forecast.monthdays import day_of_month
 from mltk.plugins.kinds.forecast.panel import Panel
 from mltk.plugins.kinds.forecast.schedule import MONDAY, Schedule
-from mltk.plugins.kinds.forecast.special_days import SpecialDay
 from mltk.plugins.kinds.forecast.times import DAY, WEEK
 from mltk.plugins.kinds.table import spellings
 
@@ -44,10 +43,10 @@ def build(model: ForecastInputs) -> onnx.ModelProto:
     if model.time_port:
         time = graph.input(model.time_port)
         if model.waves:
-            parts["calendar"].append(_calendar(time, model.frequency, model.waves))
+            parts["calendar"].append(_calendar(time, model))
         if model.special_days:
             ahead = np.arange(1 - shape.context, shape.horizon + 1)
-            parts["known"].append(_special_days(time, ahead, model.frequency, model.special_days))
+            parts["known"].append(_special_days(time, ahead, model))
     shapes = {
         "history": (shape.targets, shape.context),
         "nonnegative": (shape.targets,),
@@ -73,9 +72,8 @@ def encode_steps(model: ForecastInputs, panel: Panel) -> dict[str, Array]:
         graph = GraphBuilder("front")
         encoded = encode(graph.input(Port(port.name, port.type, ("steps",))))
         graph.output(encoded, Port(PREFIX, "float32", ("steps", "width")))
-        return Session(graph.model().SerializeToString(), threads=1).run({port.name: values})[
-            PREFIX
-        ]
+        session = Session(graph.model().SerializeToString(), threads=1)
+        return session.run({port.name: values})[PREFIX]
 
     sizes = dict.fromkeys(("past", "known", "calendar"), len(panel.owners))
     sizes["static"] = len(panel.rows)
@@ -84,16 +82,12 @@ def encode_steps(model: ForecastInputs, panel: Panel) -> dict[str, Array]:
         encode = functools.partial(_encode, variable=variable)
         parts[variable.role].append(run(port, variable.by_place(panel), encode))
     if time := model.time_port:
-        days, frequency = panel.reindex(panel.times.values / DAY), model.frequency
+        days, here = panel.reindex(panel.times.values / DAY), np.zeros(1, int)
         if model.waves:
-            parts["calendar"].append(
-                run(time, days, lambda own: _calendar(own, frequency, model.waves))
-            )
-        if special := model.special_days:
-            here = np.zeros(1, int)
-            parts["known"].append(
-                run(time, days, lambda own: _special_days(own, here, frequency, special).sum(1))
-            )
+            parts["calendar"].append(run(time, days, lambda own: _calendar(own, model)))
+        if model.special_days:
+            marks = run(time, days, lambda own: _special_days(own, here, model).sum(1))
+            parts["known"].append(marks)
     return {name: np.concatenate(own, axis=1) for name, own in parts.items()}
 
 
@@ -126,9 +120,9 @@ def _encode(raw: Value, variable: Variable, steps: int | None = None) -> Value:
     return (_latest(scaled, steps, _NAN) if steps else scaled).unsqueeze(-1)
 
 
-def _calendar(days: Value, frequency: Frequency, waves: Sequence[float]) -> Value:
-    """Return the cosines and then the sines of the place in each wave, which has so many days."""
-    missing = days.op("IsNaN")
+def _calendar(days: Value, model: ForecastInputs) -> Value:
+    """Return the cosines and then the sines of the place in each wave of the calendar."""
+    frequency, waves, missing = model.frequency, model.waves, days.op("IsNaN")
     days = where(missing, np.float64(0), days)
     if frequency.schedule:  # Spread the open steps evenly over their week.
         days = _positions(days, frequency.schedule) * np.float64(frequency.days) + _MONDAY
@@ -142,13 +136,12 @@ def _calendar(days: Value, frequency: Frequency, waves: Sequence[float]) -> Valu
 def _positions(days: Value, schedule: Schedule) -> Value:
     """Return the open steps since the week in which 1970 began, as `Schedule.positions` does."""
     size, (starts, counts) = np.float64(WEEK // schedule.step), np.array(schedule.runs).T
-    steps = ((days * np.float64(DAY) - np.float64(schedule.start)) / np.float64(schedule.step)).op(
-        "Floor"
-    )
+    seconds = days * np.float64(DAY) - np.float64(schedule.start)
+    steps = (seconds / np.float64(schedule.step)).op("Floor")
     weeks = (steps / size).op("Floor")
     into_runs = (steps - weeks * size).unsqueeze(1) - (starts // schedule.step).astype(float)
-    passed = into_runs.op("Max", np.float64(0)).op("Min", counts.astype(float)).sum(1)
-    return op("Add", weeks * np.float64(len(schedule.seconds)), passed)
+    passed: Value = into_runs.op("Max", np.float64(0)).op("Min", counts.astype(float)).sum(1)
+    return weeks * np.float64(len(schedule.seconds)) + passed
 
 
 def _dates(days: Value, ahead: Array, frequency: Frequency) -> Value:  # [B] -> [B, steps]
@@ -167,15 +160,13 @@ def _dates(days: Value, ahead: Array, frequency: Frequency) -> Value:  # [B] -> 
     return (days.unsqueeze(1) + ahead * frequency.days).op("Floor").cast("int64")
 
 
-def _special_days(
-    days: Value, ahead: Array, frequency: Frequency, special: Sequence[SpecialDay]
-) -> Value:  # [B] -> [B, steps, special]
-    """Mark the steps `ahead` of a time that hold each special day, from tables of all the days."""
-    missing = days.op("IsNaN")
+def _special_days(days: Value, ahead: Array, model: ForecastInputs) -> Value:
+    """Mark the steps `ahead` of a time that hold each special day: `[B, steps, special]`."""
+    frequency, missing = model.frequency, days.op("IsNaN")
     dates = _dates(where(missing, np.float64(0), days), ahead, frequency)
     parts = []
-    for listed, group in itertools.groupby(special, lambda day: bool(day.dates)):
-        own = list(group)
+    for listed, group in itertools.groupby(model.special_days, lambda day: bool(day.dates)):
+        own = list(group)  # Each step looks its marks up in a table of all the days.
         if listed:  # The table's first day and its last have none, and stand for all beyond.
             first, last = min(d.dates[0] for d in own) - 40, max(d.dates[-1] for d in own) + 40
             table, at = np.arange(first, last + 1), dates.op("Clip", first, last) - first

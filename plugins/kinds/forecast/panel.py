@@ -59,9 +59,8 @@ class Panel:
         """Return the latest place up to each that has a row, or else the first of its series."""
         present = np.flatnonzero(self.rows.values >= 0)
         at = np.searchsorted(present, places, "right") - 1
-        return np.asarray(
-            present[at + ((at < 0) | (self.owners[present[at]] != self.owners[places]))]
-        )
+        has_none = (at < 0) | (self.owners[present[at]] != self.owners[places])
+        return np.asarray(present[at + has_none])
 
     def reindex(self, cells: Array) -> Array:
         """Return a column's values at each place. A gap has NaN, or an empty string."""
@@ -121,13 +120,9 @@ class Panel:
             texts[alike] = np.array(written, object)[codes].reshape(-1, times.shape[1])
         return texts
 
-    def name(self, row: int) -> str:
-        """Return words that name the series of one of the table's rows."""
-        return series_name(self.table, self.ids, row)
-
     def some_series(self, places: Array) -> str:
         """Return words for the series of some places that have rows, with the first one's name."""
-        first = self.name(self.rows.values[places[0]])
+        first = series_name(self.table, self.ids, self.rows.values[places[0]])
         return first if len(places) == 1 else f"{len(places):,} series, such as {first}"
 
     def padded(self, before: Array, after: Array) -> Self:
@@ -149,16 +144,12 @@ class Panel:
             added[self.time] = text_array(list(map(str, texts))).take(codes)
         numbers, rows = 1 + np.arange(len(places)), self.rows.values.copy()
         rows[places] = len(table) - 1 + numbers
+        new = Table(table.source, {**cells, **added}, table.rows.max() + numbers)
+        offsets = np.append(times.offsets, times.offsets[like])
         return replace(
             self,
-            table=Table.join(
-                [table, Table(table.source, {**cells, **added}, table.rows.max() + numbers)]
-            ),
-            times=replace(
-                times,
-                values=np.append(times.values, values),
-                offsets=np.append(times.offsets, times.offsets[like]),
-            ),
+            table=Table.join([table, new]),
+            times=replace(times, values=np.append(times.values, values), offsets=offsets),
             rows=Ragged(rows, self.rows.lengths),
             observed=np.union1d(self.observed, places) if observed else self.observed,
         )

@@ -142,11 +142,8 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
     def stored_values(self) -> list[str]:
         names = sum(len(v.category.known) for v in self.variables if v.category)
         stored = [counted(names, "category name")] if names else []
-        return [
-            *stored,
-            "medians of numbers",
-            *(["the series' mean level"] if self.cold_starts else []),
-        ]
+        stored.append("medians of numbers")
+        return [*stored, "the series' mean level"] if self.cold_starts else stored
 
     def continued(self, examples: Examples) -> Self:
         """Move the end of training on, so that a backtest leaves out the new steps too."""
@@ -228,9 +225,8 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
         renamed, season = self.with_target(next(iter(expected))), self.seasons[0]
         panel = history.read(renamed, data, reading, expected, scored=True)
         chosen, timeline = history.backtest_origins(self, panel), Timeline.of(panel)
-        naive = (
-            f"seasonal naive forecast, with a season of {season}" if season > 1 else "last value"
-        )
+        seasonal = f"seasonal naive forecast, with a season of {season}"
+        naive = seasonal if season > 1 else "last value"
         notice(f"Backtesting from {counted(len(chosen), 'origin')}. The baseline is the {naive}.")
         actuals = renamed._actuals(timeline)
         for origins, feeds in renamed.feeds(panel, chosen):
@@ -242,10 +238,8 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
             )
 
     def _actuals(self, timeline: Timeline) -> Actuals:
-        values = np.stack(
-            [target.by_place(timeline.panel) for target in self.with_role("target")], axis=1
-        )
-        return Actuals(timeline, values, self.seasons[0], self.horizon)
+        values = [target.by_place(timeline.panel) for target in self.with_role("target")]
+        return Actuals(timeline, np.stack(values, axis=1), self.seasons[0], self.horizon)
 
 
 def _special_days(
@@ -276,7 +270,8 @@ def _log_steps(
     )
     lengths = ends - starts
     low, high = lengths.min(), lengths.max()
-    inform(f"Series: {len(lengths):,}, of {f'{low:,} to ' * bool(low < high)}{high:,} steps.")
+    span = f"{low:,} to {high:,}" if low < high else f"{high:,}"
+    inform(f"Series: {len(lengths):,}, of {span} steps.")
     if missing := int(lengths.sum()) - len(panel.observed):
         notice(f"Taking {counted(missing, 'step')} with no value as missing, and not as 0.")
     if high < 2 * horizon:

@@ -22,9 +22,8 @@ class Present:
 
     def is_new(self, origins: Array) -> Array:
         """Mask the origins of the series that have no history."""
-        return np.isin(
-            self.panel.owners[origins], self.panel.owners[self.panel.spans[0]], invert=True
-        )
+        owners = self.panel.owners
+        return np.isin(owners[origins], owners[self.panel.spans[0]], invert=True)
 
 
 def find_present(model: ForecastInputs, panel: Panel) -> Present:
@@ -111,9 +110,8 @@ def _check_holidays(model: ForecastInputs, panel: Panel, origins: Array) -> None
     if panel.time and (lasts := [day.dates[-1] for day in model.special_days if day.dates]):
         latest = panel.times.values[panel.rows.values[origins]].max() / DAY
         if latest + model.horizon * model.frequency.days > max(lasts):
-            notice(
-                f"The model has no holidays after {np.datetime64(max(lasts), 'D')}. Train again."
-            )
+            last = np.datetime64(max(lasts), "D")
+            notice(f"The model has no holidays after {last}. Train again.")
 
 
 def _check_future(model: ForecastInputs, panel: Panel, latest: Array) -> None:

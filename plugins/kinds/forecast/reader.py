@@ -28,7 +28,7 @@ from mltk.plugins import (
 from mltk.plugins.kinds.forecast import ForecastOptions, absent, origins
 from mltk.plugins.kinds.forecast.ids import series_numbers, with_merged_ids
 from mltk.plugins.kinds.forecast.inputs import ForecastInputs
-from mltk.plugins.kinds.forecast.keys import find_clock, find_keys, with_time_index
+from mltk.plugins.kinds.forecast.keys import find_clock, find_columns, find_keys, with_time_index
 from mltk.plugins.kinds.forecast.origins import Timeline
 from mltk.plugins.kinds.forecast.panel import Panel, build_panel
 from mltk.plugins.kinds.forecast.resampling import Resampling, Roles, in_steps
@@ -85,16 +85,14 @@ class ForecastReader(Reader):
         if ids and not options.ids:
             notice(f"Taking {quoted(ids[0])} as --id.")
         if not options.time:
-            notice(
-                f"Taking {quoted(time)} as --time."
-                if time
-                else "With no --time, the rows are taken in order."
-            )
+            in_order = "With no --time, the rows are taken in order."
+            notice(f"Taking {quoted(time)} as --time." if time else in_order)
         panel = self._with_absent(self._panel(table, ids, time, task), task)
         if (longest := np.bincount(panel.owners[panel.observed]).max()) < _FEWEST:
+            advice = " Is --id the right column?" if ids else ""
             raise MltkError(
                 f"The longest series of {table.source} has {counted(longest, 'value')}; training "
-                f"needs {_FEWEST} or more.{' Is --id the right column?' * bool(ids)}"
+                f"needs {_FEWEST} or more.{advice}"
             )
         return _examples(Timeline.of(replace(panel, layout=tuple(table.cells))), panel.observed)
 
@@ -104,14 +102,9 @@ class ForecastReader(Reader):
 
     def _roles(self, table: Table, ids: Sequence[str], time: str | None, task: Task) -> Roles:
         options = self.options
-        known, kept, categorical = (
-            list(filter(None, map(table.find, names)))
-            for names in (
-                options.known,
-                (*options.drop, *options.numeric, *options.categorical),
-                options.categorical,
-            )
-        )
+        known = find_columns(table, options.known)
+        categorical = find_columns(table, options.categorical)
+        kept = find_columns(table, (*options.drop, *options.numeric)) + categorical
         clock = find_clock(table, ids, time, [*task.targets, *known, *kept]) if time else None
         if self.trained:
             clock = self.trained.clock and table.find(self.trained.clock)
@@ -142,11 +135,8 @@ class ForecastReader(Reader):
         if not meaning:
             meaning = absent.infer(panel, task.targets, _ADVICE)
             why = "since the values are counts that are never 0. --absent unknown overrides this"
-        if (
-            not meaning
-            and self.options.holidays
-            and closes_on_holidays(panel, self.options.holidays)
-        ):
+        place = self.options.holidays
+        if not meaning and place and closes_on_holidays(panel, place):
             raise absent.unclear(panel, task.targets, f"Some holidays never have one. {_ADVICE}")
         if meaning == "zero":
             count = len(panel.observed)
@@ -194,20 +184,14 @@ class ForecastReader(Reader):
         """Score what comes after the earlier data, which is the history of the same series."""
         before: Panel = earlier.context.panel
         ids, time = before.ids, before.time
-        table = Table(
-            other.table.source,
-            {
-                name: other.table[name].cells
-                for name in [*before.table.cells, *filter(None, [before.clock])]
-                if name in (*ids, time, *task.targets) or other.table.find(name)
-            },
-            other.table.rows,
-        )
+        names = [*before.table.cells, *filter(None, [before.clock])]
+        names = [n for n in names if n in (*ids, time, *task.targets) or other.table.find(n)]
+        cells = {name: other.table[name].cells for name in names}
+        table = Table(other.table.source, cells, other.table.rows)
         clock = before.clock and table.find(before.clock)
         roles = replace(self._roles(table, ids, time, task), kept=table.cells, clock=clock)
-        table = in_steps(
-            table, roles, _has_target(table, task), self._resampling, before.frequency
-        )[0]
+        has_target = _has_target(table, task)
+        table, _ = in_steps(table, roles, has_target, self._resampling, before.frequency)
         joined, count = _continued(before, table)
         panel = build_panel(joined, ids, time, _has_target(joined, task), before.frequency)
         # A busy series that the file lacks has not sold nothing.

@@ -85,10 +85,10 @@ class Roles:
     ids: Sequence[str]
     time: str | None
     targets: Sequence[str]
-    known: Collection[str] = ()
-    kept: Collection[str] = ()  # Each step gets the mean of numbers, or else the commonest value.
-    categorical: Collection[str] = ()
-    clock: str | None = None  # Has the time of day, if `time` has dates alone.
+    known: Collection[str]
+    kept: Collection[str]  # Each step gets the mean of numbers, or else the commonest value.
+    categorical: Collection[str]
+    clock: str | None  # Has the time of day, if `time` has dates alone.
 
 
 def in_steps(

@@ -71,9 +71,8 @@ class Smoothing(nn.Module):
         amplitude = (1 + rate * self.steps).clamp(0.25, 4.0)
         seasonal, weights = torch.zeros_like(self.steps), of_profiles.softmax(-1).unsqueeze(-1)
         for n, season in enumerate(self.seasons):
-            profiles = self._profiles(
-                flat - middle, observed, amplitude, season, (forgetting + 1.2).sigmoid()
-            )
+            decay = (forgetting + 1.2).sigmoid()
+            profiles = self._profiles(flat - middle, observed, amplitude, season, decay)
             profile = (profiles * weights[:, :, 1 + 2 * n : 3 + 2 * n]).sum(2)
             repeated = profile.repeat(1, 1, (self.context + self.horizon) // season + 2)
             seasonal = seasonal + repeated.narrow(-1, -self.context % season, len(self.steps))

@@ -1,5 +1,6 @@
 """Days on which series depart from their usual course: paydays, month ends and public holidays."""
 
+import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -118,12 +119,10 @@ def find_special_days(
         own = pd.Series(values[places], dtype=float)
         by_series, positive = own.groupby(panel.owners[places]), is_positive(values[places])
         mean = by_series.transform("mean")
-        # A series about 0 has no factors. This lets the same test find its days.
-        scaled = (
-            own / mean.where(mean > 0)
-            if positive
-            else 10 + (own - mean) / by_series.transform("std")
-        )
+        if positive:
+            scaled = own / mean.where(mean > 0)
+        else:  # A series about 0 has no factors. This lets the same test find its days.
+            scaled = 10 + (own - mean) / by_series.transform("std")
         index = scaled.replace([np.inf, -np.inf], np.nan).groupby(days).mean().dropna()
         if len(index) >= 24:
             for day, effect in _select(index, frequency, candidates).items():
@@ -151,25 +150,21 @@ def _candidates(frequency: Frequency, holidays: Sequence[SpecialDay]) -> Iterato
     own = [_Candidate(day, 2 if day.name == ANY_HOLIDAY else 3, 1) for day in holidays]
     if frequency.dated and frequency.days <= 7:
         days = {-1: "the month's last day", **{n: f"day {n} of the month" for n in range(1, 31)}}
-        for roll, words in ROLLS.items():
-            own += [
-                _Candidate(SpecialDay(name + words, (), day, roll), 4, 3)
-                for day, name in days.items()
-            ]
+        for (roll, words), (day, name) in itertools.product(ROLLS.items(), days.items()):
+            own.append(_Candidate(SpecialDay(name + words, (), day, roll), 4, 3))
         if _days_in_step(frequency) == 1:
             own += _stretches()
-            own += [
-                _Candidate(
-                    SpecialDay(f"the day {word} {day.name}", tuple(d + by for d in day.dates)),
-                    3.5,
-                    2,
-                )
-                for day in holidays
-                for word, by in (("before", -1), ("after", 1))
-            ]
+            own += _beside_holidays(holidays)
     yield from own
     if _days_in_step(frequency) > 1:
         yield from (replace(each, day=replace(each.day, ending=True)) for each in own)
+
+
+def _beside_holidays(holidays: Sequence[SpecialDay]) -> Iterator[_Candidate]:
+    for day in holidays:
+        for word, by in (("before", -1), ("after", 1)):
+            dates = tuple(date + by for date in day.dates)
+            yield _Candidate(SpecialDay(f"the day {word} {day.name}", dates), 3.5, 2)
 
 
 def _stretches() -> Iterator[_Candidate]:

@@ -23,6 +23,7 @@ from mltk.plugins.kinds.forecast.periods import (
     are_days_with_no_year,
     find_spelling,
 )
+from mltk.plugins.kinds.table.zones import offset_name
 
 HOUR, DAY, WEEK = 3600, 86_400, 604_800  # Seconds.
 _NUMBER = re.compile(r"\d+(\.\d+)?")
@@ -93,8 +94,6 @@ def write_dates(seconds: Array, like: str) -> list[str]:
     texts = map(str, moments if (seconds % 1).any() else moments.astype("datetime64[s]"))
     if TIME_OF_DAY.fullmatch(like):
         return [text[11:] for text in texts]
-    zone = ""
-    if (minutes := utc_offset(like)) is not None:
-        zone = f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"
+    zone = "" if (minutes := utc_offset(like)) is None else offset_name(minutes)
     separator = "T" if re.search(r"\dT\d", like) else " "
     return [text.replace("T", separator) + ("Z" if like.endswith("Z") else zone) for text in texts]

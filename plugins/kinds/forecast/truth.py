@@ -36,7 +36,7 @@ class Actuals:
     def packed(self, origins: Array, shown: int) -> Array:
         """Return the `Truth` of some origins, with `shown` steps of history."""
         history = self.timeline.panel.windows(self.values, origins, shown)
-        parts = history, self.actual(origins), self._naive(origins), self.scale(origins)[:, None]
+        parts = history, self.actual(origins), self._naive(origins), self.scales[origins, None]
         return np.concatenate(parts, axis=1, dtype=np.float32).swapaxes(1, 2)
 
     def actual(self, origins: Array) -> Array:  # -> [origins, horizon, targets]
@@ -45,22 +45,16 @@ class Actuals:
         values[places >= self.timeline.stop_after(origins)[:, None]] = np.nan
         return values
 
-    def scale(self, places: Array) -> Array:  # -> [places, targets]
-        """Return the mean absolute change over a season, in all history up to each place.
+    @functools.cached_property
+    def scales(self) -> Array:  # -> [places, targets]
+        """The mean absolute change over a season, in all history up to each place.
 
         That is the scale of Hyndman and Koehler (2006). Where it is 0 or cannot be had, the
         change from one value to the next stands in.
         """
-        return np.asarray(self._scales[places])
-
-    @functools.cached_property
-    def _scales(self) -> Array:
         owners, frame = self.timeline.panel.owners, pd.DataFrame(self.values, dtype=float)
-        means = []
-        for earlier in (
-            frame.groupby(owners).shift(self.season),
-            self._latest.groupby(owners).shift(),
-        ):
+        season_before, means = frame.groupby(owners).shift(self.season), []
+        for earlier in (season_before, self._latest.groupby(owners).shift()):
             changes = (frame - earlier).abs()
             total = changes.fillna(0).groupby(owners).cumsum()
             means.append(total.where(total > 0) / changes.notna().groupby(owners).cumsum())

@@ -65,9 +65,8 @@ def listed_in(graph: Mapping[str, Any], limit: int = sys.maxsize) -> Any:
 
 
 def _has_weights(rows: Any) -> bool:
-    return any(isinstance(row[2], float | np.floating) for row in rows) or isinstance(
-        rows[0][0], str
-    ) != isinstance(rows[0][2], str)
+    decimals = any(isinstance(row[2], float | np.floating) for row in rows)
+    return decimals or isinstance(rows[0][0], str) != isinstance(rows[0][2], str)
 
 
 def read_edges(data: Any, reading: ReadOptions, nodes: Table) -> Table | None:
@@ -97,16 +96,12 @@ def _is_an_edge(cells: list[str], nodes: Table) -> bool:
     """Tell whether a first row is an edge, since an edge list often has no header."""
     if any(name_key(cell) in map(name_key, COLUMNS[:6]) for cell in cells):
         return False
+    if any(parse_number(cell, ".") is not None for cell in cells):
+        return True
     lowered = pa.array([cell.lower() for cell in cells if cell], pa.large_string())
-    ids = (
-        c
-        for c in list(nodes.cells.values())[:10]
-        if len(c.unique()) == len(c) and "" not in c.to_pylist()[:100]
-    )
-    among = (pc.is_in(pc.utf8_lower(column), value_set=lowered) for column in ids)
-    return any(parse_number(cell, ".") is not None for cell in cells) or any(
-        pc.any(matches).as_py() for matches in among
-    )
+    columns = list(nodes.cells.values())[:10]
+    ids = (c for c in columns if len(c.unique()) == len(c) and "" not in c[:100].to_pylist())
+    return any(pc.any(pc.is_in(pc.utf8_lower(c), value_set=lowered)).as_py() for c in ids)
 
 
 def first_of(table: Table, names: tuple[str, ...]) -> str | None:
@@ -118,19 +113,11 @@ def end_columns(edges: Table) -> tuple[Column, Column]:
         if edges.find(source) and edges.find(target):
             return edges[source], edges[target]
     for pair in _ENDS[:5]:  # Within longer names, such as "Source Node".
-        matches = [
-            [
-                n
-                for n in edges.cells
-                if word in re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", n).lower())
-            ]
-            for word in pair
-        ]
-        if len(matches[0]) == len(matches[1]) == 1 and matches[0] != matches[1]:
-            return edges[matches[0][0]], edges[matches[1][0]]
-    names = [
-        n for n in edges.cells if n not in (first_of(edges, GRAPHS), first_of(edges, _WEIGHTS))
-    ]
+        sources, targets = ([n for n in edges.cells if word in _words(n)] for word in pair)
+        if len(sources) == len(targets) == 1 and sources != targets:
+            return edges[sources[0]], edges[targets[0]]
+    others = first_of(edges, GRAPHS), first_of(edges, _WEIGHTS)
+    names = [name for name in edges.cells if name not in others]
     names = names[1:] if len(names) > 2 and names[0] == first_of(edges, _COUNTERS) else names
     if len(names) < 2:
         raise MltkError(f"{edges.source} needs two columns, 'source' and 'target'.")
@@ -139,6 +126,10 @@ def end_columns(edges: Table) -> tuple[Column, Column]:
             f"taking {quoted(names[0])} as the source and {quoted(names[1])} as the target."
         )
     return edges[names[0]], edges[names[1]]
+
+
+def _words(name: str) -> list[str]:
+    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def attributes_of(

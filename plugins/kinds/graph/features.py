@@ -1,9 +1,10 @@
 """Fits the columns of graphs: those of the nodes, of the edges, and of whole molecules."""
 
+import functools
 import itertools
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -50,11 +51,8 @@ class Features(TableColumns):
         `owners` gives the graph or the node that each belongs to. A value that is stored must be
         shared by several of those, since one graph may have any number of nodes.
         """
-        privacy = (
-            Privacy(1)
-            if task.keep_rare
-            else Privacy(groups=None if owners is None else owners[rows])
-        )
+        groups = None if owners is None else owners[rows]
+        privacy = Privacy(1) if task.keep_rare else Privacy(groups=groups)
         if isinstance(data, Matrix):
             if options.categorical or options.date:
                 raise MltkError(
@@ -68,9 +66,8 @@ class Features(TableColumns):
         else:
             table, layout = data, tuple(data.cells)
             if owners is not None:
-                table = Table(
-                    data.source, data.cells | {_OWNER: as_text(pa.array(owners))}, data.rows
-                )
+                cells = data.cells | {_OWNER: as_text(pa.array(owners))}
+                table = Table(data.source, cells, data.rows)
                 options = replace(options, drop=(*options.drop, _OWNER))
                 task = replace(task, group=_OWNER)
             learnt = fit_fields(table, rows, options, task, optional=True)
@@ -162,10 +159,10 @@ def fit_nodes(
     def own(name: str) -> bool:
         return _has(graphs.nodes, name) or not any(_has(other, name) for other in others)
 
-    named = {flag: tuple(filter(own, getattr(options, flag))) for flag in _FLAGS}
+    named: dict[str, Any] = {flag: tuple(filter(own, getattr(options, flag))) for flag in _FLAGS}
     named["drop"] += graphs.structural
     task = task if graphs.graph is None else replace(task, group=None)
-    return NodeFeatures.fit(graphs.nodes, rows, ColumnOptions(**named), task, graphs.graph)  # type: ignore[arg-type]
+    return NodeFeatures.fit(graphs.nodes, rows, ColumnOptions(**named), task, graphs.graph)
 
 
 def fit_edges(
@@ -174,12 +171,12 @@ def fit_edges(
     """Fit on the edges at `rows`, if they have features."""
     data, features = graphs.edge_features, None
     if data is not None and len(rows):
-        named = {f: tuple(n for n in getattr(options, f) if _has(data, n)) for f in _FLAGS}
-        if isinstance(data, Matrix):
-            named = {"drop": named["drop"]}
+        has = functools.partial(_has, data)
+        flags = ["drop"] if isinstance(data, Matrix) else _FLAGS
+        named: dict[str, Any] = {f: tuple(filter(has, getattr(options, f))) for f in flags}
         owners = graphs.edges[0] if graphs.graph is None else graphs.graph[graphs.edges[0]]
         own = Task(keep_rare=task.keep_rare)
-        features, _ = EdgeFeatures.fit(data, rows, ColumnOptions(**named), own, owners)  # type: ignore[arg-type]
+        features, _ = EdgeFeatures.fit(data, rows, ColumnOptions(**named), own, owners)
     if options.edge_features and not (features and features.fields):
         notice("The edges have no features to use.")
         return None
@@ -196,23 +193,15 @@ def fit_table(
         raise MltkError(f"--{flag} is for a table of molecules. Leave it out.")
     fields: list[Field] = []
     if options.other_columns:
-        dropped = [
-            name for name in options.drop if not _has(graphs.nodes, name) or _has(table, name)
-        ]
+        dropped = [n for n in options.drop if not _has(graphs.nodes, n) or _has(table, n)]
         dropped += filter(None, [table.find("split")])
         own = replace(options, smiles=graphs.smiles, drop=tuple(dropped))
         fields += fit_beside_molecules(table, rows, own, task)
     if options.descriptors or options.fingerprint:
         column = table.take(np.unique(rows))[str(graphs.smiles)]
         privacy = Privacy(1) if task.keep_rare else Privacy()
-        fields.append(
-            MoleculeField.fit(
-                column,
-                descriptors=options.descriptors,
-                fingerprint=options.fingerprint,
-                privacy=privacy,
-            )
-        )
+        parts = {"descriptors": options.descriptors, "fingerprint": options.fingerprint}
+        fields.append(MoleculeField.fit(column, privacy=privacy, **parts))
     return TablePreprocessor.of_fields(fields, table.layout, task.target) if fields else None
 
 

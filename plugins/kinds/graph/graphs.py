@@ -10,7 +10,7 @@ import numpy as np
 from mltk.plugins import Array, Feeds, Ragged, Table, concatenate
 
 WEIGHTS, EDGE_FEATURES = "edge_weights", "edge_features"
-Axes = Mapping[str, int | str]  # What the rows of each array stand for: "nodes", "edges", "batch".
+Axes = Mapping[str, str]  # What the rows of each array stand for: "nodes", "edges", "batch".
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,7 @@ class Pieces:
         nodes, edges = self.nodes.take(positions), self.edges.take(positions)
         ends = self._ranks[self._arrays["edges"][:, edges.values]] + nodes.starts[edges.owners]
         made = {"edges": np.ascontiguousarray(ends), "graph": nodes.owners}
-        rows: dict[int | str, Array] = {
-            "nodes": nodes.values,
-            "edges": edges.values,
-            "batch": positions,
-        }
+        rows = {"nodes": nodes.values, "edges": edges.values, "batch": positions}
         return {
             name: made[name] if name in made else values[rows[self._axes[name]]]
             for name, values in self._arrays.items()
@@ -101,7 +97,7 @@ def induced(feeds: Feeds, axes: Axes, members: list[Array]) -> Feeds:
         moved = place[feeds["edges"][:, among]]
         kept.append(np.flatnonzero(moved.min(axis=0) >= 0))
         ends.append(moved[:, kept[-1]])
-    rows: dict[int | str, Array] = {"nodes": chosen.values, "edges": among[np.concatenate(kept)]}
+    rows = {"nodes": chosen.values, "edges": among[np.concatenate(kept)]}
     return {
         name: np.hstack(ends) if name == "edges" else values[rows[axes[name]]]
         for name, values in feeds.items()

@@ -38,7 +38,7 @@ class GraphInputs:
 
     @functools.cached_property
     def axes(self) -> Axes:
-        return {port.name: port.shape[0] for port in self.inputs}
+        return {port.name: str(port.shape[0]) for port in self.inputs}
 
     @functools.cached_property
     def shape(self) -> GraphShape:

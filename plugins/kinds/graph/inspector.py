@@ -31,7 +31,7 @@ class GraphInspector(Inspector):
         edges += ", weighted" if fitted.weight else ""
         inform(
             f"An answer for each {'graph' if fitted.whole else 'node'}. "
-            f"A graph has {fitted.size:,} nodes{' on average' * fitted.whole}, "
+            f"A graph has {fitted.size:,} nodes{' on average' if fitted.whole else ''}, "
             f"and a node {fitted.degree - 1:.1f} edges ({edges})."
         )
 
@@ -50,9 +50,8 @@ class GraphInspector(Inspector):
     @property
     def _parts(self) -> list[TableInspector]:
         fitted = self.preprocessor
-        return [
-            TableInspector(p) for p in (fitted.features, fitted.edge_features, fitted.table) if p
-        ]
+        parts = fitted.features, fitted.edge_features, fitted.table
+        return [TableInspector(part) for part in parts if part]
 
     def preview(self, examples: Examples) -> Feeds:
         return text_columns(examples, examples.context.id, examples.context.smiles)

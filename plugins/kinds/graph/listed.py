@@ -59,47 +59,35 @@ def read(
     ends, weights, features = np.zeros((2, 0), np.int64), None, None
     if edges is not None:
         columns = end_columns(edges)
-        id_ = id_ or (
-            _find_id_column(nodes, columns[0]) if whole is None or path_of(parts["nodes"]) else None
-        )
+        if not id_ and (whole is None or path):
+            id_ = _find_id_column(nodes, columns[0])
         ends = np.stack([_node_indices(column, nodes, id_, owner) for column in columns])
         weights, features = attributes_of(edges, columns, options.edge_features)
     structural = tuple(filter(None, (id_, owner, nodes.find("split"))))
+    graphs = Graphs(nodes, ends, weights, id=id_, structural=structural, edge_features=features)
     if not ("graphs" in parts if whole is None else whole):
-        graphs = Graphs(nodes, ends, weights, id=id_, structural=structural, edge_features=features)
         return Examples(nodes, np.arange(len(nodes)), context=graphs, linked=True)
 
     table, name, graph = _graph_table(parts.get("graphs"), reading, expected, nodes, owner)
     if "graphs" in parts and (split := nodes.find("split")) and not table.find("split"):
         table = _with_column_of_nodes(table, nodes[split], graph)
-    known = {
-        name,
-        table.find("split"),
-        *map(table.find, (*expected, "label", "target", "class", "y")),
-    }
+    known = {name, *map(table.find, ("split", *expected, "label", "target", "class", "y"))}
     if whole is None and (unused := [column for column in table.cells if column not in known]):
         table.source.notice(f"left out {listing(unused)}. Only nodes have features.")
     if len(crossing := np.flatnonzero(graph[ends[0]] != graph[ends[1]])):
         raise columns[1].fault(crossing[0], "is in another graph than the edge's other end.")
-    graphs = Graphs(
-        nodes, ends, weights, graph, name, structural=structural, edge_features=features
-    )
-    return Examples(table, np.arange(len(table)), context=graphs)
+    return Examples(table, np.arange(len(table)), context=replace(graphs, graph=graph, id=name))
 
 
 def _find_id_column(nodes: Table, sources: Column) -> str | None:
     """Find the column that the edges refer to, by its values. With none, rows count from 0."""
     values = read_numbers(sources, unit="").values
     could_count = bool(((values == values.round()) & (values >= 0) & (values < len(nodes))).all())
+    by_chance = len(nodes) < 10 and could_count  # In so few rows, a feature can pass for ids.
     for name in list(nodes.cells)[:10]:
         cells = nodes.cells[name]
         among = pc.mean(pc.is_in(sources.cells, value_set=cells)).as_py()
-        # In a handful of rows, a feature can pass for ids by chance.
-        if (
-            among > 0.9
-            and len(cells.unique()) == len(cells)
-            and (len(nodes) > 9 or not could_count)
-        ):
+        if among > 0.9 and len(cells.unique()) == len(cells) and not by_chance:
             nodes.source.notice(f"taking {quoted(name)} as --id.")
             return name
     if not nodes.source.typed:
@@ -113,15 +101,9 @@ def _node_indices(ends: Column, nodes: Table, id_: str | None, owner: str | None
         values, order = read_numbers(ends, unit="").values, np.arange(len(nodes))
         starts, sizes = np.array(0), np.array(len(nodes))
         if owner and (within := first_of(ends.table, GRAPHS)):  # They count within each graph.
-            rows, graphs = (
-                grouped(nodes[owner].distinct[1]),
-                _lookup(ends.table[within], nodes[owner]),
-            )
-            starts, sizes, order = (
-                rows.starts[graphs],
-                rows.lengths[graphs] * (graphs >= 0),
-                rows.values,
-            )
+            rows = grouped(nodes[owner].distinct[1])
+            graphs, order = _lookup(ends.table[within], nodes[owner]), rows.values
+            starts, sizes = rows.starts[graphs], rows.lengths[graphs] * (graphs >= 0)
         valid = (values == values.round()) & (values >= 0) & (values < sizes)
         indices = np.where(valid, order[np.where(valid, starts + values, 0).astype(np.int64)], -1)
         advice = " Without a column of ids, they count from 0."
@@ -172,9 +154,8 @@ def _with_column_of_nodes(graphs: Table, column: Column, graph: Array) -> Table:
     codes, firsts = column.distinct[1], np.unique(graph, return_index=True)[1]
     if len(differing := np.flatnonzero(codes != codes[firsts][graph])):
         raise column.fault(differing[0], "differs from the rest of its graph.")
-    return Table(
-        graphs.source, graphs.cells | {column.name: column.cells.take(firsts)}, graphs.rows
-    )
+    cells = graphs.cells | {column.name: column.cells.take(firsts)}
+    return Table(graphs.source, cells, graphs.rows)
 
 
 def _graph_table(

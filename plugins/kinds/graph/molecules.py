@@ -36,10 +36,10 @@ def read(
 
     With `stereo`, bonds have features and atoms have their chirality. `release` is training's.
     """
-    column, names = table[name], FEATURES + CHIRALITY * stereo
+    column, names = table[name], FEATURES + CHIRALITY if stereo else FEATURES
     if release:
         release.check(column, measure)
-    items, count = np.full(len(table), -1), 0
+    items, count, labels = np.full(len(table), -1), 0, "RS" if stereo else ""
     atoms: list[Array] = []
     ends, bonds = [np.zeros((0, 2), np.int64)], [np.zeros((0, len(BOND_FEATURES)), np.float32)]
     for row, molecule in enumerate(parse_molecules(column)):
@@ -48,7 +48,7 @@ def read(
         if stereo and any(mark in column.cells[row].as_py() for mark in "@/\\"):
             _label_stereo(molecule)
         items[row], own = len(atoms), list(molecule.GetBonds())
-        rows = [_features(atom) + _flags(atom, "RS" * stereo) for atom in molecule.GetAtoms()]
+        rows = [_features(atom) + _flags(atom, labels) for atom in molecule.GetAtoms()]
         atoms.append(np.array(rows, np.float32))
         if own:
             ends.append(count + np.array([(b.GetBeginAtomIdx(), b.GetEndAtomIdx()) for b in own]))

@@ -83,11 +83,9 @@ class GraphPreprocessor(GraphInputs, Preprocessor):
             table=fit_table(graphs, examples.table, rows, options, task),
             stereo=bool(graphs.smiles and options.edge_features),
             release=smiles.RDKitRelease.installed(molecules.measure) if graphs.smiles else None,
-        )
-        if (apart := preprocessor.reserve(())).features == features:
-            preprocessor, graphs.made["feeds"] = apart, apart._with_edges(feeds, graphs)
-        else:  # A column of the nodes has had to give its name up.
-            preprocessor = apart
+        ).reserve(())
+        if preprocessor.features == features:  # No column of the nodes has had to give its name up.
+            graphs.made["feeds"] = preprocessor._with_edges(feeds, graphs)
         if not options.fixed_graph:
             return preprocessor
         notice("This model is tied to the training graph, and will refuse any other.")
@@ -99,9 +97,8 @@ class GraphPreprocessor(GraphInputs, Preprocessor):
         edges = self.edge_features and self.edge_features.reserve(outputs)
         taken = [*outputs, *(port.name for port in (edges.inputs if edges else ()))]
         table = self.table and self.table.reserve([*taken, "nodes", "edges", "graph"])
-        return replace(
-            self, features=self.features.reserve(taken), edge_features=edges, table=table
-        )
+        nodes = self.features.reserve(taken)
+        return replace(self, features=nodes, edge_features=edges, table=table)
 
     def stored_values(self) -> list[str]:
         columns = (self.features, self.edge_features)
@@ -244,4 +241,4 @@ class GraphPreprocessor(GraphInputs, Preprocessor):
             edges[:, place], weights[place] = block.nodes[ends[:, first:last]], own[first:last]
             features[place] = rest[0][first:last] if rest else 0
         arrays = [nodes, edges[:, :stop], weights[:stop], np.arange(count)]
-        return arrays + [features[:stop]] * bool(self.edge_features)
+        return [*arrays, features[:stop]] if self.edge_features else arrays

@@ -48,12 +48,9 @@ class GraphReader(Reader):
     def read(self, data: Data, expected: Collection[str]) -> Examples:
         examples = read_graphs(data, self.reading, self.options, expected)
         assert examples.items is not None
-        valid = examples.items >= 0
-        return (
-            examples
-            if valid.all()
-            else examples.take(smiles.rows_to_train_on(examples.table, valid))
-        )
+        if (valid := examples.items >= 0).all():
+            return examples
+        return examples.take(smiles.rows_to_train_on(examples.table, valid))
 
     def arrange(self, examples: Examples, task: Task, settled: bool) -> Examples:
         if settled or (name := examples.context.smiles) is None:

@@ -49,7 +49,7 @@ class GraphShape:
     def axes(self) -> dict[str, int]:
         """The free axis of each tensor, by name."""
         names = ["weights", *(["graph", "sizes"] if self.whole else ["asked"])]
-        names += ["edge_features"] * bool(self.edge_features)
+        names += ["edge_features"] if self.edge_features else []
         own = {"nodes": 0, "edges": 1} | dict.fromkeys(names, 0)
         return own | (self.table.axes if self.table else {})
 

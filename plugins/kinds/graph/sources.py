@@ -74,7 +74,8 @@ def _read_folder(
         if len(candidates) > 1:
             names = listing(path.name for path in candidates)
             raise MltkError(f"{folder} has {names}, and either could be the {role}. Keep one.")
-        parts |= dict.fromkeys([role], candidates[0]) if candidates else {}
+        if candidates:
+            parts[role] = candidates[0]
     if "nodes" in parts:
         if "edges" not in parts:
             raise MltkError(f"{folder} has no edges.csv. With no edges, give just its header.")

@@ -82,9 +82,8 @@ def read(parts: dict[str, Path], reading: ReadOptions, edge_features: bool) -> E
             cells |= {"label": first[1]} | {f"label_{name}": column for name, column in rest}
     graphs = Graphs(nodes, edges, graph=graph, id="graph", edge_features=of_edges)
     rows = Table(Source(answers.source.path), cells, answers.rows)
-    return Examples(
-        rows, np.arange(len(rows)), target_type and "label", target_type, context=graphs
-    )
+    target = "label" if target_type else None
+    return Examples(rows, np.arange(len(rows)), target, target_type, context=graphs)
 
 
 def _features(

@@ -32,9 +32,8 @@ def adversarial_loss(
             [slope] = torch.autograd.grad(head.loss(read(probe, lengths), target), probe)
             real = real_positions(lengths, steps.shape[1])[..., None]
             size, steepness = (v.flatten(1).norm(dim=1) for v in (probe.detach() * real, slope))
-            encoded = (
-                encoded + slope * (strength * size / steepness.clamp(min=1e-12))[:, None, None]
-            )
+            scale = strength * size / steepness.clamp(min=1e-12)
+            encoded = encoded + slope * scale[:, None, None]
         return read(encoded, lengths)
 
     if not whole_texts or steps.numel() <= PADDED:

@@ -66,12 +66,10 @@ class SeriesPreprocessor(Preprocessor):
     def fit(cls, examples: Examples, rows: Array, options: SeriesOptions, task: Task) -> Self:
         context, each_step = examples.context, examples.groups is not None
         items, table = examples.take(rows).items, context.table
-        for flag, named, column in (
-            ("--id", options.id, context.id),
-            ("--time", options.time, context.time),
-        ):
-            if column and not named:
-                notice(f"Taking {quoted(column)} as {flag}.")
+        if context.id and not options.id:
+            notice(f"Taking {quoted(context.id)} as --id.")
+        if context.time and not options.time:
+            notice(f"Taking {quoted(context.time)} as --time.")
         sequences = context.rows.take(np.unique(context.rows.owners[items]) if each_step else items)
         training = context.rows.values[items] if each_step else sequences.values
         drop = (*options.drop, *filter(None, (context.id, context.time)))
@@ -86,15 +84,8 @@ class SeriesPreprocessor(Preprocessor):
         # A few long sequences are trained on in pieces, or an epoch would be a step or two.
         usual = min(LIMIT, max(64, len(training) // 200)) if each_step else LIMIT
         lengths = Lengths.of(sequences.lengths, options.max_length or usual)
-        return cls(
-            channels,
-            context.id,
-            context.time,
-            each_step,
-            lengths,
-            tuple(table.cells),
-            task.target,
-        )
+        layout = tuple(table.cells)
+        return cls(channels, context.id, context.time, each_step, lengths, layout, task.target)
 
     @property
     def inputs(self) -> list[Port]:
@@ -116,9 +107,8 @@ class SeriesPreprocessor(Preprocessor):
     def to_onnx(self) -> onnx.ModelProto:
         from mltk.plugins.kinds.series import onnx_graph
 
-        return onnx_graph.build(
-            self.inputs, self.channels, None if self.each_step else self.lengths.limit
-        )
+        keep = None if self.each_step else self.lengths.limit
+        return onnx_graph.build(self.inputs, self.channels, keep)
 
     def stream(
         self, data: Data, reading: ReadOptions, expected: Collection[str]
@@ -127,14 +117,11 @@ class SeriesPreprocessor(Preprocessor):
         table = read_table(data, reading, {*expected, *self.layout})
         table = with_layout(table, self.layout, self.target)
         id_, time = (name and table.find(name) for name in (self.id, self.time))
+        lacks = f"{table.source} has no column"
         if self.id and not id_:
-            notice(
-                f"{table.source} has no column {quoted(self.id)}, so it is read as one sequence."
-            )
+            notice(f"{lacks} {quoted(self.id)}, so it is read as one sequence.")
         if self.time and not time:
-            notice(
-                f"{table.source} has no column {quoted(self.time)}, so its rows are taken in order."
-            )
+            notice(f"{lacks} {quoted(self.time)}, so its rows are taken in order.")
         gathered = steps.gather(table, id_, time)
         values = self._decode(gathered)
         feeds = {"values": values.values, "lengths": values.lengths}
@@ -144,19 +131,16 @@ class SeriesPreprocessor(Preprocessor):
             yield Block(table, feeds | {"order": inverse}, shown, gathered.rows.owners[inverse])
             return
         self._warn_truncated(values)
-        table = table.take(
-            steps.answering(gathered, next(filter(None, map(table.find, expected)), None))
-        )
+        target = next(filter(None, map(table.find, expected)), None)
+        table = table.take(steps.answering(gathered, target))
         yield Block(table, feeds, {id_: table[id_].texts()} if id_ else {})
 
     def transform(self, examples: Examples, target: Array, options: SeriesOptions) -> Dataset:
         from mltk.plugins.kinds.sequences.dataset import SequenceDataset
 
         assert examples.items is not None
-        values = self._decode(examples.context)
-        values = (
-            values.pieces(self.lengths.limit) if self.each_step else values.take(examples.items)
-        )
+        whole = self._decode(examples.context)
+        values = whole.pieces(self.lengths.limit) if self.each_step else whole.take(examples.items)
         self._warn_truncated(values)
         session = Session(self.to_onnx().SerializeToString(), threads=1)
         scaled = preprocess_in_batches(
@@ -206,11 +190,9 @@ class SeriesBatching(Batching):
         return {"values": feeds["values"][positions, : lengths.max()], "lengths": lengths}
 
     def unpad(self, feeds: Feeds, outputs: Feeds) -> Feeds:
-        real = (
-            length_mask(feeds["lengths"], feeds["values"].shape[1])
-            if self.each_step
-            else slice(None)
-        )
+        if not self.each_step:
+            return outputs
+        real = length_mask(feeds["lengths"], feeds["values"].shape[1])
         return {name: values[real] for name, values in outputs.items()}
 
 

@@ -36,7 +36,7 @@ class SeriesReader(Reader):
         return steps.arrange(examples, self.options, task, settled)
 
     def sketch(self, examples: Examples, task: Task) -> Sketch:
-        whole: steps.Steps = examples.context
+        whole: Steps = examples.context
         options = ColumnOptions((*self.options.drop, *filter(None, (whole.id, whole.time))))
         rows = np.arange(len(whole.table))
         fields = fit_fields(whole.table, rows, options, task, numbers_only=True)
@@ -46,6 +46,7 @@ class SeriesReader(Reader):
 def waves(task: Task) -> Example:
     """Generate noisy motion in a plane, with its direction, its radius, or each step's side."""
     random, frames = np.random.default_rng(0), []
+    wanted = "position" if task.level == "position" else str(task.target_type)
     for number in range(200):
         steps = np.arange(random.integers(8, 25))
         radius, turn = random.uniform(1, 3), random.choice([-1, 0, 1])
@@ -56,13 +57,10 @@ def waves(task: Task) -> Example:
             "continuous": {"radius": round(radius, 2)},
             "position": {"side": np.where(x > 0, "right", "left")},
         }
-        answer = answers.get(str(task.level)) or answers.get(
-            str(task.target_type), answers["categorical"]
-        )
+        answer = answers.get(wanted, answers["categorical"])
         seen = (np.array([x, y]) + random.normal(0, 0.1, (2, len(steps)))).round(3)
-        frames.append(
-            pd.DataFrame({"id": number, "step": steps, "x": seen[0], "y": seen[1], **answer})
-        )
+        columns = {"id": number, "step": steps, "x": seen[0], "y": seen[1]}
+        frames.append(pd.DataFrame(columns | answer))
     options = {"target": next(iter(answer)), "id": "id", "time": "step"}
     return Example("waves", pd.concat(frames, ignore_index=True), options)
 

@@ -35,15 +35,20 @@ class Steps:
     time: str | None
 
 
+def check_ids(column: Column) -> None:
+    """Refuse a row that belongs to no series."""
+    texts, codes = column.distinct
+    if "" in texts:
+        position = int(np.argmax(codes == texts.index("")))
+        raise column.fault(position, "is empty, and --id needs a value in every row.")
+
+
 def gather(table: Table, id_: str | None, time: str | None) -> Steps:
     """Group rows into sequences, in the order of their first rows. With no id there is one."""
     owners = np.zeros(len(table), np.int64)
     if id_:
-        texts, codes = table[id_].distinct
-        if "" in texts:
-            position = int(np.argmax(codes == texts.index("")))
-            raise table[id_].fault(position, "is empty, and --id needs a value in every row.")
-        owners = codes.astype(np.int64)
+        check_ids(column := table[id_])
+        owners = column.distinct[1].astype(np.int64)
     timestamps = read_timestamps(table[time], "--time", owners) if time else np.arange(len(table))
     order, lengths = np.lexsort((timestamps, owners)), np.bincount(owners)
     if lengths.max() > MAX_POSITIONS:
@@ -86,15 +91,14 @@ def arrange(examples: Examples, options: SeriesOptions, task: Task, settled: boo
     for flag, named in (("--id", options.id), ("--time", options.time)):
         if named and table[named].name == table[target].name:
             raise MltkError(f"{flag} and --target both name {quoted(named)}.")
-    taken = {
-        table[name].name for name in (*task.aside, options.id, options.time, *options.drop) if name
-    }
-    id_, time = (
-        table[named].name
-        if named
-        else next((n for n in map(table.find, usual) if n and n not in taken), None)
-        for named, usual in ((options.id, _USUAL_IDS), (options.time, _USUAL_TIMES))
-    )
+    aside = (*task.aside, options.id, options.time, *options.drop)
+    taken = {table[name].name for name in aside if name}
+
+    def guess(usual: tuple[str, ...]) -> str | None:
+        return next((name for name in map(table.find, usual) if name and name not in taken), None)
+
+    id_ = table[options.id].name if options.id else guess(_USUAL_IDS)
+    time = table[options.time].name if options.time else guess(_USUAL_TIMES)
     if id_ and not options.id and len(table[id_].distinct[0]) == len(table):
         id_ = None  # It numbers the rows.
     if time and not options.time:  # A guess must tell all the steps of a sequence apart.

@@ -53,7 +53,6 @@ def reverse_edges(graph: Adjacency) -> tuple[Tensor, Tensor]:  # -> [E], [E, 1]
     ranks = torch.zeros_like(order).scatter(0, order, torch.arange(order.shape[0]).to(order.device))
     beside = (ranks + 1 - 2 * falling).clamp(0, order.shape[0] - 1)
     reverse = order.index_select(0, beside)
-    present = (source.index_select(0, reverse) == target) & (
-        target.index_select(0, reverse) == source
-    )
+    back_source, back_target = source.index_select(0, reverse), target.index_select(0, reverse)
+    present = (back_source == target) & (back_target == source)
     return reverse, present[:, None].to(graph.weights.dtype)
