@@ -7,31 +7,10 @@ import pytest
 from pandas import offsets
 
 import mltk
-from mltk.core.contract.family import load_family
 from mltk.core.onnx.sessions import Session
-from mltk.core.settings import ReadOptions
-from mltk.core.training.config import resolve_config
-from mltk.core.training.prepare import prepare
 from mltk.plugins.kinds.forecast.preprocessor import BY_STEP
 
-
-def prepared(data, **options):
-    return prepare(
-        resolve_config(load_family("mlp"), {"data": data, "horizon": 3, **options}, None)
-    )
-
-
-def block_for(preprocessor, data):
-    [block] = preprocessor.stream(data, ReadOptions(), ())
-    return block
-
-
-def noise(count, seed=0):
-    return np.random.default_rng(seed).normal(size=count).round(3)
-
-
-def dates(frequency):
-    return pd.date_range("2019-11-29", periods=63, freq=frequency)
+from .forecasts import block_for, dates, noise, prepared
 
 
 def fitted(data, **options):

@@ -5,37 +5,17 @@ import pandas as pd
 import pytest
 
 import mltk
-from mltk.core.contract.family import load_family
 from mltk.core.onnx.sessions import Session
-from mltk.core.settings import ReadOptions
-from mltk.core.training.config import resolve_config
-from mltk.core.training.prepare import prepare
 from mltk.core.training.split import Fold
 from mltk.plugins.kinds.forecast.preprocessor import BY_STEP
 
-
-def prepared(data, fold=None, family="mlp", **options):
-    given = {"data": data, "horizon": 3, **options}
-    return prepare(resolve_config(load_family(family), given, None), fold=fold)
-
-
-def block_for(preprocessor, data):
-    [block] = preprocessor.stream(data, ReadOptions(), ())
-    return block
-
-
-def noise(count, seed=0):
-    return np.random.default_rng(seed).normal(size=count).round(3)
+from .forecasts import block_for, dates, noise, prepared
 
 
 def counting(series="ab", steps=60):
     """A value says which series and which step it is of."""
     rows = [(s, t, 1000 * n + t) for n, s in enumerate(series) for t in range(steps)]
     return pd.DataFrame(rows, columns=["id", "step", "y"])
-
-
-def dates(frequency, start="2019-11-29", **more):
-    return pd.date_range(start, periods=63, freq=frequency, **more)
 
 
 @pytest.mark.parametrize(
