@@ -81,7 +81,8 @@ def test_the_oldest_onnxruntime_follows_every_shape_of_tree(other_runtime):
             "numbers": np.float32([[0, 1, 3, 5, 40, 41]]).T,
             "categories": np.ones((6, 1), int),
         }
-        graph = to_onnx(SimpleNamespace(boosters=[booster], bias=torch.zeros(1)), feeds)
+        example = {name: torch.from_numpy(values) for name, values in feeds.items()}
+        graph = to_onnx(SimpleNamespace(boosters=[booster], bias=torch.zeros(1)), example)
         cases.append((graph, feeds))
     other_runtime(oldest_onnxruntime(graph), cases)
 
