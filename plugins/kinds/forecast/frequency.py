@@ -258,12 +258,11 @@ def _months(seconds: Array) -> Array:
 
 def _check_clock(column: Column, offsets: tuple[int, ...]) -> None:
     """Refuse times of another zone, whose days would begin at other hours than those learnt."""
-    texts, codes = column.distinct
-    for code, text in enumerate(texts):
+    for code, text in enumerate(column.distinct[0]):
         slack = 0 if text.endswith("Z") else 60  # Training may not have seen summer time.
         if (own := utc_offset(text)) is not None and min(abs(own - o) for o in offsets) > slack:
             raise column.fault(
-                int(np.argmax(codes == code)),
+                column.first(code),
                 f"is in another zone than training's times, which had {offset_name(offsets[0])}. "
                 "Write the times in that zone.",
             )

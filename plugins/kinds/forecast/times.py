@@ -1,7 +1,7 @@
 """Reads a column of times, and writes later times in the same way."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from mltk.plugins import (
     looks_like_date,
     read_dates,
     read_timestamps,
-    text_array,
     utc_offset,
 )
 from mltk.plugins.kinds.forecast.periods import (
@@ -78,8 +77,8 @@ def read_as(
     if not dated or all(map(TIME_OF_DAY.fullmatch, texts)):
         values = read_timestamps(column, "--time", owners)
         return Times((values * DAY).round(3) if dated else values, np.zeros(len(values)), dated)
-    spelt = text_array([p.first_day if (p := Period.parse(t, spelling)) else t for t in texts])
-    dates = read_dates(replace(column, cells=spelt.take(codes)), order)
+    spelt = [p.first_day if (p := Period.parse(t, spelling)) else t for t in texts]
+    dates = read_dates(column.respelt(spelt), order)
     if len(missing := np.flatnonzero(np.isnan(dates.checked()))):
         raise column.fault(missing[0], "is missing. Every row needs a date.")
     offsets = 60.0 * np.array([utc_offset(text) or 0 for text in texts])[codes]

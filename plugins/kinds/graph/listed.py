@@ -131,7 +131,7 @@ def _lookup(column: Column, names: Column) -> Array:
     exact = pc.index_in(column.cells, value_set=pa.array(texts, column.cells.type))
     indices = np.array(exact.fill_null(-1), np.int64)
     if len(missed := np.flatnonzero(indices < 0)):  # A spreadsheet has turned 007 into 7, say.
-        others = replace(column, cells=column.cells.take(missed))
+        others = column.take(missed)
         values = read_numbers(others, unit="").values
         respelt = np.where(np.abs(values) < 2**53, list(map(cell_text, values)), others.texts())
         others = replace(others, cells=text_array(respelt))  # 4.0e+00 is 4.

@@ -117,6 +117,6 @@ def with_split(examples: Examples, dropped: Collection[str] = ()) -> Examples:
         notice(f"{quoted(name)} has none of train, valid and test, so it splits nothing.")
         return examples
     if None in roles:
-        position = int(np.argmax(codes == roles.index(None)))
+        position = column.first(roles.index(None))
         raise column.fault(position, "is none of train, valid, test and none. Correct or empty it.")
     return replace(examples, split=np.array(roles, object)[codes])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from mltk.plugins import Components, Kind, option
-from mltk.plugins.kinds.sequences.options import SequenceOptions
+from mltk.plugins.kinds.sequences import SequenceOptions
 
 
 @dataclass(frozen=True)

@@ -37,9 +37,8 @@ class Steps:
 
 def check_ids(column: Column) -> None:
     """Refuse a row that belongs to no series."""
-    texts, codes = column.distinct
-    if "" in texts:
-        position = int(np.argmax(codes == texts.index("")))
+    if "" in (texts := column.distinct[0]):
+        position = column.first(texts.index(""))
         raise column.fault(position, "is empty, and --id needs a value in every row.")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from mltk.plugins import option
-from mltk.plugins.kinds.sequences.options import SequenceOptions
+from mltk.plugins.kinds.sequences import SequenceOptions
 
 Unit = Literal["words", "symbols", "subwords", "characters"]
 
