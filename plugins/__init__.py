@@ -29,7 +29,6 @@ if TYPE_CHECKING:
         Runner as Runner,
         run_in_parts as run_in_parts,
     )
-    from mltk.core.contract.family import Family as Family, load_family as load_family
     from mltk.core.contract.featurizer import Features as Features, Featurizer as Featurizer
     from mltk.core.contract.head import Head as Head, Supervised as Supervised, Target as Target
     from mltk.core.contract.hookspecs import hookimpl as hookimpl
@@ -228,9 +227,8 @@ if TYPE_CHECKING:
         concatenate as concatenate,
     )
     from mltk.core.onnx.sessions import Session as Session, time_one_row as time_one_row
-    from mltk.core.options import option as option, override as override
-    from mltk.core.registry import FAMILIES as FAMILIES, READERS as READERS, entries as entries
-    from mltk.core.runs.config import parse_options as parse_options
+    from mltk.core.options import option as option
+    from mltk.core.registry import READERS as READERS, entries as entries
     from mltk.core.scoring.charts import (
         BLUE as BLUE,
         GREY as GREY,
@@ -250,15 +248,15 @@ if TYPE_CHECKING:
     from mltk.core.training.log_scale import LogScale as LogScale
     from mltk.core.training.loop import fit as fit, mean_loss as mean_loss
     from mltk.core.training.optimizers import Optimizer as Optimizer
+    from mltk.core.training.parts import Part as Part, Problem as Problem
     from mltk.core.training.progress import Progress as Progress
     from mltk.core.training.row_weights import as_counts as as_counts, repeat_rows as repeat_rows
     from mltk.core.training.scoring import network_outputs as network_outputs
     from mltk.core.training.weights import Weights as Weights, snapshot as snapshot
     from mltk.exports.checks.conformance import assert_conforms as assert_conforms
-    from mltk.exports.onnx.convert import Inputs as Inputs, to_onnx as to_onnx
+    from mltk.exports.onnx.convert import to_onnx as to_onnx
     from mltk.exports.onnx.loop import run_loop as run_loop, to_onnx_loop as to_onnx_loop
-    from mltk.exports.onnx.stack import stack_graphs as stack_graphs
-    from mltk.exports.onnx.verify import TRACED as TRACED
+    from mltk.exports.onnx.stack import export_part as export_part, stack_graphs as stack_graphs
     from mltk.exports.teaching import TeachingRun as TeachingRun
     from mltk.plugins.encoders.transfer.defaults import fine_tuning as fine_tuning
     from mltk.plugins.encoders.transfer.network import PretrainedNetwork as PretrainedNetwork

@@ -1,4 +1,4 @@
-"""A loaded family: its hooks, with the defaults behind them and the listeners beside them."""
+"""A loaded family: its hooks, and the listeners beside them."""
 
 from __future__ import annotations
 
@@ -40,11 +40,9 @@ class Family:
         manager = _manager(entry, self.module)
         self.own_hooks = [hook for hook in HOOKS if _hook(manager, hook).get_hookimpls()]
         self._manager = manager
-        # A default never stands behind a family's own hook: it would run too if that gave None.
-        defaults = registry.entries(registry.DEFAULTS)["defaults"]
-        self._defaults = _manager(defaults, defaults.load())
         try:
-            self.description = self._checked(self.call("describe"))
+            described = self.call("describe") if "describe" in self.own_hooks else Description()
+            self.description = self._checked(described)
             self.own_options = _unreserved(self.description.options, _FOR_TRAIN)
             self.export_options = _unreserved(self.description.export_options, _FOR_EXPORT)
         except Exception as error:
@@ -56,8 +54,8 @@ class Family:
             raise MltkError(f"{entry} has no mltk_build hook. Add one.")
 
     def call(self, hook: str, /, **arguments: Any) -> Any:
-        manager = self._manager if hook in self.own_hooks else self._defaults
-        return _hook(manager, hook)(**arguments)
+        """Call one of `own_hooks`. What stands for any other is its caller's to know."""
+        return _hook(self._manager, hook)(**arguments)
 
     def for_kind(self, kind: Kind) -> Family:
         """Return the family as it is for a kind, whose recipe may take the place of its hooks."""

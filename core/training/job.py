@@ -74,9 +74,11 @@ class Job:
 
     def loss(self, batch: Batch) -> Tensor:
         """Return the family's loss on one batch."""
-        loss = self.family.call(
-            "loss", model=self.model, batch=batch, head=self.head, options=self.options
-        )
+        if "loss" in self.family.own_hooks:
+            given = {"model": self.model, "head": self.head, "options": self.options}
+            loss = self.family.call("loss", batch=batch, **given)
+        else:
+            loss = self.head.loss(self.model(*batch.inputs), batch.target)
         if not isinstance(loss, Tensor) or loss.ndim:
             raise MltkError(f"{self.family.entry}: mltk_loss must return a tensor of one number.")
         return loss

@@ -75,8 +75,13 @@ def _time_preprocessing(prepared: PreparedData) -> float:
 
 
 def run_job(job: Job) -> None:
-    """Call the family's train hook."""
-    job.family.call("train", job=job)
+    """Call the family's train hook, or else the shared loop."""
+    if "train" in job.family.own_hooks:
+        job.family.call("train", job=job)
+    else:
+        from mltk.core.training.loop import fit  # Its progress bar would slow `export`'s start.
+
+        fit(job)
     if job.held_out and not job.given_outputs:
         raise MltkError(f"{job.family.entry} cross-validates, so it must call job.valid_outputs.")
 

@@ -1,7 +1,6 @@
 """From a trained run to graphs that are ready to be verified."""
 
 import functools
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,15 +11,13 @@ import torch
 from mltk.core.contract.head import Head, scored
 from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.contract.types import Graph
-from mltk.core.errors import MltkError
 from mltk.core.onnx.builder import ports
 from mltk.core.onnx.passes import strip_metadata
 from mltk.core.onnx.ports import PREFIX, Array, Feeds, tensor_difference
 from mltk.core.onnx.sessions import Session
 from mltk.core.runs.loading import TrainedRun
-from mltk.core.training.setup import MAX_BYTES
 from mltk.exports.onnx.compose import compose
-from mltk.exports.onnx.convert import Inputs
+from mltk.exports.onnx.convert import Inputs, export_network
 from mltk.exports.onnx.verify import TRACED, Candidate, call_torch
 from mltk.exports.onnx.versions import lower_versions
 from mltk.exports.runtime.sampling import NAME
@@ -44,28 +41,9 @@ class Assembly:
             name: [axis for axis, size in enumerate(port.shape) if isinstance(size, str)]
             for name, port in zip(tensors, ports(self._preprocessing.graph.output), strict=True)
         }
-        result = trained.family.call(
-            "export",
-            model=trained.model,
-            example=example,
-            options=trained.options,
-            export_options=self.export_options or trained.family.description.export_options(),
-            shape=trained.spec.preprocessor.shape,
-            head=trained.spec.head,
-        )
-        graphs = result if isinstance(result, list | tuple) else [result]
-        names = [graph.name if isinstance(graph, Graph) else "" for graph in graphs]
-        plain = all(re.fullmatch(r"[\w-]+", name) for name in names)
-        if not plain or "model" not in names or len(set(names)) < len(names):
-            raise MltkError(
-                f"{trained.family.entry}: mltk_export must return to_onnx(model, example), or a "
-                "list of graphs with different plain names, one of them 'model'."
-            )
-        for graph in graphs:
-            sizes = (len(tensor.raw_data) for tensor in graph.proto.graph.initializer)
-            if (size := sum(sizes)) > MAX_BYTES:
-                raise MltkError(f"The graph takes {size / 2**30:.1f} GB; ONNX holds under 2 GB.")
-        return dict(zip(names, graphs, strict=True))
+        own = {"options": trained.options, "shape": self._preprocessor.shape}
+        family, model, head = trained.family, trained.model, trained.spec.head
+        return export_network(family, model, example, self.export_options, head=head, **own)
 
     def with_network(self, proto: onnx.ModelProto) -> "Assembly":
         """Return the assembly with another graph for the same network."""

@@ -6,6 +6,7 @@ import inspect
 import io
 import logging
 import pkgutil
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,9 +16,11 @@ import torch
 from torch import Tensor, nn
 
 from mltk.core.collector import fewer_collections
+from mltk.core.contract.family import Family
 from mltk.core.contract.types import Graph
 from mltk.core.errors import MltkError, error_summary
 from mltk.core.onnx.builder import OPSET
+from mltk.core.training.setup import MAX_BYTES
 from mltk.exports.onnx.operators import UnsupportedError
 from mltk.exports.onnx.optimize import fuse_linear
 from mltk.exports.onnx.tracing import trace
@@ -29,6 +32,30 @@ class Inputs(dict[str, Tensor]):
     """A kind's example, which knows the axes of each tensor that vary from call to call."""
 
     free: Mapping[str, Sequence[int]]
+
+
+def export_network(
+    family: Family, model: nn.Module, example: Inputs, export_options: Any = None, **arguments: Any
+) -> dict[str, Graph]:
+    """Return the graphs of a family's export hook by name. `arguments` are the hook's others."""
+    if "export" in family.own_hooks:
+        arguments["export_options"] = export_options or family.description.export_options()
+        result = family.call("export", model=model, example=example, **arguments)
+    else:
+        result = to_onnx(model, example)
+    graphs = result if isinstance(result, list | tuple) else [result]
+    names = [graph.name if isinstance(graph, Graph) else "" for graph in graphs]
+    plain = all(re.fullmatch(r"[\w-]+", name) for name in names)
+    if not plain or "model" not in names or len(set(names)) < len(names):
+        raise MltkError(
+            f"{family.entry}: mltk_export must return to_onnx(model, example), or a "
+            "list of graphs with different plain names, one of them 'model'."
+        )
+    for graph in graphs:
+        sizes = (len(tensor.raw_data) for tensor in graph.proto.graph.initializer)
+        if (size := sum(sizes)) > MAX_BYTES:
+            raise MltkError(f"The graph takes {size / 2**30:.1f} GB; ONNX holds under 2 GB.")
+    return dict(zip(names, graphs, strict=True))
 
 
 def to_onnx(

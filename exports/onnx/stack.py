@@ -1,15 +1,28 @@
-"""Joins several networks' graphs into one, for a family that is made of others."""
+"""For a family that is made of others: exports each part, and joins their graphs into one."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from mltk.core.contract.head import Head
 from mltk.core.contract.types import Graph
 from mltk.core.onnx.builder import GraphBuilder, ports
 from mltk.core.onnx.joining import include
 from mltk.core.onnx.ports import Port
+from mltk.core.training.parts import Part
+from mltk.exports.onnx.convert import Inputs, export_network
+
+
+def export_part(
+    part: Part, model: nn.Module, tensors: Sequence[Tensor], shape: Any, head: Head
+) -> Graph:
+    """Return the graph that a part's family makes of its network, from a batch of the `shape`."""
+    (family, options, _), own = part.resolve(), part.own_shape(shape)
+    example = Inputs(zip(own.axes, tensors[part.tensors(shape)], strict=True))
+    example.free = {name: (axis,) for name, axis in own.axes.items()}
+    return export_network(family, model, example, options=options, shape=own, head=head)["model"]
 
 
 def stack_graphs(

@@ -76,7 +76,7 @@ def mltk_describe() -> plugins.Description:
 
 
 @plugins.hookimpl
-def mltk_build(shape: plugins.TableShape | plugins.GraphShape, head: plugins.Head) -> Ensemble:
+def mltk_build(shape: Any, head: plugins.Head) -> Ensemble:
     from .model import Ensemble
 
     return Ensemble(shape, head)

@@ -13,8 +13,8 @@ import torch
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from tqdm import tqdm
 
-from mltk.plugins import Job, error_summary, notice, temporary_folder
-from mltk.plugins.families.auto.members import FittedMember, Member, Problem, fit_member
+from mltk.plugins import Job, Problem, error_summary, notice, temporary_folder
+from mltk.plugins.families.auto.members import FittedMember, Member, fit_member
 
 _MOST_PROCESSES = 6  # Each holds torch and the data. Further cores are used as threads.
 _LEAST_SECONDS = 20  # With less time, starting processes would take too much of it.

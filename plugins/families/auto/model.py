@@ -5,16 +5,17 @@ import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from mltk import plugins
-from mltk.plugins import FittedMember, Graph, GraphShape, Head, LogScale, Member, TableShape
+from mltk.plugins import FittedMember, Graph, Head, LogScale, Member
 
 
 @dataclass(frozen=True)
-class _Part:
+class _Term:
     member: Member
     weight: float
     folds: int  # How many of the ensemble's models are this member's.
@@ -23,7 +24,7 @@ class _Part:
 class Blend(nn.Module):
     """Takes the outputs of every model. Each member's are averaged, rescaled and weighted."""
 
-    def __init__(self, parts: Sequence[_Part]) -> None:
+    def __init__(self, parts: Sequence[_Term]) -> None:
         super().__init__()
         self.parts = parts
         self.scales = nn.ModuleList(
@@ -41,7 +42,7 @@ class Blend(nn.Module):
 class Ensemble(nn.Module):
     """Its members are known only after training, so their names are stored beside the weights."""
 
-    def __init__(self, shape: TableShape | GraphShape, head: Head) -> None:
+    def __init__(self, shape: Any, head: Head) -> None:
         super().__init__()
         self._shape, self._head = shape, head
         self.models, self.blend = nn.ModuleList(), Blend([])
@@ -49,7 +50,7 @@ class Ensemble(nn.Module):
 
     def set_members(self, members: Sequence[tuple[FittedMember, float]]) -> None:
         """Take these members, each with its weight."""
-        self._build([_Part(fit.member, weight, len(fit.weights)) for fit, weight in members])
+        self._build([_Term(fit.member, weight, len(fit.weights)) for fit, weight in members])
         stored = (weights for fit, _ in members for weights in fit.weights)
         for model, weights in zip(self.models, stored, strict=True):
             model.load_state_dict(weights)
@@ -64,12 +65,9 @@ class Ensemble(nn.Module):
 
     def by_fold(self) -> list[Callable[..., Tensor]]:
         """Return, for each fold, the ensemble of the networks that did not train on it."""
-        parts, models, folds = self.blend.parts, iter(self.models), []
-        for part in parts:
-            own = list(itertools.islice(models, part.folds))
-            # A member that cross-validates holds all its folds in one model.
-            folds.append(own if part.folds > 1 else getattr(own[0], "by_fold", list)())
-
+        # A member that cross-validates holds all its folds in one model.
+        parts, groups = self.blend.parts, self._by_member()
+        folds = [own if len(own) > 1 else getattr(own[0], "by_fold", list)() for own in groups]
         tensors = (part.member.tensors(self._shape) for part in parts)
         members = list(zip(parts, self.blend.scales, tensors, strict=True))
 
@@ -82,13 +80,16 @@ class Ensemble(nn.Module):
 
         return [functools.partial(forward, networks) for networks in zip(*folds, strict=False)]
 
+    def _by_member(self) -> list[list[nn.Module]]:
+        models = iter(self.models)
+        return [list(itertools.islice(models, part.folds)) for part in self.blend.parts]
+
     def _each(self, *inputs: Tensor) -> list[Tensor]:
         return [m(*inputs[own]) for m, own in zip(self.models, self._tensors, strict=True)]
 
     def to_onnx(self, example: Mapping[str, Tensor]) -> Graph:
-        parts, models, graphs = self.blend.parts, iter(self.models), []
-        for part in parts:
-            own = list(itertools.islice(models, part.folds))
+        parts, graphs = self.blend.parts, []
+        for part, own in zip(parts, self._by_member(), strict=True):
             graphs += part.member.export(own, example, self._shape, self._head)
         with torch.no_grad():
             outputs = {f"model_{n}": own for n, own in enumerate(self._each(*example.values()))}
@@ -103,9 +104,9 @@ class Ensemble(nn.Module):
     def set_extra_state(self, state: Tensor) -> None:
         """torch calls this before it loads the children, so they are there in time."""
         parts = json.loads(state.cpu().numpy().tobytes())
-        self._build([_Part(Member(**p["member"]), p["weight"], p["folds"]) for p in parts])
+        self._build([_Term(Member(**p["member"]), p["weight"], p["folds"]) for p in parts])
 
-    def _build(self, parts: Sequence[_Part]) -> None:
+    def _build(self, parts: Sequence[_Term]) -> None:
         self.blend = Blend(parts)
         self._tensors = [t for p in parts for t in [p.member.tensors(self._shape)] * p.folds]
         self.models = nn.ModuleList(

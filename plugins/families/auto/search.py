@@ -125,7 +125,7 @@ def _refit(job: Job, model: Ensemble) -> None:
 def _try_candidates(job: Job, board: Leaderboard) -> None:
     options: Options = job.options
     skewed = LogScale.fit(job.head, job.train) is not None
-    first, later = candidates(_families(job), skewed, isinstance(job.shape, plugins.GraphShape))
+    first, later = candidates(_families(job), skewed, "graph" in job.shape.parts)
     members, errors, idle = [*first, *later], [], 0
     seconds = (1 - _FINISHING) * options.max_time - (time.monotonic() - job.started)
     fitting = plugins.fit_members(job, members, max_time=seconds, processes=options.processes)
