@@ -55,3 +55,7 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 yield from graphs_in(attribute.g)
+
+
+def all_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    return [node for graph in graphs_in(model.graph) for node in graph.node]

@@ -12,7 +12,7 @@ from mltk.core.errors import notice
 from mltk.core.files import temporary_folder
 from mltk.core.onnx.builder import GraphBuilder, Value, op
 from mltk.core.onnx.ir import ir
-from mltk.core.onnx.passes import graphs_in, rewrite, strip_metadata
+from mltk.core.onnx.passes import all_nodes, rewrite, strip_metadata
 from mltk.core.onnx.ports import Array, Feeds
 from mltk.core.onnx.recurrent import RECURRENT
 from mltk.exports.onnx.convert import quiet
@@ -35,7 +35,7 @@ def in_int8(
     batch. Calibration reaches neither a loop's body nor a recurrent layer.
     """
     model = _without_gemm(strip_metadata(network))
-    nodes = [node for graph in graphs_in(model.graph) for node in graph.node]
+    nodes = all_nodes(model)
     weights, operators = _weights(model), {node.op_type for node in nodes}
     chosen = [n for n in nodes if n.op_type in (*_HEAVY, *RECURRENT) and n.input[1] in weights]
     # The integer kernel has no scale by column for a stack of matrices.

@@ -9,7 +9,7 @@ import torch
 
 from mltk.core.contract.types import Graph
 from mltk.core.errors import MltkError, counted, error_summary
-from mltk.core.onnx.passes import graphs_in
+from mltk.core.onnx.passes import all_nodes
 from mltk.core.onnx.ports import Array, Feeds
 from mltk.core.onnx.sessions import Session
 
@@ -63,8 +63,7 @@ def verify(candidate: Candidate) -> float:
 
 
 def check_operators(proto: onnx.ModelProto) -> None:
-    nodes = [node for graph in graphs_in(proto.graph) for node in graph.node]
-    for node in nodes + [node for function in proto.functions for node in function.node]:
+    for node in all_nodes(proto) + [node for function in proto.functions for node in function.node]:
         reduces = any(a.name == "reduction" and a.s != b"none" for a in node.attribute)
         if node.op_type == "ScatterND" and reduces:
             raise MltkError(

@@ -1,12 +1,10 @@
 """Stamps a model with the lowest versions that it needs, so that old runtimes load it too."""
 
-from collections.abc import Iterator
-
 import onnx
 import onnxruntime
 from onnx import defs, helper
 
-from mltk.core.onnx.passes import graphs_in
+from mltk.core.onnx.passes import all_nodes
 
 # Earlier releases lack kernels for types that the graphs use, whatever their opset.
 _OLDEST = (1, 17)
@@ -30,7 +28,7 @@ def lower_versions(model: onnx.ModelProto) -> onnx.ModelProto:
         return model
     opsets = {opset.domain: opset.version for opset in model.opset_import}
     needed = {"": _MIN_OPSET}
-    for node in _nodes(model):
+    for node in all_nodes(model):
         version = opsets[node.domain]
         if node.domain in _STANDARD:
             version = defs.get_schema(node.op_type, version, node.domain).since_version
@@ -48,11 +46,7 @@ def oldest_onnxruntime(model: onnx.ModelProto) -> str:
     features: set[tuple[str, int | str]] = {("IR", model.ir_version)}
     features |= {
         (node.domain, opsets[node.domain] if node.domain in _STANDARD else node.op_type)
-        for node in _nodes(model)
+        for node in all_nodes(model)
     }
     major, minor = map(int, onnxruntime.__version__.split(".")[:2])
     return "{}.{}".format(*max(_FIRST_RELEASES.get(key, (major, minor)) for key in features))
-
-
-def _nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    return (node for graph in graphs_in(model.graph) for node in graph.node)
