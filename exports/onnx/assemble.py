@@ -1,6 +1,7 @@
 """From a trained run to graphs that are ready to be verified."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -104,21 +105,15 @@ class Assembly:
             others = tensor_difference(answers, {name: expected[name] for name in extras})
             return float(np.max([head.scorer(head, expected).difference(answers), others]))
 
-        def ties(feeds: Feeds) -> Array:
-            return _ties(graph, self.tensors(feeds))
-
         proto = compose(self._preprocessing, graph.proto, head.to_onnx)
-        return Candidate(
-            proto,
-            self.count,
-            self.take,
-            expect,
-            difference,
-            self._preprocessor.batching.unpad,
-            ties if graph.ties else None,
-            self._largest,
-            self._spans,
+        rows = self._preprocessor.batching.unpad
+        ties = (lambda feeds: _ties(graph, self.tensors(feeds))) if graph.ties else None
+        return self._on_sample(
+            Candidate(proto, self.count, self.take, expect, difference, rows, ties)
         )
+
+    def _on_sample(self, candidate: Candidate) -> Candidate:
+        return replace(candidate, largest=self._largest, spans=self._spans)
 
     def network(self) -> Candidate:
         """Return the network alone, with preprocessed examples."""
@@ -128,25 +123,16 @@ class Assembly:
         def take(positions: Array) -> Feeds:
             return dict(zip(names, self.tensors(self.take(positions)).values(), strict=True))
 
-        expect = functools.partial(call_torch, graph)
-        rows = functools.partial(_unpadded, self.trained.spec.head)
-        proto = lower_versions(strip_metadata(graph.proto))
-        for value, source in zip(proto.graph.input, self._preprocessing.graph.output, strict=False):
+        alone = _alone(
+            graph, self.count, take, functools.partial(_unpadded, self.trained.spec.head)
+        )
+        inputs = alone.proto.graph.input
+        for value, source in zip(inputs, self._preprocessing.graph.output, strict=False):
             dims = (v.type.tensor_type.shape.dim for v in (value, source))
             for own, named in zip(*dims, strict=False):  # Not every first axis is the batch.
                 if own.dim_param:
                     own.CopyFrom(named)
-        return Candidate(
-            proto,
-            self.count,
-            take,
-            expect,
-            tensor_difference,
-            rows,
-            functools.partial(_ties, graph) if graph.ties else None,
-            self._largest,
-            self._spans,
-        )
+        return self._on_sample(alone)
 
     def others(self) -> dict[str, Candidate]:
         """Return the family's further graphs, each on the example that came with it."""
@@ -167,13 +153,19 @@ def _ties(graph: Graph, tensors: Feeds) -> Array:
         return graph.ties(*inputs).numpy()
 
 
-def _at_width(ids: Array, width: int) -> Array:
-    return np.pad(ids, ((0, 0), (0, width)))[:, :width]
-
-
 def _unpadded(head: Head, tensors: Feeds, outputs: Feeds) -> Feeds:
     *_, lengths = tensors.values()
     return {name: head.layout.unpad(values, lengths) for name, values in outputs.items()}
+
+
+def _alone(
+    graph: Graph, count: int, take: Callable[[Array], Feeds], rows: Callable[[Feeds, Feeds], Feeds]
+) -> Candidate:
+    """Return a graph with no pre- or postprocessing, to be held to its torch function."""
+    proto = lower_versions(strip_metadata(graph.proto))
+    expect = functools.partial(call_torch, graph)
+    ties = functools.partial(_ties, graph) if graph.ties else None
+    return Candidate(proto, count, take, expect, tensor_difference, rows, ties)
 
 
 def _on_its_example(graph: Graph) -> Candidate:
@@ -182,18 +174,12 @@ def _on_its_example(graph: Graph) -> Candidate:
     def take(positions: Array) -> Feeds:
         return {name: values[positions] for name, values in example.items()}
 
-    count = len(next(iter(example.values())))
-    expect = functools.partial(call_torch, graph)
-
     def rows(feeds: Feeds, outputs: Feeds) -> Feeds:  # Ids that a loop wrote end with its batch.
         width = max((values.shape[1] for values in feeds.values() if values.ndim > 1), default=0)
-        return {
-            n: _at_width(v, width)
-            if graph.name == NAME and v.dtype.kind == "i" and v.ndim == 2
-            else v
-            for n, v in outputs.items()
+        return outputs | {
+            name: np.pad(ids, ((0, 0), (0, width)))[:, :width]
+            for name, ids in outputs.items()
+            if graph.name == NAME and ids.dtype.kind == "i" and ids.ndim == 2
         }
 
-    ties = functools.partial(_ties, graph) if graph.ties else None
-    proto = lower_versions(strip_metadata(graph.proto))
-    return Candidate(proto, count, take, expect, tensor_difference, rows, ties)
+    return _alone(graph, len(next(iter(example.values()))), take, rows)

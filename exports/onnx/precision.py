@@ -92,33 +92,18 @@ class _Evaluator:
             raise MltkError("The network overflows in this precision. Export it in fp32.")
         scorers = [scored(head, self._truth | {"outputs": outputs}) for outputs in both]
         scores = [scorer.metrics() for scorer in scorers]
-        metric = next(
-            (
-                name
-                for name in _POINTS
-                if "truth" in self._truth and scores[0].get(name) is not None
-            ),
-            None,
-        )
-        if metric:
+        known = (name for name in _POINTS if scores[0].get(name) is not None)
+        if "truth" in self._truth and (metric := next(known, None)):
             before, after = (float(score[metric] or 0) for score in scores)
         else:
             old, new = (scorer.answers[head.describe()[0].name] for scorer in scorers)
             metric, before = "agreement with fp32", 1.0
-            lost = (
-                (old != new).mean()
-                if old.dtype == object
-                else np.square(old - new).mean() / (old.var() or 1)
-            )
-            after = 1 - float(lost)
-        loss = (before - after) * _POINTS.get(metric, 100)
-        return {
-            "metric": metric,
-            "before": before,
-            "after": after,
-            "loss": loss,
-            "examples": len(both[0]),
-        }
+            if old.dtype == object:
+                after = float((old == new).mean())
+            else:
+                after = 1 - float(np.square(old - new).mean() / (old.var() or 1))
+        loss, count = (before - after) * _POINTS.get(metric, 100), len(both[0])
+        return {"metric": metric, "before": before, "after": after, "loss": loss, "examples": count}
 
 
 def reduce(assembly: Assembly, precision: str, max_loss: float, data: Data | None) -> Reduced:
@@ -152,22 +137,15 @@ def reduce(assembly: Assembly, precision: str, max_loss: float, data: Data | Non
 def _accepted(before: Assembly, after: Assembly, about: dict[str, Any]) -> Reduced:
     old, new = (assembly.whole(before.trained.spec.head) for assembly in (before, after))
     verify.check_operators(new.proto)
-    sessions = [verify.open_graph(candidate.proto) for candidate in (old, new)]
+    sessions = {"before": verify.open_graph(old.proto), "after": verify.open_graph(new.proto)}
     feeds = new.take(np.arange(new.count))
-    error = new.difference(
-        *(new.rows(feeds, result) for result in (sessions[1].run(feeds), new.expect(feeds)))
-    )
+    answers, expected = sessions["after"].run(feeds), new.expect(feeds)
+    error = new.difference(new.rows(feeds, answers), new.rows(feeds, expected))
     about |= {"milliseconds": {}}
     for size in (1, _BATCH):
         batch = new.take(np.arange(size) % new.count)
-        times = time_interleaved(
-            {
-                name: partial(s.run, batch)
-                for name, s in zip(("before", "after"), sessions, strict=True)
-            },
-            5,
-        )
-        about["milliseconds"][str(size)] = times
+        calls = {name: partial(session.run, batch) for name, session in sessions.items()}
+        times = about["milliseconds"][str(size)] = time_interleaved(calls, 5)
         inform(
             f"A batch of {size} on this CPU: "
             f"{times['before']:.3g} ms before and {times['after']:.3g} ms after."

@@ -5,9 +5,6 @@ from dataclasses import replace
 
 from mltk.plugins import Member
 
-_SMALL_TREES = Member(
-    "trees", {"leaves": 8, "learning_rate": 0.06, "column_fraction": 0.25, "l2": 3}
-)
 _MLP = Member("mlp", {"log_target": False})
 _PLAIN_MLP = {"bins": 0, "embedding": 0, "widths": (256, 256, 256), "activation": "gelu"}
 _EXTRA_TREES = {"extra_trees": True, "min_leaf": 3, "column_fraction": 0.6, "learning_rate": 0.06}
@@ -16,7 +13,7 @@ _EXTRA_TREES = {"extra_trees": True, "min_leaf": 3, "column_fraction": 0.6, "lea
 _FIRST = (
     Member("trees", {"leaves": 48, "column_fraction": 0.6, "rounds": 1000}),
     _MLP,
-    _SMALL_TREES,
+    Member("trees", {"leaves": 8, "learning_rate": 0.06, "column_fraction": 0.25, "l2": 3}),
     Member("linear", {"l2": 2}),
     Member("trees"),
 )

@@ -46,7 +46,6 @@ THIRD_PARTY = """
 
 @pytest.fixture(autouse=True)
 def small_portfolio(monkeypatch):
-    monkeypatch.setattr(portfolio, "_SMALL_TREES", Member("trees", QUICK))
     monkeypatch.setattr(
         portfolio, "_FIRST", (Member("trees", QUICK), Member("mlp"), Member("linear"))
     )

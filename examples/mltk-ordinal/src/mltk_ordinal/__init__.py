@@ -15,7 +15,7 @@ import numpy as np
 from mltk.plugins import Classify, MltkError, Target, option
 
 if TYPE_CHECKING:  # It imports onnx, which `mltk --help` can do without.
-    from mltk.plugins import GraphBuilder
+    from mltk.plugins import GraphBuilder, Value
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Ordinal(Classify):
         reached = np.pad(np.logaddexp(0, -outputs).cumsum(-1), ((0, 0), (1, 0)))
         return super().predict(-reached - np.pad(np.logaddexp(0, outputs), ((0, 0), (0, 1))))
 
-    def to_onnx(self, graph: "GraphBuilder", outputs: str) -> None:
+    def to_onnx(self, graph: "GraphBuilder", outputs: "Value") -> None:
         passed = graph.op("CumSum", graph.op("Softplus", graph.op("Neg", outputs)), np.int64(1))
         reached = graph.op("Pad", passed, np.array([0, 1, 0, 0], np.int64))
         stopped = graph.op("Pad", graph.op("Softplus", outputs), np.array([0, 0, 0, 1], np.int64))
