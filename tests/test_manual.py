@@ -359,8 +359,21 @@ def public_names(root, facade):
 
 
 def has_member(owner, name):
+    """Say whether a class has a method or a field, or has left it to a subclass."""
     fields = (vars(base).get("__annotations__", ()) for base in owner.__mro__)
-    return hasattr(owner, name) or any(name in own for own in fields)
+    found = hasattr(owner, name) or any(name in own for own in fields)
+    return found or any(has_member(subclass, name) for subclass in owner.__subclasses__())
+
+
+def members_shown(root, owner):
+    """Return the names after `owner.`, and those that begin a table's row in its reference."""
+    shown = set()
+    for page in pages_in(root):
+        text = page.read_text("utf-8")
+        shown.update(re.findall(rf"(?i)\b{owner}\.([a-z]\w*)", text))
+        if page.parent.name == "hooks" and f"`{owner}" in text:
+            shown.update(re.findall(r"`([a-z]\w*)", " ".join(re.findall(r"(?m)^\| [^|]*", text))))
+    return shown
 
 
 @pytest.mark.parametrize(
@@ -374,10 +387,11 @@ def test_the_released_names_exist(released, module, facade):
         if not hasattr(module, name):
             gone.append(name)
             continue
-        owner = getattr(module, name)
-        gone += [f"{name}.{m}" for m in shown.intersection(names[name]) if not has_member(owner, m)]
+        owner, members = getattr(module, name), members_shown(released, name) & {*names[name]}
+        gone += [f"{name}.{member}" for member in members if not has_member(owner, member)]
     assert len(names.keys() & shown) > 10
-    assert sorted(name for name in gone if not has_upgrade_step(name.split(".")[-1])) == []
+    unexplained = sorted(name for name in gone if not has_upgrade_step(name.split(".")[-1]))
+    assert not unexplained, f"Restore these, or give them an upgrade step: {unexplained}"
 
 
 def listing(root, name):
