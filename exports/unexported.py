@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from mltk.core.data.dataset import as_array
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import store
 from mltk.core.runs.loading import Plugin, load_run
@@ -21,7 +22,7 @@ class UnexportedModel(Model):
             tensors = assembly.tensors(feeds)
             with torch.no_grad():
                 outputs = trained.model(*map(torch.from_numpy, tensors.values()))
-            return head_answers(head, outputs.numpy(), tensors)
+            return head_answers(head, as_array(outputs), tensors)
 
         self.path, self._spec, self._call = run, trained.spec, call
         self._answers = {output.name: output for output in head.describe()}

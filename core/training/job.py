@@ -74,7 +74,9 @@ class Job:
 
     def loss(self, batch: Batch) -> Tensor:
         """Return the family's loss on one batch."""
-        if "loss" in self.family.own_hooks:
+        # A family's own loss may call parts of its network, and so miss a head's layers.
+        foreign = self.head.layers and self.head.task not in self.family.description.tasks
+        if "loss" in self.family.own_hooks and not foreign:
             given = {"model": self.model, "head": self.head, "options": self.options}
             loss = self.family.call("loss", batch=batch, **given)
         else:

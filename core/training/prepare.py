@@ -127,6 +127,10 @@ def prepare_held(
     }
     truths, targets = _targets(head, parts)
     weights = {name: sample_weights(part, task) for name, part in parts.items()}
+    if head.layers and task.pretrained and head.task not in config.family.description.tasks:
+        raise MltkError(
+            f"--pretrained cannot fit the layers of the task '{head.task}'. Leave it out."
+        )
     named = {name: target for name, target in targets.items() if target.dtype.names}
     if named and (task.weight or examples.rest):
         raise MltkError(

@@ -14,6 +14,7 @@ from mltk.core import registry
 from mltk.core.contract import hookspecs
 from mltk.core.contract.family import Family, load_family
 from mltk.core.contract.kind import KINDS
+from mltk.core.data.ragged import unnamed
 from mltk.core.errors import MltkError, error_summary, silenced
 from mltk.core.files import temporary_folder
 from mltk.core.onnx.ports import Array
@@ -164,7 +165,7 @@ class Case:
 
     def _outputs(self, model: torch.nn.Module) -> Array:
         head, data = self.prepared.spec.head, self.prepared.datasets["valid"]
-        return network_outputs(model, head, data, _BATCH)
+        return unnamed(network_outputs(model, head, data, _BATCH))
 
     def _loss(self, model: torch.nn.Module) -> float:
         head, data = self.prepared.head, self.prepared.datasets["train"]

@@ -12,6 +12,7 @@ import torch
 from mltk.core.contract.head import Head, scored
 from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.contract.types import Graph
+from mltk.core.data.ragged import records
 from mltk.core.onnx.builder import ports
 from mltk.core.onnx.passes import strip_metadata
 from mltk.core.onnx.ports import PREFIX, Array, Feeds, tensor_difference
@@ -38,6 +39,7 @@ class Assembly:
         trained = self.trained
         tensors = self.tensors(self.take(np.arange(TRACED) % self.count))
         example = Inputs({name: torch.from_numpy(values) for name, values in tensors.items()})
+        example.outputs = [f"outputs.{name}" for name in trained.spec.head.output_names]
         example.free = {
             name: [axis for axis, size in enumerate(port.shape) if isinstance(size, str)]
             for name, port in zip(tensors, ports(self._preprocessing.graph.output), strict=True)
@@ -95,17 +97,18 @@ class Assembly:
     def whole(self, head: Head) -> Candidate:
         """Join preprocessing, network and postprocessing."""
         graph = self.graphs["model"]
-        first, *extras = (output.name for output in graph.proto.graph.output)
+        extras = [output.name for output in graph.proto.graph.output[len(head.output_names) or 1 :]]
 
         def expect(feeds: Feeds) -> Feeds:
             outputs = call_torch(graph, tensors := self.tensors(feeds))
-            return head_answers(head, outputs.pop(first), tensors) | outputs
+            answers = head_answers(head, head_outputs(head, outputs), tensors)
+            return answers | {name: outputs[name] for name in extras}
 
         def difference(answers: Feeds, expected: Feeds) -> float:
             others = tensor_difference(answers, {name: expected[name] for name in extras})
             return float(np.max([head.scorer(head, expected).difference(answers), others]))
 
-        proto = compose(self._preprocessing, graph.proto, head.to_onnx)
+        proto = compose(self._preprocessing, graph.proto, head.to_onnx, head.output_names)
         rows = self._preprocessor.batching.unpad
         ties = (lambda feeds: _ties(graph, self.tensors(feeds))) if graph.ties else None
         return self._on_sample(
@@ -137,6 +140,12 @@ class Assembly:
     def others(self) -> dict[str, Candidate]:
         """Return the family's further graphs, each on the example that came with it."""
         return {name: _on_its_example(g) for name, g in self.graphs.items() if name != "model"}
+
+
+def head_outputs(head: Head, outputs: Feeds) -> Array:
+    """Return those of a network's outputs that the head reads, as its `predict` takes them."""
+    named = dict(zip(head.output_names, outputs.values(), strict=False))
+    return records(**named) if named else next(iter(outputs.values()))
 
 
 def head_answers(head: Head, outputs: Array, tensors: Feeds) -> Feeds:

@@ -1,6 +1,7 @@
 """Joins preprocessing, network and postprocessing into one."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,20 +16,26 @@ from mltk.core.onnx.ports import Port
 from mltk.exports.onnx.verify import open_graph
 from mltk.exports.onnx.versions import lower_versions
 
-Postprocessing = Callable[[GraphBuilder, Value], None]
+Postprocessing = Callable[[GraphBuilder, Any], None]
 
 
 def compose(
-    before: onnx.ModelProto, network: onnx.ModelProto, after: Postprocessing
+    before: onnx.ModelProto,
+    network: onnx.ModelProto,
+    after: Postprocessing,
+    names: Sequence[str] = (),
 ) -> onnx.ModelProto:
-    """Join the graphs. The network's first output is postprocessed, and its others pass through."""
+    """Join the graphs. The network's first output is postprocessed, and its others pass through.
+
+    With `names`, so many are postprocessed, as a dictionary.
+    """
     graph = GraphBuilder("back")
     given, taken = include(graph, before), network.graph.input
     if len(given) != len(taken):
         raise MltkError(
             f"The network's graph has {len(taken)} inputs; it must have the example's {len(given)}."
         )
-    return _finish(graph, given, network, after)
+    return _finish(graph, given, network, after, names)
 
 
 def compose_sampler(preprocessor: Preprocessor, sampler: Graph) -> onnx.ModelProto:
@@ -55,12 +62,16 @@ def compose_sampler(preprocessor: Preprocessor, sampler: Graph) -> onnx.ModelPro
 
 
 def _finish(
-    graph: GraphBuilder, given: Sequence[Value], network: onnx.ModelProto, after: Postprocessing
+    graph: GraphBuilder,
+    given: Sequence[Value],
+    network: onnx.ModelProto,
+    after: Postprocessing,
+    names: Sequence[str] = (),
 ) -> onnx.ModelProto:
     network = strip_metadata(network)
-    first, *extras = include(graph, network, "network", *given)
-    after(graph, first)
-    for value, port in zip(extras, ports(network.graph.output[1:]), strict=True):
+    values, own = include(graph, network, "network", *given), len(names) or 1
+    after(graph, dict(zip(names, values, strict=False)) if names else values[0])
+    for value, port in zip(values[own:], ports(network.graph.output[own:]), strict=True):
         if port.name in graph.named:
             raise MltkError(
                 f"The network's output '{port.name}' has the name of a column or an answer. "

@@ -32,6 +32,7 @@ class Inputs(dict[str, Tensor]):
     """A kind's example, which knows the axes of each tensor that vary from call to call."""
 
     free: Mapping[str, Sequence[int]]
+    outputs: Sequence[str] = ()  # If the head takes several, a name for each.
 
 
 def export_network(
@@ -62,7 +63,7 @@ def to_onnx(
     model: nn.Module,
     example: Mapping[str, Tensor],
     *,
-    outputs: Sequence[str] = ("outputs",),
+    outputs: Sequence[str] = (),
     name: str = "model",
     metadata: Mapping[str, Any] | None = None,
     free: Mapping[str, Sequence[int]] | None = None,
@@ -72,14 +73,16 @@ def to_onnx(
     Args:
         model: Returns one tensor, or a tuple with one for each name in `outputs`.
         example: Inputs by name, for two examples or more.
-        outputs: Names for what the model returns. The first is what the head reads; the others
-            become outputs of the exported file.
+        outputs: Names for what the model returns. The first is what the head reads, or the first
+            few if it has `output_names`; the others become outputs of the exported file.
         name: "model", or the stem of a further file.
         metadata: JSON values to store in the file.
         free: For each input, the axes whose size varies. By default the kind's, if `example` is
             the dictionary that the hook was given, and otherwise the first.
     """
-    free = free or (example.free if isinstance(example, Inputs) else {})
+    if isinstance(example, Inputs):
+        free, outputs = free or example.free, outputs or example.outputs
+    free, outputs = free or {}, outputs or ["outputs"]
     axes = [list(free.get(name, [0])) for name in example]
     try:
         proto = _convert(model, example, outputs, axes)

@@ -10,6 +10,7 @@ import onnx
 import torch
 
 from mltk.core.contract.head import scored
+from mltk.core.data.ragged import unnamed
 from mltk.core.errors import MltkError, counted, inform, notice
 from mltk.core.io.tables import Data
 from mltk.core.onnx.ports import SEQUENCE, WEIGHT, Array, Feeds
@@ -18,7 +19,7 @@ from mltk.core.runs import store
 from mltk.core.timing import time_interleaved
 from mltk.core.training.reopen import DataGoneError, reopen
 from mltk.exports.onnx import verify
-from mltk.exports.onnx.assemble import Assembly
+from mltk.exports.onnx.assemble import Assembly, head_outputs
 
 _BATCH, _BATCHES, _CALIBRATING = 32, 160, 16
 # The metrics that judge, and how many points each makes of 1.
@@ -76,7 +77,9 @@ class _Evaluator:
 
     def _outputs(self, network: onnx.ModelProto) -> Array:
         session = Session(network.SerializeToString())
-        result = [next(iter(session.run(feeds).values())) for feeds in self.examples]
+        result = [head_outputs(self._head, session.run(feeds)) for feeds in self.examples]
+        if self._head.output_names:
+            return np.concatenate(result)
         if not self._targets:
             return self._assembly.network().rows(self.examples[0], {"": result[0]})[""]
         pairs = zip(map(torch.from_numpy, result), self._targets, strict=True)
@@ -87,8 +90,11 @@ class _Evaluator:
         head, both = self._head, (self._original, self._outputs(network))
         if self._unlearnt is not None:
             # It knows their answers, so the change is put to the outputs of one that did not.
-            both = self._unlearnt, self._unlearnt + (both[1] - both[0])
-        if not np.isfinite(both[1]).all():
+            moved = self._unlearnt.copy()
+            for field in head.output_names or [...]:
+                moved[field] += both[1][field] - both[0][field]
+            both = self._unlearnt, moved
+        if not np.isfinite(unnamed(both[1])).all():
             raise MltkError("The network overflows in this precision. Export it in fp32.")
         scorers = [scored(head, self._truth | {"outputs": outputs}) for outputs in both]
         scores = [scorer.metrics() for scorer in scorers]

@@ -282,6 +282,15 @@ def test_a_head_with_layers_named_outputs_and_a_ragged_target(install, write_rep
     assert kept["outputs"].dtype.names == ("presence", "sizes")
     assert set((kept["truth"]["items"] >= 0).sum(1)) == {1, 2, 3}
 
+    by_torch = run.predict(table)
+    model = mltk.load(mltk.export(run))
+    answers = model.predict(table)
+    pd.testing.assert_frame_equal(answers, by_torch, atol=1e-4, check_dtype=False)
+    errors = np.abs(answers.filter(like="prediction").to_numpy() - (5 + 2 * x))[has]
+    scores = model.evaluate(table)
+    assert scores["mae"] == pytest.approx(errors.mean(), abs=1e-4)
+    assert scores["mae"] < scores["baseline"]["mae"] / 2 and scores["chance_of_items"] > 0.7
+
     with pytest.raises(mltk.MltkError, match="not 'shelf'"):
         mltk.train("linear", table, **asked)
     with pytest.raises(mltk.MltkError, match="takes neither --weight"):
