@@ -13,7 +13,7 @@ from mltk.core.onnx.sessions import time_one_row
 
 def time_adult(path: Path, rows: pd.DataFrame) -> None:
     model = mltk.load(path)
-    [(block, _)] = model._run(rows, (), {})
+    [(block, _)] = model.stream_answers(rows, (), {})
     singles = [{name: v[row : row + 1] for name, v in block.feeds.items()} for row in range(64)]
     milliseconds = time_one_row(model.path.read_bytes(), singles)
     start = time.perf_counter()

@@ -105,7 +105,7 @@ def language(data: Path, folder: str) -> str:
     """Against interpolated Kneser-Ney bigrams on the same tokens."""
     parts = [data / "multi30k" / name for name in ("train.en.gz", "val.en", "test_2016_flickr.en")]
     model, took = fitted("transformer", parts[0], folder, valid=parts[1], task="language")
-    preprocessor, pairs = model._spec.preprocessor, []
+    preprocessor, pairs = model.spec.preprocessor, []
     for path in parts[::2]:
         ids = preprocessor.encoding.ids(
             preprocessor.read(path, ReadOptions(), TextOptions(), []).table["text"].texts()

@@ -118,7 +118,7 @@ def against_peer(data: Path, folder: str) -> None:
     train = partial(mltk.train, "gnn", out=folder, overwrite=True, epochs=_EPOCHS)
     for conv in ("gcn", "gat"):
         run = train(data / "cora", conv=conv)
-        [block] = mltk.load(mltk.export(run))._spec.preprocessor.stream(
+        [block] = mltk.load(mltk.export(run)).spec.preprocessor.stream(
             data / "cora", ReadOptions(), []
         )
         graph, peer = as_data(**block.feeds), Citations(conv, block.feeds["nodes"].shape[1])

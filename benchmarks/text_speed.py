@@ -49,7 +49,7 @@ def minilm(data: Path, folder: Path, threads: int) -> None:
     files = {"fp32": mltk.export(run)}
     files["int8"] = mltk.export(run, folder / "ours.onnx", precision="int8", data=few, max_loss=5)
     ours = {name: Session(path.read_bytes(), threads) for name, path in files.items()}
-    tokenizer = mltk.load(files["fp32"], device="cpu")._spec.preprocessor.encoding
+    tokenizer = mltk.load(files["fp32"], device="cpu").spec.preprocessor.encoding
     library = transformers.AutoTokenizer.from_pretrained(MINILM).backend_tokenizer
     library.enable_padding()
 

@@ -27,14 +27,14 @@ def command(model: Path, as_json: bool) -> None:
         return
     target = repr(about["head"]["target"]) if "target" in about["head"] else about["kind"]
     click.echo(f"{loaded.path}: {about['family']}, to {about['task']} {target}")
-    if origin := loaded._spec.preprocessor.origin:
+    if origin := loaded.spec.preprocessor.origin:
         click.echo(printable(f"It started from {origin}."))
     click.echo(f"It differed from torch by at most {about['export_error']:.1e} when exported.")
     if oldest := about.get("oldest_onnxruntime"):
         click.echo(f"It runs on onnxruntime {oldest} and newer.")
     click.echo()
-    notes = loaded._spec.inspector.describe_inputs() if about["contents"] == "model" else {}
-    notes |= {name: output.help for name, output in loaded._answers.items()}
+    notes = loaded.spec.inspector.describe_inputs() if about["contents"] == "model" else {}
+    notes |= {name: output.help for name, output in loaded.answers.items()}
     for side in ("input", "output"):
         rows = [
             (

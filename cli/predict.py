@@ -56,9 +56,7 @@ def command(
         raise MltkError("--spans is for tags, and --explain and --reasons for tables. Choose one.")
     asked = data, ALL if keep_all else keep, flags.given(reading)
     blocks = (
-        loaded._span_blocks(*asked)
-        if spans
-        else loaded._answer_blocks(*asked, explain, reasons or 0)
+        loaded.span_blocks(*asked) if spans else loaded.answer_blocks(*asked, explain, reasons or 0)
     )
     if output is None or str(output) == "-":
         write_csv(blocks, sys.stdout.buffer)

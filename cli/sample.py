@@ -30,7 +30,7 @@ def command(model: Path, output: Path | None, **settings: Any) -> None:
     MODEL is an .onnx file or an exported run, of a family that learnt with no target. Rows are
     written as CSV, and texts one to a line.
     """
-    sampler = mltk.load(model, device="cpu")._sampler
+    sampler = mltk.load(model, device="cpu").sampler
     blocks = sampler.blocks(**flags.given(settings))
     if output is None or str(output) == "-":
         sampler.write(blocks, sys.stdout.buffer)

@@ -159,7 +159,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         """Return the position in `classes_` of each class, as the model spells it."""
         from mltk.core.io.categories import Matcher
 
-        spelt = self._run.model._answers["probabilities"].labels
+        spelt = self._run.model.answers["probabilities"].labels
         matched = list(map(Matcher(spelt).find, names))
         if clashes := [
             n for n, m in zip(names, matched, strict=True) if m >= 0 and matched.count(m) > 1

@@ -24,8 +24,8 @@ class UnexportedModel(Model):
                 outputs = trained.model(*map(torch.from_numpy, tensors.values()))
             return head_answers(head, as_array(outputs), tensors)
 
-        self.path, self._spec, self._call = run, trained.spec, call
-        self._answers = {output.name: output for output in head.describe()}
+        self.path, self.spec, self.call = run, trained.spec, call
+        self.answers = {output.name: output for output in head.describe()}
         self.metadata = trained.spec.to_json() | {
             "contents": "model",
             "family": trained.family.name,

@@ -183,7 +183,7 @@ def export(
             "near-tie."
         )
     if flags.word_vectors is not None:
-        Model(path, "cpu")._vectors.write(flags.word_vectors)
+        Model(path, "cpu").vectors.write(flags.word_vectors)
         inform(f"Wrote the word vectors to {flags.word_vectors}.")
     if flags.triton is not None:
         by_run = path.name in (store.MODEL, store.TENSORS)
@@ -227,7 +227,7 @@ def _mean_effects(path: Path, trained: TrainedRun) -> dict[str, float]:
     if not trained.spec.inspector.column_masks():  # Spares loading a file that cannot.
         return {}
     try:
-        sizes = Model(path, "cpu")._explainer.mean_sizes(trained.sample)
+        sizes = Model(path, "cpu").explainer.mean_sizes(trained.sample)
     except MltkError:
         return {}
     rises = trained.record.get("importance", {})  # The effects of the others may be noise.

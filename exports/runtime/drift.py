@@ -23,12 +23,12 @@ _RISK = 0.01  # Of an alarm in any column, for data that has not moved.
 def drift(
     model: ExportedFile, data: Data, ignore: Sequence[str], reading: dict[str, Any]
 ) -> list[dict[str, Any]]:
-    if not model._spec.preprocessor.follows_rows:
+    if not model.spec.preprocessor.follows_rows:
         raise MltkError(
             "A series always moves on from its training data. To see whether its forecasts have "
             f"got worse, backtest them on the new values: mltk evaluate {model.path} DATA"
         )
-    inspector = model._spec.inspector
+    inspector = model.spec.inspector
     histograms = msgspec.convert(model.metadata["profile"], dict[str, Histogram])
     bounds = {name: one for name, one in inspector.bounds().items() if name not in histograms}
     if not (histograms or bounds):
@@ -41,7 +41,7 @@ def drift(
     left_out = _left_out(model, watched, ignore)
     tallies: dict[str, Any] = defaultdict(int)
     with silenced():  # Prediction's notices would say the same again.
-        for block, answers in model._run(data, (), reading):
+        for block, answers in model.stream_answers(data, (), reading):
             if block.feeds:
                 columns = inspector.monitored(block.feeds) | {
                     ANSWER.format(n): v for n, v in answers.items()

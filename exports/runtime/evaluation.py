@@ -71,7 +71,7 @@ def evaluate(
 
 def _warn_if_trained_on(model: ExportedFile, data: Data) -> None:
     """A file does not know its training data, but a run that lies beside it does."""
-    if not model._spec.preprocessor.follows_rows:  # A backtest starts where training ended.
+    if not model.spec.preprocessor.follows_rows:  # A backtest starts where training ended.
         return
     with contextlib.suppress(MltkError, OSError):
         record = store.read_record(model.path.parent)
@@ -112,14 +112,14 @@ def _scores(scorer: Scorer[Any], by: str | None) -> dict[str, Any]:
 
 
 def _answers(model: ExportedFile, head: Supervised, data: Data, asked: Evaluation) -> Feeds:
-    if parts := KINDS[model._spec.kind].load("reader", model._spec.level).parts(data):
+    if parts := KINDS[model.spec.kind].load("reader", model.spec.level).parts(data):
         part = next(name for name in ("test", "valid", "data") if name in parts)
         data = parts[part]
         notice(f"Scoring {data}{', which is the training part' if part == 'data' else ''}.")
     scored, truths, names = [], [], listing(head.targets)
     reading = {"all_rows": False, **asked.reading}  # Totals are not scored, even in a DataFrame.
     expected = [*head.targets, *filter(None, [head.weight, asked.by])]
-    for block, answers in model._run(data, expected, reading, scored=True):
+    for block, answers in model.stream_answers(data, expected, reading, scored=True):
         if not block.feeds:
             continue
         if not any(map(block.table.find, head.targets)):
@@ -140,7 +140,7 @@ def _answers(model: ExportedFile, head: Supervised, data: Data, asked: Evaluatio
         split = np.full(len(truth), "") if block.split is None else block.split
         scored.append(answers | places | {"present": present, "split": split})
         truths.append(truth)
-        if not model._spec.preprocessor.follows_rows:
+        if not model.spec.preprocessor.follows_rows:
             scored[-1][gate.ROW] = block.table.rows
     answers = concatenate(scored) | {"truth": join_rows(truths)}
     present, split = answers.pop("present"), answers.pop("split")
@@ -166,7 +166,7 @@ def _unsupervised(
     model: ExportedFile, head: Head, data: Data, target: str | None, reading: dict[str, Any]
 ) -> dict[str, Any]:
     parts, labels = [], []
-    for block, answers in model._run(data, [target] if target else [], reading):
+    for block, answers in model.stream_answers(data, [target] if target else [], reading):
         parts.append(answers)
         if target:
             table = block.table

@@ -32,6 +32,14 @@ ALL = ("\0all",)  # In the place of the names of columns to keep.
 
 
 class ExportedFile:
+    """What the commands and the server share of a file.
+
+    Attributes:
+        spec: Its kind of data, and the preprocessor that decodes that.
+        answers: How the head describes each of its outputs.
+        call: Runs the file on one batch of its inputs.
+    """
+
     def __init__(self, path: Path, device: str = "auto", threads: int = 0) -> None:
         self.path, self._settings = path, (device, threads)
         self._open(path.read_bytes())
@@ -49,17 +57,17 @@ class ExportedFile:
         try:
             session = Session(content, threads)
             self.metadata = _read_metadata(path, session.native.get_modelmeta().custom_metadata_map)
-            self._spec = read_inputs(self.metadata)
+            self.spec = read_inputs(self.metadata)
             answers = msgspec.convert(self.metadata["answers"], list[Output])
-            self._answers = {output.name: output for output in answers}
-            self._call = (
-                _accelerated(content, self._spec, threads)
+            self.answers = {output.name: output for output in answers}
+            self.call = (
+                _accelerated(content, self.spec, threads)
                 if uses_gpu(device)
-                else self._spec.preprocessor.batching.runner(
+                else self.spec.preprocessor.batching.runner(
                     content, self.metadata, session.run, threads
                 )
             )
-            if self._depends_on_batch:
+            if self.depends_on_batch:
                 notice(f"In {path} an answer depends a little on its batch. Export its run again.")
         except (MltkError, OSError):
             raise
@@ -70,47 +78,48 @@ class ExportedFile:
             ) from error
 
     @property
-    def _depends_on_batch(self) -> bool:
+    def depends_on_batch(self) -> bool:
         """Whether it is in int8 with one scale for each call, as formats 1 and 2 could be."""
         return bool(self.metadata.get("precision", {}).get("depends_on_batch"))
 
     @functools.cached_property
-    def _monitor(self) -> Monitor:
-        return Monitor(self._spec.inspector)
+    def monitor(self) -> Monitor:
+        return Monitor(self.spec.inspector)
 
     @functools.cached_property
-    def _adapter(self) -> Adapter:
+    def adapter(self) -> Adapter:
         if self.metadata["contents"] != "model":
             raise MltkError(
                 f"{self.path} holds a {self.metadata['contents']} that takes tensors, not raw "
                 "input. Use the model.onnx of an export without --tensors."
             )
-        return self._spec.make_adapter()
+        return self.spec.make_adapter()
 
-    def _reading(self, data: Data, given: dict[str, Any]) -> ReadOptions:
+    def read_options(self, data: Data, given: dict[str, Any]) -> ReadOptions:
         in_memory = not isinstance(data, str | os.PathLike)  # Its answers must line up with it.
         options = parsed_options(ReadOptions, {"all_rows": in_memory, **given})
-        return replace(options, missing=options.missing + self._spec.missing)
+        return replace(options, missing=options.missing + self.spec.missing)
 
     @functools.cached_property
-    def _explainer(self) -> Explainer:
-        run = functools.partial(self._adapter.preprocessor.batching.run, run=self._call)
-        return Explainer(self._adapter.reference(), self._answers, run)
+    def explainer(self) -> Explainer:
+        run = functools.partial(self.adapter.preprocessor.batching.run, run=self.call)
+        return Explainer(self.adapter.reference(), self.answers, run)
 
-    def _run(
+    def stream_answers(
         self, data: Data, expected: Sequence[str], reading: dict[str, Any], scored: bool = False
     ) -> Iterator[tuple[Block, Feeds]]:
-        preprocessor, answered, counts = self._adapter.preprocessor, 0, np.zeros((), int)
+        """Yield each block of the data with the file's outputs, and tell of odd inputs."""
+        preprocessor, answered, counts = self.adapter.preprocessor, 0, np.zeros((), int)
         stream = preprocessor.stream_scored if scored else preprocessor.stream
-        for block in stream(data, self._reading(data, reading), expected):
+        for block in stream(data, self.read_options(data, reading), expected):
             if not block.feeds:
-                yield block, self._blank(len(block.table))
+                yield block, self.blank_answers(len(block.table))
                 continue
             answered, counts = (
                 answered + len(block.table),
-                counts + self._monitor.count(block.feeds),
+                counts + self.monitor.count(block.feeds),
             )
-            answers = preprocessor.batching.run(block.feeds, self._call)
+            answers = preprocessor.batching.run(block.feeds, self.call)
             if len(rows := block.table.rows[self._overflowed(answers)]):
                 raise MltkError(
                     f"{block.table.source}, row {rows[0]}: a number is so far outside the training "
@@ -119,29 +128,29 @@ class ExportedFile:
             yield block, answers
         if not answered:
             raise MltkError("None of the examples can be read.")
-        self._monitor.warn(counts, answered)
+        self.monitor.warn(counts, answered)
 
-    def _columns(self, answers: Feeds, beside: Feeds) -> Feeds:
+    def as_columns(self, answers: Feeds, beside: Feeds) -> Feeds:
         """Return the head's columns, those `beside` them, and other outputs of one value a row."""
         columns: Feeds = {}
-        for name, output in self._answers.items():
+        for name, output in self.answers.items():
             columns |= output.columns(answers[name])
         for name, values in beside.items():
             columns[f"input_{name}" if name in columns else name] = values
         for name, values in answers.items():
-            if name not in self._answers and values.size == len(values):
+            if name not in self.answers and values.size == len(values):
                 columns[f"output_{name}" if name in columns else name] = values.ravel()
         return columns
 
     def _overflowed(self, answers: Feeds) -> Array:
         count = len(next(iter(answers.values())))
         overflowed = np.zeros(count, bool)
-        for values in map(answers.__getitem__, self._answers):
+        for values in map(answers.__getitem__, self.answers):
             if values.dtype.kind == "f":
                 overflowed |= ~np.isfinite(values.reshape(count, -1)).all(axis=1)
         return overflowed
 
-    def _blank(self, count: int) -> Feeds:
+    def blank_answers(self, count: int) -> Feeds:
         """Return empty answers, for examples that cannot be read."""
         ports = self.metadata.get("outputs") or [  # A run that is not exported has only a head.
             {
@@ -149,7 +158,7 @@ class ExportedFile:
                 "type": "string" if o.choices else "",
                 "shape": [0, *[len(o.labels)] * bool(o.labels)],
             }
-            for o in self._answers.values()
+            for o in self.answers.values()
         ]
         return {
             port["name"]: np.full(

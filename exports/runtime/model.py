@@ -67,13 +67,13 @@ class Model(ExportedFile):
         """
         keep = ALL if keep_all else keep
         if spans:
-            return pd.DataFrame(concatenate(list(self._span_blocks(data, keep, reading))))
+            return pd.DataFrame(concatenate(list(self.span_blocks(data, keep, reading))))
         plain = None if keep or explain or reasons or reading else self._plain(data)
         columns = plain or concatenate(
-            list(self._answer_blocks(data, keep, reading, explain, reasons))
+            list(self.answer_blocks(data, keep, reading, explain, reasons))
         )
         frame = pd.DataFrame(columns, copy=False)
-        aligned = self._spec.preprocessor.follows_rows
+        aligned = self.spec.preprocessor.follows_rows
         if aligned and isinstance(data, pd.DataFrame | pd.Series) and len(data) == len(frame):
             frame.index = data.index
         return frame
@@ -107,9 +107,9 @@ class Model(ExportedFile):
             **reading: How a file was written: `encoding`, `no_header` and so on.
         """
         floors = list(Requirement.parse([require] if isinstance(require, str) else require))
-        of_words = isinstance(self._spec.preprocessor, Lexicon)
+        of_words = isinstance(self.spec.preprocessor, Lexicon)
         if of_words and not (against or metric or by or fail_if_worse):
-            scores = self._vectors.evaluate(data, parsed_options(ReadOptions, reading))
+            scores = self.vectors.evaluate(data, parsed_options(ReadOptions, reading))
         else:
             asked = Evaluation(target, metric, by, none_label, fail_if_worse, reading)
             scores = evaluate(self, None if against is None else load(against), data, asked)
@@ -141,11 +141,11 @@ class Model(ExportedFile):
         temperature: float | None = None,
     ) -> pd.DataFrame:
         """Draw new examples from a model with no target, with the columns of `mltk sample`."""
-        blocks = self._sampler.blocks(count, seed, prompt, temperature)
-        return self._sampler.preprocessor.to_frame(concatenate(list(blocks)))
+        blocks = self.sampler.blocks(count, seed, prompt, temperature)
+        return self.sampler.preprocessor.to_frame(concatenate(list(blocks)))
 
     @functools.cached_property
-    def _sampler(self) -> Sampler:
+    def sampler(self) -> Sampler:
         return Sampler(self)
 
     @checked
@@ -153,39 +153,39 @@ class Model(ExportedFile):
         self, *words: str, minus: Sequence[str] = (), count: int = 10
     ) -> list[tuple[str, float]]:
         """Return the words whose vectors are nearest to `words` less `minus`, with cosines."""
-        return self._vectors.neighbours(words, [minus] if isinstance(minus, str) else minus, count)
+        return self.vectors.neighbours(words, [minus] if isinstance(minus, str) else minus, count)
 
     @functools.cached_property
-    def _vectors(self) -> WordVectors:
+    def vectors(self) -> WordVectors:
         return WordVectors(self)
 
     def _plain(self, data: Data) -> Feeds | None:
         """Return the columns of `predict` by a short cut, if the data is plain enough."""
-        if not (feeds := self._adapter.decode_plain(data)):
+        if not (feeds := self.adapter.decode_plain(data)):
             return None
-        answers = self._spec.preprocessor.batching.run(feeds, self._call)
+        answers = self.spec.preprocessor.batching.run(feeds, self.call)
         if self._overflowed(answers).any():
             return None
-        self._monitor.warn(self._monitor.count(feeds), len(next(iter(answers.values()))))
-        return self._columns(answers, {})
+        self.monitor.warn(self.monitor.count(feeds), len(next(iter(answers.values()))))
+        return self.as_columns(answers, {})
 
-    def _span_blocks(
+    def span_blocks(
         self, data: Data, keep: Sequence[str], reading: dict[str, Any]
     ) -> Iterator[Feeds]:
         """Yield the columns of `predict --spans`, a block at a time."""
-        keep, output = [keep] if isinstance(keep, str) else keep, next(iter(self._answers.values()))
-        if not self._adapter.finds_spans(output):
+        keep, output = [keep] if isinstance(keep, str) else keep, next(iter(self.answers.values()))
+        if not self.adapter.finds_spans(output):
             raise MltkError(
                 f"--spans needs a tagger of words with BIO tags, and {self.path} is none."
             )
-        options = self._reading(data, reading)
-        for table, columns in self._adapter.spans(data, options, keep, output, self._call):
+        options = self.read_options(data, reading)
+        for table, columns in self.adapter.spans(data, options, keep, output, self.call):
             for column in kept_columns(table, keep):
                 name = f"input_{column.name}" if column.name in columns else column.name
                 columns[name] = column.texts()
             yield columns
 
-    def _answer_blocks(
+    def answer_blocks(
         self,
         data: Data,
         keep: Sequence[str],
@@ -197,15 +197,15 @@ class Model(ExportedFile):
         keep = [keep] if isinstance(keep, str) else keep
         if reasons < 0:
             raise MltkError(f"--reasons takes a number of columns, not {reasons}.")
-        explainer = self._explainer if explain or reasons else None
-        for block, answers in self._run(data, keep, reading):
+        explainer = self.explainer if explain or reasons else None
+        for block, answers in self.stream_answers(data, keep, reading):
             beside = dict(block.columns)
             for column in kept_columns(block.table, keep):
                 name = f"input_{column.name}" if column.name in beside else column.name
                 beside[name] = column.texts()
             effects = explainer.as_columns(block, answers, explain, reasons) if explainer else {}
-            columns = self._columns(answers | effects, beside)
-            leading = () if self._spec.preprocessor.follows_rows else block.columns
+            columns = self.as_columns(answers | effects, beside)
+            leading = () if self.spec.preprocessor.follows_rows else block.columns
             yield {name: columns[name] for name in leading} | columns
 
 

@@ -29,7 +29,7 @@ def beside(path: Path, name: str) -> Path:
 
 class Sampler:
     def __init__(self, model: ExportedFile) -> None:
-        if model._spec.level != "density":
+        if model.spec.level != "density":
             raise MltkError(
                 f"{model.path} predicts, and cannot sample. Train a family that models the data "
                 "itself, such as vae."
@@ -40,8 +40,8 @@ class Sampler:
             run, model = model.metadata.get("run"), ExportedFile(path, "cpu")
             if model.metadata.get("run") != run:
                 raise MltkError(f"{path} is from another run than the model. Export again.")
-        assert isinstance(model._spec.preprocessor, Invertible)
-        self._model, self.preprocessor = model, model._spec.preprocessor
+        assert isinstance(model.spec.preprocessor, Invertible)
+        self._model, self.preprocessor = model, model.spec.preprocessor
         self._shapes = {port["name"]: port["shape"] for port in model.metadata["inputs"]}
 
     def blocks(
@@ -76,7 +76,7 @@ class Sampler:
                 feeds["temperature"] = np.full(
                     rows, 1 if temperature is None else temperature, np.float32
                 )
-            return self.preprocessor.inverse_transform(self._model._call(feeds))
+            return self.preprocessor.inverse_transform(self._model.call(feeds))
 
         return (block(min(size, count - start)) for start in range(0, count, size))
 

@@ -4,9 +4,7 @@ from mltk.exports.runtime.model import Model
 
 
 def snippet(model: Model) -> str:
-    typical = (
-        model._spec.inspector.typical_inputs() if model.metadata["contents"] == "model" else {}
-    )
+    typical = model.spec.inspector.typical_inputs() if model.metadata["contents"] == "model" else {}
     lines = ["import numpy as np", "import onnxruntime as ort", ""]
     lines += [f"session = ort.InferenceSession({str(model.path)!r})", "inputs = {"]
     rows = {port["shape"][0] for port in model.metadata["inputs"]}

@@ -23,11 +23,11 @@ _CHUNK = 512
 
 class WordVectors:
     def __init__(self, model: ExportedFile) -> None:
-        preprocessor = model._spec.preprocessor
+        preprocessor = model.spec.preprocessor
         if not isinstance(preprocessor, Lexicon):
             raise MltkError(f"{model.path} has no word vectors. `mltk train word2vec` learns them.")
         self.words, self._row = preprocessor.words, preprocessor.position
-        answers = model._run(list(self.words), (), {})
+        answers = model.stream_answers(list(self.words), (), {})
         self.vectors = np.concatenate([outputs["prediction"] for _, outputs in answers])
         self._units = self.vectors / np.linalg.norm(self.vectors, axis=1, keepdims=True).clip(1e-12)
 

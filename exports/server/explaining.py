@@ -22,10 +22,10 @@ class ExplainCall(PlainCall):
 
     @classmethod
     def answer(cls, calls: Sequence[Self]) -> list[Reply]:
-        return [call.reply(call._explained()) for call in calls]
+        return [call.reply(call.explained()) for call in calls]
 
-    def _explained(self) -> list[dict[str, Any]]:
-        served, explainer = self.served, self.served.model._explainer
+    def explained(self) -> list[dict[str, Any]]:
+        served, explainer = self.served, self.served.model.explainer
         batches: list[Feeds] = []
 
         def answer(run: Runner) -> Feeds:

@@ -129,14 +129,14 @@ class InferenceCall(Call):
         feeds = calls[0].feeds if len(calls) == 1 else concatenate([call.feeds for call in calls])
         outputs = served.run_noting(calls, functools.partial(served.adapter.answer_tensors, feeds))
         if len(calls) == 1:
-            return [calls[0]._reply(outputs)]
+            return [calls[0].reply(outputs)]
         replies, stop = [], 0
         for call in calls:
             start, stop = stop, stop + len(next(iter(call.feeds.values())))
-            replies.append(call._reply({name: v[start:stop] for name, v in outputs.items()}))
+            replies.append(call.reply({name: v[start:stop] for name, v in outputs.items()}))
         return replies
 
-    def _reply(self, outputs: Feeds) -> Reply:
+    def reply(self, outputs: Feeds) -> Reply:
         listed, tail = [], []
         for name, binary in self.wanted.items():
             values = outputs[name]

@@ -73,7 +73,7 @@ class Call(ABC):
 
     def shares_batch(self, rows: int) -> bool:
         """Say whether to run it with others. Of many rows, what is said must be of its own."""
-        return rows < ENOUGH_ROWS or not self.served.model._monitor.bounds
+        return rows < ENOUGH_ROWS or not self.served.model.monitor.bounds
 
     @abstractmethod
     def decode(self) -> tuple[Hashable, int]:
@@ -88,19 +88,19 @@ class Call(ABC):
 class ServedModel:
     def __init__(self, name: str, model: Model, limits: Limits, meters: Meters) -> None:
         self.name, self.model, self.limits, self.meter = name, model, limits, meters.of(name)
-        self.adapter = model._adapter
-        self.answers = model._answers
+        self.adapter = model.adapter
+        self.answers = model.answers
         self.inputs, self.outputs = (
             {port.name: port for port in msgspec.convert(model.metadata[side], list[Port])}
             for side in ("inputs", "outputs")
         )
-        self.oddities = Oddities(meters, name, model._monitor)
+        self.oddities = Oddities(meters, name, model.monitor)
         self.batcher = Batcher(self.work, limits.max_queue)
 
     @property
     def explains(self) -> bool:
         try:
-            return bool(self.model._explainer)
+            return bool(self.model.explainer)
         except MltkError:
             return False
 
@@ -110,7 +110,7 @@ class ServedModel:
         return outputs
 
     def _run(self, feeds: Feeds) -> Feeds:
-        outputs = self.model._call(feeds)
+        outputs = self.model.call(feeds)
         if not all(np.isfinite(v).all() for v in outputs.values() if v.dtype.kind == "f"):
             raise invalid(
                 f"A number{self.adapter.most_extreme(feeds)} is so far outside the training data "
@@ -123,7 +123,7 @@ class ServedModel:
 
         If there is anything to say of several, they are answered apart, so that each gets its own.
         """
-        monitor, batches = self.model._monitor, []
+        monitor, batches = self.model.monitor, []
 
         def run(feeds: Feeds) -> Feeds:
             batches.append(feeds)
@@ -154,7 +154,7 @@ class ServedModel:
                     with recording() as notices:
                         key, size = call.decode()
                     call.notes += notices
-                    key = id(call) if self.model._depends_on_batch else key
+                    key = id(call) if self.model.depends_on_batch else key
                     groups.setdefault((type(call), key), []).append(place)
                     held += size
                 except Exception as error:

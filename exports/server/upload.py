@@ -61,9 +61,9 @@ class UploadCall(Call):
 
     @classmethod
     def answer(cls, calls: Sequence[Self]) -> list[Reply]:
-        return [call._reply() for call in calls]
+        return [call.reply() for call in calls]
 
-    def _reply(self) -> Reply:
+    def reply(self) -> Reply:
         with self._saved() as path, recording() as notices:
             try:
                 reading = self._reading(path)
@@ -101,7 +101,7 @@ class UploadCall(Call):
             raise invalid(f"There is no option {quoted(name)}. {suggestion(name[:60], OPTIONS)}")
         for name in given.keys() & _SWITCHES:
             given[name] = {"true": True, "false": False}.get(given[name], given[name])
-        return self.served.model._reading(path, given)
+        return self.served.model.read_options(path, given)
 
 
 @dataclass(frozen=True)
@@ -163,12 +163,12 @@ def _answer_blocks(served: ServedModel, path: Path, reading: ReadOptions) -> Ite
             check_limit(longest, MAX_POSITIONS, "words or steps in a sequence")
         if block.feeds:
             outputs = preprocessor.batching.run(block.feeds, served.run)
-            oddities = oddities + model._monitor.count(block.feeds)
+            oddities = oddities + model.monitor.count(block.feeds)
         else:
-            outputs = model._blank(len(table))
-        yield _Answered(inputs, model._columns(outputs, {}))
+            outputs = model.blank_answers(len(table))
+        yield _Answered(inputs, model.as_columns(outputs, {}))
     if oddities.ndim:
-        model._monitor.warn(oddities, rows)
+        model.monitor.warn(oddities, rows)
 
 
 def _preview(blocks: Sequence[_Answered]) -> dict[str, Any]:

@@ -73,11 +73,11 @@ def log(monkeypatch):
 def load(run):
     """Return the split file, the whole file, and a function that gives a batch of a size."""
     model, sample = mltk.load(run, device="cpu"), store.read_arrays(run / store.SAMPLE)
-    split = accelerated.Accelerated(onnx.load(model.path), model._spec, "cpu")
+    split = accelerated.Accelerated(onnx.load(model.path), model.spec, "cpu")
     return (
         split,
-        model._call,
-        lambda size: model._spec.preprocessor.batching.take(sample, np.arange(size)),
+        model.call,
+        lambda size: model.spec.preprocessor.batching.take(sample, np.arange(size)),
     )
 
 

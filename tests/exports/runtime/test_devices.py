@@ -25,8 +25,8 @@ def test_the_split_file_answers_as_the_whole_does(stored, name, device, caplog):
         mltk.load(stored / name, device="cpu"),
         store.read_arrays(stored / name / store.SAMPLE),
     )
-    proto, preprocessor = onnx.load(model.path), model._spec.preprocessor
-    parts = accelerated.Accelerated(proto, model._spec, device)
+    proto, preprocessor = onnx.load(model.path), model.spec.preprocessor
+    parts = accelerated.Accelerated(proto, model.spec, device)
     kept = []
     for rows in ([0], [1, 2, 3], [4, 5, 6, 7], [3, 9, 1, 8, 2], [1]):
         feeds = preprocessor.batching.take(
@@ -54,7 +54,7 @@ def test_the_split_file_answers_as_the_whole_does(stored, name, device, caplog):
 def test_only_a_few_shapes_are_captured(stored, monkeypatch):
     monkeypatch.setattr(accelerated, "_MAX_GRAPHS", 4)
     model, sample = mltk.load(stored / "table"), store.read_arrays(stored / "table" / store.SAMPLE)
-    parts = accelerated.Accelerated(onnx.load(model.path), model._spec, "cpu")
+    parts = accelerated.Accelerated(onnx.load(model.path), model.spec, "cpu")
     for size in range(1, 20):
         assert len(parts.run({name: v[:size] for name, v in sample.items()})["prediction"]) == size
     assert [shapes[0][0] for shapes in parts.captured_shapes] == [1, 2, 4, 8]

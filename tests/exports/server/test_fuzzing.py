@@ -128,7 +128,7 @@ def test_damaged_inference_requests_are_answered_or_refused(client, models, roun
     chance, statuses = random.Random(0), set()
     for name, run in models.items():
         sample = store.read_arrays(run / store.SAMPLE)
-        feeds = mltk.load(run)._spec.preprocessor.batching.take(sample, np.arange(2))
+        feeds = mltk.load(run).spec.preprocessor.batching.take(sample, np.arange(2))
         for _ in range(rounds):
             way = chance.choice(["tensors", "fields", "fields", "head", "tail"])
             given = odd_feeds(feeds, chance) if way == "tensors" else feeds

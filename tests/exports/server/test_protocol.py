@@ -28,7 +28,7 @@ def peer(server):
 
 
 def some_feeds(run):
-    preprocessor, sample = mltk.load(run)._spec.preprocessor, store.read_arrays(run / store.SAMPLE)
+    preprocessor, sample = mltk.load(run).spec.preprocessor, store.read_arrays(run / store.SAMPLE)
     return preprocessor.batching.take(sample, np.arange(3))
 
 

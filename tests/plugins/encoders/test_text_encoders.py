@@ -204,7 +204,7 @@ def test_a_tokeniser_that_no_graph_repeats_travels_in_the_metadata(
     inside, outside = (mltk.load(path).predict(examples) for path in paths)
     pd.testing.assert_frame_equal(inside, outside, atol=1e-4)
 
-    feeds = mltk.load(paths[1])._spec.inspector.typical_inputs()
+    feeds = mltk.load(paths[1]).spec.inspector.typical_inputs()
     with TestClient(mltk.make_app(run.path)) as client:
 
         def infer(**changes):

@@ -123,6 +123,6 @@ def test_a_large_graph_is_sampled_and_answered_a_layer_at_a_time(options, monkey
     model = mltk.load(path := mltk.export(run))
     answers = model.predict(data).filter(like="probability")
     assert "a layer at a time" in caplog.text
-    [block] = model._spec.preprocessor.stream(data, ReadOptions(), [])
+    [block] = model.spec.preprocessor.stream(data, ReadOptions(), [])
     [whole] = ort.InferenceSession(path).run(["probabilities"], block.feeds)
     np.testing.assert_allclose(answers, whole, atol=1e-5)

@@ -85,7 +85,7 @@ def test_a_label_that_only_the_edges_show(conv):
     model = mltk.load(mltk.export(run))
     assert model.evaluate(data)["accuracy"] == 1
     assert len(model.predict({"nodes": nodes[:2], "edges": []})) == 2
-    assert len(model._adapter.items([model._adapter.example()])) == 1
+    assert len(model.adapter.items([model.adapter.example()])) == 1
     with pytest.raises(mltk.MltkError, match="The edges lack 'tie'"):
         model.predict({"nodes": nodes, "edges": edges[["source", "target"]]})
 

@@ -115,8 +115,8 @@ def check_on_new_rows(model, assays, rmse):
     right, invalid, left, methane, warm, respelt = model.predict(rows)["prediction"]
     assert right - left > 0.4 and warm - right > 0.7 and respelt == pytest.approx(right, abs=1e-4)
     assert np.isnan(invalid) and np.isfinite(methane)
-    adapter = model._adapter
-    served = adapter.answer(adapter.items([adapter.example(), rows[0]]), model._call)
+    adapter = model.adapter
+    served = adapter.answer(adapter.items([adapter.example(), rows[0]]), model.call)
     assert served["prediction"][1] == pytest.approx(right, abs=1e-4)
     with pytest.raises(mltk.MltkError, match="'C1CC' is not a SMILES"):
         adapter.items(rows)
