@@ -18,8 +18,6 @@ def command(model: Path, as_json: bool) -> None:
 
     MODEL is an .onnx file or an exported run.
     """
-    from mltk.exports.runtime.snippet import snippet
-
     loaded = mltk.load(model, device="cpu")
     about = loaded.metadata
     if as_json:
@@ -57,3 +55,21 @@ def command(model: Path, as_json: bool) -> None:
         else:
             click.echo(printable(f"{title}: {value}"))
     click.echo(f"\nTo run it with onnxruntime alone:\n\n{snippet(loaded)}")
+
+
+def snippet(model: "mltk.Model") -> str:
+    """Return a program that runs an exported file with nothing but onnxruntime and numpy."""
+    typical = model.spec.inspector.typical_inputs() if model.metadata["contents"] == "model" else {}
+    lines = ["import numpy as np", "import onnxruntime as ort", ""]
+    lines += [f"session = ort.InferenceSession({str(model.path)!r})", "inputs = {"]
+    rows = {port["shape"][0] for port in model.metadata["inputs"]}
+    for port in model.metadata["inputs"]:
+        dtype = "object" if port["type"] == "string" else f"np.{port['type']}"
+        if port["name"] in typical:
+            value = f"np.array([{typical[port['name']]!r}], {dtype})"
+        else:
+            shape = [n if isinstance(n, int) else 1 if n in rows else 32 for n in port["shape"]]
+            value = f"np.zeros({shape}, {dtype})"
+        lines.append(f"    {port['name']!r}: {value},")
+    outputs = [port["name"] for port in model.metadata["outputs"]]
+    return "\n".join([*lines, "}", f"print(session.run({outputs}, inputs))"])

@@ -1,17 +1,23 @@
 """`mltk plugins`."""
 
+from collections.abc import Callable
+from typing import Any
+
 import click
 
 from mltk.cli import flags
 from mltk.cli.printing import print_json, print_table
+from mltk.core import registry
+from mltk.core.contract.family import Family, load_listener
+from mltk.core.contract.kind import Kind, load_kind
+from mltk.core.contract.tasks import load_head
+from mltk.core.errors import MltkError
 
 
 @click.command("plugins")
 @flags.as_json
 def command(as_json: bool) -> None:
     """List the installed families, heads and other plugins."""
-    from mltk.core.contract.catalogue import catalogue
-
     plugins = catalogue()
     if as_json:
         print_json(plugins)
@@ -34,3 +40,44 @@ def command(as_json: bool) -> None:
     for plugin in plugins:
         if plugin["error"]:
             click.echo(f"Broken {plugin['type']}: {plugin['error']}")
+
+
+def _load_attention(entry: registry.Entry) -> None:
+    if not entry.built_in:  # Loading one imports torch, and ours are tested.
+        from mltk.core.contract.attention import load_variant
+
+        load_variant(entry)
+
+
+def catalogue() -> list[dict[str, Any]]:
+    """Return every installed plugin, with what it offers or why it does not load."""
+    groups: list[tuple[str, str, Callable[[registry.Entry], object]]] = [
+        ("kind", registry.KINDS, lambda entry: load_kind(entry.name)),
+        ("family", registry.FAMILIES, Family),
+        ("head", registry.HEADS, lambda entry: load_head(entry.name)),
+        ("attention", registry.ATTENTION, _load_attention),
+        ("reader", registry.READERS, registry.Entry.load),
+        ("listener", registry.LISTENERS, load_listener),
+    ]
+    rows = []
+    for type_, group, load in groups:
+        for name, entry in registry.entries(group).items():
+            row: dict[str, Any] = {
+                "name": name,
+                "type": type_,
+                "package": entry.package,
+                "error": None,
+            }
+            try:
+                loaded = load(entry)
+                heads = list(loaded.heads) if isinstance(loaded, Family) else []
+            except MltkError as error:
+                loaded, row["error"] = None, str(error)
+            if isinstance(loaded, Kind):
+                row["summary"] = loaded.summary
+            if isinstance(loaded, Family):
+                about = loaded.description
+                row |= {"summary": about.summary, "kinds": about.kinds, "tasks": about.tasks}
+                row |= {"hooks": loaded.own_hooks, "heads": heads}
+            rows.append(row)
+    return rows

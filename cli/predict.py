@@ -48,8 +48,7 @@ def command(
     ends in .parquet, .jsonl or .csv.gz.
     """
     from mltk.exports.runtime.exported_file import ALL
-    from mltk.exports.runtime.formats import writer_for
-    from mltk.exports.runtime.writing import write_csv
+    from mltk.exports.runtime.writing import write_csv, writer_for
 
     loaded = mltk.load(model, device=device)
     if spans and (explain or reasons):

@@ -18,11 +18,10 @@ from mltk.core.onnx.ports import Feeds
 from mltk.core.onnx.recurrent import without_sequence_lens
 from mltk.core.onnx.sessions import CPU, Session, settings
 from mltk.core.runs.spec import InputSpec
-from mltk.exports.runtime.capture import CapturedGraph
+from mltk.exports.runtime.capture import CapturedGraph, crop, pad
 from mltk.exports.runtime.device_thread import device_thread
 from mltk.exports.runtime.devices import open_session
 from mltk.exports.runtime.packing import packing_nodes, with_static_packing
-from mltk.exports.runtime.padding import crop, pad
 from mltk.exports.runtime.splitting import Subgraph, split
 
 _MAX_GRAPHS = 12  # For one model. Each holds a copy of the weights.

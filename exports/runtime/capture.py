@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from mltk.core.onnx.ports import Feeds
+from mltk.core.onnx.ports import PREFIX, Feeds
 
 _TOLERANCE = 1e-2  # Of an output's largest value. It lets fp16 pass, and catches a stale input.
+_STEPS = f"{PREFIX}steps"
+_MIN_LENGTH = 16
 
 
 class CaptureError(Exception):
@@ -49,3 +51,34 @@ def _buffers(arrays: Feeds, device: str) -> dict[str, Any]:
         name: ort.OrtValue.ortvalue_from_numpy(values.copy(), device, 0)
         for name, values in arrays.items()
     }
+
+
+def bucket(size: int, minimum: int = 1) -> int:
+    """Round a size up to a power of two."""
+    return max(minimum, 1 << (size - 1).bit_length())
+
+
+def pad(tensors: Feeds) -> Feeds:
+    """Lengthen sequences with zeros, and the batch with copies of its last example.
+
+    That gives one of a few shapes, each of which is captured once. It changes no answer, since none
+    depends on its batch or on padding.
+    """
+    padded = {}
+    for name, values in tensors.items():
+        count, *shape = values.shape
+        if name == _STEPS:
+            longer = np.zeros((count, bucket(shape[0], _MIN_LENGTH), *shape[1:]), values.dtype)
+            longer[:, : shape[0]] = values
+            values = longer
+        if extra := bucket(count) - count:
+            values = np.concatenate([values, values[-1:].repeat(extra, axis=0)])
+        padded[name] = np.ascontiguousarray(values)
+    return padded
+
+
+def crop(outputs: Feeds, tensors: Feeds, *, per_position: bool) -> Feeds:
+    """Return the outputs for `tensors`, given those for their padded form."""
+    region = [slice(len(next(iter(tensors.values()))))]
+    region += [slice(tensors[_STEPS].shape[1])] if per_position else []
+    return {name: values[tuple(region[: values.ndim])] for name, values in outputs.items()}

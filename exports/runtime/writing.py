@@ -1,21 +1,26 @@
-"""Writes answers as CSV that is safe to open in a spreadsheet."""
+"""Writes answers in the format that a file's name asks for. CSV is made safe for a spreadsheet."""
 
 import functools
+import gzip
+import itertools
 import math
 import re
-from collections.abc import Iterable
-from typing import BinaryIO
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import BinaryIO, cast
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
-from mltk.core.errors import notice
+from mltk.core.errors import MltkError, notice
 from mltk.core.onnx.ports import Array, Feeds
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 # A spreadsheet may split at semicolons or tabs, and what follows one could start a formula.
 _NEEDS_QUOTES = re.compile(r'[,"\r\n]|[;\t]\s*[=+\-@]')
 _HARMLESS = re.compile(r"[-+]+|[-+][0-9.,]+([eE][-+]?[0-9]+)?(%| °?[A-Za-z]+| days \+[0-9:.]+)?")
+Writer = Callable[[Iterable[Feeds], BinaryIO], int]  # It returns the count of rows.
 
 
 def write_csv(blocks: Iterable[Feeds], stream: BinaryIO) -> int:
@@ -62,3 +67,51 @@ def _format_column(values: Array) -> list[str]:
         pa.array(values, from_pandas=True).cast(pa.string()).fill_null("").to_pylist()
     )
     return cells
+
+
+def writer_for(path: Path) -> Writer:
+    name = path.name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    if suffix in (".json", ".xlsx") or name.endswith(".parquet.gz"):
+        raise MltkError(f"Cannot write {path.name}. Name a .csv, .csv.gz, .jsonl or .parquet file.")
+    write = {".jsonl": _write_jsonl, ".ndjson": _write_jsonl, ".parquet": _write_parquet}.get(
+        suffix, write_csv
+    )
+
+    def zipped(blocks: Iterable[Feeds], stream: BinaryIO) -> int:
+        with gzip.GzipFile("", "wb", 6, stream, mtime=0) as inner:
+            return write(blocks, cast(BinaryIO, inner))
+
+    return zipped if name.endswith(".gz") else write
+
+
+def _to_arrow(columns: Feeds) -> pa.Table:
+    types = {
+        name: pa.string() if values.dtype == object else None for name, values in columns.items()
+    }
+    return pa.table({n: pa.array(v, types[n], from_pandas=True) for n, v in columns.items()})
+
+
+def _write_jsonl(blocks: Iterable[Feeds], stream: BinaryIO) -> int:
+    count = 0
+    for table in map(_to_arrow, blocks):
+        # By way of text, a float32 is written as 0.1 and not as 0.10000000149011612.
+        short = [
+            c.cast("string").cast("float64") if c.type == "float32" else c for c in table.columns
+        ]
+        stream.write(
+            msgspec.json.Encoder().encode_lines(pa.table(short, table.column_names).to_pylist())
+        )
+        count += len(table)
+    return count
+
+
+def _write_parquet(blocks: Iterable[Feeds], stream: BinaryIO) -> int:
+    from pyarrow.parquet import ParquetWriter
+
+    tables, count = map(_to_arrow, blocks), 0
+    with ParquetWriter(stream, (first := next(tables)).schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table.cast(first.schema))
+            count += len(table)
+    return count

@@ -25,10 +25,9 @@ from mltk.core.runs import store
 from mltk.exports.runtime.locating import check_origin, model_file
 from mltk.exports.runtime.model import Model
 from mltk.exports.server import assets, inference, openapi
-from mltk.exports.server.explaining import ExplainCall
 from mltk.exports.server.limits import HTTPError, Limits, body_too_large
 from mltk.exports.server.metrics import Meters
-from mltk.exports.server.plain import PlainCall, example_call
+from mltk.exports.server.plain import ExplainCall, PlainCall, example_call
 from mltk.exports.server.reloading import Watcher
 from mltk.exports.server.served import Call, Reply, ServedModel
 from mltk.exports.server.transfers import Transfers

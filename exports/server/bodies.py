@@ -1,11 +1,16 @@
-"""From the bytes of a request to a JSON value, within the limits."""
+"""From the bytes of a request to a JSON value or a form's files, within the limits."""
 
+import asyncio
+import io
 import sys
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.types import Message, Scope
 
 from mltk.core.errors import check_limit
 from mltk.exports.server.limits import (
@@ -23,6 +28,7 @@ _CHUNK = 2**20  # Bytes that are scanned at once. Other threads run in between.
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _SAME_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _QUOTE, _OPEN, _CLOSE, _COMMA = b'"[],'
+_FORM_CHUNK = 2**16  # Bytes that are parsed before other requests get a turn.
 
 
 def inflated(body: bytes, encoding: str, most: int) -> bytes:
@@ -114,3 +120,28 @@ def _nan_as_null(body: bytes) -> bytes:
     kept = np.logical_xor.accumulate(marks == _QUOTE)
     kept |= marks != ord("N")
     return bytes((np.frombuffer(body, np.uint8) * kept).tobytes()).replace(b"\0a\0", b"null")
+
+
+class Form(NamedTuple):
+    files: list[bytes]
+    fields: list[tuple[str, str]]
+
+
+async def read_form(scope: Scope, body: bytes, max_files: int, example: str) -> Form:
+    """Parse a form that has a file or more. `example` shows a client without one what to send."""
+    stream = io.BytesIO(body)
+
+    async def receive() -> Message:
+        await asyncio.sleep(0)  # The parser is Python, and runs on the event loop.
+        chunk = stream.read(_FORM_CHUNK)
+        return {"type": "http.request", "body": chunk, "more_body": bool(chunk)}
+
+    try:
+        async with Request(scope, receive).form(max_files=max_files) as form:
+            parts = form.multi_items()
+            files = [await value.read() for _, value in parts if not isinstance(value, str)]
+    except (HTTPException, ValueError) as error:
+        raise HTTPError(400, f"The form cannot be read ({error}).") from None
+    if not files:
+        raise invalid(f"The form has no file. Upload one, as with curl -F {example}.")
+    return Form(files, [(name, value) for name, value in parts if isinstance(value, str)])

@@ -30,8 +30,7 @@ from mltk.core.io.tables import read_table, reader_for
 from mltk.core.onnx.ports import Feeds
 from mltk.core.settings import ReadOptions
 from mltk.exports.runtime.writing import write_csv
-from mltk.exports.server.bodies import inflated
-from mltk.exports.server.forms import read_form
+from mltk.exports.server.bodies import inflated, read_form
 from mltk.exports.server.limits import HTTPError, body_too_large, invalid
 from mltk.exports.server.served import MAX_NOTES, Call, Reply, ServedModel
 
