@@ -4,10 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from mltk.core.contract.batching import Runner
-from mltk.core.errors import quoted
+from mltk.core.errors import MltkError
 from mltk.core.io.table import Table
 from mltk.core.io.tables import Data
 from mltk.core.onnx.ports import Feeds, Output
@@ -33,6 +31,7 @@ class Adapter(ABC):
     takes_tables = False  # Whether a CSV or a workbook alone holds examples, and names no files.
     answers_rows = True  # Whether each row of such a table gets one answer.
     many = False  # Whether an example has several answers, as for each word.
+    empty_axes: tuple[str, ...] = ()  # The named axes of the file's inputs that may have size 0.
 
     def __init__(self, preprocessor: Any, reading: ReadOptions) -> None:
         self.preprocessor, self.reading = preprocessor, reading
@@ -61,8 +60,8 @@ class Adapter(ABC):
         """Return the typical example, if an example is a row of columns that can be explained."""
         return None
 
-    def smiles_limits(self) -> dict[str, int]:
-        """Return the most characters of each column of molecules, which are slow to decode."""
+    def character_limits(self) -> dict[str, int]:
+        """Return the most characters that an upload may have in each column that decodes slowly."""
         return {}
 
     def fields(self) -> list[Json]:
@@ -87,15 +86,11 @@ class Adapter(ABC):
             answers.append(labels | {name: [row[name] for row in own] for name in own[0]})
         return answers
 
-    def finds_spans(self, output: Output) -> bool:
-        """Say whether the values of an output mark spans of the input, as BIO tags do."""
-        return False
-
     def spans(
         self, data: Data, reading: ReadOptions, expected: Sequence[str], output: Output, run: Runner
     ) -> Iterator[tuple[Table, Feeds]]:
-        """If it `finds_spans`, yield blocks of them: the row that each is in, and its columns."""
-        raise NotImplementedError
+        """Yield blocks of the spans that an output marks: the row of each, and its columns."""
+        raise MltkError("--spans needs a tagger of words with BIO tags, and this model is none.")
 
     def check(self, feeds: Feeds) -> None:
         """Refuse tensors of the right types and shapes that cannot be answered; note odd ones."""
@@ -105,15 +100,6 @@ class Adapter(ABC):
         """Run the file on its own inputs, in batches that fit in memory."""
         outputs: Feeds = self.preprocessor.batching.run(feeds, run)
         return outputs
-
-    def most_extreme(self, feeds: Feeds) -> str:
-        """Return words that name the input with the greatest number."""
-        sizes = {
-            n: np.nan_to_num(np.abs(v)).max(initial=0)
-            for n, v in feeds.items()
-            if v.dtype.kind == "f"
-        }
-        return f" in {quoted(max(sizes, key=sizes.__getitem__))}" if sizes else ""
 
 
 def object_schema(properties: Json, required: Iterable[str] | None = None) -> Json:

@@ -174,10 +174,6 @@ class Model(ExportedFile):
     ) -> Iterator[Feeds]:
         """Yield the columns of `predict --spans`, a block at a time."""
         keep, output = [keep] if isinstance(keep, str) else keep, next(iter(self.answers.values()))
-        if not self.adapter.finds_spans(output):
-            raise MltkError(
-                f"--spans needs a tagger of words with BIO tags, and {self.path} is none."
-            )
         options = self.read_options(data, reading)
         for table, columns in self.adapter.spans(data, options, keep, output, self.call):
             for column in kept_columns(table, keep):

@@ -19,15 +19,10 @@ class Monitor:
             n: frozenset({"", *one.levels}) for n, one in bounds.items() if not one.limits
         }
         self.bounds = self._numbers | bounds
-        least, _, greatest = (
-            np.array([one.limits for one in self._numbers.values()])
-            .reshape(-1, 3, 1)
-            .swapaxes(0, 1)
-        )
-        self._low, self._high = (
-            least - _MARGIN * (greatest - least),
-            greatest + _MARGIN * (greatest - least),
-        )
+        limits = np.array([one.limits for one in self._numbers.values()]).reshape(-1, 3)
+        least, greatest = limits[:, :1], limits[:, 2:]
+        margin = _MARGIN * (greatest - least)
+        self._low, self._high = least - margin, greatest + margin
 
     def count(self, feeds: Feeds) -> Array:
         """Return `[columns, oddities]`, in the order of `bounds` and of ODDITIES."""
@@ -36,7 +31,7 @@ class Monitor:
         if self._numbers:
             values = np.array([columns[name] for name in self._numbers])
             counts[: len(values), 0] = np.isnan(values).sum(1)
-            counts[: len(values), 1] = ((values < self._low) | (values > self._high)).sum(1)
+            counts[: len(values), 1] = self._far_outside(values).sum(1)
         for row, (name, levels) in enumerate(self._levels.items(), len(self._numbers)):
             texts = columns[name].tolist()
             counts[row, 0] = texts.count("")
@@ -49,8 +44,11 @@ class Monitor:
         if not self._numbers:
             return False
         columns = self._inspector.monitored(feeds)
-        values = np.array([columns[name] for name in self._numbers])
-        return bool(((values < self._low) | (values > self._high)).any())
+        return bool(self._far_outside(np.array([columns[name] for name in self._numbers])).any())
+
+    def _far_outside(self, values: Array) -> Array:  # [columns, rows]
+        outside: Array = (values < self._low) | (values > self._high)
+        return outside
 
     def warn(self, counts: Array, rows: int) -> None:
         """Tell the user of what decoding has not: it names unseen categories, and blank numbers."""

@@ -34,6 +34,11 @@ from mltk.exports.server.transfers import Transfers
 from mltk.exports.server.upload import UploadCall
 
 KEY = "MLTK_API_KEY"
+_ACTIONS: dict[str, type[Call]] = {
+    "predict": PlainCall,
+    "explain": ExplainCall,
+    "upload": UploadCall,
+}
 _HEADERS_FOR = {408: [(b"connection", b"close")], 503: [(b"retry-after", b"1")]}
 
 
@@ -100,21 +105,17 @@ def make_app(
             served.oddities.flush()
         return Response(meters.text(), media_type="text/plain; version=0.0.4")
 
-    plain, v2 = _Answering(site, PlainCall), _Answering(site, inference.InferenceCall)
     routes = [
-        Route(path, plain, methods=["POST"]) for path in ("/predict", "/models/{name}/predict")
-    ]
-    explain = _Answering(site, ExplainCall)
-    routes += [
-        Route(path, explain, methods=["POST"]) for path in ("/explain", "/models/{name}/explain")
+        Route(f"{stem}/{action}", _Answering(site, protocol), methods=["POST"])
+        for action, protocol in _ACTIONS.items()
+        for stem in ("", "/models/{name}")
     ]
     for stem in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
         routes += [
-            Route(f"{stem}/infer", v2, methods=["POST"]),
+            Route(f"{stem}/infer", _Answering(site, inference.InferenceCall), methods=["POST"]),
             get(stem, lambda request: inference.metadata(site.find(request.scope))),
             get(f"{stem}/ready", ready, public=True),
         ]
-    upload = _Answering(site, UploadCall)
     routes += [
         get("/v2", lambda _: about),
         get("/v2/health/live", lambda _: {"live": True}, public=True),
@@ -122,7 +123,6 @@ def make_app(
         get("/models", lambda _: list(map(openapi.summary, site.models.values()))),
         get("/openapi.json", mounted),
         get("/metrics", figures),
-        *(Route(path, upload, methods=["POST"]) for path in ("/upload", "/models/{name}/upload")),
         *assets.routes(),
     ]
     return Starlette(routes=routes, exception_handlers={HTTPException: _refuse, HTTPError: _refuse})
@@ -166,7 +166,7 @@ class _Site:
             if not any(
                 hmac.compare_digest(k, self.key) for k in (offered, headers.get(b"x-api-key", b""))
             ):
-                wrong = "That key is wrong. " * bool(offered or headers.get(b"x-api-key"))
+                wrong = "That key is wrong. " if offered or headers.get(b"x-api-key") else ""
                 how = "Give the API key, as Authorization: Bearer KEY or X-API-Key: KEY."
                 raise HTTPError(401, wrong + how)
 

@@ -108,13 +108,15 @@ class InferenceCall(Call):
                     raise invalid(f"The inputs {other} and {name} differ in the size of '{axis}'.")
             check_limit(sizes.get("batch", (0,))[0], self.served.limits.max_rows, "examples")
             if ports[given.name].type == "string":  # Each of them is made in Python.
-                check_limit(max(given.shape[1:], default=0), MAX_POSITIONS, "words in a sentence")
+                check_limit(max(given.shape[1:], default=0), MAX_POSITIONS, "strings in an example")
             data: list[Any] | bytes | None = decoded(given.data, _DATA)
             if (count := (given.parameters or Parameters()).binary_data_size) is not None:
                 data, start = rest[start : start + count], start + count
             if data is None:
                 raise invalid(f"The input {name} has neither data nor a binary_data_size.")
-            feeds[given.name] = tensors.decode(ports[given.name], given.datatype, given.shape, data)
+            feeds[given.name] = tensors.decode(
+                ports[given.name], given.datatype, given.shape, data, self.served.adapter.empty_axes
+            )
         if start != len(rest):
             raise HTTPError(
                 400, f"The binary_data_size add up to {start:,}, not {len(rest):,} bytes."
@@ -127,7 +129,9 @@ class InferenceCall(Call):
     def answer(cls, calls: Sequence[Self]) -> list[Reply]:
         served = calls[0].served
         feeds = calls[0].feeds if len(calls) == 1 else concatenate([call.feeds for call in calls])
-        outputs = served.run_noting(calls, functools.partial(served.adapter.answer_tensors, feeds))
+        outputs, _ = served.run_noting(
+            calls, functools.partial(served.adapter.answer_tensors, feeds)
+        )
         if len(calls) == 1:
             return [calls[0].reply(outputs)]
         replies, stop = [], 0

@@ -126,5 +126,5 @@ def _plain(served: ServedModel) -> Json:
     content: Json = {"application/json": {"schema": either, "example": adapter.example()}}
     if adapter.takes_files:
         file = {"type": "string", "format": "binary"}
-        content["multipart/form-data"] = {"schema": object_schema({"image": file})}
+        content["multipart/form-data"] = {"schema": object_schema({"file": file})}
     return operation | {"requestBody": {"required": True, "content": content}}

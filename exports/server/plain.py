@@ -8,7 +8,6 @@ from typing import Any, Self
 import msgspec
 from starlette.types import Scope
 
-from mltk.core.contract.batching import Runner
 from mltk.core.errors import check_limit
 from mltk.core.onnx.ports import Feeds, concatenate
 from mltk.exports.server.bodies import inflated, parsed, read_form
@@ -26,9 +25,9 @@ class PlainCall(Call):
 
     async def unpack(self, scope: Scope) -> None:
         if not self.served.adapter.takes_files:
-            tables = " Send a table to /upload." * self.served.adapter.takes_tables
+            tables = " Send a table to /upload." if self.served.adapter.takes_tables else ""
             raise HTTPError(415, f"This model takes JSON, not files.{tables}")
-        form = await read_form(scope, self.body, self.served.limits.max_rows, "image=@photo.jpg")
+        form = await read_form(scope, self.body, self.served.limits.max_rows, "file=@FILE")
         self.body, self.uploads = b"", form.files
 
     def decode(self) -> tuple[Hashable, int]:
@@ -56,7 +55,7 @@ class PlainCall(Call):
         served = calls[0].served
         items = [item for call in calls for item in call.items]
         answer = functools.partial(served.adapter.answer, items)
-        rows = json_rows(served, served.run_noting(calls, answer)) if items else []
+        rows = json_rows(served, served.run_noting(calls, answer)[0]) if items else []
         answers, replies, start = served.adapter.gathered(items, rows), [], 0
         for call in calls:
             replies.append(call.reply(answers[start : start + len(call.items)]))
@@ -99,19 +98,11 @@ class ExplainCall(PlainCall):
         return [call.reply(call.explained()) for call in calls]
 
     def explained(self) -> list[dict[str, Any]]:
-        served, explainer = self.served, self.served.model.explainer
-        batches: list[Feeds] = []
-
-        def answer(run: Runner) -> Feeds:
-            def keeping(feeds: Feeds) -> Feeds:
-                batches.append(feeds)
-                return run(feeds)
-
-            return served.adapter.answer(self.items, keeping)
-
         if not self.items:
             return []
-        answers = served.run_noting([self], answer)
+        served, explainer = self.served, self.served.model.explainer
+        answer = functools.partial(served.adapter.answer, self.items)
+        answers, batches = served.run_noting([self], answer)
         base, effects = explainer.explain(concatenate(batches), answers)
         rows = json_rows(served, answers)
         for row, own, each in zip(rows, base.tolist(), effects, strict=True):

@@ -18,6 +18,7 @@ from mltk.core.errors import (
     LimitError,
     MltkError,
     error_summary,
+    quoted,
     recording,
     silenced,
     with_keywords,
@@ -112,16 +113,21 @@ class ServedModel:
     def _run(self, feeds: Feeds) -> Feeds:
         outputs = self.model.call(feeds)
         if not all(np.isfinite(v).all() for v in outputs.values() if v.dtype.kind == "f"):
+            floats = {n: np.nan_to_num(v) for n, v in feeds.items() if v.dtype.kind == "f"}
+            name = max(floats, key=lambda name: np.abs(floats[name]).max(initial=0), default=None)
             raise invalid(
-                f"A number{self.adapter.most_extreme(feeds)} is so far outside the training data "
-                "that the model overflows."
+                f"A number{f' in {quoted(name)}' if name else ''} is so far outside the training "
+                "data that the model overflows."
             )
         return outputs
 
-    def run_noting(self, calls: Sequence[Call], answer: Callable[[Runner], Feeds]) -> Feeds:
-        """Return `answer(run)` for some calls together, and note for a lone call what was odd.
+    def run_noting(
+        self, calls: Sequence[Call], answer: Callable[[Runner], Feeds]
+    ) -> tuple[Feeds, list[Feeds]]:
+        """Return `answer(run)` for some calls together, and the batches that it ran.
 
-        If there is anything to say of several, they are answered apart, so that each gets its own.
+        A lone call is given notes of what was odd. If there is anything to say of several, they are
+        answered apart, so that each gets its own.
         """
         monitor, batches = self.model.monitor, []
 
@@ -139,7 +145,7 @@ class ServedModel:
         calls[0].notes += notices
         for feeds in batches:
             self.oddities.add(feeds)
-        return outputs
+        return outputs, batches
 
     def work(self, calls: Sequence[Call]) -> list[Reply]:
         replies: dict[int, Reply] = {}

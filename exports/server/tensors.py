@@ -27,15 +27,21 @@ def described(port: Port) -> dict[str, Any]:
     return {"name": port.name, "datatype": DATATYPES[port.type], "shape": shape}
 
 
-def decode(port: Port, datatype: str, shape: Sequence[int], data: list[Any] | bytes) -> Array:
-    """An input, as the type and shape that the file takes. Numbers convert if nothing is lost."""
+def decode(
+    port: Port,
+    datatype: str,
+    shape: Sequence[int],
+    data: list[Any] | bytes,
+    empty_axes: Sequence[str] = (),
+) -> Array:
+    """Return an input as the file takes it. Numbers convert if nothing is lost."""
     name, wanted = f"The input {quoted(port.name)}", described(port)
     if datatype not in _TYPES or (datatype == "BYTES") != (port.type == "string"):
         raise invalid(f"{name} takes {wanted['datatype']}, not {quoted(datatype)}.")
     if len(port.shape) == 1 and list(shape[1:]) == [1]:  # As a client written for Triton sends it.
         shape = shape[:1]
     fits = (
-        size == own or (own == -1 and (size > 0 or (size == 0 and axis == "edges")))
+        size == own or (own == -1 and (size > 0 or axis in empty_axes))
         for size, own, axis in zip(shape, wanted["shape"], port.shape, strict=True)
     )
     if len(shape) != len(port.shape) or not all(fits):

@@ -135,11 +135,11 @@ def _check_size(served: ServedModel, source: Source) -> None:
             check_limit(filled - 1, limits.max_rows, "rows or more below its first")
             check_limit(number, limits.max_rows + _SHEET_ROWS, "lines or more")
             check_limit(cells, MAX_CELLS, "cells or more")
-        for name, limit in served.adapter.smiles_limits().items():
+        for name, limit in served.adapter.character_limits().items():
             table = read_table(source.path, source.reading, [name])
             names = [column] if (column := table.find(name)) else table.cells  # It may be any.
             characters = sum(len(text) for one in names for text in table[one].texts())
-            check_limit(characters, limit, "characters of SMILES")
+            check_limit(characters, limit, f"characters in {quoted(name)}")
     except (HTTPError, LimitError):
         raise
     except Exception:  # If the file is at fault, the reading proper says how.
@@ -157,8 +157,8 @@ def _answer_blocks(served: ServedModel, path: Path, reading: ReadOptions) -> Ite
             inputs = {name: table[name].texts() for name in table.cells} | inputs
             check_limit(rows, served.limits.max_rows, "rows or more")
         check_limit(rows * (len(inputs) + width), MAX_CELLS, "cells or more, with its answers")
-        if adapter.many:
-            longest = int(block.feeds["lengths"].max())
+        if block.groups is not None:
+            longest = int(np.unique(block.groups, return_counts=True)[1].max())
             check_limit(longest, MAX_POSITIONS, "words or steps in a sequence")
         if block.feeds:
             outputs = preprocessor.batching.run(block.feeds, served.run)

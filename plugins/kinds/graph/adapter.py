@@ -40,6 +40,8 @@ def make_adapter(preprocessor: Any, reading: ReadOptions) -> Adapter:
 
 
 class _Graphs(Adapter):
+    empty_axes = ("edges",)
+
     def size(self, items: list[Any]) -> int:
         return sum(feeds["nodes"].size + 64 * feeds["edges"].size for feeds, _ in items)
 
@@ -193,7 +195,7 @@ class MoleculeAdapter(_Graphs):
         warn_unknown(unknown)
         return [(pieces.take(item), {}) for item in decoded.items[:, None]]
 
-    def smiles_limits(self) -> dict[str, int]:
+    def character_limits(self) -> dict[str, int]:
         return {self.preprocessor.smiles: self._limit}
 
     def example(self) -> Json:

@@ -78,7 +78,7 @@ class TableAdapter(Adapter):
         ordered = {name: places[name] for name in table.layout if name in places}
         return Reference(self._records.feeds([row]), ordered)
 
-    def smiles_limits(self) -> dict[str, int]:
+    def character_limits(self) -> dict[str, int]:
         return {field.name: MAX_DESCRIBED for field in self.preprocessor.molecules}
 
     def json_schema(self) -> Json:

@@ -110,12 +110,11 @@ class WordsAdapter(TextAdapter):
             answer["entities"] = entities(sentence, tags, chances)
         return answers
 
-    def finds_spans(self, output: Output) -> bool:
-        return marks_spans(output.choices)
-
     def spans(
         self, data: Data, reading: ReadOptions, expected: Sequence[str], output: Output, run: Runner
     ) -> Iterator[tuple[Table, Feeds]]:
+        if not marks_spans(output.choices):
+            raise MltkError("--spans needs BIO tags, such as B-PER, and this tagger has others.")
         places, before = {tag: place for place, tag in enumerate(output.choices)}, 0
         for table, sentences in self.preprocessor.raw_sentences(data, reading, expected):
             filled = [row for row, sentence in enumerate(sentences) if sentence.bounds]

@@ -98,7 +98,7 @@ def zipped(size):
         ("series", b"x,y\n" + b"1,2\n" * 701, {}, 413, "the limit is 700"),
         ("series", workbook({"XFD1": 1, "A9999": 1}), {}, 413, "cells"),
         ("series", b"x,y\n1,2\n1,soon\n", {}, 422, "The file, row 3, column 'y'"),
-        ("molecules", b"smiles\n" + (b"C" * 5000 + b"\n") * 101, {}, 413, "characters of SMILES"),
+        ("molecules", b"smiles\n" + (b"C" * 5000 + b"\n") * 101, {}, 413, "characters in 'smiles'"),
         ("words", b"text\n" + b"a " * 5000, {}, 413, "words or steps"),
     ],
     ids=lambda value: repr(value)[:12] if not isinstance(value, bytes) else "file",
