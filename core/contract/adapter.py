@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from mltk.core.contract.batching import Runner
@@ -32,6 +33,7 @@ class Adapter(ABC):
     answers_rows = True  # Whether each row of such a table gets one answer.
     many = False  # Whether an example has several answers, as for each word.
     empty_axes: tuple[str, ...] = ()  # The named axes of the file's inputs that may have size 0.
+    script: Path | None = None  # A module of controls and drawings for the served page.
 
     def __init__(self, preprocessor: Any, reading: ReadOptions) -> None:
         self.preprocessor, self.reading = preprocessor, reading

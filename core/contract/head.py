@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -62,6 +63,7 @@ class Head(ABC):
     export_options: ClassVar[type] = NoOptions  # and of `mltk export`.
     has_loss: ClassVar[bool] = False  # Whether a loss follows from the network's outputs alone.
     needs_holdout: ClassVar[bool] = False  # Whether to calibrate on rows that chose nothing else.
+    script: ClassVar[Path | None] = None  # A module that draws its answers on the served page.
     baseline_name: ClassVar[str] = "a model that ignores its input"
     scorer: ClassVar[type[Scorer[Any]]] = Scorer  # Metrics, charts and mistakes.
     output_names: ClassVar[tuple[str, ...]] = ()  # If it takes several tensors, and not one.

@@ -123,7 +123,7 @@ def make_app(
         get("/models", lambda _: list(map(openapi.summary, site.models.values()))),
         get("/openapi.json", mounted),
         get("/metrics", figures),
-        *assets.routes(),
+        *assets.routes(site.models),
     ]
     return Starlette(routes=routes, exception_handlers={HTTPException: _refuse, HTTPError: _refuse})
 

@@ -34,6 +34,7 @@ def summary(served: ServedModel) -> Json:
         "fields": served.adapter.fields(),
         "example": served.adapter.example(),
         "explains": served.explains,
+        "scripts": list(served.scripts),
     }
 
 

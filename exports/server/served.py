@@ -3,7 +3,11 @@
 import gc
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from mltk.core.contract.adapter import Adapter
+from mltk.core.contract.tasks import load_head
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -97,6 +101,7 @@ class ServedModel:
         )
         self.oddities = Oddities(meters, name, model.monitor)
         self.batcher = Batcher(self.work, limits.max_queue)
+        self.scripts = _scripts(model.metadata, self.adapter)
 
     @property
     def explains(self) -> bool:
@@ -173,6 +178,14 @@ class ServedModel:
                         self.meter.batches.observe(len(places))
                     groups, held = {}, 0
         return [replies[place] for place in range(len(calls))]
+
+
+def _scripts(about: Mapping[str, Any], adapter: Adapter) -> dict[str, Path]:
+    """Return the page's modules by address. A file names its plugins, and never brings code."""
+    scripts = {f"scripts/kinds/{about['kind']}.js": adapter.script}
+    with suppress(MltkError):  # Without the head's plugin, its outputs are drawn as described.
+        scripts[f"scripts/heads/{about['task']}.js"] = load_head(about["task"]).script
+    return {address: file for address, file in scripts.items() if file}
 
 
 def _answer(calls: Sequence[Call]) -> list[Reply]:

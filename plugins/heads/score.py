@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -74,6 +75,7 @@ class Score(Head):
     level: ClassVar[Level] = "density"
     kinds: ClassVar[tuple[str, ...]] = ("table",)
     scorer: ClassVar[type[AnomalyScorer]] = AnomalyScorer
+    script: ClassVar[Path] = Path(__file__).with_name("score.js")
     knots: tuple[float, ...] = (0, 1)  # Rising scores,
     ranks: tuple[float, ...] = (0, 100)  # and the percentile at each.
 

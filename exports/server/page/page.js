@@ -27,7 +27,17 @@ function show() {
   }
   history.replaceState(null, "", addressOf(model));
   const sections = model.uploads ? [exampleSection, uploadSection] : [exampleSection];
-  byId("main").replaceChildren(...sections.map((section) => section(model, shown.leaving.signal)));
+  const drawn = model.trouble ? [make("p", { className: "error" }, model.trouble)] : sections.map((section) => section(model, shown.leaving.signal));
+  byId("main").replaceChildren(...drawn);
+}
+
+// Adds the modules that a model's kind and head bring. One that fails spoils no other model.
+async function withPlugins(model) {
+  try {
+    return { ...model, plugins: await Promise.all(model.scripts.map((path) => import(`./${path}`))) };
+  } catch (error) {
+    return { ...model, trouble: `A plugin's script did not load (${error.message}).` };
+  }
 }
 
 function describe({ family, kind, target }) {
@@ -37,7 +47,7 @@ function describe({ family, kind, target }) {
 async function loadModels() {
   byId("trouble").replaceChildren();
   try {
-    const listed = await (await request("models")).json();
+    const listed = await Promise.all((await (await request("models")).json()).map(withPlugins));
     if (models.length) return; // This only tried a new key, and the form stays as it is.
     models = listed;
     byId("model").replaceChildren(...models.map(({ name }) => new Option(name, name)));

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,7 @@ class ForecastAdapter(Adapter):
     preprocessor: ForecastPreprocessor
     takes_tables = True
     answers_rows = False
+    script = Path(__file__).with_name("page.js")
 
     @property
     def _names(self) -> list[str]:
@@ -191,7 +193,7 @@ class ForecastAdapter(Adapter):
         hint = "These values are made up. Paste your own over them, with the columns' names."
         if model.with_role("known"):
             hint += f" End with {counted(model.horizon, 'row')} of what is known ahead."
-        grid = {"name": name, "type": "steps", "columns": columns, "hint": hint}
+        grid = {"name": name, "type": "grid", "noun": "step", "columns": columns, "hint": hint}
         return [*(control(variable.field) for variable in static), grid]
 
     def json_schema(self) -> Json:

@@ -1,6 +1,7 @@
 """A graph is `{"nodes": [...], "edges": [...]}`, and a molecule is its SMILES."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,8 @@ class _Graphs(Adapter):
 
 
 class GraphAdapter(_Graphs):
+    script = Path(__file__).with_name("page.js")
+
     def __init__(self, preprocessor: Any, reading: ReadOptions) -> None:
         super().__init__(preprocessor, reading)
         self.many = not self.preprocessor.whole
@@ -137,13 +140,14 @@ class GraphAdapter(_Graphs):
         }
 
     def fields(self) -> list[Json]:
-        ends = ("source", "target", *["weight"] * bool(self.preprocessor.weight))
+        ends = ("source", "target", "weight") if self.preprocessor.weight else ("source", "target")
         of_nodes = list(map(control, self.preprocessor.features.fields))
-        of_edges = [{"name": name, "type": "number"} for name in ends]
+        of_edges = [{"name": name, "type": "number", "unique": True} for name in ends]
         of_edges += map(control, self._edge_fields)
+        hint = "An edge joins two nodes, by their numbers."
         return [
-            {"name": "nodes", "type": "nodes", "columns": of_nodes},
-            {"name": "edges", "type": "edges", "columns": of_edges},
+            {"name": "nodes", "type": "grid", "noun": "node", "columns": of_nodes, "first": 0},
+            {"name": "edges", "type": "grid", "noun": "edge", "columns": of_edges, "hint": hint},
         ]
 
     def json_schema(self) -> Json:

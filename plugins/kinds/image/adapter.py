@@ -3,6 +3,7 @@
 import base64
 import io
 import itertools
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ _BATCH, _NUMBERS = 64, 2**24  # The most images that run together, and the most 
 
 class ImageAdapter(Adapter):
     takes_files = True
+    script = Path(__file__).with_name("page.js")
 
     def items(self, examples: list[Any]) -> list[Array]:
         if self.preprocessor.pixels and all(type(e) is dict and len(e) > 3 for e in examples):
@@ -49,7 +51,7 @@ class ImageAdapter(Adapter):
                     f"The images are over the limit of {MAX_PIXELS:,} pixels."
                 ) from None
             except Unreadable as error:
-                which = f" of example {number}" * (len(examples) > 1)
+                which = f" of example {number}" if len(examples) > 1 else ""
                 raise MltkError(f"The 'image'{which} cannot be used: {error}.") from None
             room -= decoded[-1].shape[0] * decoded[-1].shape[1]
         return decoded

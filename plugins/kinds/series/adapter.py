@@ -1,6 +1,7 @@
 """A sequence is `{"values": steps}`, or an object with a list for each channel."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from mltk.plugins.kinds.table.adapter import control, typical
 
 class SeriesAdapter(Adapter):
     takes_tables = True
+    script = Path(__file__).with_name("page.js")
 
     def __init__(self, preprocessor: Any, reading: ReadOptions) -> None:
         super().__init__(preprocessor, reading)
@@ -108,7 +110,7 @@ class SeriesAdapter(Adapter):
 
     def fields(self) -> list[Json]:
         columns = list(map(control, self.preprocessor.channels))
-        return [{"name": "values", "type": "steps", "columns": columns}]
+        return [{"name": "values", "type": "grid", "noun": "step", "columns": columns}]
 
     def json_schema(self) -> Json:
         step = {

@@ -1,6 +1,7 @@
 """A text is a string, alone or in an object."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,7 @@ class WordsAdapter(TextAdapter):
 
     many = True
     answers_rows = False
+    script = Path(__file__).with_name("page.js")
 
     def items(self, examples: list[Any]) -> list[Sentence]:
         sentences, splitter = [], self.preprocessor.splitter

@@ -1,31 +1,30 @@
 // Draws the answer to one example.
 import { bar, bars, range, vector } from "./bars.js";
 import { make, quiet } from "./dom.js";
-import { drawForecast, isForecast } from "./forecast.js";
 import { figure, percent, sentence } from "./format.js";
-import { chosenLabels, partsOf } from "./outputs.js";
-import { drawInput, drawPositions } from "./positions.js";
+import { chosenLabels, partsOf, positionTable } from "./outputs.js";
 
 const LIKELIEST = 8; // The classes that are shown unasked, besides those that were predicted.
 
+// Each plugin's `draw` is given the one before it: the head's wraps the kind's, which wraps the page's own.
 export function drawAnswer(model, example, answer) {
-  const parts = partsOf(model, answer);
-  if (isForecast(answer, parts)) return drawForecast(model, answer, parts);
-  if (model.many) return drawPositions(model, example, answer, parts);
-  return [...parts.map((part) => make("div", { className: "part" }, ...drawPart(part))), drawInput(model, example)];
+  const wrap = (usual, { draw }) => (draw ? (view) => draw(view, usual) : usual);
+  return model.plugins.reduce(wrap, drawOutputs)({ model, example, answer, parts: partsOf(model, answer) });
+}
+
+function drawOutputs({ model, parts }) {
+  if (!model.many) return parts.map((part) => make("div", { className: "part" }, ...drawPart(part)));
+  const names = Object.values(parts[0].values)[0].map((_, place) => String(place + 1));
+  return [positionTable("position", names, parts)];
 }
 
 function drawPart({ target, values, outputs }) {
-  const { prediction, probabilities, lower, upper, percentile, ...others } = values;
+  const { prediction, probabilities, lower, upper, ...others } = values;
   const drawn = [];
   if (Array.isArray(prediction)) drawn.push(make("h3", {}, "Vector"), ...vector(prediction.flat(Infinity)));
   else if (prediction !== undefined) drawn.push(make("h3", {}, target ?? "Score"), headline(values, outputs));
   if (lower !== undefined) drawn.push(range(lower, prediction, upper), quiet(sentence(outputs.lower.help)));
   if (probabilities) drawn.push(...classes(values, outputs), ...decision(outputs));
-  if (percentile !== undefined) {
-    drawn.push(...bars([bar("percentile", percent(percentile / 100), { end: percentile / 100 })]));
-    drawn.push(quiet(`Stranger than ${percent(percentile / 100)} of the validation examples.`));
-  }
   for (const [name, value] of Object.entries(others)) {
     if (Array.isArray(value)) drawn.push(make("h3", {}, name), ...vector(value.flat(Infinity)));
     else drawn.push(make("p", {}, `${name}: ${typeof value === "object" ? JSON.stringify(value) : figure(value)}`));

@@ -3,19 +3,20 @@
 //   read()         its value for the request, or a promise of it
 //   locate(error)  the input that an error is about and its title, if it is one of this control's
 //   captions()     only if it holds several examples: a node that tells which each is
-import { make, onDrop, quiet } from "./dom.js";
+import { make, quiet } from "./dom.js";
 import { grid } from "./grid.js";
 import { cellInput, cellValue } from "./inputs.js";
 
-export function control(field, value, leaving) {
+export function control(plugins, field, value, leaving) {
+  const own = plugins.findLast(({ controls = {} }) => Object.hasOwn(controls, field.type));
+  if (own) return own.controls[field.type](field, value, leaving);
   if (field.columns) return grid(field, value);
-  if (field.type === "image") return images(field, leaving);
   return field.each_line ? lines(field, value) : cell(field, value);
 }
 
-function labelled(field, input, ...others) {
+export function labelled(field, input, ...others) {
   const label = make("label", {}, make("span", {}, field.name), input);
-  const wide = ["text", "image"].includes(field.type) ? " wide" : field.has_time ? " double" : "";
+  const wide = field.wide || field.type === "text" ? " wide" : field.has_time ? " double" : "";
   const isNamed = (error) => (error.field ? error.field === field.name : error.message.includes(`'${field.name}'`));
   return {
     element: make("div", { className: `field${wide}` }, label, ...others),
@@ -34,29 +35,3 @@ function lines(field, value) {
   const captions = () => read().map((line) => make("code", {}, line));
   return { ...labelled(field, input, quiet("One on each line.")), read, captions };
 }
-
-function images(field, leaving) {
-  const input = make("input", { type: "file", accept: "image/*", multiple: true, required: true });
-  const previews = make("div", { className: "previews" });
-  let chosen = Promise.resolve([]);
-  input.oninput = () => {
-    const files = [...input.files];
-    previews.replaceChildren(...files.map((file) => make("img", { alt: file.name })));
-    chosen = Promise.all([...previews.children].map(async (image, place) => (image.src = await dataUrl(files[place]))));
-  };
-  onDrop((files) => {
-    input.files = files;
-    input.dispatchEvent(new Event("input", { bubbles: true }));
-    input.form.requestSubmit();
-  }, leaving);
-  const captions = () => [...previews.children].map((image) => make("span", {}, image.cloneNode(), image.alt));
-  return { ...labelled(field, input, quiet("Choose one image or several, or drop them on the page."), previews), read: () => chosen, captions };
-}
-
-const dataUrl = (file) =>
-  new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result);
-    reader.onerror = () => reject(new Error(`${file.name} could not be read. Choose it again.`));
-    reader.readAsDataURL(file);
-  });

@@ -18,7 +18,7 @@ function startOf({ name, columns }, example) {
 }
 
 export function exampleSection(model, leaving) {
-  const controls = model.fields.map((field) => control(field, startOf(field, model.example), leaving));
+  const controls = model.fields.map((field) => control(model.plugins, field, startOf(field, model.example), leaving));
   const fields = make("div", { className: controls.length > LONG_FORM ? "fields long" : "fields" });
   for (const { element } of controls) fields.append(element);
   const form = make("form", {}, fields, make("button", {}, "Predict"));

@@ -1,13 +1,9 @@
-// An editable table, for the steps of a series and the nodes or edges of a graph.
+// An editable table, for a field that has `columns`.
 import { button, make, quiet, scrolling } from "./dom.js";
 import { cellInput, cellValue } from "./inputs.js";
 
-const NOUNS = { steps: "step", nodes: "node", edges: "edge" };
-
 // `rows` holds objects, or lists in the order of the columns.
-export function grid({ name, type, columns, hint }, rows) {
-  const noun = NOUNS[type];
-  const first = type === "nodes" ? 0 : 1; // Edges name the nodes by these numbers.
+export function grid({ name, columns, noun = "row", first = 1, hint = "You can paste cells from a spreadsheet." }, rows) {
   const body = make("tbody", {});
   const inputsOf = (row) => [...row.querySelectorAll("input, select, textarea")];
 
@@ -56,7 +52,7 @@ export function grid({ name, type, columns, hint }, rows) {
 
   const readRow = (row) => Object.fromEntries(inputsOf(row).map((input, n) => [columns[n].name, cellValue(columns[n], input)]));
   const adding = button(`Add ${noun}`, () => {
-    const last = type === "edges" || !body.rows.length ? {} : readRow(body.lastChild);
+    const last = body.rows.length ? readRow(body.lastChild) : {};
     const row = addRow(columns.map((column) => (column.unique ? null : last[column.name])));
     changed();
     inputsOf(row)[0]?.focus();
@@ -66,7 +62,6 @@ export function grid({ name, type, columns, hint }, rows) {
 
   const titles = [noun, ...columns.map((column) => column.name)].map((title) => make("th", { scope: "col" }, title));
   const table = make("table", { className: "grid" }, make("thead", {}, make("tr", {}, ...titles, make("td", {}))), body);
-  hint ??= type === "edges" ? "An edge joins two nodes, by their numbers." : "You can paste cells from a spreadsheet.";
   const actions = make("div", { className: "actions" }, adding, quiet(hint));
   return {
     element: make("fieldset", { className: "wide" }, make("legend", {}, name), scrolling(name, table), actions),

@@ -1,13 +1,20 @@
 // Draws a series: its channels over its steps, with the prediction for each step if there is one.
-import { frame, legend } from "./chart.js";
-import { make, quiet } from "./dom.js";
-import { colours } from "./outputs.js";
+import { colours, frame, legend, make, positionTable, quiet } from "../plugins.js";
 
 const CHANNELS = 8; // As many as there are colours.
 
 const numbersOf = (steps, name) => steps.map((step) => (step[name] === null ? NaN : Number(step[name])));
 
-export function seriesChart(steps, columns, predictions, title) {
+export function draw(view, usual) {
+  const { model, example, parts } = view;
+  const [{ columns }] = model.fields;
+  if (!model.many) return [...usual(view), seriesChart(example.values, columns)];
+  const [{ target, values }] = parts;
+  const names = values.prediction.map((_, place) => String(place + 1));
+  return [make("h3", {}, target), seriesChart(example.values, columns, values.prediction, target), positionTable("step", names, parts)];
+}
+
+function seriesChart(steps, columns, predictions, title) {
   const ends = ["step 1", `step ${steps.length}`];
   if (typeof predictions?.[0] === "number") {
     const chart = frame(`${title} at each step`, steps.length, predictions, ends);

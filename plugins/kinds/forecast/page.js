@@ -1,19 +1,16 @@
 // Draws a forecast: the history as the model read it, the steps ahead, and their range.
-import { frame, legend } from "./chart.js";
-import { folded, make, quiet } from "./dom.js";
-import { counted } from "./format.js";
-import { listed } from "./positions.js";
+import { counted, folded, frame, legend, make, positionTable, quiet } from "../plugins.js";
 
 const historyOf = (answer, { outputs }) => answer[outputs.prediction?.name.replace(/^prediction/, "history")];
 
-export const isForecast = (answer, parts) => Array.isArray(historyOf(answer, parts[0]));
-
-export function drawForecast(model, answer, parts) {
+export function draw(view, usual) {
+  const { model, answer, parts } = view;
+  if (!Array.isArray(historyOf(answer, parts[0]))) return usual(view); // A plugin's head may name its outputs otherwise.
   // Besides the outputs and the histories, the one list is that of the times ahead.
   const known = new Set([...model.answers.map(({ name }) => answer[name]), ...parts.map((part) => historyOf(answer, part))]);
   const [time, times] = Object.entries(answer).find(([, value]) => Array.isArray(value) && !known.has(value));
   const charts = parts.flatMap((part) => drawTarget(part, historyOf(answer, part), times));
-  return [...charts, folded("Step by step", listed(time, times.map(String), parts))];
+  return [...charts, folded("Step by step", positionTable(time, times.map(String), parts))];
 }
 
 function drawTarget({ target, values: { prediction, lower, upper }, outputs }, given, times) {

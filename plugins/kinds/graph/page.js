@@ -1,11 +1,17 @@
 // Draws a graph with its nodes on a ring, coloured by their classes if they have any.
-import { drawing, legend, WIDTH } from "./chart.js";
-import { make, svg } from "./dom.js";
-import { colours } from "./outputs.js";
+import { colours, drawing, legend, make, positionTable, svg, WIDTH } from "../plugins.js";
 
 const MOST_NODES = 60; // More cannot be told apart.
 
-export function graphChart(count, edges, predictions) {
+export function draw(view, usual) {
+  const { model, example: { nodes, edges }, parts } = view;
+  if (!model.many) return [...usual(view), graphChart(nodes.length, edges)];
+  const [{ target, values }] = parts;
+  const names = nodes.map((_, node) => String(node));
+  return [make("h3", {}, target), graphChart(nodes.length, edges, values.prediction), positionTable("node", names, parts)];
+}
+
+function graphChart(count, edges, predictions) {
   if (count > MOST_NODES) return null;
   const reach = count <= 2 ? 0 : Math.min(160, 40 + 5 * count); // Of the ring, up and down.
   const radius = count > 30 ? 8 : 13;

@@ -1,0 +1,7 @@
+// All that the script of a kind or a head may import, as "../plugins.js". docs/hooks/page.md describes each name.
+export { bar, bars, range, vector } from "./bars.js";
+export { drawing, frame, legend, WIDTH } from "./chart.js";
+export { labelled } from "./controls.js";
+export { button, folded, make, onDrop, quiet, svg, table } from "./dom.js";
+export { counted, figure, percent } from "./format.js";
+export { colours, positionTable } from "./outputs.js";

@@ -1,0 +1,31 @@
+// The form's control for images: one file or several, chosen or dropped.
+import { labelled, make, onDrop, quiet } from "../plugins.js";
+
+export const controls = { image: images };
+
+function images(field, _, leaving) {
+  const input = make("input", { type: "file", accept: "image/*", multiple: true, required: true });
+  const previews = make("div", { className: "previews" });
+  let chosen = Promise.resolve([]);
+  input.oninput = () => {
+    const files = [...input.files];
+    previews.replaceChildren(...files.map((file) => make("img", { alt: file.name })));
+    chosen = Promise.all([...previews.children].map(async (image, place) => (image.src = await dataUrl(files[place]))));
+  };
+  onDrop((files) => {
+    input.files = files;
+    input.dispatchEvent(new Event("input", { bubbles: true }));
+    input.form.requestSubmit();
+  }, leaving);
+  const captions = () => [...previews.children].map((image) => make("span", {}, image.cloneNode(), image.alt));
+  const advice = quiet("Choose one image or several, or drop them on the page.");
+  return { ...labelled({ ...field, wide: true }, input, advice, previews), read: () => chosen, captions };
+}
+
+const dataUrl = (file) =>
+  new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result);
+    reader.onerror = () => reject(new Error(`${file.name} could not be read. Choose it again.`));
+    reader.readAsDataURL(file);
+  });
