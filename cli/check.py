@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable
+from pkgutil import resolve_name
 from typing import Any
 
 import click
@@ -12,6 +13,12 @@ from mltk.cli.printing import print_json
 from mltk.core import registry
 from mltk.core.contract.family import Family
 from mltk.core.errors import MltkError, counted
+
+_PARTS = {  # Each is imported when it is asked for, as it needs torch.
+    "--attention": "conformance:check_attention",
+    "--head": "heads:check_head",
+    "--data-kind": "kinds:check_kind",
+}
 
 
 def _for_family(family: Family) -> click.Command:
@@ -37,27 +44,16 @@ def _check(family: Family, /, json: bool, **values: Any) -> None:
     _report(family.name, check(family, flags.given(values)), json)
 
 
-@click.command(hidden=True)
-@click.argument("name")
-@flags.as_json
-def _attention(name: str, as_json: bool) -> None:
-    """Test a kind of attention on its own."""
-    from mltk.exports.checks.conformance import check_attention
+def _for_part(flag: str) -> click.Command:
+    """Return the command that tests a plugin of another role than a family."""
 
-    _report(name, check_attention(name), as_json)
+    @click.command(help=f"Test the plugin that {flag} names.")
+    @click.argument("name")
+    @flags.as_json
+    def command(name: str, as_json: bool) -> None:
+        _report(name, resolve_name(f"mltk.exports.checks.{_PARTS[flag]}")(name.lower()), as_json)
 
-
-@click.command(hidden=True)
-@click.argument("name")
-@flags.as_json
-def _head(name: str, as_json: bool) -> None:
-    """Test a head, with a built-in family."""
-    from mltk.exports.checks.heads import check_head
-
-    _report(name, check_head(name.lower()), as_json)
-
-
-_OTHERS = {"(attention)": _attention, "(head)": _head}
+    return command
 
 
 def _report(name: str, results: Iterable[Any], json: bool) -> None:
@@ -79,19 +75,20 @@ def _report(name: str, results: Iterable[Any], json: bool) -> None:
 
 
 class _Group(families.FamilyGroup):
-    """Takes --attention or --head, or the name of an attention, in the place of a family."""
+    """Takes a flag of `_PARTS`, or the name of an attention, in the place of a family."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         own = registry.entries(registry.ATTENTION).keys() - self.list_commands(ctx)
         flag, *value = args[0].split("=") if args else [""]
-        if flag in ("--attention", "--head"):
-            args = [f"({flag[2:]})", *value, *args[1:]]
+        if flag in _PARTS:
+            args = [f"({flag})", *value, *args[1:]]
         elif args and args[0] in own and "--plugin" not in args:
-            args = ["(attention)", *args]
+            args = ["(--attention)", *args]
         return super().parse_args(ctx, args)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        return _OTHERS.get(cmd_name) or super().get_command(ctx, cmd_name)
+        flag = cmd_name.strip("()")
+        return _for_part(flag) if flag in _PARTS else super().get_command(ctx, cmd_name)
 
 
 command = _Group(
@@ -102,5 +99,6 @@ command = _Group(
     help="Test a family against the plugin contract.\n\nFor each kind and task that it declares, "
     "it is trained briefly, exported and compared with torch. `--plugin FILE.py` takes the family "
     "from a single file, and `mltk check FAMILY --help` lists the options. "
-    "`mltk check --attention NAME` tests a kind of attention, and `mltk check --head NAME` a head.",
+    "`mltk check --attention NAME` tests a kind of attention, `mltk check --head NAME` a head, "
+    "and `mltk check --data-kind NAME` a kind of data.",
 )

@@ -25,25 +25,22 @@ def command(model: Path, as_json: bool) -> None:
         return
     target = repr(about["head"]["target"]) if "target" in about["head"] else about["kind"]
     click.echo(f"{loaded.path}: {about['family']}, to {about['task']} {target}")
-    if origin := loaded.spec.preprocessor.origin:
+    if loaded.missing_kind:
+        click.echo(loaded.missing_kind)
+    elif origin := loaded.spec.preprocessor.origin:
         click.echo(printable(f"It started from {origin}."))
     click.echo(f"It differed from torch by at most {about['export_error']:.1e} when exported.")
     if oldest := about.get("oldest_onnxruntime"):
         click.echo(f"It runs on onnxruntime {oldest} and newer.")
     click.echo()
-    notes = loaded.spec.inspector.describe_inputs() if about["contents"] == "model" else {}
+    notes = loaded.inspector.describe_inputs()
     notes |= {name: output.help for name, output in loaded.answers.items()}
-    for side in ("input", "output"):
+    for side in ("inputs", "outputs"):
         rows = [
-            (
-                port["name"],
-                port["type"],
-                f"[{', '.join(map(str, port['shape']))}]",
-                notes.get(port["name"], ""),
-            )
-            for port in about[f"{side}s"]
+            (name, port.type, f"[{', '.join(map(str, port.shape))}]", notes.get(name, ""))
+            for name, port in loaded.ports(side).items()
         ]
-        print_table((side, "type", "shape", ""), rows)
+        print_table((side.removesuffix("s"), "type", "shape", ""), rows)
         click.echo()
     print_scores(about["metrics"])
     if split := about.get("split", {}).get("summary"):
@@ -59,17 +56,16 @@ def command(model: Path, as_json: bool) -> None:
 
 def snippet(model: "mltk.Model") -> str:
     """Return a program that runs an exported file with nothing but onnxruntime and numpy."""
-    typical = model.spec.inspector.typical_inputs() if model.metadata["contents"] == "model" else {}
+    typical, inputs = model.inspector.typical_inputs(), model.ports("inputs")
     lines = ["import numpy as np", "import onnxruntime as ort", ""]
     lines += [f"session = ort.InferenceSession({str(model.path)!r})", "inputs = {"]
-    rows = {port["shape"][0] for port in model.metadata["inputs"]}
-    for port in model.metadata["inputs"]:
-        dtype = "object" if port["type"] == "string" else f"np.{port['type']}"
-        if port["name"] in typical:
-            value = f"np.array([{typical[port['name']]!r}], {dtype})"
+    rows = {port.shape[0] for port in inputs.values()}
+    for name, port in inputs.items():
+        dtype = "object" if port.type == "string" else f"np.{port.type}"
+        if name in typical:
+            value = f"np.array([{typical[name]!r}], {dtype})"
         else:
-            shape = [n if isinstance(n, int) else 1 if n in rows else 32 for n in port["shape"]]
+            shape = [n if isinstance(n, int) else 1 if n in rows else 32 for n in port.shape]
             value = f"np.zeros({shape}, {dtype})"
-        lines.append(f"    {port['name']!r}: {value},")
-    outputs = [port["name"] for port in model.metadata["outputs"]]
-    return "\n".join([*lines, "}", f"print(session.run({outputs}, inputs))"])
+        lines.append(f"    {name!r}: {value},")
+    return "\n".join([*lines, "}", f"print(session.run({list(model.ports('outputs'))}, inputs))"])

@@ -3,6 +3,7 @@
 import re
 import string
 import tempfile
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
@@ -13,8 +14,59 @@ from mltk.core.contract.hookspecs import API_VERSION
 from mltk.core.contract.kind import KINDS
 from mltk.core.errors import MltkError
 
-_TEMPLATES = {"text": "sequence", "series": "sequence"}
-_HOOKS = {"forecast": "forecast_hooks.py"}
+_TEMPLATES = resources.files(__package__) / "templates"
+_NETWORKS = {"text": "sequence", "series": "sequence"}  # These kinds share a template.
+_INIT, _TEST = "src/$module/__init__.py", "tests/test_$module.py"
+
+
+@dataclass(frozen=True)
+class _Package:
+    """One role's package. Its texts are templates too."""
+
+    role: str
+    group: str
+    entry: str
+    files: dict[str, str]  # The template of each. The first is the one to edit.
+    check: str  # The arguments of the two commands that try it.
+    train: str
+
+
+_HEAD = _Package(
+    "head",
+    registry.HEADS,
+    "$module:Head",
+    {_INIT: "head.py", "README.md": "head.md"},
+    check="--head $name",
+    train="mlp --task $name",
+)
+_KIND = _Package(
+    "kind",
+    registry.KINDS,
+    "$module:KIND",
+    {
+        "src/$module/preprocessor.py": "kind_preprocessor.py",
+        "src/$module/reader.py": "kind_reader.py",
+        _INIT: "kind.py",
+        _TEST: "kind_test.py",
+        "README.md": "kind.md",
+    },
+    check="--data-kind $name",
+    train="mlp --kind $name",
+)
+
+
+def _family(kind: str) -> _Package:
+    network, hooks = f"{_NETWORKS.get(kind, kind)}.py", f"{kind}_hooks.py"
+    if not (_TEMPLATES / f"{network}.txt").is_file():
+        raise MltkError(f"There is no network to start from for the kind '{kind}'.")
+    hooks = hooks if (_TEMPLATES / f"{hooks}.txt").is_file() else "hooks.py"
+    files = {
+        "src/$module/model.py": network,
+        _INIT: hooks,
+        _TEST: "test.py",
+        "README.md": "README.md",
+    }
+    return _Package("family", registry.FAMILIES, "$module", files, check="$name", train="$name")
 
 
 @click.command("new")
@@ -25,63 +77,39 @@ _HOOKS = {"forecast": "forecast_hooks.py"}
     help="The kind of data that the family takes.  [default: table]",
 )
 @click.option("--head", is_flag=True, help="Write a head, which is a task, and not a family.")
-def command(name: str, kind: str | None, head: bool) -> None:
-    """Write a plugin package with a small working family or head."""
-    if head and kind:
-        raise click.UsageError("--kind is for a family. The head takes every kind of data.")
-    folder, source = scaffold_head(name) if head else scaffold_family(name, kind or "table")
-    check, train = (f"--head {name}", f"mlp --task {name}") if head else (name, name)
-    click.echo(f"Wrote {folder}/. The {'head' if head else 'network'} is in {source}. Next:")
-    click.echo(f"  pip install -e ./{folder}\n  mltk check {check}\n  mltk train {train} --onnx")
-
-
-def scaffold_family(name: str, kind: str) -> tuple[Path, Path]:
-    """Write a family's package. Return its folder, and the file that holds the network."""
-    module = _module_name(name)
-    network = Path("src", module, "model.py")
-    layout = {
-        "README.md": Path("README.md"),
-        _HOOKS.get(kind, "hooks.py"): network.with_name("__init__.py"),
-        f"{_TEMPLATES.get(kind, kind)}.py": network,
-        "test.py": Path("tests", f"test_{module}.py"),
-    }
-    values = {"role": "family", "group": registry.FAMILIES, "entry": module}
-    folder = _write_package(name, layout, values | {"kind": kind, "Kind": kind.title()})
-    return folder, folder / network
-
-
-def scaffold_head(name: str) -> tuple[Path, Path]:
-    """Write a head's package. Return its folder, and the file that holds the head."""
-    module = _module_name(name)
-    source = Path("src", module, "__init__.py")
-    values = {"role": "head", "group": registry.HEADS, "entry": f"{module}:Head"}
-    folder = _write_package(name, {"head.md": Path("README.md"), "head.py": source}, values)
-    return folder, folder / source
-
-
-def _module_name(name: str) -> str:
-    return f"mltk_{name.replace('-', '_')}"
-
-
-def _write_package(name: str, layout: dict[str, Path], values: dict[str, str]) -> Path:
-    """Write `mltk-NAME/`, whole or not at all, with each template at its place in `layout`."""
+@click.option("--data-kind", is_flag=True, help="Write a kind of data, and not a family.")
+def command(name: str, kind: str | None, head: bool, data_kind: bool) -> None:
+    """Write a plugin package with a working family, head or kind."""
+    if head + data_kind + bool(kind) > 1:
+        raise click.UsageError("Give one of --head, --data-kind and --kind, which is for a family.")
+    kind = KINDS[kind].gives or kind if kind else "table"
+    package = _HEAD if head else _KIND if data_kind else _family(kind)
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name) or len(name) > 40:
         raise MltkError(
-            f"A {values['role']}'s name is lower-case letters, digits and hyphens, such as my-net; "
+            f"A {package.role}'s name is lower-case letters, digits and hyphens, such as my-net; "
             f"not {name!r}."
         )
-    folder = Path(f"mltk-{name}")
-    if name == "onnx" or name in registry.entries(values["group"]):
+    if name == "onnx" or name in registry.entries(package.group):
         raise MltkError(f"The name '{name}' is taken by an installed package. Choose another.")
-    if folder.exists():
+    if (folder := Path(f"mltk-{name}")).exists():
         raise MltkError(f"{folder} already exists. Remove it, or choose another name.")
-    layout = {"pyproject.toml": Path("pyproject.toml"), **layout}
-    values = {**values, "name": name, "module": _module_name(name), "api": str(API_VERSION)}
-    templates = resources.files(__package__) / "templates"
-    with tempfile.TemporaryDirectory(prefix=".mltk-", dir=".") as draft:
-        for template, place in layout.items():
-            text = (templates / f"{template}.txt").read_text("utf-8")
-            (draft / folder / place).parent.mkdir(parents=True, exist_ok=True)
-            (draft / folder / place).write_text(string.Template(text).substitute(values), "utf-8")
+    values = {
+        "name": name,
+        "identifier": name.replace("-", "_"),
+        "kind": kind,
+        "Kind": kind.title(),
+    }
+    values |= {"module": f"mltk_{values['identifier']}", "api": str(API_VERSION)}
+
+    def fill(text: str) -> str:
+        return string.Template(text).substitute(values)
+
+    values |= {"role": package.role, "group": package.group, "entry": fill(package.entry)}
+    with tempfile.TemporaryDirectory(prefix=".mltk-", dir=".") as draft:  # Whole or not at all.
+        for place, template in (package.files | {"pyproject.toml": "pyproject.toml"}).items():
+            (path := draft / folder / fill(place)).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(fill((_TEMPLATES / f"{template}.txt").read_text("utf-8")), "utf-8")
         (draft / folder).rename(folder)
-    return folder
+    click.echo(f"Wrote {folder}/. Begin with {folder / fill(next(iter(package.files)))}. Next:")
+    click.echo(f"  pip install -e ./{folder}")
+    click.echo(fill(f"  mltk check {package.check}\n  mltk train {package.train} --onnx"))

@@ -48,6 +48,7 @@ if TYPE_CHECKING:
         Preprocessor as Preprocessor,
     )
     from mltk.core.contract.reader import Reader as Reader, Sketch as Sketch
+    from mltk.core.contract.rows import RowPreprocessor as RowPreprocessor
     from mltk.core.contract.scorer import (
         Charts as Charts,
         MeanMetric as MeanMetric,
@@ -254,6 +255,7 @@ if TYPE_CHECKING:
     from mltk.core.training.scoring import network_outputs as network_outputs
     from mltk.core.training.weights import Weights as Weights, snapshot as snapshot
     from mltk.exports.checks.conformance import assert_conforms as assert_conforms
+    from mltk.exports.checks.kinds import assert_kind_conforms as assert_kind_conforms
     from mltk.exports.onnx.convert import to_onnx as to_onnx
     from mltk.exports.onnx.loop import run_loop as run_loop, to_onnx_loop as to_onnx_loop
     from mltk.exports.onnx.stack import export_part as export_part, stack_graphs as stack_graphs
@@ -291,7 +293,7 @@ if TYPE_CHECKING:
     )
     from mltk.plugins.kinds.table.latent import Levels as Levels, RowSpace as RowSpace
     from mltk.plugins.kinds.table.layers import TableEncoder as TableEncoder
-    from mltk.plugins.kinds.table.shape import TableShape as TableShape
+    from mltk.plugins.kinds.table.shape import Number as Number, TableShape as TableShape
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.
     __getattr__, __dir__ = attach(__name__)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -202,6 +203,16 @@ def install(tmp_path, monkeypatch):
     registry.entries.cache_clear()
     for name in [name for name in sys.modules if name.partition(".")[0] in modules]:
         del sys.modules[name]
+
+
+@pytest.fixture
+def signal_kind(cli, install, monkeypatch):
+    """Installs what `mltk new signal --data-kind` writes. Has its `source`, and `uninstall`."""
+    cli("new", "signal", "--data-kind")
+    uninstall = install("mltk-signal", "mltk.kinds", "signal", "", ":KIND")
+    monkeypatch.syspath_prepend(source := Path("mltk-signal/src").resolve())
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))  # For a server's process.
+    return SimpleNamespace(source=source / "mltk_signal", uninstall=uninstall)
 
 
 @pytest.fixture

@@ -84,3 +84,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+def test_the_kind_tutorial_shows_what_mltk_new_writes(cli):
+    """tests/exports/checks/test_kinds.py runs that package, and test_manual.py the commands."""
+    cli("new", "signal", "--data-kind")
+    source = "".join(file.read_text("utf-8") for file in Path("mltk-signal/src").rglob("*.py"))
+    listings = [" ".join(block.split()) for block in blocks("hooks/kinds.md", "python")]
+    assert listings and all(listing in " ".join(source.split()) for listing in listings)

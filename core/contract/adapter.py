@@ -1,15 +1,17 @@
 """How a kind's examples are written in JSON, for the server and for `Model.predict`."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mltk.core.contract.batching import Runner
-from mltk.core.errors import MltkError
+from mltk.core.errors import MltkError, quoted
 from mltk.core.io.table import Table
 from mltk.core.io.tables import Data
-from mltk.core.onnx.ports import Feeds, Output
+from mltk.core.onnx.ports import Array, Feeds, Output, Port, concatenate
 from mltk.core.settings import ReadOptions
 
 MAX_POSITIONS = 4096  # Of a sequence with an answer at each; attention takes their square.
@@ -25,8 +27,12 @@ class Reference(NamedTuple):
     columns: Mapping[str, tuple[str, int | None]]  # The input of each, and its place in a matrix.
 
 
-class Adapter(ABC):
-    """Turns JSON examples into decoded items. A client's string is never taken for a path."""
+class Adapter:
+    """Turns JSON examples into decoded items. A client's string is never taken for a path.
+
+    By default an example is an object with its value for each of the file's inputs, and its item is
+    those inputs for a batch of one.
+    """
 
     takes_files = False
     takes_tables = False  # Whether a CSV or a workbook alone holds examples, and names no files.
@@ -38,21 +44,50 @@ class Adapter(ABC):
     def __init__(self, preprocessor: Any, reading: ReadOptions) -> None:
         self.preprocessor, self.reading = preprocessor, reading
 
-    @abstractmethod
     def items(self, examples: list[Any]) -> list[Any]:
         """Decode one request's examples, apart from all others."""
+        ports = self.preprocessor.inputs
+        items = [{port.name: _input_of(example, port) for port in ports} for example in examples]
+        for item in items:
+            self.check(item)
+        return items
 
-    @abstractmethod
     def answer(self, items: list[Any], run: Runner) -> Feeds:
-        """Return the file's outputs, with a row for each answer."""
+        """Return the file's outputs, with a row an answer. Items of one shape run together."""
 
-    @abstractmethod
+        def shapes(place: int) -> list[tuple[int, ...]]:
+            return [values.shape for values in items[place].values()]
+
+        order = sorted(range(len(items)), key=shapes)
+        batches = (concatenate([items[p] for p in alike]) for _, alike in groupby(order, shapes))
+        outputs = concatenate([self.answer_tensors(batch, run) for batch in batches])
+        return {name: values[np.argsort(order)] for name, values in outputs.items()}
+
     def example(self) -> Any:
         """Return a JSON value that the model takes."""
+        example = {}
+        for port in self.preprocessor.inputs:
+            shape = [size if isinstance(size, int) else 1 for size in port.shape[1:]]
+            example[port.name] = np.full(shape, "" if port.type == "string" else 0).tolist()
+        return example
 
-    @abstractmethod
     def json_schema(self) -> Json:
         """Return the JSON Schema of one example."""
+        schemas = {}
+        for port in self.preprocessor.inputs:
+            schema: Json = {"type": "string" if port.type == "string" else "number"}
+            for _ in port.shape[1:]:
+                schema = array_schema(schema)
+            schemas[port.name] = schema
+        return object_schema(schemas)
+
+    def fields(self) -> list[Json]:
+        """Return the controls of the page's form. docs/hooks/page.md lists their types."""
+        types = {"string": "text", "number": "number"}
+        return [
+            {"name": name, "type": types.get(str(schema.get("type")), "json")}
+            for name, schema in self.json_schema()["properties"].items()
+        ]
 
     def decode_plain(self, data: Any) -> Feeds | None:
         """Return the file's inputs by a short cut, if the data is plain enough to have one."""
@@ -65,10 +100,6 @@ class Adapter(ABC):
     def character_limits(self) -> dict[str, int]:
         """Return the most characters that an upload may have in each column that decodes slowly."""
         return {}
-
-    def fields(self) -> list[Json]:
-        """Return the controls of the page's form. docs/extending.md lists their types."""
-        return []
 
     def size(self, items: list[Any]) -> int:
         """Return about how many numbers the items hold."""
@@ -102,6 +133,18 @@ class Adapter(ABC):
         """Run the file on its own inputs, in batches that fit in memory."""
         outputs: Feeds = self.preprocessor.batching.run(feeds, run)
         return outputs
+
+
+def _input_of(example: Any, port: Port) -> Array:
+    if type(example) is not dict or port.name not in example:
+        raise MltkError(f"An example must be an object with the field {quoted(port.name)}.")
+    cells = np.array([example[port.name]], object)
+    if not port.admits(cells.shape):
+        raise MltkError(
+            f"The field {quoted(port.name)} takes the shape {list(port.shape[1:])}, "
+            f"not {list(cells.shape[1:])}."
+        )
+    return port.convert(cells.ravel().tolist()).reshape(cells.shape)
 
 
 def object_schema(properties: Json, required: Iterable[str] | None = None) -> Json:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from mltk.core.data.examples import Examples, evenly_spaced
 from mltk.core.data.privacy import Privacy
 from mltk.core.data.profile import Bounds, Histogram
-from mltk.core.errors import silenced
+from mltk.core.errors import inform, listing, silenced
 from mltk.core.onnx.ports import Array, Feeds
 
 if TYPE_CHECKING:
@@ -21,25 +20,28 @@ _PROFILED = 10_000  # Training examples.
 
 
 @dataclass(frozen=True)
-class Inspector(ABC):
+class Inspector:
     preprocessor: Any
     held_out: ClassVar[bool] = False  # Whether its profile must be of validation examples.
 
-    @abstractmethod
     def log_summary(self, train: Dataset) -> None:
         """Tell the user how the data was understood, and of anything suspicious in it."""
+        inform(f"Inputs: {listing(port.name for port in self.preprocessor.inputs)}")
 
-    @abstractmethod
     def describe_inputs(self) -> dict[str, str]:
         """Return a line on what each of the file's inputs holds."""
+        return {}
 
-    @abstractmethod
     def preview(self, examples: Examples) -> Feeds:
         """Return columns of text or of pixels that show examples. None is one the user dropped."""
+        return {}
 
-    @abstractmethod
     def features(self, batch: Batch) -> tuple[list[str], Tensor]:
         """Return some named numbers for each example, by which to tell two data sets apart."""
+        values = batch.inputs[0].float()
+        while values.ndim > 2:  # Over steps or pixels, whose number may differ between batches.
+            values = values.mean(1)
+        return [f"{batch.inputs.names[0]} {n}" for n in range(values.shape[1])], values
 
     def typical_inputs(self) -> dict[str, object]:
         """Return a likely value for those inputs that have one, for an example program."""
@@ -57,7 +59,7 @@ class Inspector(ABC):
         """Return those values for examples as they were read."""
         return {}
 
-    def warn_unknown(self, examples: Examples) -> None:  # noqa: B027
+    def warn_unknown(self, examples: Examples) -> None:
         """Tell the user of categories or words in these examples that the preprocessor lacks."""
 
     def profile(

@@ -21,8 +21,8 @@ class Components:
 
     reader: Component
     preprocessor: Component
-    adapter: Component
-    inspector: Component
+    adapter: Component = "mltk.core.contract.adapter:Adapter"
+    inspector: Component = "mltk.core.contract.inspector:Inspector"
 
 
 @dataclass(frozen=True)

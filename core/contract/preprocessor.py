@@ -82,6 +82,11 @@ class Preprocessor(ABC):
         """The published model whose inputs it makes, if there is one."""
         return None
 
+    @property
+    def further_kinds(self) -> list[str]:
+        """The other kinds that decode some of its inputs."""
+        return []
+
     def verify(self, sample: Feeds) -> None:
         """At export, hold the graph to whatever library it stands in for."""
         return

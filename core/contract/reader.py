@@ -14,7 +14,7 @@ from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.data.examples import Examples
 from mltk.core.data.fingerprints import first_equal
 from mltk.core.data.task import Level, Task
-from mltk.core.io.tables import Data
+from mltk.core.io.tables import Data, read_table
 from mltk.core.onnx.ports import Array
 from mltk.core.settings import ReadOptions
 
@@ -35,9 +35,9 @@ class Reader(ABC):
     def example(self, task: Task) -> Example:
         """Return a small built-in data set for the task's level and type of target."""
 
-    @abstractmethod
     def read(self, data: Data, expected: Collection[str]) -> Examples:
         """Read all examples. `expected` names columns that are likely to be there."""
+        return Examples(read_table(data, self.reading, expected))
 
     def read_or_sample(self, data: Data, expected: Collection[str], task: Task) -> Examples:
         """Read the data to train on. If it is too large to hold, give a sample and its `rest`."""

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mltk.core.errors import MltkError, quoted
+
 Array = NDArray[Any]
 Feeds = dict[str, Array]  # Arrays by name, as onnxruntime takes them.
 
@@ -27,6 +29,33 @@ class Port:
     name: str
     type: str
     shape: tuple[int | str, ...]
+
+    def admits(self, shape: Sequence[int], empty_axes: Sequence[str] = ()) -> bool:
+        """Say whether a tensor may have this shape. Only the `empty_axes` may have size 0."""
+        return len(shape) == len(self.shape) and all(
+            size == axis if isinstance(axis, int) else size > 0 or axis in empty_axes
+            for size, axis in zip(shape, self.shape, strict=True)
+        )
+
+    def convert(self, values: Array | list[Any]) -> Array:
+        """Return an array, or a flat list from JSON, in this type. Nothing may be lost."""
+        name, strings = f"The input {quoted(self.name)}", self.type == "string"
+        allowed = {str, type(None)} if strings else {int, float, bool, type(None)}
+        if isinstance(values, list) and not allowed.issuperset(map(type, values)):
+            raise MltkError(
+                f"{name} takes {'strings' if strings else 'numbers'}, or null if missing."
+            )
+        if strings:
+            return np.array([text or "" for text in values], object)
+        try:
+            given = np.array(values, float) if isinstance(values, list) else values
+        except OverflowError:
+            raise MltkError(f"{name} has a number that is too large.") from None
+        with np.errstate(all="ignore"):
+            converted = given.astype(self.type)
+        if (np.isinf(converted) if converted.dtype.kind == "f" else converted != given).any():
+            raise MltkError(f"{name} has a number that is not a finite {self.type}.")
+        return converted
 
 
 def concatenate(blocks: Sequence[Feeds]) -> Feeds:

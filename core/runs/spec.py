@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from mltk.core import registry
 from mltk.core.contract.adapter import Adapter
 from mltk.core.contract.head import Head
 from mltk.core.contract.inspector import Inspector
@@ -17,6 +18,7 @@ from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.contract.tasks import load_head
 from mltk.core.data.profile import Histogram
 from mltk.core.data.task import Level
+from mltk.core.errors import MltkError, quoted
 from mltk.core.settings import ReadOptions
 
 
@@ -50,8 +52,10 @@ class ModelSpec(InputSpec):
     keep_rare: bool = True  # Whether it may hold values of a few rows.
 
     def to_json(self) -> dict[str, Any]:
+        kinds = (self.kind, *self.preprocessor.further_kinds)
         return {
             "kind": self.kind,
+            "packages": {kind: registry.entries(registry.KINDS)[kind].package for kind in kinds},
             "task": self.head.task,
             **({"each": self.head.each} if self.head.each else {}),
             "level": self.level,
@@ -65,7 +69,19 @@ class ModelSpec(InputSpec):
         }
 
 
+def missing_kind(stored: Mapping[str, Any]) -> str:
+    """Return what to tell the user if a kind of the model's is not installed, or else nothing."""
+    if (kind := next((name for name in stored["packages"] if name not in KINDS), None)) is None:
+        return ""
+    return (
+        f"To read data of the kind {quoted(kind)}, install the package "
+        f"{quoted(stored['packages'][kind])}. Without it, the file takes only its own tensors."
+    )
+
+
 def read_inputs(stored: Mapping[str, Any]) -> InputSpec:
+    if advice := missing_kind(stored):
+        raise MltkError(advice)
     preprocessor = KINDS[stored["kind"]].load(
         "preprocessor", stored["level"], "pretrained" in stored
     )
@@ -92,6 +108,7 @@ def migrate(stored: Mapping[str, Any]) -> dict[str, Any]:
     if "level" not in current:  # Format 1. It could store built-in heads only, so they are at hand.
         head = read_head(current)
         current |= {"level": head.level, "answers": msgspec.to_builtins(head.describe())}
+    current.setdefault("packages", {})  # Formats 1 and 2 had only built-in kinds.
     current.setdefault("profile", {})
     current.setdefault("keep_rare", True)  # Formats 1 and 2 pooled nothing.
     if current["kind"] in KINDS and (step := KINDS[current["kind"]].migrate):

@@ -3,6 +3,7 @@
 import functools
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ from mltk.exports.onnx.assemble import Assembly
 
 _EPOCHS = 8
 _BATCH = 256
+_PLAIN = ("mlp", "rnn", "cnn", "gnn")
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,13 @@ def assert_conforms(family: str, *, plugin: PathLike | None = None, **options: A
     a `task` among them narrows the check to it.
     """
     __tracebackhide__ = True
+    assert_passed(lambda: check(load_family(family, plugin), options))
+
+
+def assert_passed(checks: Callable[[], Iterable[Finding]]) -> None:
+    __tracebackhide__ = True
     try:
-        findings = list(check(load_family(family, plugin), options))
+        findings = list(checks())
     except MltkError as error:
         raise AssertionError(str(error)) from None
     if failed := [f"{f.kind}, {f.task}: {f.check}: {f.problem}" for f in findings if f.problem]:
@@ -81,6 +88,15 @@ def check(family: Family, options: Mapping[str, Any]) -> Iterator[Finding]:
         with temporary_folder() as folder:
             steps = Case(family, {**options, **case}, folder).steps()
             yield from run_steps(case["kind"], case["task"], steps, home)
+
+
+def plain_families() -> list[Family]:
+    """Return the families that load. Those that a head or a kind is best tried on come first."""
+    families = []
+    for name in sorted(registry.entries(registry.FAMILIES), key=lambda name: name not in _PLAIN):
+        with suppress(MltkError):  # `mltk plugins` reports it.
+            families.append(load_family(name))
+    return sorted(families, key=lambda family: not family.entry.built_in)
 
 
 def check_attention(name: str) -> Iterator[Finding]:
@@ -144,7 +160,7 @@ class Case:
     def untrained(self) -> torch.nn.Module:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.prepared.task.seed)
-            return build(self.family, self.config.options, self.prepared.spec).eval()
+            return build(self.config.family, self.config.options, self.prepared.spec).eval()
 
     @functools.cached_property
     def run(self) -> store.Run:
@@ -176,7 +192,7 @@ class Case:
                     losses.append(head.loss(model(*batch.inputs), batch.target))
                 else:
                     arguments = {"batch": batch, "head": head, "options": self.config.options}
-                    losses.append(self.family.call("loss", model=model, **arguments))
+                    losses.append(self.config.family.call("loss", model=model, **arguments))
         return float(torch.stack(losses).mean())
 
     def builds(self) -> None:

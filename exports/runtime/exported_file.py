@@ -1,26 +1,27 @@
-"""An exported file, run block by block on a user's data. It needs no plugin."""
+"""An exported file, run block by block on a user's data. Only that needs its kind's plugin."""
 
 import functools
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
 from mltk.core.contract.adapter import Adapter
 from mltk.core.contract.batching import Runner
+from mltk.core.contract.inspector import Inspector
 from mltk.core.data.examples import Block
 from mltk.core.errors import MltkError, error_summary, notice
-from mltk.core.io.table import Column, Table
+from mltk.core.io.table import Table
 from mltk.core.io.tables import Data
-from mltk.core.onnx.ports import Array, Feeds, Output
+from mltk.core.onnx.ports import Array, Feeds, Output, Port
 from mltk.core.onnx.sessions import Session
 from mltk.core.options import parsed_options
-from mltk.core.runs.spec import InputSpec, migrate, read_inputs
+from mltk.core.runs.spec import InputSpec, migrate, missing_kind, read_inputs
 from mltk.core.settings import ReadOptions
 from mltk.exports.runtime.devices import uses_gpu
 from mltk.exports.runtime.effects import Explainer
@@ -35,7 +36,6 @@ class ExportedFile:
     """What the commands and the server share of a file.
 
     Attributes:
-        spec: Its kind of data, and the preprocessor that decodes that.
         answers: How the head describes each of its outputs.
         call: Runs the file on one batch of its inputs.
     """
@@ -57,16 +57,15 @@ class ExportedFile:
         try:
             session = Session(content, threads)
             self.metadata = _read_metadata(path, session.native.get_modelmeta().custom_metadata_map)
-            self.spec = read_inputs(self.metadata)
             answers = msgspec.convert(self.metadata["answers"], list[Output])
             self.answers = {output.name: output for output in answers}
-            self.call = (
-                _accelerated(content, self.spec, threads)
-                if uses_gpu(device)
-                else self.spec.preprocessor.batching.runner(
-                    content, self.metadata, session.run, threads
-                )
-            )
+            if self.missing_kind and device != "cuda":
+                self.call: Runner = session.run
+            elif uses_gpu(device):
+                self.call = _accelerated(content, self.spec, threads)
+            else:
+                batching = self.spec.preprocessor.batching
+                self.call = batching.runner(content, self.metadata, session.run, threads)
             if self.depends_on_batch:
                 notice(f"In {path} an answer depends a little on its batch. Export its run again.")
         except (MltkError, OSError):
@@ -82,9 +81,27 @@ class ExportedFile:
         """Whether it is in int8 with one scale for each call, as formats 1 and 2 could be."""
         return bool(self.metadata.get("precision", {}).get("depends_on_batch"))
 
+    @property
+    def missing_kind(self) -> str:
+        return missing_kind(self.metadata)
+
+    @functools.cached_property
+    def spec(self) -> InputSpec:
+        """Its kind of data, and the preprocessor that decodes that."""
+        return read_inputs(self.metadata)
+
+    @property
+    def inspector(self) -> Inspector:
+        """The kind's, or else one that knows nothing of the inputs."""
+        knows = self.metadata["contents"] == "model" and not self.missing_kind
+        return self.spec.inspector if knows else Inspector(None)
+
     @functools.cached_property
     def monitor(self) -> Monitor:
-        return Monitor(self.spec.inspector)
+        return Monitor(self.inspector)
+
+    def ports(self, side: Literal["inputs", "outputs"]) -> dict[str, Port]:
+        return {port.name: port for port in msgspec.convert(self.metadata[side], list[Port])}
 
     @functools.cached_property
     def adapter(self) -> Adapter:
@@ -115,10 +132,8 @@ class ExportedFile:
             if not block.feeds:
                 yield block, self.blank_answers(len(block.table))
                 continue
-            answered, counts = (
-                answered + len(block.table),
-                counts + self.monitor.count(block.feeds),
-            )
+            answered += len(block.table)
+            counts = counts + self.monitor.count(block.feeds)
             answers = preprocessor.batching.run(block.feeds, self.call)
             if len(rows := block.table.rows[self._overflowed(answers)]):
                 raise MltkError(
@@ -135,8 +150,7 @@ class ExportedFile:
         columns: Feeds = {}
         for name, output in self.answers.items():
             columns |= output.columns(answers[name])
-        for name, values in beside.items():
-            columns[f"input_{name}" if name in columns else name] = values
+        columns |= renamed(beside, columns)
         for name, values in answers.items():
             if name not in self.answers and values.size == len(values):
                 columns[f"output_{name}" if name in columns else name] = values.ravel()
@@ -169,8 +183,19 @@ class ExportedFile:
         }
 
 
-def kept_columns(table: Table, keep: Sequence[str]) -> list[Column]:
-    return [table[name] for name in (table.cells if keep is ALL else dict.fromkeys(keep))]
+def kept_columns(table: Table, keep: Sequence[str]) -> Feeds:
+    columns = (table[name] for name in (table.cells if keep is ALL else dict.fromkeys(keep)))
+    return {column.name: column.texts() for column in columns}
+
+
+def renamed(inputs: Feeds, taken: Collection[str]) -> Feeds:
+    """Return columns of the input, each with `input_` before a name that an answer has taken."""
+    columns: Feeds = {}
+    for name, values in inputs.items():
+        while name in taken or name in columns:
+            name = f"input_{name}"
+        columns[name] = values
+    return columns
 
 
 def _read_metadata(path: Path, entries: dict[str, str]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from mltk.core.runs.display import headline, scores_html
 from mltk.core.settings import ReadOptions
 from mltk.exports.runtime.drift import drift
 from mltk.exports.runtime.evaluation import Evaluation, evaluate
-from mltk.exports.runtime.exported_file import ALL, ExportedFile, kept_columns
+from mltk.exports.runtime.exported_file import ALL, ExportedFile, kept_columns, renamed
 from mltk.exports.runtime.gate import Requirement
 from mltk.exports.runtime.locating import check_origin, model_file
 from mltk.exports.runtime.sampling import Sampler
@@ -176,10 +176,7 @@ class Model(ExportedFile):
         keep, output = [keep] if isinstance(keep, str) else keep, next(iter(self.answers.values()))
         options = self.read_options(data, reading)
         for table, columns in self.adapter.spans(data, options, keep, output, self.call):
-            for column in kept_columns(table, keep):
-                name = f"input_{column.name}" if column.name in columns else column.name
-                columns[name] = column.texts()
-            yield columns
+            yield columns | renamed(kept_columns(table, keep), columns)
 
     def answer_blocks(
         self,
@@ -195,10 +192,7 @@ class Model(ExportedFile):
             raise MltkError(f"--reasons takes a number of columns, not {reasons}.")
         explainer = self.explainer if explain or reasons else None
         for block, answers in self.stream_answers(data, keep, reading):
-            beside = dict(block.columns)
-            for column in kept_columns(block.table, keep):
-                name = f"input_{column.name}" if column.name in beside else column.name
-                beside[name] = column.texts()
+            beside = block.columns | renamed(kept_columns(block.table, keep), block.columns)
             effects = explainer.as_columns(block, answers, explain, reasons) if explainer else {}
             columns = self.as_columns(answers | effects, beside)
             leading = () if self.spec.preprocessor.follows_rows else block.columns

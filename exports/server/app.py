@@ -18,7 +18,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from mltk.core.arguments import checked
-from mltk.core.errors import MltkError, listing, quoted, silenced
+from mltk.core.errors import MltkError, listing, notice, quoted, silenced
 from mltk.core.onnx.sessions import usable_cpus
 from mltk.core.options import parsed_options
 from mltk.core.runs import store
@@ -71,6 +71,8 @@ def make_app(
     def load(name: str) -> None:
         served = ServedModel(name, Model(paths[name], device, threads), settled, meters)
         check_origin(given[name], served.model)
+        if served.model.missing_kind:
+            notice(f"{quoted(name)} answers at /v2 alone. {served.model.missing_kind}")
         _warm_up(served)
         if earlier := site.models.get(name):
             earlier.oddities.flush()

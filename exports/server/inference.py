@@ -11,7 +11,7 @@ from mltk.core.contract.adapter import MAX_POSITIONS
 from mltk.core.errors import check_limit, listing, quoted
 from mltk.core.onnx.ports import Feeds, concatenate
 from mltk.exports.server import tensors
-from mltk.exports.server.bodies import decoded, inflated, screened
+from mltk.exports.server.bodies import decoded, screened
 from mltk.exports.server.limits import HTTPError, invalid
 from mltk.exports.server.served import Call, Reply, ServedModel
 
@@ -67,9 +67,7 @@ class InferenceCall(Call):
     id: str | None = None
 
     def decode(self) -> tuple[Hashable, int]:
-        served = self.served
-        encoding = self.headers.get(b"content-encoding", b"").decode("latin-1")
-        body = inflated(self.body, encoding, served.limits.max_body * 2**20)
+        served, body = self.served, self.content()
         split = self.headers.get(_SPLIT, b"%d" % len(body))
         if not split.isdigit() or len(split) > 12 or int(split) > len(body):
             raise HTTPError(400, "Inference-Header-Content-Length is not a length within the body.")
@@ -80,7 +78,7 @@ class InferenceCall(Call):
         shapes = tuple(values.shape[1:] for values in self.feeds.values())
         size = sum(values.size for values in self.feeds.values())
         rows = len(next(iter(self.feeds.values())))
-        shared = served.adapter.preprocessor.batching.stacks and self.shares_batch(rows)
+        shared = served.stacks and self.shares_batch(rows)
         return shapes if shared else id(self), size
 
     def _wanted(self, request: Request) -> dict[str, bool]:

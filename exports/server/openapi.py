@@ -17,6 +17,7 @@ _ERRORS = {
     "413": "The request is over a limit.",
     "415": "The body's encoding or type is not taken.",
     "422": "An input is wrong. The message names it.",
+    "501": "The model's kind of data is not installed, so it takes only tensors.",
     "503": "The queue is full.",
 }
 _SCHEMAS = "#/components/schemas/"
@@ -35,6 +36,7 @@ def summary(served: ServedModel) -> Json:
         "example": served.adapter.example(),
         "explains": served.explains,
         "scripts": list(served.scripts),
+        "trouble": served.model.missing_kind,
     }
 
 

@@ -10,7 +10,7 @@ from starlette.types import Scope
 
 from mltk.core.errors import check_limit
 from mltk.core.onnx.ports import Feeds, concatenate
-from mltk.exports.server.bodies import inflated, parsed, read_form
+from mltk.exports.server.bodies import parsed, read_form
 from mltk.exports.server.limits import MAX_FIELDS, HTTPError
 from mltk.exports.server.served import Call, Reply, ServedModel
 
@@ -35,8 +35,7 @@ class PlainCall(Call):
         if self.uploads is not None:
             value: Any = self.uploads[0] if len(self.uploads) == 1 else self.uploads
         else:
-            encoding = self.headers.get(b"content-encoding", b"").decode("latin-1")
-            body = inflated(self.body, encoding, limits.max_body * 2**20)
+            body = self.content()
             # `curl --data-binary @photo.jpg` calls an image a form, so the type cannot be trusted.
             is_file = (
                 adapter.takes_files and body[:64].lstrip(b" \t\r\n\xef\xbb\xbf")[:1] not in b'[{"'

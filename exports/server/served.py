@@ -5,17 +5,18 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
-from mltk.core.contract.adapter import Adapter
-from mltk.core.contract.tasks import load_head
 from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from starlette.types import Scope
 
+from mltk.core.contract.adapter import Adapter
 from mltk.core.contract.batching import Runner
+from mltk.core.contract.tasks import load_head
 from mltk.core.errors import (
     CellError,
     InputError,
@@ -27,10 +28,12 @@ from mltk.core.errors import (
     silenced,
     with_keywords,
 )
-from mltk.core.onnx.ports import Feeds, Port
+from mltk.core.onnx.ports import Feeds
+from mltk.core.settings import ReadOptions
 from mltk.exports.runtime.model import Model
 from mltk.exports.runtime.monitor import ENOUGH_ROWS
 from mltk.exports.server.batching import Batcher
+from mltk.exports.server.bodies import inflated
 from mltk.exports.server.limits import HTTPError, Limits, invalid
 from mltk.exports.server.metrics import Meters, Oddities
 
@@ -73,6 +76,10 @@ class Call(ABC):
         """Take a multipart body apart, if the protocol has them. This runs on the event loop."""
         return
 
+    def content(self) -> bytes:
+        encoding = self.headers.get(b"content-encoding", b"").decode("latin-1")
+        return inflated(self.body, encoding, self.served.limits.max_body * 2**20)
+
     def client_notes(self) -> list[str]:
         return [with_keywords(note) for note in list(dict.fromkeys(self.notes))[:MAX_NOTES]]
 
@@ -90,15 +97,27 @@ class Call(ABC):
         """Return a reply for each of some decoded calls with one key."""
 
 
+class _TensorsOnly(Adapter):
+    """Stands in for a kind that is not installed. Each request's tensors are run as they come."""
+
+    def __init__(self, advice: str) -> None:
+        super().__init__(SimpleNamespace(inputs=()), ReadOptions())
+        self._advice = advice
+
+    def items(self, examples: list[Any]) -> list[Any]:
+        raise HTTPError(501, self._advice)
+
+    def answer_tensors(self, feeds: Feeds, run: Runner) -> Feeds:
+        return run(feeds)
+
+
 class ServedModel:
     def __init__(self, name: str, model: Model, limits: Limits, meters: Meters) -> None:
         self.name, self.model, self.limits, self.meter = name, model, limits, meters.of(name)
-        self.adapter = model.adapter
+        self.adapter = _TensorsOnly(model.missing_kind) if model.missing_kind else model.adapter
+        self.stacks = not model.missing_kind and model.spec.preprocessor.batching.stacks
         self.answers = model.answers
-        self.inputs, self.outputs = (
-            {port.name: port for port in msgspec.convert(model.metadata[side], list[Port])}
-            for side in ("inputs", "outputs")
-        )
+        self.inputs, self.outputs = model.ports("inputs"), model.ports("outputs")
         self.oddities = Oddities(meters, name, model.monitor)
         self.batcher = Batcher(self.work, limits.max_queue)
         self.scripts = _scripts(model.metadata, self.adapter)

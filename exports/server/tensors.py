@@ -40,43 +40,21 @@ def decode(
         raise invalid(f"{name} takes {wanted['datatype']}, not {quoted(datatype)}.")
     if len(port.shape) == 1 and list(shape[1:]) == [1]:  # As a client written for Triton sends it.
         shape = shape[:1]
-    fits = (
-        size == own or (own == -1 and (size > 0 or axis in empty_axes))
-        for size, own, axis in zip(shape, wanted["shape"], port.shape, strict=True)
-    )
-    if len(shape) != len(port.shape) or not all(fits):
+    if not port.admits(shape, empty_axes):
         raise invalid(f"{name} takes the shape {wanted['shape']}, not {list(shape[:8])}.")
     count = math.prod(shape)
-    if isinstance(data, bytes):
-        values = _of_bytes(name, data, _TYPES[datatype], count)
-    else:
-        values = _of_json(name, data, port.type == "string", count)
-    _check_count(name, values.size, count)
-    if port.type == "string":
-        return values.reshape(shape)
-    with np.errstate(all="ignore"):
-        converted = values.astype(port.type)
-    if np.isinf(converted).any() if converted.dtype.kind == "f" else (converted != values).any():
-        raise invalid(f"{name} has a number that is not a finite {wanted['datatype']}.")
-    return converted.reshape(shape)
+    values = (
+        _of_bytes(name, data, _TYPES[datatype], count) if isinstance(data, bytes) else _flat(data)
+    )
+    if len(values) != count:
+        raise invalid(f"{name} has {len(values):,} elements, and its shape needs {count:,}.")
+    return port.convert(values).reshape(shape)
 
 
-def _check_count(name: str, given: int, count: int) -> None:
-    if given != count:
-        raise invalid(f"{name} has {given:,} elements, and its shape needs {count:,}.")
-
-
-def _of_json(name: str, data: list[Any], strings: bool, count: int) -> Array:
+def _flat(data: list[Any]) -> list[Any]:
     while data and all(type(row) is list for row in data):
         data = list(itertools.chain.from_iterable(data))
-    _check_count(name, len(data), count)
-    allowed = {str, type(None)} if strings else {int, float, bool, type(None)}
-    if not allowed.issuperset(map(type, data)):
-        raise invalid(f"{name} takes {'strings' if strings else 'numbers'}, or null if missing.")
-    try:
-        return np.array([text or "" for text in data], object) if strings else np.array(data, float)
-    except OverflowError:
-        raise invalid(f"{name} has a number that is too large.") from None
+    return data
 
 
 def _of_bytes(name: str, data: bytes, dtype: str, count: int) -> Array:

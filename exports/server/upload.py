@@ -29,8 +29,9 @@ from mltk.core.io.source import Source
 from mltk.core.io.tables import read_table, reader_for
 from mltk.core.onnx.ports import Feeds
 from mltk.core.settings import ReadOptions
+from mltk.exports.runtime.exported_file import renamed
 from mltk.exports.runtime.writing import write_csv
-from mltk.exports.server.bodies import inflated, read_form
+from mltk.exports.server.bodies import read_form
 from mltk.exports.server.limits import HTTPError, body_too_large, invalid
 from mltk.exports.server.served import MAX_NOTES, Call, Reply, ServedModel
 
@@ -55,7 +56,8 @@ class UploadCall(Call):
 
     def decode(self) -> tuple[Hashable, int]:
         if not self.served.adapter.takes_tables:
-            raise HTTPError(415, "This model's examples are not the rows of a table.")
+            cause = "This model's examples are not the rows of a table."
+            raise HTTPError(415, self.served.model.missing_kind or cause)
         return id(self), 0  # It shares no batch, and is decoded as it is answered.
 
     @classmethod
@@ -69,7 +71,9 @@ class UploadCall(Call):
                 _check_size(self.served, Source(path, reading))
                 notices.clear()  # The reading proper gives them again.
                 blocks = list(_answer_blocks(self.served, path, reading))
-                count = write_csv((block.columns for block in blocks), csv := io.BytesIO())
+                count = write_csv(
+                    (inputs | answers for inputs, answers in blocks), csv := io.BytesIO()
+                )
             except MltkError as error:
                 status = 413 if isinstance(error, LimitError) else 422
                 raise HTTPError(status, _for_client(str(error), path)) from None
@@ -85,9 +89,7 @@ class UploadCall(Call):
     @contextlib.contextmanager
     def _saved(self) -> Iterator[Path]:
         """Write the file under a name of our own, whose ending follows from its first bytes."""
-        encoding = self.headers.get(b"content-encoding", b"").decode("latin-1")
-        content = inflated(self.body, encoding, self.served.limits.max_body * 2**20)
-        if content.startswith(_OTHER_FORMATS):
+        if (content := self.content()).startswith(_OTHER_FORMATS):
             raise HTTPError(415, "The file is neither CSV nor xlsx. Save the table as one of them.")
         with temporary_folder() as folder:
             path = folder / ("upload.xlsx" if content.startswith(_ZIP) else "upload.csv")
@@ -101,22 +103,6 @@ class UploadCall(Call):
         for name in given.keys() & _SWITCHES:
             given[name] = {"true": True, "false": False}.get(given[name], given[name])
         return self.served.model.read_options(path, given)
-
-
-@dataclass(frozen=True)
-class _Answered:
-    inputs: Feeds
-    answers: Feeds
-
-    @property
-    def columns(self) -> Feeds:
-        """The inputs and then the answers. An input gives way to an answer of the same name."""
-        columns: Feeds = {}
-        for name, values in self.inputs.items():
-            while name in self.answers or name in columns:
-                name = f"input_{name}"
-            columns[name] = values
-        return columns | self.answers
 
 
 def _check_size(served: ServedModel, source: Source) -> None:
@@ -146,7 +132,10 @@ def _check_size(served: ServedModel, source: Source) -> None:
         return
 
 
-def _answer_blocks(served: ServedModel, path: Path, reading: ReadOptions) -> Iterator[_Answered]:
+def _answer_blocks(
+    served: ServedModel, path: Path, reading: ReadOptions
+) -> Iterator[tuple[Feeds, Feeds]]:
+    """Yield each block's columns of inputs, and of answers."""
     adapter, model, preprocessor = served.adapter, served.model, served.adapter.preprocessor
     width = sum(len(output.labels) or 1 for output in served.answers.values())
     rows, oddities = 0, np.zeros((), int)
@@ -165,20 +154,21 @@ def _answer_blocks(served: ServedModel, path: Path, reading: ReadOptions) -> Ite
             oddities = oddities + model.monitor.count(block.feeds)
         else:
             outputs = model.blank_answers(len(table))
-        yield _Answered(inputs, model.as_columns(outputs, {}))
+        answers = model.as_columns(outputs, {})
+        yield renamed(inputs, answers), answers
     if oddities.ndim:
         model.monitor.warn(oddities, rows)
 
 
-def _preview(blocks: Sequence[_Answered]) -> dict[str, Any]:
+def _preview(blocks: Sequence[tuple[Feeds, Feeds]]) -> dict[str, Any]:
     """Return the first rows, for the page. The last `answers` of the columns are the model's."""
-    names = list(blocks[0].columns)
+    names = [*blocks[0][0], *blocks[0][1]]
     most = max(1, min(_PREVIEW_ROWS, _PREVIEW_CELLS // len(names)))
     rows: list[tuple[Any, ...]] = []
-    for block in blocks[:most]:
-        columns = (values[: most - len(rows)].tolist() for values in block.columns.values())
+    for inputs, answers in blocks[:most]:
+        columns = (values[: most - len(rows)].tolist() for values in (inputs | answers).values())
         rows += zip(*columns, strict=True)
-    return {"columns": names, "answers": len(blocks[0].answers), "rows": rows}
+    return {"columns": names, "answers": len(blocks[0][1]), "rows": rows}
 
 
 def _for_client(message: str, path: Path) -> str:

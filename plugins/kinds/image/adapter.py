@@ -2,11 +2,9 @@
 
 import base64
 import io
-import itertools
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from mltk.plugins import (
@@ -17,7 +15,6 @@ from mltk.plugins import (
     LimitError,
     MltkError,
     Runner,
-    concatenate,
     object_schema,
     read_table,
     run_in_parts,
@@ -33,7 +30,10 @@ class ImageAdapter(Adapter):
     takes_files = True
     script = Path(__file__).with_name("page.js")
 
-    def items(self, examples: list[Any]) -> list[Array]:
+    def items(self, examples: list[Any]) -> list[Feeds]:
+        return [{"image": pixels[None]} for pixels in self._decode(examples)]
+
+    def _decode(self, examples: list[Any]) -> list[Array]:
         if self.preprocessor.pixels and all(type(e) is dict and len(e) > 3 for e in examples):
             table = read_table(cells(examples, self.preprocessor.layout, "Example"), self.reading)
             if table.find(
@@ -56,19 +56,8 @@ class ImageAdapter(Adapter):
             room -= decoded[-1].shape[0] * decoded[-1].shape[1]
         return decoded
 
-    def size(self, items: list[Array]) -> int:
-        return sum(pixels.size for pixels in items)
-
-    def answer(self, items: list[Array], run: Runner) -> Feeds:
-        def shape(place: int) -> tuple[int, ...]:
-            return items[place].shape
-
-        order = sorted(range(len(items)), key=shape)
-        stacks = (
-            np.stack([items[p] for p in alike]) for _, alike in itertools.groupby(order, shape)
-        )
-        outputs = concatenate([self.answer_tensors({"image": stack}, run) for stack in stacks])
-        return {name: values[np.argsort(order)] for name, values in outputs.items()}
+    def size(self, items: list[Feeds]) -> int:
+        return sum(item["image"].size for item in items)
 
     def answer_tensors(self, feeds: Feeds, run: Runner) -> Feeds:
         return run_in_parts(feeds, run, min(_BATCH, _NUMBERS // feeds["image"][0].size))

@@ -86,6 +86,10 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
         fitted = cls.of_fields(fields, table.layout, task.target)
         return replace(fitted, markers=table.source.reading.missing)
 
+    @property
+    def further_kinds(self) -> list[str]:
+        return [inputs.kind for inputs in self.further]
+
     def to_onnx(self) -> onnx.ModelProto:
         from mltk.plugins.kinds.table import onnx_graph
 

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -280,6 +281,37 @@ def test_a_forecast_from_pasted_history(page, url, stored):
     paste(page.get_by_label("date, step 38"), "sales,promotion\n" + '"1,200.5",0\n' + ",0\n" * 7)
     expect(predict(page)).to_contain_text("forecast, from 2")
     assert shown_request(page)["history"][0] == {"date": None, "sales": "1,200.5", "promotion": 0}
+
+
+@pytest.mark.matrix
+def test_a_plugins_script_comes_from_its_package(page, serving, signal_kind):
+    manual = (Path(__file__).parents[3] / "docs/hooks/page.md").read_text("utf-8")
+    (script := signal_kind.source / "page.js").write_text(
+        re.search(r"(?s)```js\n(.*?)```", manual)[1]
+    )
+    (signal_kind.source / "adapter.py").write_text(
+        "from pathlib import Path\nfrom mltk.plugins import Adapter\n"
+        'class Own(Adapter):\n    script = Path(__file__).with_name("page.js")\n'
+    )
+    kind = signal_kind.source / "__init__.py"
+    kind.write_text(
+        kind.read_text().replace('Preprocessor"', 'Preprocessor", f"{__name__}.adapter:Own"')
+    )
+    model = mltk.export(mltk.train("linear", kind="signal"))
+    with serving(model) as process:
+        page.goto(process.url)
+        page.get_by_label("signal").fill(str(np.sin(2 * np.pi * 7 * np.arange(32) / 32).tolist()))
+        expect(predict(page).locator(".prediction")).to_have_text("gear")
+        expect(page.get_by_role("img", name="The signal")).to_be_visible()
+        for name in ("adapter.py", "..%2Fadapter.py", "table.js"):
+            assert page.request.get(f"{process.url}/scripts/kinds/{name}").status == 404
+        script.write_text("export function draw(")
+        page.reload()
+        expect(page.locator("main")).to_contain_text("A plugin's script did not load")
+    signal_kind.uninstall()
+    with serving(model) as process:
+        page.goto(process.url)
+        expect(page.locator("main")).to_contain_text("install the package 'mltk-signal'")
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

@@ -59,6 +59,7 @@ def test_three_kinds_of_input_in_one_file(shirts, cli):
     effects = mltk.load(run).predict(rows, explain=True)
     assert effects["effect_shade"].tolist() == pytest.approx([2 - 1.28, 0], abs=0.02)
     assert "red, green and blue" in cli("inspect", run.path).stdout
+    assert mltk.load(run).metadata["packages"]["colour"] == "colours"
 
 
 @pytest.mark.usefixtures("shirts")

@@ -16,7 +16,7 @@ export function control(plugins, field, value, leaving) {
 
 export function labelled(field, input, ...others) {
   const label = make("label", {}, make("span", {}, field.name), input);
-  const wide = field.wide || field.type === "text" ? " wide" : field.has_time ? " double" : "";
+  const wide = field.wide || ["text", "json"].includes(field.type) ? " wide" : field.has_time ? " double" : "";
   const isNamed = (error) => (error.field ? error.field === field.name : error.message.includes(`'${field.name}'`));
   return {
     element: make("div", { className: `field${wide}` }, label, ...others),

@@ -1,4 +1,4 @@
-// The input for one cell: a number, a date, a choice or some text.
+// The input for one cell: a number, a date, a choice, some text, or any JSON.
 import { make } from "./dom.js";
 
 export function cellInput(field, value) {
@@ -7,12 +7,13 @@ export function cellInput(field, value) {
     input = make("select", {}, ...field.choices.map((name) => new Option(name, name)), new Option("(missing)", ""));
   } else if (field.type === "date") {
     input = make("input", field.has_time ? { type: "datetime-local", step: 1 } : { type: "date" });
-  } else if (field.type === "text") {
-    input = make("textarea", { rows: 4, spellcheck: !field.each_line });
+  } else if (["text", "json"].includes(field.type)) {
+    input = make("textarea", { rows: 4, spellcheck: field.type === "text" && !field.each_line });
   } else {
     // Not type=number: the server also reads 1,5 and 48%, and says what is wrong with the rest.
     input = make("input", { type: "text", className: field.type, placeholder: "missing", autocomplete: "off" });
   }
+  if (field.type === "json") value = JSON.stringify(value);
   input.value = field.usually_missing ? "" : (value ?? "");
   return input;
 }
@@ -20,6 +21,15 @@ export function cellInput(field, value) {
 // Returns a cell as JSON has it. Anything but a plain number is left for the server to read.
 export function cellValue(field, { value }) {
   if (value.trim() === "") return null;
+  if (field.type === "json") return parsed(value);
   const plain = field.type === "number" && Number.isFinite(Number(value)) && String(Number(value)) === value;
   return plain ? Number(value) : value;
+}
+
+function parsed(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text;
+  }
 }
