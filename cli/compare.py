@@ -7,6 +7,7 @@ import click
 
 import mltk
 from mltk.cli import families, flags
+from mltk.cli.flags import valued
 from mltk.cli.printing import print_json, print_table
 from mltk.core.contract.kind import KINDS
 from mltk.core.contract.tasks import installed_heads
@@ -38,10 +39,6 @@ def _compare(data: Path, vary: tuple[str, ...], as_json: bool, **values: Any) ->
     click.echo(f"To train the best: {result['command']}")
 
 
-def _flag(name: str, metavar: str, text: str, **settings: Any) -> click.Option:
-    return click.Option([name], metavar=metavar, help=text, **settings)
-
-
 def _flags(*groups: type) -> list[click.Option]:
     options = {option.name: option for group in groups for option in options_of(group)}
     return [flags.flag(option, None) for name, option in options.items() if name != "max_time"]
@@ -60,17 +57,14 @@ command = flags.Sectioned(
     params=[click.Argument(["data"], type=flags.PATH)],
     sections={
         "Comparing": [
-            _flag("--family", "NAME", _FAMILY, multiple=True),
-            _flag("--plugin", "FILE.py", "Try the family in this file too.", type=flags.PATH),
-            _flag("--vary", "OPTION=A,B", _VARY, multiple=True),
-            _flag("--folds", "N", "How many folds.  [default: 5]", type=int),
-            _flag(
-                "--max-time",
-                "SECONDS",
-                "For all the trainings.",
-                type=click.FloatRange(0),
+            valued("--family", "NAME", _FAMILY, multiple=True),
+            valued("--plugin", "FILE.py", "Try the family in this file too.", type=flags.PATH),
+            valued("--vary", "OPTION=A,B", _VARY, multiple=True),
+            valued("--folds", "N", "How many folds.  [default: 5]", type=int),
+            valued("--max-time", "SECONDS", "For all the trainings.", type=click.FloatRange(0)),
+            valued(
+                "--config", "FILE", "Read DATA as this run's config.toml says.", type=flags.PATH
             ),
-            _flag("--config", "FILE", "Read DATA as this run's config.toml says.", type=flags.PATH),
             click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON value."),
         ],
         **families.by_kind(_flags(*_DATA), KINDS),

@@ -24,39 +24,37 @@ moved_data = click.option(
 )
 
 
+def valued(names: str, metavar: str, text: str, **settings: Any) -> click.Option:
+    """Return a flag that takes a value. `names` may have its parameter's after its own."""
+    return click.Option(names.split(), metavar=metavar, help=text, **settings)
+
+
 def flag(option: Option, default: Any) -> click.Option:
     """Its value is left as text, or None, since `Option.parse` reads flags and TOML alike."""
-    text = option.help
+    text, names = option.help, f"{option.flag} {option.name}"
     if default is not None and default is not False and default != ():
         text += f"  [default: {_as_typed(default)}]"
     if option.item is bool and not option.many:
-        opposite = (
-            option.flag.replace("--no-", "--")
-            if option.name.startswith("no_")
-            else f"--no-{option.flag[2:]}"
-        )
+        name = option.flag.removeprefix("--")
+        opposite = f"--{name.removeprefix('no-')}" if name.startswith("no-") else f"--no-{name}"
         return click.Option([f"{option.flag}/{opposite}", option.name], default=None, help=text)
     metavar = "|".join(map(str, option.choices)) or _METAVARS.get(option.item, "TEXT")
     if option.const:
-        alone: dict[str, Any] = {"is_flag": False, "flag_value": option.const}
-        return click.Option([option.flag, option.name], metavar="[NAME]", help=text, **alone)
+        return valued(names, "[NAME]", text, is_flag=False, flag_value=option.const)
     if option.count:
-        return click.Option(
-            [option.flag, option.name],
-            metavar=" ".join([metavar] * option.count),
-            nargs=option.count,
-            help=text,
-        )
+        return valued(names, " ".join([metavar] * option.count), text, nargs=option.count)
     repeats = option.many and option.item is str
     if option.many and not repeats:
         metavar += ",..."
-    return click.Option([option.flag, option.name], metavar=metavar, multiple=repeats, help=text)
+    return valued(names, metavar, text, multiple=repeats)
 
 
 def _as_typed(value: object) -> str:
     if isinstance(value, tuple):
         return ",".join(map(_as_typed, value))
-    return "on" if value is True else str(value).removesuffix(".0" * isinstance(value, float))
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
+    return "on" if value is True else str(value)
 
 
 def reading(command: click.Command) -> click.Command:

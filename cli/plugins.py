@@ -62,14 +62,9 @@ def catalogue() -> list[dict[str, Any]]:
     rows = []
     for type_, group, load in groups:
         for name, entry in registry.entries(group).items():
-            row: dict[str, Any] = {
-                "name": name,
-                "type": type_,
-                "package": entry.package,
-                "error": None,
-            }
+            row: dict[str, Any] = {"name": name, "type": type_, "package": entry.package}
             try:
-                loaded = load(entry)
+                loaded, row["error"] = load(entry), None
                 heads = list(loaded.heads) if isinstance(loaded, Family) else []
             except MltkError as error:
                 loaded, row["error"] = None, str(error)

@@ -19,21 +19,13 @@ _FIRST = ("target", "pretrained", "drop", "max_time", "test", "out", "onnx")  # 
 
 def sections(family: Family) -> dict[str, list[click.Option]]:
     """Return the flags of a training, under their headings."""
-
-    def path(name: str, metavar: str, text: str) -> click.Option:
-        return click.Option([name], type=flags.PATH, metavar=metavar, help=text)
-
+    path = functools.partial(flags.valued, type=flags.PATH)
     run = [
         path("--valid", "DATA", "Validate on this, and train on all of DATA."),
         path("--test", "DATA", "Score this once, after training."),
         path("--out", "RUN", "The run folder.  [default: runs/FAMILY-DATA]"),
         path("--config", "FILE", "A TOML file of options; a flag beats it."),
-        click.Option(
-            ["--from", "from_"],
-            type=flags.PATH,
-            metavar="RUN",
-            help="Go on from this finished run.",
-        ),
+        path("--from from_", "RUN", "Go on from this finished run."),
         click.Option(["--resume"], is_flag=True, help="Go on with a run that was stopped."),
         click.Option(["--overwrite"], is_flag=True, help="Replace the run at --out."),
         click.Option(["--onnx"], is_flag=True, help="Export afterwards."),

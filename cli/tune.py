@@ -9,14 +9,10 @@ from mltk.core.contract.family import Family
 
 
 def _for_family(family: Family) -> click.Command:
+    timing = "For the search and the last training.  [default: 300]"
     search = [
-        click.Option(
-            ["--max-time"],
-            type=float,
-            metavar="SECONDS",
-            help="For the search and the last training.  [default: 300]",
-        ),
-        click.Option(["--trials"], type=int, metavar="N", help="The most trials to add."),
+        flags.valued("--max-time", "SECONDS", timing, type=float),
+        flags.valued("--trials", "N", "The most trials to add.", type=int),
     ]
     sections = {
         title: [option for option in options if option.name not in ("max_time", "trials", "from_")]

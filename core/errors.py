@@ -154,7 +154,9 @@ def suggestion(wanted: str, known: Iterable[str]) -> str:
 
 
 def error_summary(error: BaseException) -> str:
-    """Return another library's exception in one line."""
+    """Return one of our errors' message, or another library's exception in one line."""
+    if isinstance(error, MltkError):
+        return str(error)
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
 

@@ -25,7 +25,7 @@ def attention_checks(name: str) -> Iterator[Step]:
     yield "builds", plain.builds, True
     variants = (plain, _Variant(name, replace(_SPEC, causal=True)))
     for variant in variants if plain.layer.can_be_causal else [plain]:
-        causal = "causal: " * variant.spec.causal
+        causal = "causal: " if variant.spec.causal else ""
         if causal:
             yield "causal: no position sees a later one", variant.looks_back, False
         yield f"{causal}padding has no weight", variant.ignores_padding, False

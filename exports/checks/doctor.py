@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from mltk.core.errors import MltkError, error_summary
+from mltk.core.errors import error_summary
 
 _REINSTALL = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime"
 _EXTRAS = {
@@ -50,33 +50,28 @@ def examine_extras() -> Iterator[Check]:
             yield Check(extra, "absent", f"The extra for {use}.", install)
 
 
-def _attempt(name: str, check: Callable[[], Check], mend: str) -> Check:
+def _attempt(name: str, check: Callable[[], str | Check], mend: str) -> Check:
+    """Run a check, which returns only its detail if all is well."""
     try:
-        return check()
+        found = check()
     except Exception as error:  # A broken library fails in any way.
-        return Check(
-            name,
-            "broken",
-            str(error) if isinstance(error, MltkError) else error_summary(error),
-            mend,
-        )
+        return Check(name, "broken", error_summary(error), mend)
+    return Check(name, "ok", found) if isinstance(found, str) else found
 
 
-def _torch() -> Check:
+def _torch() -> str | Check:
     if importlib.util.find_spec("torch") is None:
         return Check("torch", "absent", "This install can predict and serve, but not train.")
     import torch
 
     if torch.cuda.is_available():
         assert torch.ones(2, device="cuda").sum().item() == 2
-        return Check(
-            "torch", "ok", f"{torch.__version__}; trains on {torch.cuda.get_device_name()}"
-        )
+        return f"{torch.__version__}; trains on {torch.cuda.get_device_name()}"
     cause = "finds no GPU" if torch.version.cuda else "was built without CUDA"
-    return Check("torch", "ok", f"{torch.__version__}; trains on the CPU, since it {cause}")
+    return f"{torch.__version__}; trains on the CPU, since it {cause}"
 
 
-def _runtime() -> Check:
+def _runtime() -> str | Check:
     import onnxruntime as ort
 
     from mltk.exports.runtime.devices import SWAP, distributions
@@ -85,39 +80,32 @@ def _runtime() -> Check:
     installed = " and ".join(map(" ".join, builds.items())) or ort.__version__
     if len(builds) > 1:
         return Check("onnxruntime", "broken", f"{installed} overwrite each other's files.", SWAP)
-    return Check(
-        "onnxruntime", "ok", f"{installed}, with {', '.join(ort.get_available_providers())}"
-    )
+    return f"{installed}, with {', '.join(ort.get_available_providers())}"
 
 
-def _cpu() -> Check:
+def _cpu() -> str:
     from mltk.core.onnx.sessions import usable_cpus
     from mltk.exports.runtime.devices import check_device
 
     check_device("cpu")
-    return Check("CPU", "ok", f"A small model gave the right answer. {usable_cpus()} usable.")
+    return f"A small model gave the right answer. {usable_cpus()} usable."
 
 
-def _gpu() -> Check:
+def _gpu() -> str | Check:
     import onnxruntime as ort
 
     from mltk.exports.runtime.devices import CUDA, SWAP, check_device, missing_libraries
 
     driver = shutil.which("nvidia-smi") is not None
     if CUDA not in ort.get_available_providers():
-        detail = "This onnxruntime has no CUDA provider" + (
-            "." if driver else ", and there is no NVIDIA driver."
-        )
-        return Check("GPU", "absent", detail, SWAP if driver else None)
+        ending, mend = (".", SWAP) if driver else (", and there is no NVIDIA driver.", None)
+        return Check("GPU", "absent", f"This onnxruntime has no CUDA provider{ending}", mend)
     missing = missing_libraries()
     try:
         check_device("cuda")
     except Exception:
-        lacking = [*missing, *["the NVIDIA driver"] * (not driver)]
-        if not lacking:
+        if not (lacking := ", ".join(missing if driver else [*missing, "the NVIDIA driver"])):
             raise
         mend = "pip install 'onnxruntime-gpu[cuda,cudnn]'" if missing else "Install the driver."
-        return Check(
-            "GPU", "broken" if driver else "absent", f"Missing: {', '.join(lacking)}.", mend
-        )
-    return Check("GPU", "ok", "A small model gave the right answer.")
+        return Check("GPU", "broken" if driver else "absent", f"Missing: {lacking}.", mend)
+    return "A small model gave the right answer."

@@ -57,8 +57,7 @@ class Result:
             with silenced():
                 yield
         except Exception as error:
-            cause = str(error) if isinstance(error, MltkError) else error_summary(error)
-            self.problem = f"{name}: {cause}"
+            self.problem = f"{name}: {error_summary(error)}"
 
 
 def check_families(cases: Sequence[str], device: str, jobs: int | None = None) -> list[Result]:

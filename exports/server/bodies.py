@@ -100,7 +100,7 @@ def _check_structure(body: bytes, max_examples: int) -> None:
         depth = int(depths[-1])
         containers += int(np.count_nonzero(opens))
         outermost += int(np.count_nonzero((marks == _COMMA) & (depths == 1)))
-        or_more = " or more" * (start + _CHUNK < len(body))
+        or_more = " or more" if start + _CHUNK < len(body) else ""
         check_limit(outermost, most, f"{items}{or_more}")
         check_limit(containers, MAX_CONTAINERS, f"lists and objects{or_more}")
     if depth or in_string:

@@ -116,10 +116,7 @@ def _plain(served: ServedModel) -> Json:
         else:
             for _ in port.shape[2 if adapter.many and "length" in port.shape else 1 :]:
                 value = array_schema(value)
-        answer[name] = value
-    answer = (
-        {name: array_schema(value) for name, value in answer.items()} if adapter.many else answer
-    )
+        answer[name] = array_schema(value) if adapter.many else value
     result = object_schema({"notes": array_schema({"type": "string"})} | answer, required=answer)
     operation = _operation(
         "Answer one example, or a list.", {"anyOf": [result, array_schema(result)]}

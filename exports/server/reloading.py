@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from mltk.core.errors import MltkError, error_summary, notice, quoted
+from mltk.core.errors import error_summary, notice, quoted
 
 SECONDS = 1.0  # Between looks.
 
@@ -33,8 +33,7 @@ class Watcher:
                 self._load(name)
                 notice(f"Now serving the new {path} as {quoted(name)}.")
             except Exception as error:
-                cause = error if isinstance(error, MltkError) else error_summary(error)
-                notice(f"Still serving the earlier {quoted(name)}. {cause}")
+                notice(f"Still serving the earlier {quoted(name)}. {error_summary(error)}")
 
 
 def _watch(look: Callable[[], Callable[[], None] | None]) -> None:
