@@ -8,10 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mltk.core import registry
 from mltk.core.analysis.diagnosis.confidence import confidence_interval
 from mltk.core.analysis.report import findings
-from mltk.core.contract.family import load_family
 from mltk.core.contract.head import scored
 from mltk.core.contract.kind import KINDS
 from mltk.core.contract.tasks import load_head
@@ -21,25 +19,20 @@ from mltk.core.runs import store
 from mltk.core.runs.spec import read_head
 from mltk.core.training.setup import new_job
 from mltk.exports.checks.attention import Step
-from mltk.exports.checks.conformance import Case, Finding, run_steps
-
-_PLAIN = ("mlp", "rnn", "cnn", "gnn")  # The families that a head is best checked with.
+from mltk.exports.checks.conformance import Case, Finding, plain_families, run_steps
 
 
 def check_head(task: str) -> Iterator[Finding]:
-    """Check a head with a built-in family, on the first kind of data that it takes."""
-    head = load_head(task)
-    entries = registry.entries(registry.FAMILIES)
-    families = [load_family(name) for name, entry in entries.items() if entry.built_in]
+    """Check a head with a plain family, on the first kind of data that it takes."""
+    head, families = load_head(task), plain_families()
     for kind in KINDS.values():
-        of_kind = (family for family in families if kind.name in family.description.kinds)
-        if able := [family for family in of_kind if task in family.heads_for(kind)]:
-            family = min(able, key=lambda f: f.name not in _PLAIN)
+        able = (f for f in families if kind.name in f.kinds and task in f.heads_for(kind))
+        if family := next(able, None):
             with temporary_folder() as folder:
                 case = _HeadCase(family, {"kind": kind.name, "task": task}, folder)
                 yield from run_steps(kind.name, task, case.steps(), Path(inspect.getfile(head)))
             return
-    raise MltkError(f"No built-in family takes the task '{task}'. Check your own with --task.")
+    raise MltkError(f"No installed family takes the task '{task}'. Check your own with --task.")
 
 
 class _HeadCase(Case):
