@@ -46,10 +46,8 @@ def losses(job: Job, data: Dataset, *, baseline: bool = False) -> Array:
 
     With `baseline`, return those of the best model that ignores its input, if the head has one.
     """
-    head, rows = (
-        job.head.for_training(Training()),
-        torch.from_numpy(evenly_spaced(len(data), MEASURED)),
-    )
+    head = job.head.for_training(Training())
+    rows = torch.from_numpy(evenly_spaced(len(data), MEASURED))
     job.model.eval()
     with torch.no_grad():
         if head.output_names or not head.has_loss:

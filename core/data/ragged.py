@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
 
 from mltk.core.onnx.ports import Array
 
@@ -96,4 +95,5 @@ def join_rows(parts: Sequence[Array]) -> Array:
 
 def unnamed(array: Array) -> Array:
     """Return the array or, if it is of `records`, their numbers side by side."""
-    return structured_to_unstructured(array) if array.dtype.names else array
+    parts = [array[name].reshape(len(array), -1) for name in array.dtype.names or ()]
+    return np.hstack(parts) if parts else array

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
+from mltk import plugins
 from mltk.plugins import (
-    BY_ROWS,
     WEIGHT,
     Array,
     Feeds,
@@ -79,7 +79,7 @@ class Interval(Regress):
         head, coverage = super().fit(target, options), options.interval or 0.9
         values = head.read(target.column)[0][target.rows]
         ranks = (1 - coverage) / 2, (1 + coverage) / 2
-        low, high = (BY_ROWS.quantile(values, rank) for rank in ranks)
+        low, high = (plugins.BY_ROWS.quantile(values, rank) for rank in ranks)
         floor = 0.0 if np.nanmin(head.read(target.column)[0]) >= 0 else None
         return replace(head, coverage=coverage, plain=(low, high), floor=floor)
 

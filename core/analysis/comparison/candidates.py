@@ -71,6 +71,10 @@ def _names(family: Family) -> set[str]:
     return {o.name for title, group in family.options.items() if title != idle for o in group}
 
 
+def option_names(kind: str) -> set[str]:
+    return {option.name for option in options_of(KINDS[kind].options)}
+
+
 def _is_supervised(family: Family) -> bool:
     heads = () if family.description.head else family.heads.values()
     return any(issubclass(head, Supervised) for head in heads)
@@ -91,13 +95,9 @@ def _find_task(
     data: Data, families: list[Family], given: Mapping[str, Any]
 ) -> tuple[dict[str, Any], SplitPlan]:
     """Return the kind, task and target, and the split, by the first kind that can read the data."""
-    own = {
-        name: {option.name for option in options_of(kind.options)} for name, kind in KINDS.items()
-    }
-    flagged = given.keys() & set().union(*own.values())
-    kinds = (
-        [str(given["kind"]).lower()] if "kind" in given else [k for k in KINDS if flagged <= own[k]]
-    )
+    flagged = given.keys() & set().union(*map(option_names, KINDS))
+    kinds = [kind for kind in KINDS if flagged <= option_names(kind)]
+    kinds = [str(given["kind"]).lower()] if "kind" in given else kinds
     errors: list[MltkError] = []
     for kind in kinds:
         able = [f for f in families if kind in f.kinds and _is_supervised(f)]
@@ -114,13 +114,8 @@ def _find_task(
                 notice(f"Reading the data as the kind '{kind}'; --kind picks another.")
             if (task := prepared.task).target is None:
                 raise MltkError("Comparing needs a target to score against.")
-            return {
-                "kind": kind,
-                "task": task.task,
-                "target": task.targets if task.parts else task.target,
-            }, prepared.plan
-    raise (
-        errors[0]
-        if errors
-        else MltkError("None of the families takes that kind of data, with a target.")
-    )
+            target = task.targets if task.parts else task.target
+            return {"kind": kind, "task": task.task, "target": target}, prepared.plan
+    if errors:
+        raise errors[0]
+    raise MltkError("None of the families takes that kind of data, with a target.")

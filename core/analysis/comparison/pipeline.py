@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from mltk.core.analysis.comparison.candidates import Candidate, candidates
+from mltk.core.analysis.comparison.candidates import Candidate, candidates, option_names
 from mltk.core.analysis.experiments import experiment
 from mltk.core.arguments import checked
 from mltk.core.contract.head import Supervised, scored
@@ -108,10 +108,8 @@ def _of_config(config: PathLike | None) -> dict[str, Any]:
     if task and not issubclass(task, Supervised):
         raise MltkError(f"{config} is of a run with no target, and comparing needs one to score.")
     # A run stores all the options of its kind. Two kinds may give one name different types.
-    own = {name: {o.name for o in options_of(kind.options)} for name, kind in KINDS.items()}
-    kind = str(stored.get("kind", "")).lower() or max(
-        own, key=lambda k: len(own[k] & stored.keys())
-    )
+    likeliest = max(KINDS, key=lambda name: len(option_names(name) & stored.keys()))
+    kind = str(stored.get("kind", "")).lower() or likeliest
     if kind not in KINDS:
         raise MltkError(f"{config} names the kind {kind!r}. {suggestion(kind, KINDS)}")
     heads = (head.options for head in installed_heads().values())
@@ -119,12 +117,9 @@ def _of_config(config: PathLike | None) -> dict[str, Any]:
     known = {option.name: option for group in groups for option in options_of(group)}
     values = {name: known[name].parse(v) for name, v in stored.items() if name in known}
     changed = {name: value for name, value in values.items() if value != known[name].default}
-    return changed | ({"kind": kind} if own[kind] <= stored.keys() | _unset(kind) else {})
-
-
-def _unset(kind: str) -> set[str]:
-    """Return the options of a kind that a config leaves out, as TOML has no None."""
-    return {option.name for option in options_of(KINDS[kind].options) if option.default is None}
+    # TOML has no None, so a config leaves out the options that are.
+    written = {o.name for o in options_of(KINDS[kind].options) if o.default is not None}
+    return changed | ({"kind": kind} if written <= stored.keys() else {})
 
 
 class _CrossValidator:

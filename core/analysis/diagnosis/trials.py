@@ -117,10 +117,8 @@ def _boosted(job: Job, spec: ModelSpec) -> Trial | None:
         return head.losses(torch.from_numpy(outputs), target).double().numpy()
 
     # Each validation row is answered by the trees of the fold that it is not in.
-    models, measured = (
-        [fitted(train) for train, _ in folds],
-        evenly_spaced(len(job.valid), MEASURED),
-    )
+    models = [fitted(train) for train, _ in folds]
+    measured = evenly_spaced(len(job.valid), MEASURED)
     owners = np.repeat(range(len(folds)), [len(valid) for _, valid in folds])[measured]
     each = np.array([measure(model, job.valid) for model in models])
     valid = each[owners, np.arange(len(owners))]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core.analysis.report.markup import Safe, join, table, tag
+from mltk.core.analysis.report.markup import Safe, folded, join, table, tag
 from mltk.core.contract.head import Head, Supervised
 from mltk.core.contract.scorer import Scorer, score_table, span
 from mltk.core.errors import counted, format_value, listing, quoted
@@ -42,9 +42,7 @@ def scores(
             "model as trained."
         )
         yield tag("p", note, style="quiet")
-        yield tag(
-            "details", tag("summary", "The scores as trained"), table(*score_table(as_trained))
-        )
+        yield folded("The scores as trained", table(*score_table(as_trained)))
 
 
 def _decisions(head: Head) -> Iterator[str]:

@@ -25,6 +25,10 @@ def tag(name: str, *parts: object, style: str = "") -> Safe:
     return Safe(f"<{name}{f' class={style}' if style else ''}>{join(*parts)}</{name}>")
 
 
+def folded(summary: str, content: Safe) -> Safe:
+    return tag("details", tag("summary", summary), content)
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Safe:
     rows = list(rows)
     has_text = (any(isinstance(row[n], str) for row in rows) for n in range(len(header)))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from mltk.core import files
 from mltk.core.analysis import formatting
-from mltk.core.analysis.report.markup import Safe, image, join, table, tag
+from mltk.core.analysis.report.markup import Safe, folded, image, join, table, tag
 from mltk.core.contract.head import Head, scored
 from mltk.core.contract.scorer import Scorer
 from mltk.core.errors import counted, error_summary, notice
@@ -129,13 +129,8 @@ def _sections(
         yield join(tag("h2", "Training"), tag("div", *curves, style="charts"))
     export = f"mltk export --onnx {run}{plugin}"
     yield _slot("export", _hint("The exported file", export, "writes and checks it."))
-    options = [
-        (name, _setting(value)) for name, value in settings.items() if value not in (None, ())
-    ]
-    yield join(
-        tag("h2", "Options"),
-        tag("details", tag("summary", "All of them"), table(("option", "value"), options)),
-    )
+    options = [(name, _setting(v)) for name, v in settings.items() if v not in (None, ())]
+    yield join(tag("h2", "Options"), folded("All of them", table(("option", "value"), options)))
 
 
 def _setting(value: Any) -> str:
@@ -206,9 +201,7 @@ def add_export(
         for side in ("input", "output")
         for p in metadata[f"{side}s"]
     ]
-    listed = tag(
-        "details", tag("summary", "Inputs and outputs"), table(("", "name", "type", "shape"), ports)
-    )
+    listed = folded("Inputs and outputs", table(("", "name", "type", "shape"), ports))
     parts = [tag("h2", "The exported file"), tag("p", tag("code", file.name), text), listed]
     if sizes := effects():
         from mltk.core.analysis.report import charts
@@ -239,13 +232,7 @@ def add_diagnosis(folder: Path, diagnosis: Mapping[str, Any]) -> None:
         for title, text in formatting.paragraphs(diagnosis).items()
     ]
     if diagnosis["gradient_flow"]:
-        parts.append(
-            tag(
-                "details",
-                tag("summary", "The gradient at each layer"),
-                table(*formatting.layers(diagnosis)),
-            )
-        )
+        parts.append(folded("The gradient at each layer", table(*formatting.layers(diagnosis))))
     _fill(folder, "diagnosis", *parts)
 
 

@@ -47,7 +47,7 @@ class ForecastScorer(Scorer["Forecast"]):
         return self.head.stacked(self.answers)
 
     @functools.cached_property
-    def _errors(self) -> Array:
+    def scaled_errors(self) -> Array:
         """The terms of MASE."""
         return np.asarray(np.abs(self._ends[0] - self._known.actual) / self._known.scale)
 
@@ -56,7 +56,7 @@ class ForecastScorer(Scorer["Forecast"]):
         actual, forecast, *ends = (values[part] for values in (self._known.actual, *self._ends))
         error = np.abs(forecast - actual)
         smape = 200 * error / (np.abs(forecast) + np.abs(actual)).clip(1e-30)
-        each = {"mase": self._errors[part], "smape": smape, "mae": error, "rmse": error**2}
+        each = {"mase": self.scaled_errors[part], "smape": smape, "mae": error, "rmse": error**2}
         if ends:
             lower, upper = ends
             inside = (lower <= actual) & (actual <= upper)
@@ -90,12 +90,12 @@ class ForecastScorer(Scorer["Forecast"]):
 
     def mean_metrics(self) -> list[MeanMetric]:
         """Weigh each window by its scored values, so that the mean is that of `metrics`."""
-        mean_count = max(1, (~np.isnan(self._errors)).sum()) / len(self._errors)
-        return [MeanMetric("mase", np.nansum(self._errors, (1, 2)) / mean_count)]
+        mean_count = max(1, (~np.isnan(self.scaled_errors)).sum()) / len(self.scaled_errors)
+        return [MeanMetric("mase", np.nansum(self.scaled_errors, (1, 2)) / mean_count)]
 
     def rank(self) -> tuple[Array, Feeds]:
         """Rank only the worst origin of each segment, since its neighbours repeat its errors."""
-        errors = _mean(self._errors, (1, 2))
+        errors = _mean(self.scaled_errors, (1, 2))
         order = np.argsort(-errors, kind="stable")
         worst = order[np.unique(self.answers[SEQUENCE][order], return_index=True)[1]]
         return np.where(np.isin(np.arange(len(errors)), worst), errors, 0), {"mase": errors}
@@ -107,7 +107,7 @@ class ForecastScorer(Scorer["Forecast"]):
 
     def charts(self) -> Charts:
         """Draw forecasts from typical to worst, and how the error grows with the step."""
-        each, scored = _mean(self._errors, 2), (~np.isnan(self._known.actual)).sum(2)
+        each, scored = _mean(self.scaled_errors, 2), (~np.isnan(self._known.actual)).sum(2)
         complete = np.flatnonzero(scored == scored.max())
         ranked = complete[np.argsort(each.flat[complete])]
         titles = {ranked[round(q * (len(ranked) - 1))]: title for title, q in _QUANTILES.items()}
@@ -135,7 +135,7 @@ class ForecastScorer(Scorer["Forecast"]):
             (self.baseline(), GREY, "seasonal naive"),
             (self, BLUE, "forecast"),
         ):
-            errors = _mean(own._errors, (0, 1), np.nan)
+            errors = _mean(own.scaled_errors, (0, 1), np.nan)
             axes.plot(steps, errors, _style(steps), color=colour, label=label)
         axes.set(xlabel="steps ahead", ylabel="MASE", ylim=(0, None))
         _finish(axes)
