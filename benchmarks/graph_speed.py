@@ -24,7 +24,7 @@ from mltk.core.runs.loading import load_run
 from mltk.core.settings import ReadOptions
 from mltk.core.timing import time_interleaved
 from mltk.exports.onnx.assemble import Assembly
-from mltk.plugins.kinds.graph.options import GraphOptions
+from mltk.plugins.kinds.graph import GraphOptions
 from mltk.plugins.kinds.graph.sources import read_graphs
 
 _EPOCHS, _WIDTH, _DROPOUT = 20, 64, 0.7

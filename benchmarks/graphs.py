@@ -13,7 +13,7 @@ from sklearn.model_selection import StratifiedKFold
 
 import mltk
 from mltk.core.settings import ReadOptions
-from mltk.plugins.kinds.graph.options import GraphOptions
+from mltk.plugins.kinds.graph import GraphOptions
 from mltk.plugins.kinds.graph.sources import read_graphs
 
 SOLUBILITY = {"smiles": "smiles", "target": "measured log solubility in mols per litre"}

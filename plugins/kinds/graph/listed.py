@@ -25,6 +25,7 @@ from mltk.plugins import (
     read_table,
     text_array,
 )
+from mltk.plugins.kinds.graph import GraphOptions
 from mltk.plugins.kinds.graph.edges import (
     GRAPHS,
     attributes_of,
@@ -34,7 +35,6 @@ from mltk.plugins.kinds.graph.edges import (
     read_edges,
 )
 from mltk.plugins.kinds.graph.graphs import Graphs, grouped
-from mltk.plugins.kinds.graph.options import GraphOptions
 
 IDS = ("id", "node_id", "node")
 _SPREADSHEET = 20_000_000  # Bytes. A larger table of nodes is not searched for rows of totals.

@@ -27,12 +27,11 @@ from mltk.plugins import (
     read_blocks,
     with_layout,
 )
-from mltk.plugins.kinds.graph import blocks, molecules
+from mltk.plugins.kinds.graph import GraphOptions, blocks, molecules
 from mltk.plugins.kinds.graph.batching import GraphBatching
 from mltk.plugins.kinds.graph.features import fit_edges, fit_nodes, fit_table
 from mltk.plugins.kinds.graph.graphs import EDGE_FEATURES, WEIGHTS, Graphs, Pieces, around, induced
 from mltk.plugins.kinds.graph.inputs import GraphInputs
-from mltk.plugins.kinds.graph.options import GraphOptions
 from mltk.plugins.kinds.graph.sources import read_graphs, with_split
 from mltk.plugins.kinds.table import smiles
 from mltk.plugins.kinds.table.columns import warn_unknown

@@ -21,8 +21,7 @@ from mltk.plugins import (
     quoted,
     read_table,
 )
-from mltk.plugins.kinds.graph import listed, molecules, tu
-from mltk.plugins.kinds.graph.options import GraphOptions
+from mltk.plugins.kinds.graph import GraphOptions, listed, molecules, tu
 
 _ROLES = {
     "train": ("train", "training"),

@@ -15,8 +15,7 @@ from mltk.plugins import GraphShape
 from mltk.plugins.families import gnn
 from mltk.plugins.families.gnn import sampling
 from mltk.plugins.families.gnn.model import GNN
-from mltk.plugins.kinds.graph import blocks, reader
-from mltk.plugins.kinds.graph.options import GraphOptions
+from mltk.plugins.kinds.graph import GraphOptions, blocks, reader
 from mltk.plugins.kinds.graph.preprocessor import GraphPreprocessor
 from mltk.plugins.kinds.graph.sources import read_graphs
 

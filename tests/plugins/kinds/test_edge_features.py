@@ -11,7 +11,7 @@ import mltk
 from mltk.core.data.task import Task
 from mltk.core.onnx.sessions import Session
 from mltk.core.settings import ReadOptions
-from mltk.plugins.kinds.graph.options import GraphOptions
+from mltk.plugins.kinds.graph import GraphOptions
 from mltk.plugins.kinds.graph.preprocessor import GraphPreprocessor
 from mltk.plugins.kinds.graph.sources import read_graphs
 
