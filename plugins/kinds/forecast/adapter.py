@@ -198,9 +198,8 @@ class ForecastAdapter(Adapter):
 
     def json_schema(self) -> Json:
         column = {"anyOf": [array_schema(CELL_SCHEMA), CELL_SCHEMA]}
-        return object_schema(
-            dict.fromkeys(self._names, column), (v.name for v in self.preprocessor.variables)
-        )
+        required = (variable.name for variable in self.preprocessor.variables)
+        return object_schema(dict.fromkeys(self._names, column), required)
 
 
 def _has_lists(example: Any) -> bool:

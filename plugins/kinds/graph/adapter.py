@@ -93,7 +93,7 @@ class GraphAdapter(_Graphs):
             check_limit(cell_count, MAX_CELLS, "cells")
             edges = self._edges(edges, example.get(WEIGHTS))
             nodes = list(map(self._node, nodes))
-            only_one(nodes, GRAPHS * self.preprocessor.whole, "Node")
+            only_one(nodes, GRAPHS if self.preprocessor.whole else (), "Node")
             nodes = cells(nodes, self._names, "Node")
             if self.preprocessor.features.fields and not all(nodes):
                 raise MltkError(
@@ -134,10 +134,8 @@ class GraphAdapter(_Graphs):
     def example(self) -> Json:
         node = {field.name: typical(field) for field in self.preprocessor.features.fields}
         own = {field.name: typical(field) for field in self._edge_fields}
-        return {
-            "nodes": [node, node],
-            "edges": [{"source": 0, "target": 1, **own} if own else [0, 1]],
-        }
+        edge = {"source": 0, "target": 1, **own} if own else [0, 1]
+        return {"nodes": [node, node], "edges": [edge]}
 
     def fields(self) -> list[Json]:
         ends = ("source", "target", "weight") if self.preprocessor.weight else ("source", "target")
@@ -151,22 +149,13 @@ class GraphAdapter(_Graphs):
         ]
 
     def json_schema(self) -> Json:
-        node = object_schema(
-            {field.name: CELL_SCHEMA for field in self.preprocessor.features.fields}
-        )
+        node = object_schema({f.name: CELL_SCHEMA for f in self.preprocessor.features.fields})
         pair = array_schema(CELL_SCHEMA) | {"minItems": 2, "maxItems": 3}
         if self._edge_fields:
-            pair = object_schema(
-                dict.fromkeys(
-                    ["source", "target", *(f.name for f in self._edge_fields)], CELL_SCHEMA
-                )
-            )
-        return object_schema(
-            {
-                "nodes": array_schema({"anyOf": [node, array_schema(CELL_SCHEMA)]}),
-                "edges": array_schema(pair),
-            }
-        )
+            names = ["source", "target", *(field.name for field in self._edge_fields)]
+            pair = object_schema(dict.fromkeys(names, CELL_SCHEMA))
+        nodes = array_schema({"anyOf": [node, array_schema(CELL_SCHEMA)]})
+        return object_schema({"nodes": nodes, "edges": array_schema(pair)})
 
 
 class MoleculeAdapter(_Graphs):
@@ -182,9 +171,8 @@ class MoleculeAdapter(_Graphs):
     def items(self, examples: list[Any]) -> list[tuple[Feeds, Json]]:
         names = ("smiles", self.preprocessor.smiles)
         rows = cells([{"smiles": member(example, names)} for example in examples], names, "Example")
-        check_limit(
-            sum(len(str(row["smiles"])) for row in rows), self._limit, "characters of SMILES"
-        )
+        characters = sum(len(str(row["smiles"])) for row in rows)
+        check_limit(characters, self._limit, "characters of SMILES")
         if self._others:
             check_limit(len(rows) * len(self._others), MAX_CELLS, "cells")
             others = cells(examples, [field.name for field in self._others], "Example")
@@ -206,9 +194,8 @@ class MoleculeAdapter(_Graphs):
         return {"smiles": ASPIRIN} | {field.name: typical(field) for field in self._others}
 
     def json_schema(self) -> Json:
-        molecule = object_schema(
-            {"smiles": {"type": "string"}} | {f.name: CELL_SCHEMA for f in self._others}
-        )
+        others = {field.name: CELL_SCHEMA for field in self._others}
+        molecule = object_schema({"smiles": {"type": "string"}} | others)
         return molecule if self._others else {"anyOf": [{"type": "string"}, molecule]}
 
     def fields(self) -> list[Json]:

@@ -113,10 +113,6 @@ class SeriesAdapter(Adapter):
         return [{"name": "values", "type": "grid", "noun": "step", "columns": columns}]
 
     def json_schema(self) -> Json:
-        step = {
-            "anyOf": [
-                object_schema(dict.fromkeys(self._channels, CELL_SCHEMA)),
-                array_schema(CELL_SCHEMA),
-            ]
-        }
+        named = object_schema(dict.fromkeys(self._channels, CELL_SCHEMA))
+        step = {"anyOf": [named, array_schema(CELL_SCHEMA)]}
         return object_schema({"values": array_schema(step) | {"minItems": 1}})
