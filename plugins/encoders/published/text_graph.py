@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mltk.plugins import Array, Value, ints, op, take, where
-from mltk.plugins.encoders.published.text_config import EncoderConfig
+from mltk.plugins.encoders.text_config import EncoderConfig
 
 # Added to the attention score of padding. That repeats a real token, so it gets e^-40 of that
 # token's weight, which float32 cannot tell from 0. With -1e4 the exponential would underflow, and

@@ -6,11 +6,7 @@ import numpy as np
 import safetensors.numpy
 
 from mltk.plugins import Array, Checkpoint, MltkError
-from mltk.plugins.encoders.published.text_config import (
-    EncoderConfig,
-    module_folders,
-    position_offset,
-)
+from mltk.plugins.encoders.text_config import EncoderConfig, module_folders, position_offset
 
 _PARTS = ("query", "key", "value", "project", "attention_norm", "expand", "contract", "norm")
 _FEED_FORWARD = ("intermediate.dense", "output.dense", "output.LayerNorm")

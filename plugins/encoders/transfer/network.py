@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from mltk.plugins import Graph, GraphBuilder, Head, Port
+from mltk.plugins.encoders.bert import TextEncoder
 from mltk.plugins.encoders.published.text_graph import EncoderGraph
-from mltk.plugins.encoders.transfer.resnet import ResNet
-from mltk.plugins.encoders.transfer.text_encoder import TextEncoder
-from mltk.plugins.encoders.transfer.vit import VisionTransformer
+from mltk.plugins.encoders.resnet import ResNet
+from mltk.plugins.encoders.vit import VisionTransformer
 from mltk.plugins.kinds.image.shape import PretrainedImageShape
 from mltk.plugins.kinds.sequences.shape import PretrainedTextShape
 from mltk.plugins.kinds.text.windows import pooled_vectors

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mltk.plugins import Array
-from mltk.plugins.encoders.published.text_config import EncoderConfig
+from mltk.plugins.encoders.text_config import EncoderConfig
 
 PADDING, UNKNOWN, FIRST = 0, 1, 2  # Token ids. `tokens[i]` has the id FIRST + i.
 

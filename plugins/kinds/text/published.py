@@ -15,7 +15,7 @@ from mltk.plugins import (
     fetch_checkpoint,
     notice,
 )
-from mltk.plugins.encoders.published.text_config import EncoderConfig, read_config, read_prefix
+from mltk.plugins.encoders.text_config import EncoderConfig, read_config, read_prefix
 from mltk.plugins.kinds.text.subwords.tokenizer import Tokenizer
 
 if TYPE_CHECKING:

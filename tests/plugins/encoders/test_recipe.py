@@ -15,9 +15,9 @@ import mltk
 from mltk.core.runs import store
 from mltk.core.runs.loading import load_run
 from mltk.core.training.checkpoint import State
+from mltk.plugins.encoders.bert import TextEncoder
 from mltk.plugins.encoders.transfer import probe, recipe
 from mltk.plugins.encoders.transfer.network import PretrainedNetwork
-from mltk.plugins.encoders.transfer.text_encoder import TextEncoder
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from mltk.core.onnx.builder import GraphBuilder
 from mltk.core.onnx.ports import Port
 from mltk.core.onnx.sessions import Session
 from mltk.core.runs.loading import load_run
-from mltk.plugins.encoders.transfer.text_encoder import TextEncoder
+from mltk.plugins.encoders.bert import TextEncoder
 from mltk.plugins.kinds.text.published import PublishedEncoder, is_english
 
 ROBERTA = pytest.param("roberta", marks=pytest.mark.matrix)  # Its graph lists every character.

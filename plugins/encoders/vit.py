@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
+from mltk.plugins.encoders.attention import attend
 from mltk.plugins.encoders.published.image_config import ViTConfig
-from mltk.plugins.encoders.transfer.attention import attend
 
 
 class Block(nn.Module):

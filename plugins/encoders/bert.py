@@ -10,8 +10,8 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from mltk.plugins import Dropout
-from mltk.plugins.encoders.published.text_config import EncoderConfig
-from mltk.plugins.encoders.transfer.attention import attend
+from mltk.plugins.encoders.attention import attend
+from mltk.plugins.encoders.text_config import EncoderConfig
 
 _ROWS = 32
 _TOKENS = 4096  # Of long texts' windows that are encoded at once.
