@@ -30,7 +30,7 @@ def command(as_json: bool) -> None:
     ]
     print_table(("family", "kinds", "tasks", "package", "summary"), rows)
     click.echo()
-    for type_ in ("kind", "head", "attention", "reader", "listener"):
+    for type_ in ("kind", "encoder", "head", "attention", "reader", "listener"):
         by_package: dict[str, list[str]] = {}
         for plugin in working:
             if plugin["type"] == type_:
@@ -49,10 +49,18 @@ def _load_attention(entry: registry.Entry) -> None:
         load_variant(entry)
 
 
+def _load_encoder(entry: registry.Entry) -> None:
+    if not entry.built_in:  # Likewise.
+        from mltk.core.contract.encoder import load_encoder
+
+        load_encoder(entry.name)
+
+
 def catalogue() -> list[dict[str, Any]]:
     """Return every installed plugin, with what it offers or why it does not load."""
     groups: list[tuple[str, str, Callable[[registry.Entry], object]]] = [
         ("kind", registry.KINDS, lambda entry: load_kind(entry.name)),
+        ("encoder", registry.ENCODERS, _load_encoder),
         ("family", registry.FAMILIES, Family),
         ("head", registry.HEADS, lambda entry: load_head(entry.name)),
         ("attention", registry.ATTENTION, _load_attention),

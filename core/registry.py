@@ -12,6 +12,7 @@ from typing import Any
 from mltk.core.errors import MltkError, error_summary, suggestion
 
 KINDS = "mltk.kinds"
+ENCODERS = "mltk.encoders"
 FAMILIES = "mltk.families"
 HEADS = "mltk.heads"
 ATTENTION = "mltk.attention"

@@ -29,6 +29,13 @@ if TYPE_CHECKING:
         Runner as Runner,
         run_in_parts as run_in_parts,
     )
+    from mltk.core.contract.encoder import (
+        Encoder as Encoder,
+        FeatureInfo as FeatureInfo,
+        build_encoder as build_encoder,
+        find_encoder as find_encoder,
+        load_encoder as load_encoder,
+    )
     from mltk.core.contract.featurizer import Features as Features, Featurizer as Featurizer
     from mltk.core.contract.head import Head as Head, Supervised as Supervised, Target as Target
     from mltk.core.contract.hookspecs import hookimpl as hookimpl
@@ -46,6 +53,11 @@ if TYPE_CHECKING:
         Invertible as Invertible,
         Lexicon as Lexicon,
         Preprocessor as Preprocessor,
+    )
+    from mltk.core.contract.published import (
+        Checkpoint as Checkpoint,
+        EncoderSpec as EncoderSpec,
+        Origin as Origin,
     )
     from mltk.core.contract.reader import Reader as Reader, Sketch as Sketch
     from mltk.core.contract.rows import RowPreprocessor as RowPreprocessor
@@ -105,6 +117,7 @@ if TYPE_CHECKING:
         error_summary as error_summary,
         format_value as format_value,
         inform as inform,
+        is_informing as is_informing,
         listing as listing,
         notice as notice,
         quoted as quoted,
@@ -133,12 +146,6 @@ if TYPE_CHECKING:
         utc_offset as utc_offset,
     )
     from mltk.core.io.delimited import MAX_CELL as MAX_CELL
-    from mltk.core.io.hub import (
-        DEFAULT_ENCODER as DEFAULT_ENCODER,
-        Checkpoint as Checkpoint,
-        Origin as Origin,
-        fetch_checkpoint as fetch_checkpoint,
-    )
     from mltk.core.io.label_studio import label_studio_columns as label_studio_columns
     from mltk.core.io.labels import (
         SEPARATORS as SEPARATORS,
@@ -215,7 +222,7 @@ if TYPE_CHECKING:
         take as take,
         where as where,
     )
-    from mltk.core.onnx.joining import extract as extract
+    from mltk.core.onnx.joining import extract as extract, include as include
     from mltk.core.onnx.ports import (
         MASK as MASK,
         PREFIX as PREFIX,
@@ -260,9 +267,18 @@ if TYPE_CHECKING:
     from mltk.exports.onnx.loop import run_loop as run_loop, to_onnx_loop as to_onnx_loop
     from mltk.exports.onnx.stack import export_part as export_part, stack_graphs as stack_graphs
     from mltk.exports.teaching import TeachingRun as TeachingRun
-    from mltk.plugins.encoders.transfer.defaults import fine_tuning as fine_tuning
+    from mltk.plugins.encoders.hub import (
+        PretrainedPreprocessor as PretrainedPreprocessor,
+        fetch_encoder as fetch_encoder,
+    )
+    from mltk.plugins.encoders.image import ImageEncoder as ImageEncoder
+    from mltk.plugins.encoders.text import TextEncoder as TextEncoder
+    from mltk.plugins.encoders.text_config import TextConfig as TextConfig
     from mltk.plugins.encoders.transfer.network import PretrainedNetwork as PretrainedNetwork
-    from mltk.plugins.encoders.transfer.recipe import fine_tune as fine_tune
+    from mltk.plugins.encoders.transfer.recipe import (
+        fine_tune as fine_tune,
+        fine_tuning as fine_tuning,
+    )
     from mltk.plugins.families.auto.member_pool import fit_members as fit_members
     from mltk.plugins.families.auto.members import FittedMember as FittedMember, Member as Member
     from mltk.plugins.heads.classify import Classify as Classify
@@ -277,7 +293,7 @@ if TYPE_CHECKING:
     )
     from mltk.plugins.kinds.forecast.training import fit_forecaster as fit_forecaster
     from mltk.plugins.kinds.graph.shape import GraphShape as GraphShape
-    from mltk.plugins.kinds.image.shape import ImageShape as ImageShape
+    from mltk.plugins.kinds.image.shape import ImageConfig as ImageConfig, ImageShape as ImageShape
     from mltk.plugins.kinds.sequences.adversarial import adversarial_loss as adversarial_loss
     from mltk.plugins.kinds.sequences.layers import (
         Pooling as Pooling,

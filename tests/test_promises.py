@@ -4,6 +4,7 @@ import json
 import runpy
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -52,7 +53,10 @@ def test_a_stored_file_and_its_run_give_the_stored_answers(run):
 
 @pytest.mark.parametrize("run", STORED, ids=named)
 @pytest.mark.usefixtures("_also_on_the_oldest_runtime")
-def test_a_stored_run_exports_again(run):
+def test_a_stored_run_exports_again(run, monkeypatch):
+    if "pretrained" in store.read_record(run):  # It needs no extra.
+        monkeypatch.setitem(sys.modules, "transformers", None)
+        monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     assert_stored_answers(mltk.export(shutil.copytree(run, "run")), run)
 
 

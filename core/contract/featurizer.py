@@ -17,7 +17,7 @@ from mltk.core.io.table import Column
 from mltk.core.onnx.ports import Array, Feeds, Port
 
 if TYPE_CHECKING:
-    from mltk.core.io.hub import Origin
+    from mltk.core.contract.published import Origin
     from mltk.core.onnx.builder import Value
 
 

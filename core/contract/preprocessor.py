@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     import onnx
     from torch import nn
 
+    from mltk.core.contract.published import Origin
     from mltk.core.data.dataset import Dataset
-    from mltk.core.io.hub import Origin
     from mltk.core.onnx.builder import GraphBuilder, Value
 
 
@@ -38,6 +38,11 @@ class Preprocessor(ABC):
     @abstractmethod
     def fit(cls, examples: Examples, rows: Array, options: Any, task: Task) -> Self:
         """Take types from all the examples, and statistics from the training `rows` alone."""
+
+    @classmethod
+    def prefetch(cls, task: Task) -> None:
+        """Before any data is read, fail if something else that `fit` needs cannot be had."""
+        return
 
     @property
     @abstractmethod

@@ -15,7 +15,6 @@ import torch
 from mltk.core import files
 from mltk.core.contract.types import Example
 from mltk.core.errors import MltkError, inform, notice
-from mltk.core.io.hub import DEFAULT_ENCODER
 from mltk.core.onnx.ports import Feeds
 from mltk.core.options import override
 from mltk.core.runs import lifecycle, store
@@ -83,8 +82,6 @@ def run_training(
                 f"Going on from {config.start}, with its inputs, scaling and vocabulary. "
                 "Categories and words that it never saw count as unknown."
             )
-        elif (start := prepared.spec.preprocessor.origin) and not _chose_encoder(config, prepared):
-            inform(f"Starting from {start}.")
         # The folder is made last, so that a mistake in the data or the options leaves none.
         folder = folder or lifecycle.claim(prefix or family.name, config.name)
         may_refit = world.size == 1 and not config.always_refit and _split_unasked(prepared)
@@ -115,11 +112,6 @@ def run_training(
     return store.Run(folder)
 
 
-def _chose_encoder(config: TrainConfig, prepared: PreparedData) -> bool:
-    """Say whether `--pretrained` named no model, in which case a notice has named one."""
-    return DEFAULT_ENCODER in (prepared.task.pretrained, config.values.get("pretrained"))
-
-
 def _split_unasked(prepared: PreparedData) -> bool:
     """Say whether the validation rows were drawn from the data by default, and not by time."""
     task, valid = prepared.task, prepared.valid
@@ -129,7 +121,7 @@ def _split_unasked(prepared: PreparedData) -> bool:
 
 
 def _suggest_pretrained(config: TrainConfig, prepared: PreparedData) -> None:
-    head_start = getattr(config.options, "pretrained", None)
+    head_start = prepared.task.pretrained
     if head_start or config.example or prepared.spec.level not in config.kind.pretrained:
         return
     if len(prepared.datasets["train"]) < _SMALL_SET:

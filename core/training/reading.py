@@ -15,7 +15,6 @@ from mltk.core.data.examples import Examples
 from mltk.core.data.task import Task
 from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
 from mltk.core.io import label_studio, unsupported
-from mltk.core.io.hub import prefetch
 from mltk.core.io.table import Table
 from mltk.core.io.tables import path_of
 from mltk.core.onnx.ports import Array
@@ -64,7 +63,7 @@ def read_data(config: TrainConfig, fresh: bool, model: Preprocessor | None = Non
         unsupported.check_folder(path)
     if task.pretrained and fresh:
         check_pretrained(config, task)
-        prefetch(task.pretrained)  # A wrong name must not wait for the data to be read.
+        kind.load("preprocessor", task.level, pretrained=True).prefetch(task)
     reader: Reader = kind.load("reader", task.level)(
         config.resolve(kind.options()), config.resolve(ReadOptions())
     )

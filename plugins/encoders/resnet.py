@@ -1,11 +1,33 @@
 """Residual networks (He et al., 2016), under the names that timm and torchvision use."""
 
-from collections import OrderedDict
-from typing import Self
+from dataclasses import dataclass
 
 from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d, max_pool2d
 
-from mltk.plugins.encoders.published.image_config import ResNetConfig
+from mltk.plugins import Checkpoint, FeatureInfo, MltkError
+from mltk.plugins.encoders.hub import library_config
+from mltk.plugins.encoders.image import ImageEncoder
+from mltk.plugins.kinds.image.shape import ImageConfig
+
+_TIMM = {  # Its plain ResNets, which are laid out as torchvision's: the blocks in each stage.
+    "resnet18": (2, 2, 2, 2),
+    "resnet34": (3, 4, 6, 3),
+    "resnet50": (3, 4, 6, 3),
+    "resnet101": (3, 4, 23, 3),
+    "resnet152": (3, 8, 36, 3),
+}
+_USUAL_SPREAD = 0.025  # Of a convolution's weights.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResNetConfig(ImageConfig):
+    """By default a ResNet-18 for ImageNet, which a bare file of weights is taken to be."""
+
+    stem: int = 64
+    widths: tuple[int, ...] = (64, 128, 256, 512)
+    depths: tuple[int, ...] = _TIMM["resnet18"]
+    bottleneck: bool = False
 
 
 class Block(nn.Module):
@@ -37,26 +59,82 @@ class Block(nn.Module):
         return (x + shortcut).relu()
 
 
-class ResNet(nn.Sequential):  # [B, 3, H, W] -> [B, widths[-1]]
+class ResNet(ImageEncoder):
+    config_type = ResNetConfig
+    renames = (  # From the names of transformers.
+        (r"^resnet\.", ""),
+        (r"embedder\.embedder\.convolution", "conv1"),
+        (r"embedder\.embedder\.normalization", "bn1"),
+        (r"encoder\.stages\.(\d+)\.layers", lambda match: f"layer{int(match[1]) + 1}"),
+        (r"layer\.(\d)\.convolution", lambda match: f"conv{int(match[1]) + 1}"),
+        (r"layer\.(\d)\.normalization", lambda match: f"bn{int(match[1]) + 1}"),
+        (r"shortcut\.convolution", "downsample.0"),
+        (r"shortcut\.normalization", "downsample.1"),
+    )
+
     def __init__(self, config: ResNetConfig) -> None:
-        layers: OrderedDict[str, nn.Module] = OrderedDict(
-            conv1=_convolution(3, config.stem, 7, 2),
-            bn1=nn.BatchNorm2d(config.stem),
-            relu=nn.ReLU(),
-            maxpool=nn.MaxPool2d(3, stride=2, padding=1),
-        )
-        inputs = config.stem
+        super().__init__(config)
+        self.conv1, self.bn1 = _convolution(3, config.stem, 7, 2), nn.BatchNorm2d(config.stem)
+        self.width = config.stem
         for stage, (width, depth) in enumerate(zip(config.widths, config.depths, strict=True)):
-            first = Block(inputs, width, 2 if stage else 1, config.bottleneck)
+            first = Block(self.width, width, 2 if stage else 1, config.bottleneck)
             others = (Block(width, width, 1, config.bottleneck) for _ in range(depth - 1))
-            layers[f"layer{stage + 1}"], inputs = nn.Sequential(first, *others), width
-        super().__init__(
-            layers | OrderedDict(avgpool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten())
+            self.add_module(f"layer{stage + 1}", nn.Sequential(first, *others))
+            self.width = width
+        self.feature_info = [FeatureInfo(width, 4 << n) for n, width in enumerate(config.widths)]
+
+    @classmethod
+    def read(cls, checkpoint: Checkpoint) -> ResNetConfig | None:
+        if not (stated := checkpoint.config):
+            return ResNetConfig()
+        if (name := stated.get("architecture")) in _TIMM:
+            wanted, bottleneck = stated["pretrained_cfg"], name not in ("resnet18", "resnet34")
+            return ResNetConfig(
+                size=tuple(wanted["input_size"][1:]),
+                cubic=wanted["interpolation"] == "bicubic",
+                mean=tuple(wanted["mean"]),
+                std=tuple(wanted["std"]),
+                widths=tuple((256 if bottleneck else 64) << stage for stage in range(4)),
+                depths=_TIMM[name],
+                bottleneck=bottleneck,
+            )
+        if stated.get("model_type") != "resnet":
+            return None
+        config = library_config(stated)
+        early = config.downsample_in_first_stage or config.downsample_in_bottleneck
+        if early or config.hidden_act != "relu":
+            return None
+        return ResNetConfig(
+            **cls.read_preprocessing(checkpoint),
+            stem=config.embedding_size,
+            widths=tuple(config.hidden_sizes),
+            depths=tuple(config.depths),
+            bottleneck=config.layer_type == "bottleneck",
         )
 
-    def train(self, mode: bool = True) -> Self:
-        """Keep the published statistics of batch norm, since the head was fitted under them."""
-        return super().train(False)
+    def weights(self, checkpoint: Checkpoint) -> dict[str, Tensor]:
+        weights, own = super().weights(checkpoint), self.state_dict()
+        if deeper := [name for name in weights if name.startswith("layer") and name not in own]:
+            raise MltkError(f"{checkpoint.origin.name} is a deeper ResNet: it has {deeper[0]}.")
+        return weights
+
+    @classmethod
+    def learning_rate(cls, config: ResNetConfig) -> float:
+        return 3e-5
+
+    def rates(self) -> dict[nn.Module, float]:
+        """Adam's step does not grow with the weights, whose size under batch norm is arbitrary."""
+        convolutions = (layer for layer in self.modules() if isinstance(layer, nn.Conv2d))
+        return {layer: layer.weight.std().item() / _USUAL_SPREAD for layer in convolutions}
+
+    def features(self, image: Tensor) -> list[Tensor]:
+        maps = [max_pool2d(self.bn1(self.conv1(image)).relu(), 3, stride=2, padding=1)]
+        for stage in range(len(self.feature_info)):
+            maps.append(self.get_submodule(f"layer{stage + 1}")(maps[-1]))
+        return maps[1:]
+
+    def forward(self, image: Tensor) -> Tensor:  # [B, 3, H, W] -> [B, width]
+        return adaptive_avg_pool2d(self.features(image)[-1], 1).flatten(1)
 
 
 def _convolution(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Conv2d:

@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,8 +17,10 @@ from mltk.plugins import (
     Batch,
     Dataset,
     Job,
+    Training,
     fit,
     inform,
+    load_encoder,
     network_outputs,
     notice,
     silenced,
@@ -34,6 +37,21 @@ _SOFTER = 10
 _SCALES = [2 ** (step / 6) for step in range(-12, 7)]
 
 Judge = Callable[[Tensor], float]  # From the validation outputs to a loss.
+
+
+def fine_tuning(shape: Any, examples: int) -> Training:
+    """Return the loop's defaults for the shape that a kind gives under `--pretrained`."""
+    encoder = load_encoder(shape.encoder.plugin)
+    rate = encoder.learning_rate(shape.encoder.view(encoder.config_type))
+    return Training(
+        epochs=6 if examples < 2000 else 4 if examples < 20_000 else 2,
+        batch_size=shape.batch_size,
+        learning_rate=float(f"{rate:.2g}"),
+        warmup=0.1,
+        clip=1.0,
+        patience=0,
+        bf16=True,
+    )
 
 
 def fine_tune(job: Job, *, freeze: bool = False) -> None:
@@ -117,7 +135,7 @@ def _refit(job: Job, network: PretrainedNetwork, loss: probe.Loss, deadline: flo
 @contextlib.contextmanager
 def _mixed_precision(job: Job, network: PretrainedNetwork, wanted: bool = True) -> Iterator[None]:
     """Within the block, a CPU that has instructions for bfloat16 uses them, if `--bf16` is on."""
-    native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    native = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
     network.cpu_bf16 = wanted and job.training.bf16 and job.device.type == "cpu" and native
     yield
     network.cpu_bf16 = False
@@ -137,7 +155,7 @@ def _tune(job: Job, network: PretrainedNetwork, judge: Judge, deadline: float) -
     limit = deadline - time.monotonic() if math.isfinite(deadline) else None
     hurried = replace(job, training=replace(job.training, max_time=limit))
     with _mixed_precision(job, network), _without_frozen(network):
-        fit(hurried, rates=network.rates(), validate=lambda: judge(_valid_outputs(job)))
+        fit(hurried, rates=network.encoder.rates(), validate=lambda: judge(_valid_outputs(job)))
     return int(min(job.history, key=lambda line: line["valid_loss"])["epoch"])
 
 

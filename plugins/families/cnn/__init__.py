@@ -40,8 +40,8 @@ class Stages:
 class Options(Stages):
     pretrained: str | None = option(
         None,
-        "Start from a ResNet, ViT or DINOv2: NAME[@REVISION] on Hugging Face, or a folder. With no "
-        "name, DINOv2-small. Also resnet18, or a safetensors file of a ResNet-18's weights.",
+        "Start from this encoder: NAME[@REVISION] on Hugging Face, or a folder. With no name, "
+        "DINOv2-small. Also resnet18, or a safetensors file of a ResNet-18's weights.",
         const="auto",
     )
     freeze: bool = option(False, "With --pretrained, train only the head.")
@@ -56,12 +56,16 @@ def published(options: Options) -> str | None:
 
 def data(options: Options) -> dict[str, Any]:
     """Return the default image size for tuning a ResNet-18: a third of the work of its own."""
-    if not (source := published(options)):
+    if not published(options):
         return {}
     if replace(options, pretrained=None, freeze=False) != Options():
         plugins.notice("--widths, --blocks, --block, --pooling and --dropout do not apply here.")
-    resnet18 = source == RESNET18 or source.endswith(".safetensors")
-    return {"image_size": 128} if resnet18 and not options.freeze else {}
+    return {"image_size": 128} if _tunes_resnet18(options) else {}
+
+
+def _tunes_resnet18(options: Options) -> bool:
+    source = published(options) or ""
+    return not options.freeze and (source == RESNET18 or source.endswith(".safetensors"))
 
 
 def migrate(spec: dict[str, Any], weights: dict[str, Tensor]) -> None:
@@ -71,12 +75,13 @@ def migrate(spec: dict[str, Any], weights: dict[str, Tensor]) -> None:
     """
     if "backbone.conv1.weight" not in weights:
         return
-    from mltk.plugins.encoders.published import image_config
+    from mltk.plugins.encoders.resnet import ResNetConfig
 
     image, gain, _ = spec["schema"]["image"], weights.pop("gain"), weights.pop("offset")
-    encoder = replace(image_config.RESNET18, size=(image["height"], image["width"]))
-    image |= {"mean": encoder.mean, "std": encoder.std, "encoder": asdict(encoder)}
-    spec["pretrained"] = asdict(encoder.origin)
+    config = ResNetConfig(size=(image["height"], image["width"]))
+    spec["pretrained"] = origin = asdict(plugins.Origin("resnet18"))
+    encoder = {"origin": origin, "plugin": "resnet", "config": asdict(config)}
+    image |= {"mean": config.mean, "std": config.std, "encoder": encoder}
     for name in list(weights):
         renamed = name.replace("backbone", "encoder").replace("last.1", "output")
         weights[renamed] = weights.pop(name)
@@ -100,9 +105,11 @@ def scratch_training(options: Stages, shape: plugins.ImageShape, examples: int) 
 
 
 def training(options: Options, shape: plugins.ImageShape, examples: int) -> plugins.Training:
-    if options.pretrained:
-        return plugins.fine_tuning(shape, examples)
-    return scratch_training(options, shape, examples)
+    if not options.pretrained:
+        return scratch_training(options, shape, examples)
+    tuning = plugins.fine_tuning(shape, examples)
+    # ResNet-18 is chosen for speed, and so few examples are tuned on twice.
+    return replace(tuning, epochs=3) if _tunes_resnet18(options) and examples <= 1000 else tuning
 
 
 def smaller(options: Stages, shape: plugins.ImageShape) -> dict[str, object]:
@@ -123,7 +130,7 @@ def unused(options: Stages, shape: plugins.ImageShape, head: plugins.Head) -> di
 
 @plugins.hookimpl
 def mltk_describe() -> plugins.Description:
-    summary = "Convolutional network, from scratch; or a pretrained ResNet, ViT or DINOv2."
+    summary = "Convolutional network, from scratch; or a pretrained image encoder."
     return plugins.Description(
         summary=summary,
         kinds=("image",),

@@ -1,9 +1,22 @@
 """Images: class folders, tables of file names or of pixels, and IDX files."""
 
 from dataclasses import replace
+from typing import Any
 
 from mltk.plugins import Components, Kind
 from mltk.plugins.kinds.image.options import ImageOptions
+
+
+def _migrate(stored: dict[str, Any]) -> dict[str, Any]:
+    """Name the encoder's plugin. Format 2 had a field for each architecture."""
+    image = stored["schema"]["image"]
+    if "resnet" not in (old := image.get("encoder", {})):
+        return stored
+    plugin = "vit" if old["vit"] else "resnet"
+    config = {key: old[key] for key in ("size", "mean", "std", "cubic", "crop")} | old[plugin]
+    encoder = {"origin": old["origin"], "plugin": plugin, "config": config}
+    return stored | {"schema": stored["schema"] | {"image": image | {"encoder": encoder}}}
+
 
 _PARTS = Components(
     f"{__name__}.reader:ImageReader",
@@ -23,4 +36,5 @@ KIND = Kind(
         )
     },
     pretrained_family="cnn",
+    migrate=_migrate,
 )

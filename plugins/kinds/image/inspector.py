@@ -27,7 +27,7 @@ class ImageInspector(Inspector):
     def describe_inputs(self) -> dict[str, str]:
         image = self.preprocessor.image
         colour = "grey" if image.channels == 1 else "RGB"
-        cropped = isinstance(image, PretrainedImageShape) and image.encoder.crop
+        cropped = isinstance(image, PretrainedImageShape) and image.wanted.crop
         how = "resized and cropped" if cropped else "resized"
         line = f"{colour} pixels of any size, {how} to {image.height}x{image.width}"
         if levels := self.preprocessor.levels:

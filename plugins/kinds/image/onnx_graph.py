@@ -37,7 +37,7 @@ def resize_and_crop(graph: GraphBuilder, pixels: Value, shape: ImageShape) -> tu
     Only a run of an earlier release has a crop.
     """
     assert isinstance(shape, PretrainedImageShape)
-    image, size, crop = pixels, ints(*shape.encoder.size), shape.encoder.crop
+    image, size, crop = pixels, ints(*shape.wanted.size), shape.wanted.crop
     sizes: Operand = size
     if crop:
         sides = image.op("Shape", start=1, end=3)
@@ -48,11 +48,11 @@ def resize_and_crop(graph: GraphBuilder, pixels: Value, shape: ImageShape) -> tu
         sizes = sides * round(int(size.max()) / crop) / shorter
     planes = image.op("Transpose", perm=[0, 3, 1, 2]).cast("float32")
     whole = planes.op("Shape", end=2).op("Concat", sizes, axis=0)
-    how = {"mode": "cubic", "cubic_coeff_a": -0.5} if shape.encoder.cubic else {"mode": "linear"}
+    how = {"mode": "cubic", "cubic_coeff_a": -0.5} if shape.wanted.cubic else {"mode": "linear"}
     resized = planes.op("Resize", "", "", whole, antialias=1, exclude_outside=1, **how)
     planes = _centre(resized, size, ints(2, 3)).op("Round").op("Clip", 0.0, 255.0)
     result = planes.cast("uint8").op("Transpose", perm=[0, 2, 3, 1])
-    return result, Port(f"{PREFIX}resized", "uint8", ("batch", *shape.encoder.size, 3))
+    return result, Port(f"{PREFIX}resized", "uint8", ("batch", *shape.wanted.size, 3))
 
 
 def _centre(images: Value, sides: Operand, axes: Array) -> Value:

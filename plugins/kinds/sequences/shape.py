@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.plugins import Array
-from mltk.plugins.encoders.text_config import EncoderConfig
+from mltk.plugins import Array, EncoderSpec
 
 PADDING, UNKNOWN, FIRST = 0, 1, 2  # Token ids. `tokens[i]` has the id FIRST + i.
 
@@ -76,8 +75,12 @@ class PretrainedTextShape:
     """Text for a published encoder, in tensors for `PretrainedNetwork`. Lengths count tokens."""
 
     lengths: Lengths
-    encoder: EncoderConfig
-    by_word: bool
+    encoder: EncoderSpec
+
+    @property
+    def batch_size(self) -> int:
+        """Few enough of the longest texts to tune on, since activations are most of the memory."""
+        return min(32, max(4, 4096 // self.lengths.span))
 
 
 @dataclass(frozen=True)

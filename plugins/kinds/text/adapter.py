@@ -157,7 +157,7 @@ class _TakesIds(Adapter):
     def check(self, feeds: Feeds) -> None:
         if "input_ids" not in feeds:
             return super().check(feeds)
-        ids, known = feeds["input_ids"], self.preprocessor.encoder.config.vocabulary
+        ids, known = feeds["input_ids"], self.preprocessor.encoder.config["vocabulary"]
         longest = max(values.shape[1] for values in feeds.values())
         check_limit(longest, 4 * MAX_POSITIONS, "tokens in an example")
         if ids.min() < 0 or ids.max() >= known:

@@ -13,8 +13,8 @@ from mltk.plugins import (
     Examples,
     Feeds,
     MltkError,
-    Origin,
     Port,
+    PretrainedPreprocessor,
     Ragged,
     Task,
     counted,
@@ -35,7 +35,6 @@ from mltk.plugins.kinds.text.tagging import WordsInput, clipped_words
 
 if TYPE_CHECKING:
     import onnx
-    from torch import nn
 
     from mltk.plugins import Dataset
 
@@ -44,7 +43,7 @@ _FIXED = ("unit", "vocabulary", "min_count", "keep_case", "vectors")  # By the t
 
 
 @dataclass(frozen=True)
-class PretrainedTextPreprocessor(TextInput):
+class PretrainedTextPreprocessor(PretrainedPreprocessor, TextInput):
     encoder: PublishedEncoder
 
     @classmethod
@@ -59,16 +58,14 @@ class PretrainedTextPreprocessor(TextInput):
         return self.encoder.tokenizer
 
     @property
-    def origin(self) -> Origin:
-        return self.encoder.origin
-
-    @property
     def inputs(self) -> list[Port]:
         return self.encoding.inputs
 
     @property
     def shape(self) -> PretrainedTextShape:
-        return PretrainedTextShape(self.lengths, self.encoder.config, self.encoding.by_word)
+        return PretrainedTextShape(
+            self.lengths, self.encoder.changed(by_word=self.encoding.by_word)
+        )
 
     @property
     def batching(self) -> Batching:
@@ -76,13 +73,6 @@ class PretrainedTextPreprocessor(TextInput):
 
     def to_onnx(self) -> onnx.ModelProto:
         return self.encoding.to_onnx()
-
-    def initialize(self, model: nn.Module, options: TextOptions, task: Task) -> None:
-        import torch
-
-        weights = self.encoder.weights(str(task.pretrained))
-        tensors = {name: torch.from_numpy(values) for name, values in weights.items()}
-        model.get_submodule("encoder").load_state_dict(tensors)
 
     def transform(self, examples: Examples, target: Array, options: TextOptions) -> Dataset:
         from mltk.plugins.kinds.text.dataset import TokenizedDataset
@@ -137,7 +127,7 @@ def _read(strings: Array, options: TextOptions, task: Task) -> tuple[Lengths, Pu
     counts = np.zeros(strings.shape, int)
     counts[real] = list(map(len, encoder.tokenizer.ids(strings[real])))
     tokens = 2 + counts.reshape(len(strings), -1).sum(1)
-    positions = encoder.config.positions
+    positions = encoder.tokenizer.positions
     if encoder.tokenizer.whole:
         return Lengths.of(tokens, MAX_TOKENS, positions), encoder
     return Lengths.of(tokens, positions), encoder

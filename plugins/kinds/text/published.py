@@ -6,34 +6,27 @@ import re
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from mltk.plugins import (
-    DEFAULT_ENCODER,
-    Array,
-    MltkError,
-    Origin,
-    evenly_spaced,
-    fetch_checkpoint,
-    notice,
-)
-from mltk.plugins.encoders.text_config import EncoderConfig, read_config, read_prefix
+from mltk.plugins import Array, EncoderSpec, MltkError, evenly_spaced
+from mltk.plugins.encoders.hub import DEFAULT_ENCODER, fetch_again, fetch_encoder
+from mltk.plugins.encoders.text_config import read_pooling, read_prefix
 from mltk.plugins.kinds.text.subwords.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from mltk.plugins import Value
+    from mltk.plugins import Encoder, Value
 
 _ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 _ENGLISH_WORDS = "distilbert/distilroberta-base"  # Tagging needs the capitals that MiniLM drops.
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_WINDOW = 512  # Tokens, unless the model says. Attention takes their square in memory.
 _COMPARED = 20_000  # Characters, padding included, on which the graph is held to the library.
 
 
-@dataclass(frozen=True)
-class PublishedEncoder:
+@dataclass(frozen=True, kw_only=True)
+class PublishedEncoder(EncoderSpec):
     """All of a text encoder but its weights."""
 
-    origin: Origin
-    config: EncoderConfig
     tokenizer: Tokenizer
+    plugin: str = "bert"  # Format 2 had no other.
 
     @staticmethod
     def read(source: str, strings: Array, max_length: int | None = None) -> PublishedEncoder:
@@ -42,39 +35,52 @@ class PublishedEncoder:
         `source` is a folder, a name on Hugging Face, or "auto" for one that suits the strings.
         Texts are cut at `max_length`, and without it are read whole.
         """
-        by_word, chosen = strings.ndim == 2, source == DEFAULT_ENCODER
-        english = chosen and is_english(strings.ravel())
-        if chosen:
-            source = (_ENGLISH_WORDS if by_word else _ENGLISH) if english else _MULTILINGUAL
-        checkpoint = fetch_checkpoint(source)
-        config = read_config(checkpoint, max_length)
+        by_word = strings.ndim == 2
+        default, language = _MULTILINGUAL, "text that may not be English"
+        if source == DEFAULT_ENCODER and is_english(strings.ravel()):
+            default, language = _ENGLISH_WORDS if by_word else _ENGLISH, "English"
+        checkpoint, spec = fetch_encoder(source, "text", default, language)
+        name, most = checkpoint.origin.name, spec.config["positions"]
+        if max_length and not 4 <= max_length <= most:
+            raise MltkError(f"{name} takes a --max-length from 4 to {most}, not {max_length}.")
+        trained = (checkpoint.read_json("sentence_bert_config.json") or {}).get("max_seq_length")
+        positions = max_length or min(most, trained or _WINDOW)
+        with checkpoint.loading():
+            spec = spec.changed(positions=positions, **read_pooling(checkpoint))
         prefix = "" if by_word else read_prefix(checkpoint)
-        tokenizer = Tokenizer.read(checkpoint, config.positions, prefix, by_word=by_word)
+        tokenizer = Tokenizer.read(checkpoint, positions, prefix, by_word=by_word)
         tokenizer = replace(tokenizer, whole=not (by_word or max_length))
-        if max(tokenizer.library.get_vocab().values()) >= config.vocabulary:
-            raise MltkError(f"The tokeniser of {source} has ids that its encoder lacks.")
-        if chosen:
-            language = "English" if english else "text that may not be English"
-            notice(f"Chose {checkpoint.origin}, for {language}; --pretrained NAME takes another.")
+        if max(tokenizer.library.get_vocab().values()) >= spec.config["vocabulary"]:
+            raise MltkError(f"The tokeniser of {name} has ids that its encoder lacks.")
         longest = max(map(len, strings.ravel())) * strings[:1].size
         some = strings[evenly_spaced(len(strings), max(16, _COMPARED // max(1, longest)))]
-        return PublishedEncoder(checkpoint.origin, config, tokenizer.checked(some))
+        return PublishedEncoder(**vars(spec), tokenizer=tokenizer.checked(some))
 
     def weights(self, source: str) -> dict[str, Array]:
         """Return the published weights. `source` is what `read` was given."""
-        from mltk.plugins.encoders.published.text_weights import read_weights
-
-        return read_weights(self.origin.fetch(source), self.config)
+        (network := self._network()).load(fetch_again(self.origin, source))
+        return {name: value.numpy() for name, value in network.state_dict().items()}
 
     def add_vectors(self, texts: Value, weights: dict[str, Array]) -> Value:
-        """Add the nodes from `[B]` strings to their vectors, float32 `[B, config.vector_size]`."""
-        from mltk.plugins.encoders.published.text_graph import EncoderGraph
-        from mltk.plugins.kinds.text.windows import pooled_vectors
+        """Add the nodes from `[B]` strings to their vectors, float32 `[B, width]`."""
+        import torch
 
         if reason := self.tokenizer.outside:
             raise MltkError(f"The tokeniser of {self.origin.name} cannot be in a graph: {reason}.")
-        tensors = self.tokenizer.add_nodes(texts)
-        return pooled_vectors(EncoderGraph(self.config, weights), **tensors)
+        network = self._network()
+        tensors = {name: torch.from_numpy(value) for name, value in weights.items()}
+        network.load_state_dict(tensors, strict=False)  # A caller keeps its own among them.
+        vectors = network.add_nodes(*self.tokenizer.add_nodes(texts).values())
+        assert vectors
+        return vectors
+
+    def _network(self) -> Encoder:
+        import torch
+
+        from mltk.plugins import build_encoder
+
+        with torch.random.fork_rng(devices=[]):
+            return build_encoder(self)
 
 
 def is_english(texts: Array) -> bool:

@@ -3,6 +3,7 @@
 import functools
 import json
 
+import httpx2
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,6 +19,7 @@ TOPICS = {
     "money": ["bank", "card", "loan", "fee", "cash", "rate"],
 }
 FILLERS = ["the", "a", "of", "it's", "we'll", "Zoë", ",", "!", "中文", "2024"]
+SPECIAL = ("pad", "bos", "eos", "cls", "sep")
 SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 
 
@@ -76,8 +78,10 @@ def text_model(tmp_path_factory):
         folder, tokenizer = tmp_path_factory.mktemp(kind), _tokenizer(kind)
         tokenizer.save_pretrained(folder)
         hidden = {"hidden_dim" if kind == "distilbert" else "intermediate_size": 64}
-        positions = 24 if kind in ("bert", "distilbert") else 26
+        positions = 26 if kind in ("roberta", "xlm-roberta", "mpnet") else 24
         sizes = {**SIZES, **hidden, "vocab_size": len(tokenizer)}
+        if kind == "modernbert":  # Its second layer sees only its neighbours.
+            sizes |= {"local_attention": 4, **{f"{t}_token_id": 1 for t in SPECIAL}}
         _save_model(folder, kind, max_position_embeddings=positions, **sizes)
         return folder
 
@@ -94,6 +98,30 @@ def image_model(tmp_path_factory):
         "vit": (
             {**SIZES, "intermediate_size": 32, "image_size": 32, "patch_size": 8},
             {"size": {"height": 32, "width": 32}, "resample": 2},
+        ),
+        "convnext": (
+            {"hidden_sizes": [8, 16], "depths": [1, 1], "num_stages": 2, "drop_path_rate": 0.5},
+            {"size": {"shortest_edge": 32}},
+        ),
+        "swin": (
+            {"embed_dim": 8, "depths": [1, 1], "num_heads": [1, 2], "window_size": 4},
+            {"size": 32},
+        ),
+        "deit": (
+            {**SIZES, "intermediate_size": 32, "image_size": 48, "patch_size": 8},
+            {"size": 32},
+        ),
+        "clip": (
+            {
+                "vision_config": {
+                    **SIZES,
+                    "intermediate_size": 32,
+                    "image_size": 32,
+                    "patch_size": 8,
+                },
+                "text_config": {**SIZES, "intermediate_size": 32},
+            },
+            {"size": 32},
         ),
         "dinov2": (
             {**SIZES, "image_size": 56, "patch_size": 8},
@@ -132,10 +160,15 @@ def published():
 
     def download(name, file):
         from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import LocalEntryNotFoundError, OfflineModeIsEnabled
 
         try:
             return hf_hub_download(name, file)
-        except Exception as error:
-            pytest.skip(f"Hugging Face does not give {name} ({type(error).__name__})")
+        except (LocalEntryNotFoundError, httpx2.TransportError) as error:
+            # The client gives the first also for a refusal, which has a response behind it.
+            cause = error if isinstance(error, httpx2.TransportError) else error.__cause__
+            if not isinstance(cause, httpx2.TransportError | OfflineModeIsEnabled):
+                raise
+            pytest.skip(f"Hugging Face cannot be reached for {name} ({type(cause).__name__})")
 
     return download

@@ -11,7 +11,7 @@ from huggingface_hub.utils._http import default_client_factory
 
 import mltk
 from mltk.core.errors import MltkError
-from mltk.core.io import hub
+from mltk.plugins.encoders import hub
 from mltk.plugins.families import cnn
 from mltk.plugins.kinds.image import pretrained
 from mltk.plugins.kinds.text import published
@@ -128,13 +128,13 @@ def test_a_copy_that_another_library_cached_in_part_is_completed(serve, source, 
     for name in held:
         huggingface_hub.hf_hub_download("some/model", name)
     assert {
-        path.name: path.read_bytes() for path in hub.fetch_checkpoint(source).folder.iterdir()
+        path.name: path.read_bytes() for path in hub.fetch_checkpoint(source).path.iterdir()
     } == FILES
 
 
 def test_an_interrupted_download_is_completed(serve):
     serve(repository(FILES, []))
-    (hub.fetch_checkpoint("some/model").folder / "modules.json").unlink()
+    (hub.fetch_checkpoint("some/model").path / "modules.json").unlink()
     serve(repository(FILES, []))
     assert hub.fetch_checkpoint("some/model").read_json("modules.json") == []
 
@@ -146,3 +146,15 @@ def test_a_copy_that_cannot_be_checked_is_used_with_a_warning(serve, caplog):
     serve(unreachable)
     assert hub.fetch_checkpoint("some/model").origin.revision == COMMIT
     assert "may lack files" in caplog.text
+
+
+def test_a_test_of_a_real_model_is_skipped_only_if_the_hub_cannot_be_reached(
+    serve, published, monkeypatch
+):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)  # Between the client's tries.
+    serve(unreachable)
+    with pytest.raises(pytest.skip.Exception):
+        published("some/model", "config.json")
+    serve(refusing(403, "Forbidden"))
+    with pytest.raises(OSError):  # A skip is not one.
+        published("some/model", "config.json")

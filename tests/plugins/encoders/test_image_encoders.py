@@ -15,6 +15,7 @@ from sklearn.datasets import load_sample_image
 import mltk
 from mltk.core.onnx.sessions import Session
 from mltk.core.runs.loading import load_run
+from mltk.plugins import build_encoder, fetch_encoder
 
 
 @pytest.fixture(scope="session")
@@ -38,7 +39,7 @@ def prepared(picture, cubic):
     return torch.tensor(scaled, dtype=torch.float32).permute(2, 0, 1)[None]
 
 
-@pytest.mark.parametrize("kind", ["resnet", "resnet-basic", "vit", "dinov2"])
+@pytest.mark.parametrize("kind", ["resnet", "resnet-basic", "vit", "dinov2", "convnext"])
 def test_images_are_resized_whole_and_encoded_as_published(image_model, photos, kind):
     trained = load_run(mltk.train("cnn", photos, pretrained=str(image_model(kind)), freeze=True))
     session = Session(trained.spec.preprocessor.to_onnx().SerializeToString())
@@ -61,9 +62,15 @@ def test_images_are_resized_whole_and_encoded_as_published(image_model, photos, 
 
 
 @pytest.mark.matrix
-@pytest.mark.parametrize("kind", ["dinov2", "resnet", "vit"])
+@pytest.mark.parametrize("kind", ["dinov2", "resnet", "vit", "convnext", "deit", "clip", "swin"])
 def test_a_tuned_encoder_exports(image_model, photos, kind):
-    run = mltk.train("cnn", photos, pretrained=str(image_model(kind)), epochs=1, image_size=24)
+    run = mltk.train(
+        "cnn",
+        photos,
+        pretrained=str(image_model(kind)),
+        epochs=1,
+        image_size=32 if kind == "swin" else 24,
+    )
     assert mltk.load(mltk.export(run)).evaluate(photos)["accuracy"] > 0.9
 
 
@@ -112,3 +119,29 @@ def test_the_published_resnet18_knows_a_flower(photos, published):
     [image] = session.run({"image": load_sample_image("flower.jpg")[None]}).values()
     scores = trained.model.vectors(torch.from_numpy(image)) @ weights["fc.weight"].T
     assert 985 in (scores + weights["fc.bias"]).topk(5).indices  # "daisy"
+
+
+@pytest.mark.parametrize(
+    ("kind", "plugin", "maps"),
+    [
+        ("resnet", "resnet", [(16, 4), (32, 8)]),
+        ("dinov2", "vit", [(16, 8)] * 2),
+        ("convnext", "transformers-image", [(8, 4), (8, 4), (16, 8)]),
+        ("swin", "transformers-image", [(8, 4), (16, 8), (16, 8)]),
+        ("deit", "transformers-image", [(16, 8)] * 3),
+    ],
+)
+def test_feature_maps_are_the_librarys_with_their_strides(image_model, kind, plugin, maps):
+    checkpoint, spec = fetch_encoder(str(image_model(kind)), "image", "")
+    encoder = build_encoder(spec.changed(size=(32, 64))).eval()
+    encoder.load(checkpoint)
+    image = torch.randn(2, 3, 32, 64, generator=torch.Generator().manual_seed(0))
+    found = encoder.features(image)
+    assert (spec.plugin, encoder.feature_info) == (plugin, maps)
+    assert [each.shape for each in found] == [(2, c, 32 // s, 64 // s) for c, s in maps]
+    library = transformers.AutoModel.from_pretrained(image_model(kind))
+    options = {"interpolate_pos_encoding": True} if kind == "deit" else {}
+    result = library(image, output_hidden_states=True, **options)
+    last = result.last_hidden_state if kind == "dinov2" else result.hidden_states[-1]
+    expected = last.flatten(2) if last.ndim == 4 else last[:, -32:].mT
+    torch.testing.assert_close(found[-1].flatten(2), expected, atol=1e-4, rtol=1e-4)

@@ -15,7 +15,7 @@ import mltk
 from mltk.core.runs import store
 from mltk.core.runs.loading import load_run
 from mltk.core.training.checkpoint import State
-from mltk.plugins.encoders.bert import TextEncoder
+from mltk.plugins.encoders.text import TextEncoder
 from mltk.plugins.encoders.transfer import probe, recipe
 from mltk.plugins.encoders.transfer.network import PretrainedNetwork
 
@@ -40,10 +40,10 @@ def test_the_frozen_head_is_a_logistic_regression_on_all_rows_unless_some_are_ke
     train, texts, monkeypatch, held_out
 ):
     monkeypatch.setattr(probe, "_PENALTIES", [0.1])
-    encoded, pooled = [], TextEncoder.pooled_vectors
+    encoded, pooled = [], TextEncoder.forward
     monkeypatch.setattr(
         TextEncoder,
-        "pooled_vectors",
+        "forward",
         lambda *given: encoded.append(len(given[1])) or pooled(*given),
     )
     run = train(freeze=True, valid_fraction=0.25 if held_out else None)

@@ -20,6 +20,8 @@ MODELS = [
     "FacebookAI/roberta-base",
     "FacebookAI/xlm-roberta-base",
     pytest.param("sentence-transformers/all-MiniLM-L6-v2", marks=pytest.mark.matrix),
+    # NFC, and added tokens that are runs of spaces.
+    pytest.param("answerdotai/ModernBERT-base", marks=pytest.mark.matrix),
     pytest.param("google-bert/bert-base-multilingual-cased", marks=pytest.mark.matrix),
 ]
 # What some rule treats specially, so that random texts often put two such things side by side.
@@ -64,6 +66,7 @@ def compare(published):
 @pytest.mark.parametrize("name", MODELS)
 @given(texts=st.lists(TEXTS, min_size=1, max_size=12))
 @example(texts=["", ""])
+@example(texts=["a" + " " * 50 + "[MASK]", " " * 49 + "b |||IP_ADDRESS|||PHONE_NUMBER|||"])
 @example(
     texts=["a" * 100, "a" * 101, "a" * 900 + " b", " " * 900 + "b", "word " * 900, "中文" * 300]
 )
@@ -78,6 +81,27 @@ def test_ids_are_the_librarys_for_the_composed_text(compare, name, texts):
 def test_ids_are_the_librarys_for_every_character(compare, name):
     for plane in range(17):
         compare(name, [f"a{c}1 {c}\u0301" for c in stream.characters([plane])])
+
+
+@pytest.fixture(scope="module")
+def spaced():
+    names = tokenizers.pre_tokenizers.ByteLevel.alphabet()
+    vocabulary = {name: number for number, name in enumerate([*sorted(names), "ab"])}
+    library = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [("a", "b")]))
+    library.normalizer = tokenizers.normalizers.NFC()
+    library.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    library.add_tokens(["  ", "   ", "aba", "bab", "e\u0301a"])
+    library.add_special_tokens([tokenizers.AddedToken("[MASK]", lstrip=True, normalized=False)])
+    return library, graph_of(library)
+
+
+@given(
+    st.lists(st.sampled_from([" ", "   ", "a", "ab", "b", "é", "e\u0301", "[MASK]"]), max_size=20)
+)
+def test_added_tokens_that_overlap_are_taken_from_the_left_after_nfc(spaced, parts):
+    library, session = spaced
+    ids, [start], [count] = session.run({"text": np.array(["".join(parts)], object)}).values()
+    assert ids[start : start + count].tolist() == library.encode("".join(parts)).ids
 
 
 def test_merges_that_enable_earlier_ones_are_not_put_in_a_graph():

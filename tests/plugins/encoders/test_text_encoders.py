@@ -18,10 +18,13 @@ from mltk.core.onnx.builder import GraphBuilder
 from mltk.core.onnx.ports import Port
 from mltk.core.onnx.sessions import Session
 from mltk.core.runs.loading import load_run
-from mltk.plugins.encoders.bert import TextEncoder
+from mltk.plugins import build_encoder
 from mltk.plugins.kinds.text.published import PublishedEncoder, is_english
 
 ROBERTA = pytest.param("roberta", marks=pytest.mark.matrix)  # Its graph lists every character.
+WRAPPED = [
+    pytest.param(kind, marks=pytest.mark.matrix) for kind in ("modernbert", "albert", "deberta-v2")
+]
 STRINGS = np.array(["It's the CAFÉ, Zoë!", "", "bank " * 40, "中文 goal😀", "a"], object)
 
 
@@ -40,15 +43,15 @@ def our_vectors(folder, strings=STRINGS, max_length=24):
     assert not encoder.tokenizer.outside
     weights, graph = encoder.weights(str(folder)), GraphBuilder("test")
     vectors = encoder.add_vectors(graph.input(Port("text", "string", ("batch",))), weights)
-    graph.output(vectors, Port("vectors", "float32", ("batch", encoder.config.vector_size)))
-    module = TextEncoder(encoder.config).eval()
+    graph.output(vectors, Port("vectors", "float32", ("batch", "width")))
+    module = build_encoder(encoder).eval()
     module.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})
     tensors = map(torch.from_numpy, encoder.tokenizer.tensors(strings).values())
     from_graph = Session(graph.model().SerializeToString()).run({"text": strings})["vectors"]
-    return from_graph, module.pooled_vectors(*tensors).detach()
+    return from_graph, module(*tensors).detach()
 
 
-@pytest.mark.parametrize("kind", ["bert", "distilbert", "xlm-roberta", "mpnet", ROBERTA])
+@pytest.mark.parametrize("kind", ["bert", "distilbert", "xlm-roberta", "mpnet", ROBERTA, *WRAPPED])
 def test_vectors_are_the_mean_of_the_librarys_states(text_model, kind):
     states, mask = library_states(text_model(kind), STRINGS)
     for vectors in our_vectors(text_model(kind)):
@@ -242,6 +245,11 @@ def test_mistakes_name_their_cause(text_model, image_model, texts, tmp_path):
     with pytest.raises(MltkError, match="Add --pretrained"):
         mltk.train("transformer", texts, target="topic", freeze=True)
     folder = shutil.copytree(text_model("bert"), tmp_path / "broken")
+    stated = (folder / "config.json").read_text()
+    (folder / "config.json").write_text(stated.replace("{", '{"position_embedding_type": "x",', 1))
+    with pytest.raises(MltkError, match="without absolute positions"):
+        train(folder)
+    (folder / "config.json").write_text(stated)
     (folder / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(MltkError, match="Cannot load broken"):
         train(folder)
@@ -278,3 +286,16 @@ def test_minilm_is_the_default_for_english_and_knows_words_that_training_lacks(c
     assert len(model.metadata["pretrained"]["revision"]) == 40
     answers = model.predict(["A ZEBRA!", "two motorcycles"]).prediction
     assert answers.tolist() == ["animal", "vehicle"]
+
+
+def test_tuning_in_bfloat16_reads_the_same_tokens(text_model):
+    encoder = PublishedEncoder.read(str(folder := text_model("mpnet")), STRINGS, 24)
+    module = build_encoder(encoder).eval()
+    module.load_state_dict(
+        {n: torch.from_numpy(v) for n, v in encoder.weights(str(folder)).items()}
+    )
+    states, mask = library_states(folder, STRINGS)
+    with torch.autocast("cpu", torch.bfloat16):  # It adds rows, to keep the shapes few.
+        vectors = module(*map(torch.from_numpy, encoder.tokenizer.tensors(STRINGS).values()))
+    vectors.sum().backward()
+    torch.testing.assert_close(vectors, (states * mask).sum(1) / mask.sum(1), atol=0.05, rtol=0)

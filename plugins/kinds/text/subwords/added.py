@@ -1,14 +1,13 @@
 """Added tokens, such as `[MASK]`, which are found in a text before it is split into words."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mltk.plugins import Value, where
-from mltk.plugins.kinds.text.subwords import trie
-from mltk.plugins.kinds.text.subwords.stream import ADDED, BOUNDARY, NOTHING, Config, require
+import numpy as np
 
-_MOST_NORMALIZED = 200  # Each is compared with each.
+from mltk.plugins import Value, op, take, where
+from mltk.plugins.kinds.text.subwords import stream, trie
+from mltk.plugins.kinds.text.subwords.stream import ADDED, BOUNDARY, NOTHING, Config, require
 
 
 @dataclass(frozen=True)
@@ -22,14 +21,12 @@ class AddedTokens:
     def of(config: Config, normalize: Callable[[str], str] | None) -> "AddedTokens":
         tokens = config["added_tokens"]
         require(not any(t["single_word"] for t in tokens), "added tokens that must be whole words")
-        require(not any(t["content"][0].isspace() for t in tokens), "added tokens of spaces")
         raw = {t["content"]: ADDED + t["id"] for t in tokens if not t["normalized"]}
         late = {t["content"]: ADDED + t["id"] for t in tokens if t["normalized"]}
-        if normalize is None and not (raw and _overlap([*raw, *late])):
-            return AddedTokens(raw | late, {})
-        late = {normalize(token) if normalize else token: code for token, code in late.items()}
-        require(not _overlap(list(late)), "added tokens that can overlap")
-        return AddedTokens(raw, late)
+        # Only BPE keeps spaces, and so minds which of them another added token has taken.
+        spaced = raw if config["model"]["type"] == "BPE" else raw | late
+        require(not any(token[0].isspace() for token in spaced), "added tokens of spaces")
+        return AddedTokens(raw, {normalize(t) if normalize else t: c for t, c in late.items()})
 
     @property
     def ids(self) -> dict[int, int]:
@@ -38,21 +35,17 @@ class AddedTokens:
         return {BOUNDARY: NOTHING} | {code: code - ADDED for code in codes}
 
     def find_normalized(self, codes: Value) -> Value:
-        """Replace each of the normalised tokens in a stream by its code."""
+        """Replace normalised tokens in a stream by their codes: the leftmost, and the longest."""
         if not self.normalized:
             return codes
-        entries = [(list(map(ord, token)), code) for token, code in self.normalized.items()]
-        tokens = trie.match(codes, entries).max(0)
-        starts, places = tokens > NOTHING, codes.size().arange()
-        ends = places + tokens.lookup({code: len(token) for token, code in entries}, 0)
-        inside = places < ends.compress(starts).pad(1, 0, 0)[starts.cumsum()]
-        return where(starts, tokens, codes).compress(starts | ~inside)
-
-
-def _overlap(tokens: list[str]) -> bool:
-    """Say whether two matches of these tokens could share a character."""
-    return len(tokens) > _MOST_NORMALIZED or any(
-        (first != second and first in second)
-        or any(second.startswith(first[cut:]) for cut in range(1, len(first)))
-        for first, second in itertools.product(tokens, repeat=2)
-    )
+        tokens, places = sorted(self.normalized, key=len), codes.size().arange()
+        entries = [(list(map(ord, token)), number) for number, token in enumerate(tokens)]
+        longest = trie.match(codes, entries).max(0)
+        ends = places + take(np.array([*map(len, tokens), 1]), longest)
+        # A place is sure to start something if all that starts before it has ended.
+        zeros, ones = places.full_like(0).pad(0, 1, 0), places.full_like(1)
+        ended = op("ScatterElements", zeros, ends, ones, reduction="add").cumsum()
+        sure = ended.equals(zeros.size().arange())
+        starts = stream.follow(sure.slice(0, -1).nonzero(), where(sure[ends], NOTHING, ends))
+        found = take(np.array([*map(self.normalized.get, tokens), NOTHING]), longest)
+        return where(longest > NOTHING, found, codes).compress(starts)

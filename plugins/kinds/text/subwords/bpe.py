@@ -6,6 +6,7 @@ import numpy as np
 from tokenizers import pre_tokenizers
 
 from mltk.plugins import Value, do_while, op, take, where
+from mltk.plugins.kinds.text.alphabet import composed
 from mltk.plugins.kinds.text.subwords import stream, trie, unicode_forms
 from mltk.plugins.kinds.text.subwords.added import AddedTokens
 from mltk.plugins.kinds.text.subwords.stream import (
@@ -29,28 +30,32 @@ _MARKS = np.array([[0, -1, -1, -1], [192, 128, -1, -1], [224, 128, 128, -1], [24
 def tokenize(texts: Value, config: Config, limit: int, nfc: bool) -> Value:
     """Return the stream of token ids, with NOTHING before each text's."""
     model, splitter = config["model"], config["pre_tokenizer"] or {}
-    require(config["normalizer"] is None, "a normaliser before byte-level BPE")
+    composes = config["normalizer"] == {"type": "NFC"}
+    require(composes or config["normalizer"] is None, "a normaliser other than NFC before BPE")
     require(splitter.get("type") == "ByteLevel" and splitter["use_regex"], "BPE not on bytes")
     unusual = ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
     require(not any(map(model.get, unusual)), "a variant of BPE")
     require(not any(t["rstrip"] for t in config["added_tokens"]), "added tokens that take spaces")
-    added = AddedTokens.of(config, None)
+    added = AddedTokens.of(config, composed if composes else None)
 
     # Any character can be spelt in bytes, and no operator gives those, so all are listed.
     everything = stream.characters(range(17))
     table = {"": NOTHING} | dict(zip(everything, map(ord, everything), strict=True)) | added.raw
     codes = stream.join(stream.split(texts, added.raw).lookup(table, UNKNOWN))
-    codes = added.find_normalized(unicode_forms.compose(codes) if nfc else codes)
-    if greedy := [ADDED + token["id"] for token in config["added_tokens"] if token["lstrip"]]:
-        codes = _strip_before(codes, greedy)
+    greedy = {ADDED + token["id"] for token in config["added_tokens"] if token["lstrip"]}
+    codes = _strip_before(codes, greedy & {*added.raw.values()})
+    codes = added.find_normalized(unicode_forms.compose(codes) if nfc or composes else codes)
+    codes = _strip_before(codes, greedy & {*added.normalized.values()})
     if splitter["add_prefix_space"]:
         first = (codes.shift(1, 0) > UNKNOWN) & (codes < UNKNOWN)
         codes = stream.insert(codes, _BLANK, first & ~codes.equals(_BLANK))
     return _merge(_spell(_split_words(codes).bound(limit), model["vocab"], added), model)
 
 
-def _strip_before(codes: Value, tokens: list[int]) -> Value:
+def _strip_before(codes: Value, tokens: set[int]) -> Value:
     """Drop the spaces before any of these added tokens."""
+    if not tokens:
+        return codes
     spaces = codes.lookup({c: 1 for c, role in _roles().items() if role == _SPACE}, 0) > 0
     following = codes.compress(~spaces).pad(0, 1, NOTHING)[(~spaces).cumsum()]
     return codes.compress(~(spaces & (following.lookup(dict.fromkeys(tokens, 1), 0) > 0)))
@@ -78,6 +83,7 @@ def _spell(words: Words, vocabulary: Config, added: AddedTokens) -> Words:
     visible = [byte for byte in range(256) if chr(byte) in pre_tokenizers.ByteLevel.alphabet()]
     hidden = [byte for byte in range(256) if byte not in visible]
     names = {byte: chr(byte) for byte in visible} | {b: chr(256 + n) for n, b in enumerate(hidden)}
+    names = {b: name for b, name in names.items() if b < 0xC0 or 0xC1 < b < 0xF5}  # UTF-8's.
     require(vocabulary.keys() >= set(names.values()), "bytes that are not in its vocabulary")
     ids = {byte: vocabulary[name] for byte, name in names.items()} | added.ids
 

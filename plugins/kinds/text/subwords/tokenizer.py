@@ -24,6 +24,7 @@ from mltk.plugins import (
     length_mask,
     notice,
 )
+from mltk.plugins.encoders.hub import load_tokenizer
 from mltk.plugins.kinds.text.alphabet import composed
 from mltk.plugins.kinds.text.limits import MAX_CHARACTERS, MAX_TOKENS, WHOLE, warn_past_limits
 
@@ -61,9 +62,8 @@ class Tokenizer:
     def read(checkpoint: Checkpoint, positions: int, prefix: str, *, by_word: bool) -> Tokenizer:
         """Load a model's tokeniser as `transformers` builds it."""
         import tokenizers
-        from transformers import AutoTokenizer
 
-        loaded, name = checkpoint.load(AutoTokenizer), checkpoint.origin.name
+        loaded, name = load_tokenizer(checkpoint), checkpoint.origin.name
         library = getattr(loaded, "backend_tokenizer", None)
         # Given no files, transformers makes a tokeniser that knows only the special tokens.
         if library is None or library.get_vocab_size() <= len(loaded.all_special_ids):

@@ -1,15 +1,29 @@
 """Finds a published model: in a folder, or on the Hugging Face Hub and so in its cache."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import importlib.util
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from mltk.core.errors import MltkError, error_summary, is_informing, notice
+from mltk.plugins import (
+    Checkpoint,
+    EncoderSpec,
+    MltkError,
+    Origin,
+    Preprocessor,
+    Task,
+    inform,
+    is_informing,
+    notice,
+)
+
+if TYPE_CHECKING:
+    from torch import nn
 
 DEFAULT_ENCODER = "auto"  # What `--pretrained` alone stands for.
 # Never code, and never pickled weights.
@@ -26,85 +40,57 @@ PINNED = {
     "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
 }
 _TIMEOUT = 10  # Seconds to wait for the hub's first answer.
+# Keys of a config.json that name code, kernels or files to load, or a place on its maker's disk.
+_UNHEEDED = ("auto_map", "quantization_config", "transformers_weights", "id2label", "label2id")
 
 
-@dataclass(frozen=True)
-class Origin:
-    """Which model a run started from. A folder has no revision, and only its own name is kept."""
+class PretrainedPreprocessor(Preprocessor):
+    """Prepares a kind's data for a published encoder, which its `shape.encoder` describes."""
 
-    name: str
-    revision: str | None
-    licence: str | None
-
-    def __str__(self) -> str:
-        pinned = f"{self.name}@{self.revision[:12]}" if self.revision else self.name
-        return f"{pinned} (licence: {self.licence or 'not stated'})"
-
-    def fetch(self, source: str) -> "Checkpoint":
-        """Find the same files again. Only the user's `source` says where a folder is."""
-        return fetch_checkpoint(f"{self.name}@{self.revision}" if self.revision else source)
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """The files of a published model."""
-
-    folder: Path  # Or a bare file of weights.
-    origin: Origin
+    @classmethod
+    def prefetch(cls, task: Task) -> None:
+        """The default model is chosen only once the data is read."""
+        if task.pretrained == DEFAULT_ENCODER:
+            _check_extra()
+        else:
+            fetch_checkpoint(str(task.pretrained))
 
     @property
-    def weight_files(self) -> list[Path]:
-        bare = self.folder.is_file()
-        return [self.folder] if bare else sorted(self.folder.glob("model*.safetensors"))
+    def origin(self) -> Origin:
+        origin: Origin = self.shape.encoder.origin
+        return origin
 
-    def read_json(self, name: str) -> Any:
-        """Return the content of one of the model's JSON files, or None if it has no such file."""
-        if not (path := self.folder / name).is_file():
-            return None
-        with self.loading():
-            return json.loads(path.read_bytes())
-
-    def load(self, loader: Any, **options: Any) -> Any:
-        """Call `from_pretrained` of a class of `transformers`, quietly and on these files alone."""
-        from transformers.utils import logging
-
-        verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
-        try:
-            with self.loading():
-                return loader.from_pretrained(
-                    self.folder, local_files_only=True, trust_remote_code=False, **options
-                )
-        finally:
-            logging.set_verbosity(verbosity)
-            if bars:
-                logging.enable_progress_bar()
-
-    @contextlib.contextmanager
-    def loading(self) -> Iterator[None]:
-        """Within the block, a damaged file of the model is reported as the user's to mend."""
-        try:
-            yield
-        except MltkError:
-            raise
-        except Exception as error:  # transformers, tokenizers and safetensors each have their own.
-            raise MltkError(f"Cannot load {self.origin.name} ({error_summary(error)}).") from error
+    def initialize(self, model: nn.Module, options: Any, task: Task) -> None:
+        encoder: Any = model.encoder
+        encoder.load(fetch_again(self.origin, str(task.pretrained)))
 
 
-def prefetch(source: str) -> None:
-    """Fail now if the model cannot be had. The default one is chosen only once the data is read."""
+def fetch_encoder(
+    source: str, kind: str, default: str, suits: str = ""
+) -> tuple[Checkpoint, EncoderSpec]:
+    """Fetch what `--pretrained` names, or else the `default`, and say which and what it `suits`."""
+    from mltk.plugins import find_encoder
+
+    checkpoint = fetch_checkpoint(default if source == DEFAULT_ENCODER else source)
+    encoder = find_encoder(checkpoint, kind)
     if source == DEFAULT_ENCODER:
-        _check_extra()
+        reason = suits and f", for {suits}"
+        notice(f"Chose {checkpoint.origin}{reason}; --pretrained NAME takes another.")
     else:
-        fetch_checkpoint(source)
+        inform(f"Starting from {checkpoint.origin}.")
+    return checkpoint, encoder
+
+
+def fetch_again(origin: Origin, source: str) -> Checkpoint:
+    """Find the same files again. Only the user's `source` says where a folder is."""
+    return fetch_checkpoint(f"{origin.name}@{origin.revision}" if origin.revision else source)
 
 
 def fetch_checkpoint(source: str) -> Checkpoint:
     """Find a folder or a safetensors file, or download `NAME` or `NAME@REVISION`."""
     folder = Path(source).expanduser()
     if folder.suffix == ".safetensors" and folder.is_file():
-        return Checkpoint(folder, Origin(folder.name, None, None))
+        return Checkpoint(folder, Origin(folder.name))
     if folder.suffix in (".pt", ".pth", ".bin"):
         raise MltkError(
             f"Pickled weights, such as {source}, are not read. Save them as safetensors."
@@ -135,9 +121,56 @@ def fetch_checkpoint(source: str) -> Checkpoint:
     return Checkpoint(folder, Origin(name, revision, licence and str(licence)))
 
 
-def _check_extra() -> None:
+def harmless(stated: dict[str, Any]) -> dict[str, Any]:
+    """Return a config.json with only what describes the network."""
+
+    def kept(part: dict[str, Any]) -> dict[str, Any]:
+        keys = (key for key in part if key[:1] != "_" and not key.endswith("_implementation"))
+        return {key: part[key] for key in keys if key not in _UNHEEDED}
+
+    return dict(json.loads(json.dumps(stated), object_hook=kept))
+
+
+def library_config(stated: dict[str, Any]) -> Any:
+    """Return a config.json as `transformers` has it, or None if that lacks the model's code."""
+    if "model_type" not in stated or stated.get("backbone"):  # It would be fetched by its name.
+        return None
+    _check_extra(f"A {stated['model_type']} encoder")
+    from transformers import CONFIG_MAPPING, AutoConfig
+
+    with quietly():
+        known = stated["model_type"] in CONFIG_MAPPING
+        return AutoConfig.for_model(**harmless(stated)) if known else None
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Within the block, `transformers` prints no warnings and no progress bars."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def load_tokenizer(checkpoint: Checkpoint) -> Any:
+    from transformers import AutoTokenizer
+
+    with checkpoint.loading(), quietly():
+        return AutoTokenizer.from_pretrained(
+            checkpoint.path, local_files_only=True, trust_remote_code=False
+        )
+
+
+def _check_extra(subject: str = "--pretrained") -> None:
     if not all(map(importlib.util.find_spec, ("huggingface_hub", "transformers"))):
-        raise MltkError('--pretrained needs an extra: pip install "mltk-onnx[pretrained]"')
+        raise MltkError(f'{subject} needs an extra: pip install "mltk-onnx[pretrained]"')
 
 
 @functools.cache

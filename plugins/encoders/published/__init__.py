@@ -1,1 +1,0 @@
-"""Fetches published encoders, and reads their sizes and weights. Exporting one needs no hub."""
