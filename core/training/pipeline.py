@@ -117,7 +117,7 @@ def _split_unasked(prepared: PreparedData) -> bool:
     task, valid = prepared.task, prepared.valid
     grouped = task.group and not prepared.plan.group
     asked = task.valid_fraction or grouped or task.order or valid.split is not None
-    return bool(prepared.held_out) and not asked
+    return bool(prepared.split.held_out) and not asked
 
 
 def _suggest_pretrained(config: TrainConfig, prepared: PreparedData) -> None:
@@ -162,7 +162,8 @@ def _settings(job: Job, config: TrainConfig, prepared: PreparedData) -> dict[str
     asked = config.resolve(TaskOptions())  # What was found in their place is in the record.
     task = replace(task, group=asked.group, order=asked.order, gap=asked.gap)
     task = replace(task, target=prepared.task.targets) if prepared.task.parts else task
-    groups = [task, *prepared.head_options, config.resolve(config.kind.options())]
+    groups = [task, *(config.resolve(h.options()) for h in prepared.split.planned.data.head_types)]
+    groups += [config.resolve(config.kind.options())]
     groups += [job.training] * (job.family.description.training is not None)
     groups += [config.resolve(ReadOptions()), job.options]
     values = {name: value for group in groups for name, value in asdict(group).items()}
@@ -186,7 +187,7 @@ def _begin(job: Job, config: TrainConfig, prepared: PreparedData, settings: dict
     }
     files.write(folder / store.CONFIG, config_text(settings))
     store.write_json(folder / store.SCHEMA, prepared.spec.to_json())
-    store.write_json(folder / store.SPLIT, {"valid_rows": prepared.held_out})
+    store.write_json(folder / store.SPLIT, {"valid_rows": prepared.split.held_out})
     store.write_arrays(folder / store.SAMPLE, prepared.sample)
     store.write_json(folder / store.RECORD, record)  # Last, since it makes the folder a run.
 
@@ -210,7 +211,7 @@ def _finish(
     if last is not job:
         store.write_arrays(folder / store.SAMPLE, whole.sample)
         job.record["refitted"] = True
-    learnt = whole.memory("refitted" in job.record)
+    learnt = whole.split.memory(whole.spec.preprocessor, "refitted" in job.record)
     store.write_arrays(folder / store.TRAINED, learnt | familiar_outputs(last, whole))
     store.write_arrays(folder / store.VALIDATION, validation)
     ending = {"finished": datetime.now(UTC).isoformat(), "metrics": metrics}

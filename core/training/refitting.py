@@ -15,8 +15,8 @@ FIRST_SHARE = 0.6  # Of --max-time, for the fit that is validated.
 
 def has_rows_to_learn(prepared: PreparedData) -> bool:
     """Say whether rows were held out that the user did not ask to keep apart, and can be learnt."""
-    kept_apart = prepared.task.valid_fraction or not prepared.drawn
-    own_way = prepared.folds or prepared.plan.by_kind
+    kept_apart = prepared.task.valid_fraction or not prepared.split.drawn
+    own_way = prepared.split.folds or prepared.plan.by_kind
     # With no loss of its own, a head could not judge the second fit by the first one's outputs.
     return prepared.spec.head.has_loss and not (kept_apart or own_way)
 

@@ -10,7 +10,7 @@ from mltk.core.contract.head import Head, Supervised, scored
 from mltk.core.data.dataset import Dataset, as_array
 from mltk.core.data.ragged import unnamed
 from mltk.core.errors import MltkError, counted, notice, silenced
-from mltk.core.onnx.ports import SEQUENCE, WEIGHT, Array, Feeds
+from mltk.core.onnx.ports import WEIGHT, Array, Feeds
 from mltk.core.scoring.uncertainty import intervals
 from mltk.core.training.job import Job
 from mltk.core.training.loop import mean_loss
@@ -76,14 +76,7 @@ def outputs_and_truth(job: Job, prepared: PreparedData, part: str) -> Feeds:
         raise MltkError(
             "The trained model gives NaN or infinity. Look for extreme values in the data."
         )
-    arrays = {
-        "outputs": outputs,
-        "truth": prepared.truths.get(part),
-        SEQUENCE: prepared.groups[part],
-        WEIGHT: prepared.weights.get(part),
-    }
-    arrays |= prepared.dependence.get(part, {})
-    return {name: values for name, values in arrays.items() if values is not None}
+    return {"outputs": outputs, **prepared.truths[part]}
 
 
 def rescore(head: Head, kept: Feeds) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from torch import nn
 
 from mltk.core.contract.family import Family
 from mltk.core.errors import MltkError, notice
-from mltk.core.onnx.ports import Array
+from mltk.core.onnx.ports import WEIGHT, Array
 from mltk.core.onnx.sessions import time_one_row
 from mltk.core.options import override
 from mltk.core.runs.loading import build
@@ -51,9 +51,9 @@ def new_job(config: TrainConfig, prepared: PreparedData, device: torch.device) -
         job = Job(model, options, training, shape, head, train, valid, device, seed, Path(), family)
         job = replace(
             job,
-            repeats=repeats_to_come(prepared.valid) if prepared.folds else 0.0,
+            repeats=repeats_to_come(prepared.valid) if prepared.split.folds else 0.0,
             warm_start=config.start is not None,
-            held_out=tuple(map(torch.from_numpy, prepared.folds)),
+            held_out=tuple(map(torch.from_numpy, prepared.split.folds)),
             time_preprocessing=lambda: _time_preprocessing(prepared),
         )
         yield job
@@ -61,7 +61,7 @@ def new_job(config: TrainConfig, prepared: PreparedData, device: torch.device) -
 
 def validation_weights(prepared: PreparedData) -> Array | None:
     """Return the weights by which validation is to decide, if they are not those of the data."""
-    if (given := prepared.weights.get("valid")) is None:
+    if (given := prepared.truths["valid"].get(WEIGHT)) is None:
         return None
     weights = tempered(given, input_ids(prepared.valid, prepared.task))
     return None if (weights == given).all() else weights

@@ -13,7 +13,7 @@ from mltk.core.contract.head import scored
 from mltk.core.data.ragged import unnamed
 from mltk.core.errors import MltkError, counted, inform, notice
 from mltk.core.io.tables import Data
-from mltk.core.onnx.ports import SEQUENCE, WEIGHT, Array, Feeds
+from mltk.core.onnx.ports import Array, Feeds
 from mltk.core.onnx.sessions import Session
 from mltk.core.runs import store
 from mltk.core.timing import time_interleaved
@@ -63,17 +63,12 @@ class _Evaluator:
                 places.append(np.arange(start, stop))
                 self._targets.append(batch.target)
                 yield dict(zip(names, (tensor.numpy() for tensor in batch.inputs), strict=True))
-        kept = {
-            "truth": prepared.truths.get("valid"),
-            SEQUENCE: prepared.groups["valid"],
-            WEIGHT: prepared.weights.get("valid"),
-        }
-        if prepared.folds or assembly.trained.record.get("refitted"):
+        if prepared.split.folds or assembly.trained.record.get("refitted"):
             stored = store.read_arrays(assembly.trained.path / store.VALIDATION)["outputs"]
             if len(stored) != stop:
                 raise DataGoneError("The data is not what the run had. Name that with --data.")
             self._unlearnt = stored[np.concatenate(places)]
-        self._truth = {n: v[np.concatenate(places)] for n, v in kept.items() if v is not None}
+        self._truth = {n: v[np.concatenate(places)] for n, v in prepared.truths["valid"].items()}
 
     def _outputs(self, network: onnx.ModelProto) -> Array:
         session = Session(network.SerializeToString())

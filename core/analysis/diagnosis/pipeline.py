@@ -79,7 +79,7 @@ def diagnose(
     job = replace(job, model=trained.model)
     if len(validation["outputs"]) == len(prepared.valid):
         job = replace(job, given_outputs=[validation["outputs"]])
-    elif prepared.folds or trained.record.get("refitted"):
+    elif prepared.split.folds or trained.record.get("refitted"):
         raise MltkError(
             "The data is not what the run had, so it cannot judge it. Name that with --data."
         )
@@ -103,7 +103,7 @@ def diagnose(
         scale,
         history,
         moved,
-        prepared.unknown_share,
+        prepared.split.unknown_share,
         few,
         trivial,
         against_baseline(scorer) if isinstance(head, Supervised) else None,

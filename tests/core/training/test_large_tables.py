@@ -165,7 +165,7 @@ def test_each_text_is_cached_once_with_its_tokens_and_batched_by_length():
         for batch in batches
         for ids, length, target in zip(*batch.inputs, batch.target, strict=True)
     ]
-    rows = frame.drop(np.array(prepared.held_out) - 1)
+    rows = frame.drop(np.array(prepared.split.held_out) - 1)
     ids = preprocessor.encoded(rows["text"].to_numpy(object))
     wanted = map(np.ndarray.tolist, np.split(ids.values, ids.starts[1:]))
     assert sorted(cached) == sorted(zip(wanted, rows["label"] == "good", strict=True))

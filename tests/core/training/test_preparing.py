@@ -94,29 +94,29 @@ def test_targets_that_cannot_be_learnt(y, message):
 def test_the_split_is_stratified_and_keeps_a_lone_example_for_training():
     y = np.array(["a"] * 400 + ["b"] * 99 + ["c"])
     result = prepared(y)
-    assert pd.Series(y[result.held_out]).value_counts().to_dict() == {"a": 80, "b": 20}
-    assert prepared(y, seed=1).held_out != result.held_out == prepared(y).held_out
+    assert pd.Series(y[result.split.held_out]).value_counts().to_dict() == {"a": 80, "b": 20}
+    assert prepared(y, seed=1).split.held_out != result.split.held_out == prepared(y).split.held_out
 
 
 def test_groups_stay_on_one_side_and_are_no_input():
     groups = RANDOM.integers(0, 30, 300)
     result = prepared(["a", "b"] * 150, columns={"patient": groups}, group="patient")
-    assert not set(groups[result.held_out]) & set(np.delete(groups, result.held_out))
+    assert not set(groups[result.split.held_out]) & set(np.delete(groups, result.split.held_out))
     assert [port.name for port in result.spec.preprocessor.inputs] == ["x"]
 
 
 def test_order_validates_on_the_latest_rows():
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(RANDOM.integers(0, 90, 300), "D")
     result = prepared(["a", "b"] * 150, columns={"day": days.strftime("%d/%m/%Y")}, order="day")
-    assert days[result.held_out].min() > days.delete(result.held_out).max()
-    assert 55 < len(result.held_out) < 75
+    assert days[result.split.held_out].min() > days.delete(result.split.held_out).max()
+    assert 55 < len(result.split.held_out) < 75
 
 
 def test_statistics_come_from_training_rows_alone():
     values = RANDOM.normal(size=100)
     result = prepared(values * 2 + RANDOM.normal(size=100), columns={"x": values})
     [number] = result.spec.preprocessor.shape.numbers
-    assert number.scale == pytest.approx(np.delete(values, result.held_out).std())
+    assert number.scale == pytest.approx(np.delete(values, result.split.held_out).std())
 
 
 def test_validation_data_of_ones_own(caplog):

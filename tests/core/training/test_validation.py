@@ -94,12 +94,12 @@ def test_twins_stay_together_in_every_part():
     frame["shade"] = ["Red", "Blue"] * 150 + ["red ", "BLUE"] * 150
     owners = np.tile(range(300), 2)
     ranged = prepared(frame, interval=0.8)
-    assert apart(owners, ranged.held_out)
-    truths = [set(ranged.truths[part]) for part in ("train", "valid", "calibration")]
+    assert apart(owners, ranged.split.held_out)
+    truths = [set(ranged.truths[part]["truth"]) for part in ("train", "valid", "calibration")]
     assert sum(map(len, truths)) == len(set.union(*truths))
     assert all(apart(owners, fold) for fold in prepared(frame, "trees").folds)
     compared = prepared(frame, fold=Fold(1, 3))
-    assert not set(compared.truths["test"]) & set(compared.truths["train"])
+    assert not set(compared.truths["test"]["truth"]) & set(compared.truths["train"]["truth"])
 
 
 @pytest.mark.parametrize(("family", "options"), [("trees", {"rounds": 150}), ("mlp", {})])
@@ -116,7 +116,7 @@ def test_one_twin_moves_no_other_row():
     strict, plain = (prepared(frame, "trees", split=split).folds for split in ("auto", "random"))
     assert all(set(a) ^ set(b) <= {399} for a, b in zip(strict, plain, strict=True))
     assert all(apart([*range(399), 0], fold) for fold in strict)
-    strict, plain = (prepared(frame, split=split).held_out for split in ("auto", "random"))
+    strict, plain = (prepared(frame, split=split).split.held_out for split in ("auto", "random"))
     assert set(strict) ^ set(plain) <= {399}
 
 
@@ -125,15 +125,15 @@ def test_equal_rows_that_will_come_again_are_no_twins():
     few = (
         pd.DataFrame(random.integers(4, size=(600, 4))).add_prefix("x").assign(y=random.random(600))
     )
-    assert prepared(few).held_out == prepared(few, split="random").held_out
+    assert prepared(few).split.held_out == prepared(few, split="random").split.held_out
     # Many sales of each of some products, whose columns all follow from the product.
     sales = noise(30).sample(900, replace=True, random_state=0, ignore_index=True)
     sales["y"] = random.random(900)
-    assert prepared(sales).held_out == prepared(sales, split="random").held_out
+    assert prepared(sales).split.held_out == prepared(sales, split="random").split.held_out
     sparse = (
         pd.DataFrame(random.integers(4, size=(400, 5))).add_prefix("x").assign(y=few["y"][:400])
     )
-    assert apart(np.tile(range(400), 2), prepared(twice(sparse)).held_out)
+    assert apart(np.tile(range(400), 2), prepared(twice(sparse)).split.held_out)
 
 
 def test_texts_that_differ_in_spelling_are_twins():
@@ -143,10 +143,10 @@ def test_texts_that_differ_in_spelling_are_twins():
     texts = [" ".join(row) for row in words]
     frame = pd.DataFrame({"text": [*texts, *(f" {t.upper().replace('É', 'E')}!" for t in texts)]})
     frame["y"] = ["a", "b"] * 80
-    assert apart(texts * 2, prepared(frame, "rnn").held_out)
+    assert apart(texts * 2, prepared(frame, "rnn").split.held_out)
     assert all(apart(texts * 2, fold) for fold in prepared(frame, "trees").folds)
     tagged = pd.DataFrame({"text": texts * 2, "y": "O O O O A A B B"})
-    assert apart(texts * 2, np.unique(prepared(tagged, "rnn", task="tag").held_out))
+    assert apart(texts * 2, np.unique(prepared(tagged, "rnn", task="tag").split.held_out))
 
 
 def test_photos_that_were_saved_again_are_twins():
@@ -168,7 +168,7 @@ def test_series_and_graphs_have_twins(stored):
     random = np.random.default_rng(0)
     steps = pd.DataFrame({"id": np.repeat(range(60), 5), "v": np.tile(random.normal(size=150), 2)})
     result = prepared(steps.assign(y=steps["id"] % 2), "rnn", kind="series", id="id")
-    assert apart(np.tile(range(30), 2), np.array(result.held_out) // 5)
+    assert apart(np.tile(range(30), 2), np.array(result.split.held_out) // 5)
 
     chains = 2 + np.tile(range(20), 2)  # Each length twice.
     nodes = pd.DataFrame({"graph": np.repeat(range(40), chains)}).rename_axis("id").reset_index()
@@ -176,7 +176,7 @@ def test_series_and_graphs_have_twins(stored):
     edges = pd.DataFrame({"source": linked, "target": linked + 1})
     graphs = pd.DataFrame({"graph": range(40), "y": chains % 2})
     assert apart(
-        chains, prepared({"nodes": nodes, "edges": edges, "graphs": graphs}, "gnn").held_out
+        chains, prepared({"nodes": nodes, "edges": edges, "graphs": graphs}, "gnn").split.held_out
     )
 
 
@@ -190,11 +190,13 @@ def test_molecules_are_twins_however_written_and_are_tested_by_scaffold(family):
     effects = dict(zip(rings, np.random.default_rng(0).normal(size=len(rings)), strict=True))
     frame["y"] = [effects[ring] for ring, _ in pairs]
     result = prepared(frame, family, smiles="smiles")
-    assert result.plan.group == "scaffold" and apart([ring for ring, _ in pairs], result.held_out)
+    assert result.plan.group == "scaffold" and apart(
+        [ring for ring, _ in pairs], result.split.held_out
+    )
 
     chains = [("C" * n + end, end + "C" * n) for n in range(2, 9) for end in ("O", "N", "Cl")]
     frame = pd.DataFrame({"smiles": np.ravel(chains), "y": np.arange(42) / 7})
-    assert apart(np.arange(42) // 2, prepared(frame, family, smiles="smiles").held_out)
+    assert apart(np.arange(42) // 2, prepared(frame, family, smiles="smiles").split.held_out)
 
 
 def test_twins_of_the_training_rows_are_counted_in_the_users_own_parts(caplog):
@@ -242,7 +244,7 @@ def test_the_gap_is_found_with_no_column_that_names_the_customer():
 def test_a_random_walk_is_validated_on_its_end(spell):
     result = prepared(spell(walk()))
     assert result.plan.order == "date"
-    assert sorted(result.truths["valid"]) == pytest.approx(sorted(walk()["y"][480:]))
+    assert sorted(result.truths["valid"]["truth"]) == pytest.approx(sorted(walk()["y"][480:]))
 
 
 @pytest.mark.parametrize(
@@ -256,7 +258,7 @@ def test_a_random_walk_is_validated_on_its_end(spell):
 def test_a_gap_is_a_time_however_dates_are_spelt(spell, gap):
     weeks = pd.Series(pd.date_range("2020-01-06", periods=200, freq="7D"))
     frame = noise(200).assign(when=spell(weeks), y=np.arange(200.0))
-    truths = prepared(frame, order="when", gap=gap).truths
+    truths = {n: own["truth"] for n, own in prepared(frame, order="when", gap=gap).truths.items()}
     assert truths["valid"].min() - truths["train"].max() == 4
 
 
@@ -265,7 +267,7 @@ def test_a_gap_is_a_time_however_dates_are_spelt(spell, gap):
 )
 def test_a_repeated_thing_is_kept_on_one_side(key):
     result = prepared(frame := things(key))
-    assert result.plan.group == key and apart(frame[key], result.held_out)
+    assert result.plan.group == key and apart(frame[key], result.split.held_out)
     assert key not in [port.name for port in result.spec.preprocessor.inputs]
     [trial] = result.plan.trials
     assert trial.loose_score > 0.6 > 0.4 > trial.strict_score
@@ -340,7 +342,7 @@ def test_a_date_of_birth_is_no_order(name):
 
 def test_a_thing_that_does_not_matter_changes_nothing():
     frame = things("patient").assign(y=lambda f: f["x"] + np.random.default_rng(0).normal(size=800))
-    assert prepared(frame).held_out == prepared(frame, split="random").held_out
+    assert prepared(frame).split.held_out == prepared(frame, split="random").split.held_out
 
 
 def test_texts_by_one_author_are_kept_together():
@@ -350,14 +352,17 @@ def test_texts_by_one_author_are_kept_together():
     frame = pd.DataFrame(
         {"author": authors, "text": texts, "y": random.integers(2, size=40)[authors]}
     )
-    assert apart(authors, prepared(frame, "rnn").held_out)
+    assert apart(authors, prepared(frame, "rnn").split.held_out)
 
 
 @pytest.mark.parametrize(("gap", "days"), [("30d", 30), ("2 Weeks", 14), (10, 10), ("1mo", 31)])
 def test_a_gap_is_left_before_the_validation_rows(gap, days):
     frame = walk().assign(y=np.arange(600.0))
     for fold in (None, Fold(1, 3)):
-        truths = prepared(frame, order="date", gap=gap, fold=fold).truths
+        truths = {
+            n: own["truth"]
+            for n, own in prepared(frame, order="date", gap=gap, fold=fold).truths.items()
+        }
         assert truths["test" if fold else "valid"].min() - truths["train"].max() == days
 
 
@@ -426,7 +431,7 @@ def test_going_on_from_a_run_validates_on_rows_that_it_never_learnt():
         assert len(held) == 60 and not learnt & set(held)
         (first.path / store.TRAINED).unlink(missing_ok=True)
     shutil.rmtree(first.path)
-    assert reopen(load_run(second), frame)[1].held_out == held
+    assert reopen(load_run(second), frame)[1].split.held_out == held
 
 
 @pytest.mark.parametrize("split", ["auto", "random"])
@@ -464,7 +469,7 @@ def test_a_class_that_first_comes_in_the_validation_rows_favours_no_model():
 def test_a_run_keeps_its_split():
     run = mltk.train("linear", panel(), target="y")
     held = store.read_json(run.path / store.SPLIT)["valid_rows"]
-    assert reopen(load_run(run), panel())[1].held_out == held
+    assert reopen(load_run(run), panel())[1].split.held_out == held
     # A run of an earlier release stored no plan, and had the plain split.
     old = mltk.train("linear", panel(), target="y", split="random")
     record = store.read_record(old.path)
@@ -473,7 +478,7 @@ def test_a_run_keeps_its_split():
     config = old.path / store.CONFIG
     config.write_text(config.read_text().replace('split = "random"\n', ""))
     plain = store.read_json(old.path / store.SPLIT)["valid_rows"]
-    assert reopen(load_run(old), panel())[1].held_out == plain != held
+    assert reopen(load_run(old), panel())[1].split.held_out == plain != held
 
 
 def test_compare_takes_the_same_split():

@@ -80,7 +80,7 @@ def test_labels_against_scikit_learn(cli, report):
 @pytest.mark.parametrize("form", ["|", ", ", " ; ", "json", "parquet", "frame"])
 def test_labels_however_they_are_written(form):
     frame = points(60)[["x", "tags"]]
-    wanted = prepared(frame, target="tags", task="multilabel").truths["train"]
+    wanted = prepared(frame, target="tags", task="multilabel").truths["train"]["truth"]
     lists = frame.assign(tags=[[t for t in text.split(";") if t] for text in frame["tags"]])
     if form == "json":
         lists.to_json(data := "t.jsonl", orient="records", lines=True)
@@ -90,7 +90,7 @@ def test_labels_however_they_are_written(form):
         data = lists if form == "frame" else frame.assign(tags=lists["tags"].map(form.join))
     result = prepared(data, target="tags", task=None if form.isalpha() else "multilabel")
     assert result.spec.head.labels == tuple(LABELS)
-    assert (result.truths["train"] == wanted).all()
+    assert (result.truths["train"]["truth"] == wanted).all()
 
 
 def test_joined_labels_taken_as_classes_get_a_warning(caplog):
@@ -152,7 +152,7 @@ def test_a_weighted_range_covers_its_share_of_the_weight():
 
 def test_a_range_is_calibrated_on_rows_of_its_own():
     result = prepared(points(500)[["x", "y"]], target="y", task="regress", interval=0.9)
-    parts = [set(result.truths[name]) for name in ("train", "valid", "calibration")]
+    parts = [set(result.truths[name]["truth"]) for name in ("train", "valid", "calibration")]
     assert sum(map(len, parts)) == len(set.union(*parts)) == 500 and all(parts)
     with pytest.raises(mltk.MltkError, match="needs 99 examples"):
         mltk.train("linear", points(100)[["x", "y"]], target="y", interval=0.99)

@@ -104,7 +104,7 @@ def test_an_unknown_tag_is_neither_learnt_nor_scored(unknown):
     hidden = np.arange(len(WORDS)) % 9 == 0
     result = prepared(conll(WORDS.assign(Tag=WORDS["Tag"].mask(hidden, unknown))))
     assert set(result.spec.head.classes) == set(WORDS["Tag"]) and result.spec.head.legal
-    assert sum(map(len, result.truths.values())) == (~hidden).sum()
+    assert sum(len(own["truth"]) for own in result.truths.values()) == (~hidden).sum()
 
 
 def test_tags_in_which_an_i_begins_a_span_are_left_alone():

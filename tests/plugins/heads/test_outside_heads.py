@@ -312,4 +312,4 @@ def test_a_batch_has_its_weights_by_name():
         prepared = prepare(resolve_config(load_family("mlp"), asked, None))
         [batch] = prepared.datasets["valid"].in_order(40)
         given = None if batch.weight is None else batch.weight.tolist()
-        assert given == (table["w"][prepared.held_out].tolist() if weight else None)
+        assert given == (table["w"][prepared.split.held_out].tolist() if weight else None)

@@ -261,7 +261,7 @@ def test_days_with_no_row_are_zero_among_counts(items, caplog):
     export = whole[whole["sold"] > 0]
     full, sparse = (prepared(frame, target="sold") for frame in (whole, export))
     assert f"Taking {len(whole) - len(export)} steps with no row as 0" in caplog.text
-    np.testing.assert_array_equal(sparse.truths["valid"], full.truths["valid"])
+    np.testing.assert_array_equal(sparse.truths["valid"]["truth"], full.truths["valid"]["truth"])
     expected, found = (
         block_for(full.spec.preprocessor, whole),
         block_for(sparse.spec.preprocessor, export),
@@ -310,7 +310,11 @@ def test_a_plan_for_later_adds_no_zeros_and_nor_does_a_file_of_one_series():
     assert set(block_for(preprocessor, planned).columns["date"][::3]) == {DAYS[120].to_numpy()}
     early = whole["date"] < DAYS[100]
     later = whole[~early & (whole["id"] == 0)]
-    assert prepared(whole[early], target="sold", absent="zero", valid=later).truths["valid"].all()
+    assert (
+        prepared(whole[early], target="sold", absent="zero", valid=later)
+        .truths["valid"]["truth"]
+        .all()
+    )
 
 
 def test_a_model_that_saw_no_absent_step_does_not_guess():
@@ -352,7 +356,7 @@ def test_a_series_that_ended_is_not_forecast_from_long_ago(caplog):
     assert set(block_for(fitted(frame), frame).columns["id"]) == {"live"}
     assert "Left out the series 'old', whose last value is at '2023-04-01" in caplog.text
     data = prepared(frame, absent="zero")
-    assert (data.truths["valid"] != 0).all()  # It is not scored on its zeros.
+    assert (data.truths["valid"]["truth"] != 0).all()  # It is not scored on its zeros.
     block = block_for(data.spec.preprocessor, frame)
     assert list(block.columns["date"]) == [*DAYS[200:203].to_numpy()] * 2
     assert not block.feeds["y"][1].any()

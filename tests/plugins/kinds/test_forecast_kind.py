@@ -239,7 +239,7 @@ def test_the_order_of_the_rows_changes_nothing(shops):
         prepared(frame, **SHOPS) for frame in (shops, shops.sample(frac=1, random_state=0))
     )
     assert first.spec.preprocessor == second.spec.preprocessor
-    np.testing.assert_array_equal(first.truths["valid"], second.truths["valid"])
+    np.testing.assert_array_equal(first.truths["valid"]["truth"], second.truths["valid"]["truth"])
 
 
 def scored(batches):
@@ -264,7 +264,7 @@ def test_training_is_scored_from_origins_that_have_a_season_of_history():
     data = prepared(counting(), season=12)
     batch = data.datasets["train"].batch(range(94))
     assert (batch.inputs[0][:, 0, -1] % 1000).min() == 12
-    np.testing.assert_array_equal(batch.target[..., :3], data.truths["train"][..., -7:-4])
+    np.testing.assert_array_equal(batch.target[..., :3], data.truths["train"]["truth"][..., -7:-4])
 
 
 def test_an_index_that_pandas_saved_is_no_input():

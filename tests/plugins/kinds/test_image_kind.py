@@ -251,7 +251,7 @@ def test_every_form_gives_the_same_examples(form):
     found = {
         (tuple(image.ravel()), int(label))
         for part in ("train", "valid")
-        for image, label in zip(pixels_of(result, part), result.truths[part], strict=True)
+        for image, label in zip(pixels_of(result, part), result.truths[part]["truth"], strict=True)
     }
     assert found == {
         (tuple(image.ravel()), label) for image, label in zip(PIXELS, LABELS, strict=True)
@@ -261,7 +261,7 @@ def test_every_form_gives_the_same_examples(form):
 @pytest.mark.parametrize(("layout", "axes"), [((2, 6, 3), (0, 1, 2, 3)), ((3, 2, 6), (0, 2, 3, 1))])
 def test_colour_pixel_columns(layout, axes):
     result = prepared(as_columns()[0], image_shape=layout)
-    expected = PIXELS.reshape(20, *layout).transpose(axes)[result.held_out]
+    expected = PIXELS.reshape(20, *layout).transpose(axes)[result.split.held_out]
     np.testing.assert_array_equal(pixels_of(result, "valid"), expected)
 
 
@@ -308,7 +308,11 @@ def test_mixed_sizes_and_a_corrupt_file(caplog):
     result = prepared("p")
     shape = result.spec.preprocessor.shape
     assert (shape.channels, shape.height) == (3, 49) and shape.width in (84, 85)
-    assert sum(map(len, result.datasets.values())) == sum(map(len, result.truths.values())) == 12
+    assert (
+        sum(map(len, result.datasets.values()))
+        == sum(len(own["truth"]) for own in result.truths.values())
+        == 12
+    )
     assert "Skipped p/0/cut.jpg" in caplog.text and "Skipped p/1/empty.png" in caplog.text
 
 

@@ -100,7 +100,10 @@ def test_validation_by_scaffold(assays, family):
     frame = pd.concat([assays[["mol", "y"]], common, rare], ignore_index=True)
     given = {"data": frame, "smiles": "mol", "target": "y", "group": "scaffold"}
     prepared = prepare(resolve_config(load_family(family), given, None))
-    scaffolds, held = frame["mol"].map(MurckoScaffoldSmiles), frame.index.isin(prepared.held_out)
+    scaffolds, held = (
+        frame["mol"].map(MurckoScaffoldSmiles),
+        frame.index.isin(prepared.split.held_out),
+    )
     assert not set(scaffolds[held]) & set(scaffolds[~held]) and 0.13 < held.mean() < 0.3
     assert prepared.spec.preprocessor.layout == ("mol", "y")
 

@@ -43,7 +43,7 @@ def test_the_front_graph_matches_pandas():
         np.testing.assert_allclose(steps[number, : len(own)], own, atol=1e-5)
     assert result.spec.preprocessor.shape.channels == ("x", "y", "y is missing")
     first = pd.read_csv("a.csv", sep=";").drop_duplicates("id")["motion"]
-    assert [result.spec.head.classes[i] for i in result.truths["train"]] == first.tolist()
+    assert [result.spec.head.classes[i] for i in result.truths["train"]["truth"]] == first.tolist()
 
 
 def test_padding_may_hold_anything_and_a_long_sequence_keeps_its_end(caplog):
@@ -70,12 +70,12 @@ def test_a_target_that_changes_is_answered_at_each_step():
 
 def test_one_long_sequence_validates_on_its_end():
     frame = WAVES.drop(columns=["id", "step"]).iloc[:1000]
-    assert prepared(frame).held_out == list(range(800, 1000))
+    assert prepared(frame).split.held_out == list(range(800, 1000))
 
 
 def test_the_target_may_stand_on_one_row_of_each_sequence():
     sparse = WAVES.assign(motion=WAVES["motion"].where(WAVES["step"] == 7))
-    np.testing.assert_array_equal(*(prepared(f).truths["train"] for f in (sparse, WAVES)))
+    np.testing.assert_array_equal(*(prepared(f).truths["train"]["truth"] for f in (sparse, WAVES)))
 
 
 def test_answers_for_steps_come_in_the_order_of_the_file():
@@ -117,5 +117,5 @@ def test_a_column_is_guessed_to_be_the_time_only_if_it_can_be():
 
 def test_order_validates_on_the_latest_steps_of_every_sequence():
     frame = WAVES[WAVES["step"] < 8].reset_index(drop=True)
-    held = prepared(frame, task="tag", order="step").held_out
+    held = prepared(frame, task="tag", order="step").split.held_out
     assert held == frame.index[frame["step"] >= 6].tolist()

@@ -196,7 +196,7 @@ def test_a_few_sentences_to_tag(content):
 
 def test_a_sentence_with_no_tags_is_left_out():
     frame = pd.DataFrame({"text": ["a b", "c d e"] * 5, "label": ["N V", None] * 5})
-    assert prepared(frame, valid=frame).truths["train"].tolist() == [0, 1] * 5
+    assert prepared(frame, valid=frame).truths["train"]["truth"].tolist() == [0, 1] * 5
 
 
 @pytest.mark.parametrize(("name", "mark"), [("a.tsv", "\t"), ("a.txt", ",")])
@@ -220,10 +220,12 @@ def test_another_column_of_conllu():
 
 def test_sentences_are_split_whole_and_long_ones_lose_no_word():
     result = prepared(saved("a.conll", conll()), max_length=2)
-    assert sum(map(len, result.truths.values())) == 25
-    assert not set(result.groups["train"]) & set(result.groups["valid"])
+    assert sum(len(own["truth"]) for own in result.truths.values()) == 25
+    assert not set(result.truths["train"][SEQUENCE]) & set(result.truths["valid"][SEQUENCE])
     [batch] = result.datasets["train"].batches(100)
-    assert batch.target.shape[1] == 2 and (batch.target >= 0).sum() == len(result.truths["train"])
+    assert batch.target.shape[1] == 2 and (batch.target >= 0).sum() == len(
+        result.truths["train"]["truth"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -300,7 +302,7 @@ def test_aligned_files():
     saved("t.de", "ein Hund\r\nzwei Hunde\r\n\r\n" * 9 + "\r\n")
     for name in ("t", "t.de"):
         result = prepared(name, valid="t", pair=("en", "de"))
-        assert result.truths["train"].tolist() == ["ein Hund", "zwei Hunde"] * 9
+        assert result.truths["train"]["truth"].tolist() == ["ein Hund", "zwei Hunde"] * 9
     assert streamed(result.spec.preprocessor, "t")[:3] == ["one dog", "two dogs", ""]
     saved("t.de", "ein Hund\n" * 5)
     with pytest.raises(MltkError, match=r"t\.en\.gz has 26 lines and t\.de has 5"):
