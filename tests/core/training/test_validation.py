@@ -97,7 +97,7 @@ def test_twins_stay_together_in_every_part():
     assert apart(owners, ranged.split.held_out)
     truths = [set(ranged.truths[part]["truth"]) for part in ("train", "valid", "calibration")]
     assert sum(map(len, truths)) == len(set.union(*truths))
-    assert all(apart(owners, fold) for fold in prepared(frame, "trees").folds)
+    assert all(apart(owners, fold) for fold in prepared(frame, "trees").split.folds)
     compared = prepared(frame, fold=Fold(1, 3))
     assert not set(compared.truths["test"]["truth"]) & set(compared.truths["train"]["truth"])
 
@@ -113,7 +113,7 @@ def test_twins_in_different_groups_are_not_learnt(family, options):
 def test_one_twin_moves_no_other_row():
     frame = noise(400).assign(y=np.random.default_rng(1).normal(size=400))
     frame.iloc[399, :4] = frame.iloc[0, :4]
-    strict, plain = (prepared(frame, "trees", split=split).folds for split in ("auto", "random"))
+    strict, plain = (prepared(frame, "trees", split=split).split.folds for split in ("auto", "random"))
     assert all(set(a) ^ set(b) <= {399} for a, b in zip(strict, plain, strict=True))
     assert all(apart([*range(399), 0], fold) for fold in strict)
     strict, plain = (prepared(frame, split=split).split.held_out for split in ("auto", "random"))
@@ -144,7 +144,7 @@ def test_texts_that_differ_in_spelling_are_twins():
     frame = pd.DataFrame({"text": [*texts, *(f" {t.upper().replace('É', 'E')}!" for t in texts)]})
     frame["y"] = ["a", "b"] * 80
     assert apart(texts * 2, prepared(frame, "rnn").split.held_out)
-    assert all(apart(texts * 2, fold) for fold in prepared(frame, "trees").folds)
+    assert all(apart(texts * 2, fold) for fold in prepared(frame, "trees").split.folds)
     tagged = pd.DataFrame({"text": texts * 2, "y": "O O O O A A B B"})
     assert apart(texts * 2, np.unique(prepared(tagged, "rnn", task="tag").split.held_out))
 
