@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 from mltk.core.lazy import attach
 
 if TYPE_CHECKING:
+    from mltk.api.estimators import Classifier, Regressor
+    from mltk.api.train import train
+    from mltk.api.tune import tune
     from mltk.core.analysis.comparison.pipeline import compare
     from mltk.core.analysis.diagnosis.pipeline import diagnose
-    from mltk.core.analysis.tuning.pipeline import tune
     from mltk.core.errors import MltkError
     from mltk.core.runs.store import Run
-    from mltk.core.train import train
-    from mltk.exports.estimators import Classifier, Regressor
     from mltk.exports.onnx.pipeline import export
     from mltk.exports.runtime.model import Model, load
     from mltk.exports.server.app import make_app
