@@ -18,7 +18,6 @@ HEADS = "mltk.heads"
 ATTENTION = "mltk.attention"
 READERS = "mltk.readers"
 LISTENERS = "mltk.listeners"
-DEFAULTS = "mltk.defaults"
 
 Builder = Callable[..., Any]  # From `shape` and `head` to a network.
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from mltk.core import files, registry
+from mltk.core import files
 from mltk.core.errors import MltkError, error_summary, notice
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import staging
@@ -90,11 +90,6 @@ class Run:
 
     def _repr_html_(self) -> str:
         return scores_html(repr(self)[1:-1], read_record(self.path).get("metrics", {}))
-
-    def predict(self, data: Any, **options: Any) -> Any:
-        """Return what `Model.predict` does: from the run's exported file, or else from torch."""
-        open_run = registry.entries(registry.DEFAULTS)["predictor"].load()
-        return open_run(self).predict(data, **options)
 
     @property
     def metrics(self) -> dict[str, Any]:

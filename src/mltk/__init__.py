@@ -14,12 +14,12 @@ from mltk.core.lazy import attach
 
 if TYPE_CHECKING:
     from mltk.api.estimators import Classifier, Regressor
+    from mltk.api.run import Run
     from mltk.api.train import train
     from mltk.api.tune import tune
     from mltk.core.analysis.comparison.pipeline import compare
     from mltk.core.analysis.diagnosis.pipeline import diagnose
     from mltk.core.errors import MltkError
-    from mltk.core.runs.store import Run
     from mltk.exports.onnx.pipeline import export
     from mltk.exports.runtime.model import Model, load
     from mltk.exports.server.app import make_app

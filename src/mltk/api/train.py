@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from mltk.api.run import Run
 from mltk.core.analysis.report import page
 from mltk.core.arguments import checked
 from mltk.core.contract.family import load_family
@@ -34,7 +35,7 @@ def train(
     plugin: PathLike | None = None,
     from_: PathLike | None = None,
     **options: Any,
-) -> store.Run:
+) -> Run:
     """Train a model of one family, and return its run.
 
     Args:
@@ -82,7 +83,7 @@ def train(
             report=page.write,
             prefix=asked_for,
         )
-    return store.Run(Path(os.fsdecode(world.broadcast(os.fsencode(run)))))
+    return Run(Path(os.fsdecode(world.broadcast(os.fsencode(run)))))
 
 
 def _share_stopped_run(world: World, folder: Path) -> None:

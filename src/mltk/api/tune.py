@@ -14,6 +14,7 @@ import optuna
 from optuna.storages.journal import BaseJournalBackend, JournalStorage
 from optuna.trial import TrialState
 
+from mltk.api.run import Run
 from mltk.core import files
 from mltk.core.analysis.report import page
 from mltk.core.analysis.tuning.search import Search
@@ -48,7 +49,7 @@ def tune(
     overwrite: bool = False,
     plugin: PathLike | None = None,
     **options: Any,
-) -> store.Run:
+) -> Run:
     """Search for the options with the least validation loss, and return a run trained with them.
 
     Args:
@@ -97,7 +98,7 @@ def tune(
         inform(f"The best of {counted(len(study.trials), 'trial')}, to be trained again: {flags}")
         with silenced():
             final = replace(resolved.updated(parse_options(loaded, best)), plan=prepared.plan)
-            return run_training(final, folder, overwrite=True, report=page.write)
+            return Run(run_training(final, folder, overwrite=True, report=page.write).path)
     except KeyboardInterrupt:
         if (folder / store.STUDY).exists():
             again = shlex.join(["--resume", "--out", str(folder)])
