@@ -26,16 +26,28 @@ class ExportOptions:
     triton: Path | None = option(None, "Also write a Triton repository in this folder.")
 
 
-def route_options(trained: TrainedRun, given: Mapping[str, Any]) -> tuple[Any, Any, ExportOptions]:
-    family, head, routed = trained.family, trained.spec.head, list[Any]()
+@dataclass(frozen=True)
+class RoutedOptions:
+    family: Any
+    head: Any
+    own: ExportOptions
+    data: Any  # What the run was trained on, if it was named.
+
+
+def route_options(trained: TrainedRun, given: Mapping[str, Any]) -> RoutedOptions:
+    family, head = trained.family, trained.spec.head
     left = {name: value for name, value in given.items() if value is not None}
-    for group in (family.description.export_options, head.export_options, ExportOptions):
-        taken = {o.name: left.pop(o.name) for o in options_of(group) if o.name in left}
-        routed.append(parsed_options(group, taken))
-    if name := next((name for name in left if name != "data"), None):
+
+    def take(group: type) -> Any:
+        names = [option.name for option in options_of(group) if option.name in left]
+        return parsed_options(group, {name: left.pop(name) for name in names})
+
+    groups = take(family.description.export_options), take(head.export_options), take(ExportOptions)
+    routed = RoutedOptions(*groups, left.pop("data", None))
+    if name := next(iter(left), None):
         use = export_options().get(name)
         raise MltkError(
             f"A run of '{family.name}' with the task '{head.task}' is not exported with "
             f"--{name.replace('_', '-')}. {use.help if use else ''}".rstrip()
         )
-    return routed[0], routed[1], routed[2]
+    return routed

@@ -18,9 +18,8 @@ from mltk.core.contract.preprocessor import Lexicon
 from mltk.core.contract.types import Event
 from mltk.core.data.profile import ANSWER, Histogram
 from mltk.core.errors import MltkError, counted, inform, notice
-from mltk.core.io.tables import Data
 from mltk.core.onnx.builder import ports
-from mltk.core.onnx.passes import graphs_in
+from mltk.core.onnx.passes import all_nodes
 from mltk.core.onnx.ports import UNIT, Feeds
 from mltk.core.onnx.recurrent import without_sequence_lens
 from mltk.core.runs import store
@@ -31,7 +30,7 @@ from mltk.exports.onnx.assemble import Assembly
 from mltk.exports.onnx.compose import compose_sampler
 from mltk.exports.onnx.docker import check_context, write_context
 from mltk.exports.onnx.embedding import with_embedding
-from mltk.exports.onnx.options import route_options
+from mltk.exports.onnx.options import ExportOptions, RoutedOptions, route_options
 from mltk.exports.onnx.precision import reduce
 from mltk.exports.onnx.triton import write_repository
 from mltk.exports.onnx.verify import TOLERANCE, Candidate, verify
@@ -49,15 +48,7 @@ def export(
     run: PathLike | None = None,
     output: PathLike | None = None,
     *,
-    threshold: float | str | None = None,
-    positive: str | None = None,
-    tensors: bool | None = None,
     plugin: Plugin | None = None,
-    word_vectors: PathLike | None = None,
-    triton: PathLike | None = None,
-    precision: str | None = None,
-    max_loss: float | None = None,
-    data: Data | None = None,
     **options: Any,
 ) -> Path:
     """Write a run's model as one ONNX file, after checking it against torch, and return its path.
@@ -65,136 +56,147 @@ def export(
     Args:
         run: A run, or its folder. By default, the newest in `runs/`.
         output: The file to write. By default, `model.onnx` in the run's folder.
-        threshold: With two classes, the probability from which the positive one is predicted; or
-            a goal to choose it by: "f1", "precision=0.9", "recall=0.8" or "cost=1:5".
-        positive: Which class that is. By default "yes", "true" or "1", or else the rarer one.
-        tensors: Write the network alone, with standard operators only, as `tensors.onnx`.
         plugin: The Python file that holds the family, if the run was trained with one.
-        word_vectors: For a run that learnt them, a further file in word2vec's text format.
-        triton: A folder to put the file in as well, as a model repository for Triton.
-        precision: "fp32" (the default), "fp16" or "int8", for the network.
-        max_loss: The points of accuracy, R² or BLEU that a lower precision may lose; 1 by default.
-        data: What the run was trained on, to measure that loss, if it has moved or was in memory.
-        **options: Those of the run's family or head, such as `beam=4`.
+        **options: Any flag of `mltk export`, such as `threshold="f1"`, `precision="int8"` or
+            `beam=4`. `data` may be a DataFrame too.
     """
     trained = load_run(run, plugin)
-    options |= {"threshold": threshold, "positive": positive, "tensors": tensors, "data": data}
-    options |= {"word_vectors": word_vectors, "triton": triton}
-    own, for_head, flags = route_options(
-        trained, options | {"precision": precision, "max_loss": max_loss}
-    )
+    routed = route_options(trained, options)
     if run is None:
         notice(f"Exporting the newest run, {trained.path}.")
+    path = _destination(trained, output, routed.own)
+    spec, metrics = _as_exported(trained, routed)
+    about = _about(trained, spec, metrics)
+    if sum(parameter.numel() for parameter in trained.model.parameters()) > _LARGE:
+        inform("Converting the network and verifying it. At this size, that can take a minute.")
+    try:
+        candidates, notes = _verified(Assembly(trained, routed.family), spec.head, routed, about)
+    except MltkError as error:
+        raise MltkError(f"{error}\nNothing was written.") from error
+    main, metadata = candidates["model"], notes["model"]
+
+    with store.adding_to(trained.path, trained.record):
+        for name, candidate in reversed(candidates.items()):
+            _write(path if name == "model" else beside(path, name), candidate.proto, notes[name])
+        as_trained = None if spec.head is trained.spec.head else trained.record["metrics"]
+        page.add_decisions(trained.path, spec.head, metrics, as_trained)
+        effects = functools.partial(_mean_effects, path, trained)
+        page.add_export(trained.path, path, metadata, main.count, effects)
+    for name in candidates.keys() - {"model"}:
+        gap = notes[name]["export_error"]
+        inform(f"Also wrote {beside(path, name)}, which differs from torch by at most {gap:.1e}.")
+    _log_contents(trained.spec)
+    _write_extras(path, metadata, routed.own)
+    values = {"path": path, "error": metadata["export_error"]}
+    trained.family.announce(Event("export", trained.path, values))
+    return path
+
+
+def _destination(trained: TrainedRun, output: PathLike | None, flags: ExportOptions) -> Path:
+    """Return the model's path, after refusing whatever could not be written."""
     path = trained.path if output is None else Path(output).expanduser()
     if path.is_dir():
         path /= store.TENSORS if flags.tensors and path.samefile(trained.path) else store.MODEL
-    if path.exists() and path.is_file() and path.suffix.lower() != ".onnx":
+    if path.is_file() and path.suffix.lower() != ".onnx":
         raise MltkError(f"{path} exists and is not an .onnx file. Choose another name.")
-    head, metrics = trained.spec.head, trained.record["metrics"]
-    has_words = isinstance(trained.spec.preprocessor, Lexicon)
-    if flags.word_vectors is not None and (flags.tensors or not has_words):
-        raise MltkError("--word-vectors is for a run of word2vec, exported without --tensors.")
-    if flags.word_vectors is not None and flags.word_vectors.resolve() == path.resolve():
-        raise MltkError(f"--word-vectors and the model cannot both be {path}.")
+    if flags.word_vectors is not None:
+        if flags.tensors or not isinstance(trained.spec.preprocessor, Lexicon):
+            raise MltkError("--word-vectors is for a run of word2vec, exported without --tensors.")
+        if flags.word_vectors.resolve() == path.resolve():
+            raise MltkError(f"--word-vectors and the model cannot both be {path}.")
     if flags.docker is not None:
         if flags.tensors:
             raise MltkError("--docker serves a whole model. Leave out --tensors.")
         check_context(flags.docker)
+    return path
+
+
+def _as_exported(trained: TrainedRun, routed: RoutedOptions) -> tuple[ModelSpec, dict[str, Any]]:
+    """Return the model as the file will describe it, and its metrics, under the head's options."""
+    spec, head, metrics = trained.spec, trained.spec.head, trained.record["metrics"]
     validation = store.read_arrays(trained.path / store.VALIDATION)
-    if for_head != head.export_options():
-        if flags.tensors:
+    if routed.head != head.export_options():
+        if routed.own.tensors:
             raise MltkError("--tensors writes no `prediction`, so it takes no option for it.")
-        head = head.for_export(for_head, validation)
+        head = head.for_export(routed.head, validation)
         metrics = {"valid": rescore(head, validation)}  # The run's were for the head as it was.
+    profile = spec.profile | _answers_profile(head, validation, trained.path)
+    preprocessor = spec.preprocessor.for_metadata()
+    return replace(spec, preprocessor=preprocessor, head=head, profile=profile), metrics
 
-    if sum(parameter.numel() for parameter in trained.model.parameters()) > _LARGE:
-        inform("Converting the network and verifying it. At this size, that can take a minute.")
-    assembly = Assembly(trained, own)
-    profile = trained.spec.profile | _answers_profile(head, validation, trained.path)
-    preprocessor = trained.spec.preprocessor.for_metadata()
-    spec = replace(trained.spec, preprocessor=preprocessor, head=head, profile=profile)
-    about = {"metrics": metrics, "split": trained.record.get("split", {}), **spec.to_json()}
-    if classes := next((o.labels for o in head.describe() if o.name == "probabilities"), ()):
-        about = {"classes": classes, **about}
-    try:
-        if not flags.tensors:
-            trained.spec.preprocessor.verify(trained.sample)
-        if flags.embedding:
-            graph, described = with_embedding(assembly.graphs["model"], head.outputs)
-            assembly, about["answers"] = (
-                assembly.with_graph(graph),
-                [*about["answers"], asdict(described)],
-            )
-        main = _standard(assembly.network()) if flags.tensors else assembly.whole(head)
-        candidates = {"model": main, **assembly.others()}
-        errors = {name: verify(candidate) for name, candidate in candidates.items()}
-        inform(
-            f"Verified on {counted(main.count, 'validation example')}: onnxruntime differs from "
-            f"torch by at most {errors['model']:.1e} (tolerance {TOLERANCE:.0e})."
-        )
-        if trained.spec.level == "density" and NAME in candidates and not flags.tensors:
-            whole = compose_sampler(trained.spec.preprocessor, assembly.graphs[NAME])
-            candidates[NAME] = replace(candidates[NAME], proto=whole)
-        if flags.precision != "fp32":
-            lower = reduce(
-                assembly, flags.precision, flags.max_loss, None if "data" in vars(own) else data
-            )
-            candidates["model"] = (
-                _standard(lower.assembly.network()) if flags.tensors else lower.assembly.whole(head)
-            )
-            errors["model"], about["precision"] = lower.error, lower.about
-    except MltkError as error:
-        raise MltkError(f"{error}\nNothing was written.") from error
 
-    metadata = {
+def _about(trained: TrainedRun, spec: ModelSpec, metrics: dict[str, Any]) -> dict[str, Any]:
+    """Return the metadata that all the files of an export share."""
+    classes = next((o.labels for o in spec.head.describe() if o.name == "probabilities"), ())
+    return {
+        "format": FORMAT,
+        "family": trained.family.name,
+        "run": trained.record["id"],
+        "run_name": trained.path.resolve().name,
+        "trained": trained.record["finished"],
+        "versions": _versions(),
+        **({"classes": classes} if classes else {}),
+        "metrics": metrics,
+        "split": trained.record.get("split", {}),
+        **spec.to_json(),
+    }
+
+
+def _verified(
+    assembly: Assembly, head: Head, routed: RoutedOptions, about: dict[str, Any]
+) -> tuple[dict[str, Candidate], dict[str, dict[str, Any]]]:
+    """Return the graph of each file, by name, once it has been held to torch; and its metadata."""
+    trained, flags = assembly.trained, routed.own
+
+    def model_of(assembly: Assembly) -> Candidate:
+        return _standard(assembly.network()) if flags.tensors else assembly.whole(head)
+
+    if not flags.tensors:
+        trained.spec.preprocessor.verify(trained.sample)
+    if flags.embedding:
+        graph, described = with_embedding(assembly.graphs["model"], head.outputs)
+        assembly = assembly.with_graph(graph)
+        about = about | {"answers": [*about["answers"], asdict(described)]}
+    candidates = {"model": (main := model_of(assembly)), **assembly.others()}
+    errors = {name: verify(candidate) for name, candidate in candidates.items()}
+    inform(
+        f"Verified on {counted(main.count, 'validation example')}: onnxruntime differs from "
+        f"torch by at most {errors['model']:.1e} (tolerance {TOLERANCE:.0e})."
+    )
+    if excused := len(main.excused):
+        notice(f"That leaves out {counted(excused, 'example')} whose answer hangs on a near-tie.")
+    if trained.spec.level == "density" and NAME in candidates and not flags.tensors:
+        whole = compose_sampler(trained.spec.preprocessor, assembly.graphs[NAME])
+        candidates[NAME] = replace(candidates[NAME], proto=whole)
+    if flags.precision != "fp32":
+        lower = reduce(assembly, flags.precision, flags.max_loss, routed.data)
+        candidates["model"], errors["model"] = model_of(lower.assembly), lower.error
+        about = about | {"precision": lower.about}
+    return candidates, {
         name: {
-            "format": FORMAT,
-            "family": trained.family.name,
-            "run": trained.record["id"],
-            "run_name": trained.path.resolve().name,
-            "trained": trained.record["finished"],
+            **about,
             "contents": "network" if flags.tensors and name == "model" else name,
             "inputs": [asdict(port) for port in ports(candidate.proto.graph.input)],
             "outputs": [asdict(port) for port in ports(candidate.proto.graph.output)],
             "export_error": errors[name],
-            "versions": _versions(),
             "oldest_onnxruntime": oldest_onnxruntime(candidate.proto),
-            **about,
             "details": dict(assembly.graphs[name].metadata),
         }
         for name, candidate in candidates.items()
     }
-    with store.adding_to(trained.path, trained.record):
-        for name, candidate in reversed(candidates.items()):
-            _write(path if name == "model" else beside(path, name), candidate.proto, metadata[name])
-        as_trained = None if head is trained.spec.head else trained.record["metrics"]
-        page.add_decisions(trained.path, head, metrics, as_trained)
-        effects = functools.partial(_mean_effects, path, trained)
-        page.add_export(trained.path, path, metadata["model"], main.count, effects)
-    for name in candidates.keys() - {"model"}:
-        inform(
-            f"Also wrote {beside(path, name)}, "
-            f"which differs from torch by at most {errors[name]:.1e}."
-        )
-    _log_contents(trained.spec)
-    if main.excused:
-        notice(
-            f"That leaves out {counted(len(main.excused), 'example')} whose answer hangs on a "
-            "near-tie."
-        )
+
+
+def _write_extras(path: Path, metadata: dict[str, Any], flags: ExportOptions) -> None:
+    """Write what is made from the finished file."""
     if flags.word_vectors is not None:
         Model(path, "cpu").vectors.write(flags.word_vectors)
         inform(f"Wrote the word vectors to {flags.word_vectors}.")
     if flags.triton is not None:
-        by_run = path.name in (store.MODEL, store.TENSORS)
-        name = trained.path.resolve().name if by_run else path.stem
-        home = write_repository(path, metadata["model"], flags.triton, name)
-        inform(f"Wrote a Triton model to {home}.")
+        name = metadata["run_name"] if path.name in (store.MODEL, store.TENSORS) else path.stem
+        inform(f"Wrote a Triton model to {write_repository(path, metadata, flags.triton, name)}.")
     if flags.docker is not None:
         write_context(path, flags.docker)
         inform(f"Wrote a build context. Next: docker build {shlex.quote(str(flags.docker))}")
-    trained.family.announce(Event("export", trained.path, {"path": path, "error": errors["model"]}))
-    return path
 
 
 def _log_contents(spec: ModelSpec) -> None:
@@ -236,12 +238,12 @@ def _mean_effects(path: Path, trained: TrainedRun) -> dict[str, float]:
 
 def _standard(candidate: Candidate) -> Candidate:
     """Return the network in the form that other runtimes than onnxruntime take too."""
-    for graph in graphs_in(candidate.proto.graph):
-        for node in graph.node:
-            if node.domain not in ("", "ai.onnx"):
-                raise MltkError(
-                    f"--tensors allows standard operators only, not {node.domain}.{node.op_type}."
-                )
+    if node := next(
+        (n for n in all_nodes(candidate.proto) if n.domain not in ("", "ai.onnx")), None
+    ):
+        raise MltkError(
+            f"--tensors allows standard operators only, not {node.domain}.{node.op_type}."
+        )
     return replace(candidate, proto=without_sequence_lens(candidate.proto))
 
 
