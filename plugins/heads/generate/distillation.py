@@ -9,7 +9,7 @@ from mltk.plugins import Head, Job, MltkError, Ragged, TeachingRun
 from mltk.plugins.heads.generate import Generate
 from mltk.plugins.kinds.sequences.dataset import PairsDataset
 from mltk.plugins.kinds.sequences.shape import TextShape
-from mltk.plugins.kinds.text.base import TextBase
+from mltk.plugins.kinds.text.preprocessor import TextBase
 
 
 class Teacher(TeachingRun):

@@ -11,19 +11,19 @@ import onnx
 from mltk.plugins import PREFIX, Array, GraphBuilder, Operand, Port, Value, ints
 from mltk.plugins.kinds.image.shape import ImageShape, PretrainedImageShape
 
-Stage = Callable[[GraphBuilder, Value, ImageShape], tuple[Value, Port]]
+Stage = Callable[[Value, ImageShape], tuple[Value, Port]]
 
 
 def build(raw: Port, shape: ImageShape, *stages: Stage) -> onnx.ModelProto:
     graph = GraphBuilder("front")
     value = graph.input(raw)
     for stage in stages:
-        value, port = stage(graph, value, shape)
+        value, port = stage(value, shape)
     graph.output(value, port)
     return graph.model()
 
 
-def resize(graph: GraphBuilder, pixels: Value, shape: ImageShape) -> tuple[Value, Port]:
+def resize(pixels: Value, shape: ImageShape) -> tuple[Value, Port]:
     size = (shape.height, shape.width, shape.channels)
     sizes = pixels.op("Shape", end=1).op("Concat", ints(*size), axis=0)
     # Without exclude_outside, antialiasing gives too much weight to the pixels at the border.
@@ -31,7 +31,7 @@ def resize(graph: GraphBuilder, pixels: Value, shape: ImageShape) -> tuple[Value
     return resized, Port(f"{PREFIX}resized", "uint8", ("batch", *size))
 
 
-def resize_and_crop(graph: GraphBuilder, pixels: Value, shape: ImageShape) -> tuple[Value, Port]:
+def resize_and_crop(pixels: Value, shape: ImageShape) -> tuple[Value, Port]:
     """Resize an image with the filter of a published encoder's processor, as Pillow has it.
 
     Only a run of an earlier release has a crop.
@@ -60,7 +60,7 @@ def _centre(images: Value, sides: Operand, axes: Array) -> Value:
     return images.op("Slice", starts, starts + sides, axes)
 
 
-def scale(graph: GraphBuilder, pixels: Value, shape: ImageShape) -> tuple[Value, Port]:
+def scale(pixels: Value, shape: ImageShape) -> tuple[Value, Port]:
     planes = pixels.op("Transpose", perm=[0, 3, 1, 2]).cast("float32")
     # With a mean for each of three channels, a grey image is spread over them.
     mean, std = (255 * np.array(v, np.float32)[:, None, None] for v in (shape.mean, shape.std))

@@ -9,8 +9,8 @@ import numpy as np
 
 from mltk.plugins import Examples, Feeds, Inspector, inform, notice, text_columns
 from mltk.plugins.kinds.text.alphabet import words_in
-from mltk.plugins.kinds.text.base import TextBase
 from mltk.plugins.kinds.text.conll import WORD
+from mltk.plugins.kinds.text.preprocessor import TextBase
 
 if TYPE_CHECKING:
     from torch import Tensor
