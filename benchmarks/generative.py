@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 
 import mltk
 from mltk.core.settings import ReadOptions
-from mltk.plugins.kinds.text.options import TextOptions
+from mltk.plugins.kinds.text import TextOptions
 
 FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     "distribution": ("distribution", {}),

@@ -26,10 +26,10 @@ from mltk.plugins import (
 from mltk.plugins.kinds.forecast import ForecastOptions
 from mltk.plugins.kinds.forecast.origins import Timeline
 from mltk.plugins.kinds.forecast.panel import Panel
+from mltk.plugins.kinds.table import TableOptions
 from mltk.plugins.kinds.table.adapter import typical
 from mltk.plugins.kinds.table.fields import CategoryField, ColumnStats, NumberField
 from mltk.plugins.kinds.table.inference import fit_fields
-from mltk.plugins.kinds.table.options import TableOptions
 from mltk.plugins.kinds.table.unusable import ADVICE, RARE
 
 Role = Literal["target", "past", "known", "static"]

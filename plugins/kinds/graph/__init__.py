@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from mltk.plugins import Components, Kind, option
-from mltk.plugins.kinds.table.options import ColumnOptions
+from mltk.plugins.kinds.table import ColumnOptions
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ import pyarrow as pa
 from mltk.plugins import Array, Feeds, MltkError, Privacy, Table, Task, as_text, listing, notice
 from mltk.plugins.kinds.graph import GraphOptions
 from mltk.plugins.kinds.graph.graphs import EDGE_FEATURES, WEIGHTS, Graphs, Matrix
+from mltk.plugins.kinds.table import ColumnOptions
 from mltk.plugins.kinds.table.columns import TableColumns, warn_unknown
 from mltk.plugins.kinds.table.fields import ColumnStats, Field, NumberField, matrix_type
 from mltk.plugins.kinds.table.inference import fit_beside_molecules, fit_fields
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
-from mltk.plugins.kinds.table.options import ColumnOptions
 from mltk.plugins.kinds.table.preprocessor import TablePreprocessor
 
 _OWNER = "\0owner"  # No heading in a file has that character.

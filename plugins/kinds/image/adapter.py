@@ -35,10 +35,9 @@ class ImageAdapter(Adapter):
 
     def _decode(self, examples: list[Any]) -> list[Array]:
         if self.preprocessor.pixels and all(type(e) is dict and len(e) > 3 for e in examples):
-            table = read_table(cells(examples, self.preprocessor.layout, "Example"), self.reading)
-            if table.find(
-                self.preprocessor.layout[len(self.preprocessor.layout) // 2]
-            ):  # A row of pixels.
+            layout = self.preprocessor.layout
+            table = read_table(cells(examples, layout, "Example"), self.reading)
+            if table.find(layout[len(layout) // 2]):  # A row of pixels.
                 pictures = self.preprocessor.pixels.images(table)
                 return list(map(self.preprocessor.decode, pictures))
         decoded, room = [], MAX_PIXELS

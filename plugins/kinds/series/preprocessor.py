@@ -39,9 +39,9 @@ from mltk.plugins.kinds.sequences.batching import (
 )
 from mltk.plugins.kinds.sequences.shape import Lengths, SeriesShape
 from mltk.plugins.kinds.series import SeriesOptions, steps
+from mltk.plugins.kinds.table import ColumnOptions
 from mltk.plugins.kinds.table.fields import NumberField, matrix_type
 from mltk.plugins.kinds.table.inference import fit_fields
-from mltk.plugins.kinds.table.options import ColumnOptions
 
 if TYPE_CHECKING:
     import onnx

@@ -20,8 +20,8 @@ from mltk.plugins import (
 from mltk.plugins.kinds.hashing import hash_rows, hash_sequences
 from mltk.plugins.kinds.series import steps
 from mltk.plugins.kinds.series.steps import Steps
+from mltk.plugins.kinds.table import ColumnOptions
 from mltk.plugins.kinds.table.inference import fit_fields
-from mltk.plugins.kinds.table.options import ColumnOptions
 
 
 class SeriesReader(Reader):

@@ -44,9 +44,8 @@ class TableAdapter(Adapter):
         if (rows := self._records.rows(examples)) is not None:
             self._records.warn_of_rows(rows)
             return rows
-        decoded = cells(
-            examples, [*self._names, *self.preprocessor.input_names.values()], "Example"
-        )
+        names = [*self._names, *self.preprocessor.input_names.values()]
+        decoded = cells(examples, names, "Example")
         check_limit(len(decoded) * len(self._names), MAX_CELLS, "cells")
         if not all(decoded):
             raise MltkError(f"Example {decoded.index({})} lacks the fields {listing(self._names)}.")
@@ -86,8 +85,7 @@ class TableAdapter(Adapter):
 
     def fields(self) -> list[Json]:
         by_name = {field.name: field for field in self.preprocessor.fields}
-        ordered = [by_name[name] for name in self.preprocessor.layout if name in by_name]
-        return list(map(control, ordered))
+        return [control(by_name[name]) for name in self.preprocessor.layout if name in by_name]
 
 
 def typical(field: Field) -> object:
@@ -130,8 +128,8 @@ def control(field: Field) -> Json:
         listed = len(field.known) <= _MOST_CHOICES or not field.rare
         about = {"type": "choice", "choices": list(field.known)} if listed else {"type": "code"}
         missing = _typical_input(field) == ""
+    elif isinstance(field, DateField):
+        about, missing = {"type": "date", "has_time": field.has_time}, field.spread.sparse
     else:
-        is_number, missing = isinstance(field, NumberField), field.spread.sparse
-        about = {"type": "number" if is_number else "date"}
-        about |= {"has_time": field.has_time} if isinstance(field, DateField) else {}
+        about, missing = {"type": "number"}, field.spread.sparse
     return {"name": field.name, **about} | ({"usually_missing": True} if missing else {})

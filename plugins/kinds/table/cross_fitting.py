@@ -8,11 +8,10 @@ import numpy as np
 from torch import Tensor
 
 from mltk.plugins import Array, Dataset, Feeds, Supervision, inform, listing, name_key, notice
-from mltk.plugins.kinds.table import target_statistics
+from mltk.plugins.kinds.table import TableOptions, target_statistics
 from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.encoders import describe, standardise
 from mltk.plugins.kinds.table.fields import MAX_LEVELS
-from mltk.plugins.kinds.table.options import TableOptions
 
 T = TypeVar("T", bound=TableColumns)
 _MUCH, _BY_CHANCE = 0.01, 10  # A share of the variance, and one times the number of rows.

@@ -32,6 +32,7 @@ from mltk.plugins import (
     read_numbers,
     split_unit,
 )
+from mltk.plugins.kinds.table import ColumnOptions
 from mltk.plugins.kinds.table.fields import (
     CategoryField,
     ColumnStats,
@@ -40,7 +41,6 @@ from mltk.plugins.kinds.table.fields import (
     NumberField,
 )
 from mltk.plugins.kinds.table.inputs import InputField
-from mltk.plugins.kinds.table.options import ColumnOptions
 from mltk.plugins.kinds.table.unusable import (
     ADVICE,
     CONSTANT,

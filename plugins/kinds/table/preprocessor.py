@@ -33,13 +33,12 @@ from mltk.plugins import (
     silenced,
     with_layout,
 )
-from mltk.plugins.kinds.table import inverse, smiles
+from mltk.plugins.kinds.table import TableOptions, inverse, smiles
 from mltk.plugins.kinds.table.columns import TableColumns, warn_unknown
 from mltk.plugins.kinds.table.fields import MAX_LEVELS, CategoryField, DateField, Field, NumberField
 from mltk.plugins.kinds.table.inference import fit_beside_molecules, fit_fields
 from mltk.plugins.kinds.table.inputs import InputField, NestedBatching
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
-from mltk.plugins.kinds.table.options import TableOptions
 
 if TYPE_CHECKING:
     import onnx
@@ -78,7 +77,7 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
         many, privacy = options.many_levels or MAX_LEVELS, Privacy.of(table, rows, task)
         for place, field in enumerate(fields if supervised else ()):
             if isinstance(field, CategoryField):
-                column = replace(table[field.name], cells=table[field.name].cells.take(rows))
+                column = table[field.name].take(rows)
                 field = field.with_rare(column, privacy, exact=field.name in exact, many=many)
                 fields[place] = field.with_pools(column, privacy, many=many)
         if task.level == "density":

@@ -23,12 +23,11 @@ from mltk.plugins import (
     hashed,
 )
 from mltk.plugins.kinds.hashing import chained
-from mltk.plugins.kinds.table import smiles
+from mltk.plugins.kinds.table import TableOptions, smiles
 from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.fields import CategoryField, Field
 from mltk.plugins.kinds.table.inference import fit_fields
 from mltk.plugins.kinds.table.inputs import InputField
-from mltk.plugins.kinds.table.options import TableOptions
 
 _COLUMNS = 128  # That a quick model reads, and that are hashed if they tell all the rows apart.
 _COMMON = 2  # Equal rows that chance alone gives a row, from which one will be in new data too.

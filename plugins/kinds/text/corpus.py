@@ -11,12 +11,12 @@ import numpy as np
 
 from mltk.plugins import Array, Examples, Feeds, Lexicon, MltkError, Ragged, Task, evenly_spaced
 from mltk.plugins.kinds.sequences.shape import FIRST, Lengths
+from mltk.plugins.kinds.text import TextOptions
 from mltk.plugins.kinds.text.alphabet import plain
 from mltk.plugins.kinds.text.encoding import TokenEncoder
 from mltk.plugins.kinds.text.fitting import withhold
 from mltk.plugins.kinds.text.identifiers import SHAPES, privacy_of, shared_in_lines
 from mltk.plugins.kinds.text.limits import MAX_TOKENS
-from mltk.plugins.kinds.text.options import TextOptions
 from mltk.plugins.kinds.text.preprocessor import LIMIT, TextBase
 from mltk.plugins.kinds.text.vocabulary import LONGEST, fit_vocabulary
 

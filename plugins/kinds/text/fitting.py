@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from mltk.plugins import MIN_ROWS, MltkError, Task, counted, inform
+from mltk.plugins.kinds.text import TextOptions, Unit
 from mltk.plugins.kinds.text.alphabet import composed, fit_alphabet, plain, words_in
 from mltk.plugins.kinds.text.identifiers import rare_identifiers
-from mltk.plugins.kinds.text.options import TextOptions, Unit
 from mltk.plugins.kinds.text.vectors import read_vectors
 from mltk.plugins.kinds.text.vocabulary import (
     LONGEST,

@@ -9,8 +9,8 @@ import numpy as np
 
 from mltk.plugins import Array, Feeds, Invertible, listing, notice
 from mltk.plugins.kinds.sequences.shape import LineShape
+from mltk.plugins.kinds.text import TextOptions
 from mltk.plugins.kinds.text.alphabet import plain
-from mltk.plugins.kinds.text.options import TextOptions
 from mltk.plugins.kinds.text.pairs import unit_and_size
 from mltk.plugins.kinds.text.preprocessor import LIMIT, TextPreprocessor
 from mltk.plugins.kinds.text.vocabulary import count_chunks

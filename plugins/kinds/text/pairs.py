@@ -24,11 +24,10 @@ from mltk.plugins import (
     path_of,
 )
 from mltk.plugins.kinds.sequences.shape import Lengths, PairShape
-from mltk.plugins.kinds.text import aligned
+from mltk.plugins.kinds.text import TextOptions, Unit, aligned
 from mltk.plugins.kinds.text.encoding import TokenEncoder
 from mltk.plugins.kinds.text.fitting import withhold
 from mltk.plugins.kinds.text.identifiers import has_identifier, privacy_of, shared_in_texts
-from mltk.plugins.kinds.text.options import TextOptions, Unit
 from mltk.plugins.kinds.text.preprocessor import LIMIT, TextPreprocessor
 from mltk.plugins.kinds.text.vocabulary import Vocabulary, count_chunks, fit_vocabulary
 

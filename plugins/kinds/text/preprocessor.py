@@ -30,12 +30,11 @@ from mltk.plugins import (
     quoted,
 )
 from mltk.plugins.kinds.sequences.shape import Lengths, TextShape
-from mltk.plugins.kinds.text import fitting
+from mltk.plugins.kinds.text import TextOptions, fitting
 from mltk.plugins.kinds.text.batching import TextBatching
 from mltk.plugins.kinds.text.encoding import TokenEncoder, sizes
 from mltk.plugins.kinds.text.identifiers import privacy_of, shared_in_texts
 from mltk.plugins.kinds.text.limits import MAX_TOKENS
-from mltk.plugins.kinds.text.options import TextOptions
 from mltk.plugins.kinds.text.sources import text_blocks, text_column
 from mltk.plugins.kinds.text.subwords.tokenizer import Tokenizer
 from mltk.plugins.kinds.text.vocabulary import Vocabulary, count_chunks

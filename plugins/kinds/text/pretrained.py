@@ -24,10 +24,10 @@ from mltk.plugins import (
     quoted,
 )
 from mltk.plugins.kinds.sequences.shape import Lengths, PretrainedTextShape
+from mltk.plugins.kinds.text import TextOptions
 from mltk.plugins.kinds.text.batching import TokenizerBatching, TokenizerWordsBatching
 from mltk.plugins.kinds.text.encoding import sizes
 from mltk.plugins.kinds.text.limits import MAX_TOKENS
-from mltk.plugins.kinds.text.options import TextOptions
 from mltk.plugins.kinds.text.preprocessor import TextInput
 from mltk.plugins.kinds.text.published import PublishedEncoder
 from mltk.plugins.kinds.text.subwords.tokenizer import Tokenizer

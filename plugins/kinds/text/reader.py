@@ -39,10 +39,9 @@ from mltk.plugins import (
     text_array,
 )
 from mltk.plugins.kinds.hashing import hash_sequences, hash_texts, word_counts
-from mltk.plugins.kinds.text import examples as generated, sentences
+from mltk.plugins.kinds.text import TextOptions, examples as generated, sentences
 from mltk.plugins.kinds.text.aligned import read_aligned
 from mltk.plugins.kinds.text.conll import is_conll
-from mltk.plugins.kinds.text.options import TextOptions
 from mltk.plugins.kinds.text.sources import TEXT, as_strings, is_lines, text_column
 
 MAX_CHARACTERS = 500_000_000

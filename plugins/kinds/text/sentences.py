@@ -31,9 +31,9 @@ from mltk.plugins import (
     span_columns,
 )
 from mltk.plugins.kinds.sequences.batching import MAX_POSITIONS
+from mltk.plugins.kinds.text import TextOptions
 from mltk.plugins.kinds.text.conll import WORD, is_conll, read_conll
 from mltk.plugins.kinds.text.entities import is_unknown, marks_spans
-from mltk.plugins.kinds.text.options import TextOptions
 from mltk.plugins.kinds.text.sources import TEXT, text_column
 from mltk.plugins.kinds.text.spans import split_words
 from mltk.plugins.kinds.text.word_splitter import WordSplitter

@@ -32,13 +32,12 @@ from mltk.plugins import (
 )
 from mltk.plugins.kinds.sequences.batching import with_extremes
 from mltk.plugins.kinds.sequences.shape import Lengths, TextShape
-from mltk.plugins.kinds.text import fitting, sentences
+from mltk.plugins.kinds.text import TextOptions, fitting, sentences
 from mltk.plugins.kinds.text.alphabet import plain
 from mltk.plugins.kinds.text.batching import WordsBatching
 from mltk.plugins.kinds.text.conll import WORD, is_conll, read_conll
 from mltk.plugins.kinds.text.entities import Sentence, marks_spans
 from mltk.plugins.kinds.text.identifiers import privacy_of, shared_in_lines
-from mltk.plugins.kinds.text.options import TextOptions
 from mltk.plugins.kinds.text.preprocessor import LIMIT, TextInput, TextPreprocessor
 from mltk.plugins.kinds.text.sources import Lines
 from mltk.plugins.kinds.text.spans import split_words

@@ -9,9 +9,9 @@ import numpy as np
 
 from mltk.plugins import Array, Ragged
 from mltk.plugins.kinds.sequences.shape import FIRST
+from mltk.plugins.kinds.text import Unit
 from mltk.plugins.kinds.text.alphabet import MARK, composed, fit_alphabet, plain, role, words_in
 from mltk.plugins.kinds.text.identifiers import HIDDEN, shape_token, tally
-from mltk.plugins.kinds.text.options import Unit
 
 LONGEST = 32  # Words are told apart by this many characters, and no subword has more.
 

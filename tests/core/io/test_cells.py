@@ -18,9 +18,9 @@ from mltk.core.io.tables import read_table
 from mltk.core.io.timestamps import read_timestamps
 from mltk.core.io.units import DURATION
 from mltk.core.settings import ReadOptions
+from mltk.plugins.kinds.table import TableOptions
 from mltk.plugins.kinds.table.fields import NumberField
 from mltk.plugins.kinds.table.inference import fit_fields
-from mltk.plugins.kinds.table.options import TableOptions
 
 
 def column(*cells, beside="a", separator=";", **reading):

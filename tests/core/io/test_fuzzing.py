@@ -16,8 +16,8 @@ from mltk.core.io.tables import read_blocks, read_table
 from mltk.core.io.timestamps import read_timestamps
 from mltk.core.settings import ReadOptions
 from mltk.plugins.kinds.graph import tu
+from mltk.plugins.kinds.table import TableOptions
 from mltk.plugins.kinds.table.inference import fit_fields
-from mltk.plugins.kinds.table.options import TableOptions
 from mltk.plugins.kinds.text.conll import is_conll, read_conll
 
 PIECES = [

@@ -22,7 +22,7 @@ from mltk.core.settings import ReadOptions
 from mltk.core.training.config import resolve_config
 from mltk.core.training.prepare import prepare
 from mltk.plugins.heads.multilabel import Multilabel, MultilabelOptions
-from mltk.plugins.kinds.text.options import TextOptions
+from mltk.plugins.kinds.text import TextOptions
 from mltk.plugins.kinds.text.reader import TextReader
 from mltk.plugins.kinds.text.word_splitter import WordSplitter
 

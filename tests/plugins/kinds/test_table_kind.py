@@ -13,8 +13,8 @@ from mltk.core.data.task import Task
 from mltk.core.onnx.sessions import Session
 from mltk.core.settings import ReadOptions
 from mltk.plugins import TableEncoder
+from mltk.plugins.kinds.table import TableOptions
 from mltk.plugins.kinds.table.inspector import TableInspector
-from mltk.plugins.kinds.table.options import TableOptions
 from mltk.plugins.kinds.table.preprocessor import TablePreprocessor
 from mltk.plugins.kinds.table.reader import TableReader
 

@@ -12,9 +12,8 @@ from mltk.core.data.task import Task
 from mltk.core.errors import MltkError
 from mltk.core.io.tables import read_table
 from mltk.core.settings import ReadOptions
-from mltk.plugins.kinds.table import inference, inspector
+from mltk.plugins.kinds.table import TableOptions, inference, inspector
 from mltk.plugins.kinds.table.layers import NumberVectors
-from mltk.plugins.kinds.table.options import TableOptions
 from mltk.plugins.kinds.table.shape import Number, TableShape
 
 CELLS = st.sampled_from(["1.5", "2.0", "3", "007", "-0.25", "1.250", "", "NA", "1e3", "a.b"])
