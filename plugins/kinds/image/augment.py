@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
-from mltk.plugins.kinds.image.options import ImageOptions
+from mltk.plugins.kinds.image import ImageOptions
 from mltk.plugins.kinds.image.shape import ImageShape
 
 _FOR_CLASSES = {"shift": 0.1, "rotate": 10.0, "scale": 0.1, "colour": 0.1}

@@ -34,7 +34,7 @@ from mltk.plugins import (
     read_blocks,
     with_layout,
 )
-from mltk.plugins.kinds.image import sources, statistics
+from mltk.plugins.kinds.image import ImageOptions, sources, statistics
 from mltk.plugins.kinds.image.decoding import (
     MAX_PIXELS,
     Levels,
@@ -45,7 +45,6 @@ from mltk.plugins.kinds.image.decoding import (
 )
 from mltk.plugins.kinds.image.folders import printable
 from mltk.plugins.kinds.image.listings import Finder, file_column
-from mltk.plugins.kinds.image.options import ImageOptions
 from mltk.plugins.kinds.image.pixels import PixelColumns, pictures_of
 from mltk.plugins.kinds.image.reader import find_file_column, find_pixel_columns, with_files
 from mltk.plugins.kinds.image.shape import ImageShape

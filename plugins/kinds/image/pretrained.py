@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mltk.plugins import Array, MltkError, PretrainedPreprocessor, Task, fetch_encoder, notice
+from mltk.plugins.kinds.image import ImageOptions
 from mltk.plugins.kinds.image.decoding import Levels
-from mltk.plugins.kinds.image.options import ImageOptions
 from mltk.plugins.kinds.image.preprocessor import ImagePreprocessor
 from mltk.plugins.kinds.image.shape import ImageConfig, PretrainedImageShape
 

@@ -22,9 +22,8 @@ from mltk.plugins import (
     read_blocks,
     read_table,
 )
-from mltk.plugins.kinds.image import folders, idx, sources
+from mltk.plugins.kinds.image import ImageOptions, folders, idx, sources
 from mltk.plugins.kinds.image.listings import Finder, file_column, file_columns
-from mltk.plugins.kinds.image.options import ImageOptions
 from mltk.plugins.kinds.image.pixels import PixelColumns
 from mltk.plugins.kinds.image.sketch import ImageSketch
 

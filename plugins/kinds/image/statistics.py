@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from mltk.plugins import Array, MltkError, evenly_spaced, notice
+from mltk.plugins.kinds.image import ImageOptions
 from mltk.plugins.kinds.image.decoding import (
     Levels,
     Picture,
@@ -14,7 +15,6 @@ from mltk.plugins.kinds.image.decoding import (
     in_parallel,
     value_range,
 )
-from mltk.plugins.kinds.image.options import ImageOptions
 from mltk.plugins.kinds.image.shape import ImageShape
 
 SAMPLE = 200

@@ -113,7 +113,9 @@ def test_twins_in_different_groups_are_not_learnt(family, options):
 def test_one_twin_moves_no_other_row():
     frame = noise(400).assign(y=np.random.default_rng(1).normal(size=400))
     frame.iloc[399, :4] = frame.iloc[0, :4]
-    strict, plain = (prepared(frame, "trees", split=split).split.folds for split in ("auto", "random"))
+    strict, plain = (
+        prepared(frame, "trees", split=split).split.folds for split in ("auto", "random")
+    )
     assert all(set(a) ^ set(b) <= {399} for a, b in zip(strict, plain, strict=True))
     assert all(apart([*range(399), 0], fold) for fold in strict)
     strict, plain = (prepared(frame, split=split).split.held_out for split in ("auto", "random"))

@@ -17,11 +17,10 @@ from mltk.core.onnx.sessions import Session
 from mltk.core.settings import ReadOptions
 from mltk.core.training.config import resolve_config
 from mltk.core.training.prepare import prepare
-from mltk.plugins.kinds.image import preprocessor as image_schema
+from mltk.plugins.kinds.image import ImageOptions, preprocessor as image_schema
 from mltk.plugins.kinds.image.augment import Augmentation
 from mltk.plugins.kinds.image.decoding import Unreadable, decode
 from mltk.plugins.kinds.image.listings import Finder
-from mltk.plugins.kinds.image.options import ImageOptions
 from mltk.plugins.kinds.image.preprocessor import ImagePreprocessor
 from mltk.plugins.kinds.image.shape import ImageShape
 from mltk.plugins.kinds.image.sources import as_items
