@@ -92,3 +92,9 @@ def test_the_kind_tutorial_shows_what_mltk_new_writes(cli):
     source = "".join(file.read_text("utf-8") for file in Path("mltk-signal/src").rglob("*.py"))
     listings = [" ".join(block.split()) for block in blocks("hooks/kinds.md", "python")]
     assert listings and all(listing in " ".join(source.split()) for listing in listings)
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "extending.md"])
+def test_the_paths_in_the_source_exist(page):
+    paths = re.findall(r"`((?:core|plugins|exports|cli|src)/[\w/.]*)`", text(page))
+    assert paths and [path for path in paths if not (ROOT / path).exists()] == []
