@@ -49,6 +49,7 @@ class Kind:
         options: A frozen dataclass, each of whose fields becomes a flag of `mltk train`.
         batch_sizes: Those that `mltk bench` times.
         order: Kinds are asked to recognise data in this order, lowest first.
+        suffixes: Those of files that it reads, such as "wav", which would otherwise be refused.
         requires: An option that it cannot do without, and that therefore picks it.
         pretrained: Its classes for each level at which it can feed a published encoder,
         pretrained_family: and the family to suggest for that.
@@ -69,6 +70,7 @@ class Kind:
     options: type = NoOptions
     batch_sizes: tuple[int, ...] = (1, 32, 128)
     order: int = 0
+    suffixes: tuple[str, ...] = ()
     requires: str = ""
     pretrained: Mapping[Level, Components] = field(default_factory=dict)
     pretrained_family: str = ""
@@ -104,6 +106,12 @@ def load_kind(name: str) -> Kind:
 def featurizers() -> dict[str, Any]:
     """Return the `Featurizer` class of each installed kind that has one."""
     return {kind.name: resolve(kind.featurizer) for kind in _working() if kind.featurizer}
+
+
+def suffixes_read(in_table: bool = False) -> set[str]:
+    """Return those of the files that an installed kind reads: in folders, or named in a table."""
+    able = (kind for kind in _working() if (kind.featurizer if in_table else kind.levels))
+    return {suffix for kind in able for suffix in kind.suffixes}
 
 
 @functools.cache

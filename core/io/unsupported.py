@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -124,8 +124,10 @@ _BOX_FILES = {
 _SNIFFED, _ENDS = 20, 2**16  # Files of each suffix, and bytes at each end of one.
 
 
-def format_named(name: str) -> Format | None:
-    return _BY_SUFFIX.get(PurePath(name.lower().removesuffix(".gz")).suffix[1:])
+def format_named(name: str, read: Collection[str] = ()) -> Format | None:
+    """Return the format that a file's name shows, unless its suffix is one that is `read`."""
+    suffix = PurePath(name.lower().removesuffix(".gz")).suffix[1:]
+    return None if suffix in read else _BY_SUFFIX.get(suffix)
 
 
 def check_name(path: Path) -> None:
@@ -140,9 +142,9 @@ def check_content(path: Path, head: bytes) -> None:
         raise MltkError(f"{path} is {known.what}. {known.mend}")
 
 
-def check_folder(folder: Path) -> None:
+def check_folder(folder: Path, read: Collection[str] = ()) -> None:
     """Refuse to train on a folder of images with masks or boxes, or mostly of files not read."""
-    formats = {path.relative_to(folder): format_named(path.name) for path in files_in(folder)}
+    formats = {path.relative_to(folder): format_named(path.name, read) for path in files_in(folder)}
     images = [path for path, known in formats.items() if known is IMAGE]
     if mask := _find_mask(images):
         raise MltkError(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mltk.core.contract.family import Family, load_family
-from mltk.core.contract.kind import KINDS
+from mltk.core.contract.kind import KINDS, suffixes_read
 from mltk.core.contract.tasks import load_head, takes
 from mltk.core.errors import MltkError, notice, silenced, suggestion
 from mltk.core.io.tables import path_of
@@ -36,7 +36,7 @@ def delegate(
     data = merged.get("data")
     several = isinstance(data, Mapping) and "nodes" in data
     if (path := path_of(data, stem=True)) and path.is_dir():
-        check_folder(path)  # Before any kind is said to suit it.
+        check_folder(path, suffixes_read())  # Before any kind is said to suit it.
         several = True
     tabular = not several and (own in kinds or (own in KINDS[kind].contains and data is not None))
     choose = family.description.delegate
@@ -88,4 +88,4 @@ def _recognise(family: Family, kinds: list[str], given: Mapping[str, Any]) -> tu
     if "data" in given and (found := recognise(kinds, given["data"], parse_options(family, flags))):
         return found[0], named or found[1]
     usual = next((name for name in family.description.kinds if name in kinds), kinds[0])
-    return usual, named or ("sequence" if "pair" in given else "example")
+    return usual, named or "example"

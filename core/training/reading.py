@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mltk.core.contract.head import Head, Supervised
+from mltk.core.contract.kind import suffixes_read
 from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.contract.reader import Reader
 from mltk.core.data.examples import Examples
@@ -60,7 +61,7 @@ def read_data(config: TrainConfig, fresh: bool, model: Preprocessor | None = Non
     published = family.description.pretrained  # A table's own --pretrained is not the family's.
     task = replace(task, pretrained=published(config.options) if published else None)
     if fresh and (path := path_of(sources["data"], stem=True)) and path.is_dir():
-        unsupported.check_folder(path)
+        unsupported.check_folder(path, config.kind.suffixes)
     if task.pretrained and fresh:
         check_pretrained(config, task)
         kind.load("preprocessor", task.level, pretrained=True).prefetch(task)
@@ -163,9 +164,13 @@ def _named_columns(table: Table, config: TrainConfig) -> list[str | None]:
 
 def _check_named_files(table: Table, config: TrainConfig, task: Task) -> None:
     """Refuse a table that lists masks or recordings, whose names would be learnt in their place."""
+    read = {
+        *config.kind.suffixes,
+        *(suffixes_read(in_table=True) if config.kind.joins_inputs else ()),
+    }
     for name in table.cells:
         cells = {cell for cell in table.cells[name][:_LISTED].to_pylist() if isinstance(cell, str)}
-        formats = Counter(unsupported.format_named(cell[-20:]) for cell in cells)
+        formats = Counter(unsupported.format_named(cell[-20:], read) for cell in cells)
         known = next((f for f, n in formats.items() if n > 0.8 * min(_LISTED, len(table))), None)
         place = f"{table.source}, column {quoted(name)}"
         if known is unsupported.IMAGE and name in task.targets and not task.task:

@@ -88,7 +88,7 @@ def choose_head(config: TrainConfig, examples: Examples, task: Task) -> tuple[Ta
         )
     else:
         tagging = [name for name, head in heads.items() if head.level == "position"]
-        if not tagging or task.level == "sequence":
+        if not tagging or task.level not in (None, "example", "position"):
             raise MltkError(
                 f"{examples.table.source} has an answer for each position of a sequence, which "
                 f"takes --task tag, and a family that can do it."

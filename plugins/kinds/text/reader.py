@@ -76,6 +76,8 @@ class TextReader(Reader):
 
     def recognise(self, data: Data) -> Level | None:
         """Know a CoNLL file, texts with spans, and a table of nothing but a text and its label."""
+        if self.options.pair:
+            return "sequence"
         if (path := path_of(data)) and path.is_file() and is_conll(Source(path, self.reading)):
             return "position"
         table = next(read_blocks(data, self.reading))
