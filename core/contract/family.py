@@ -46,8 +46,7 @@ class Family:
             self.own_options = _unreserved(self.description.options, _FOR_TRAIN)
             self.export_options = _unreserved(self.description.export_options, _FOR_EXPORT)
         except Exception as error:
-            cause = error if isinstance(error, MltkError) else error_summary(error)
-            raise MltkError(f"{entry} cannot describe itself. {cause}") from error
+            raise MltkError(f"{entry} cannot describe itself. {error_summary(error)}") from error
         if "build" not in self.own_hooks and {*self.description.kinds} - {
             *self.description.backbones
         }:
@@ -96,8 +95,8 @@ class Family:
 
     @property
     def uses_head_loss(self) -> bool:
-        """Whether it learns through `head.loss` alone, by its word or as the default hooks do."""
-        own_way = {"train", "loss"}.intersection(self.own_hooks) or not self.description.training
+        """Whether it learns through `head.loss` alone, by its word or as the shared loop does."""
+        own_way = "loss" in self.own_hooks or self.description.training is None
         return bool(self.description.any_head or not own_way)
 
     @functools.cached_property

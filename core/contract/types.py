@@ -62,8 +62,8 @@ class Description:
         takes: The names of the optional tensors that the network takes, such as "edge_features".
         backbones: For a kind that has a recipe, the `Backbone` that stands in for the hooks.
         any_head: Whether it learns through `head.loss` alone. It then takes `--weight`, and other
-            heads that have a loss and outputs of the same shape. A family with no loss or train
-            hook of its own takes the weights, and those heads if it lists two types of target.
+            heads that have a loss and outputs of the same shape. One that uses the shared loop
+            with no loss hook takes the weights, and those heads if it lists two types of target.
         options: A frozen dataclass, each of whose fields becomes a flag.
         export_options: The same for `mltk export`.
         data: A function from the options to defaults for the kind's options, such as `image_size`.

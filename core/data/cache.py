@@ -65,6 +65,7 @@ class CachedDataset(Dataset):
     def __init__(self, stored: Dataset, count: int, typical: Tensor) -> None:
         self._stored, self.target = stored, stored.target
         self._count, self._typical, self.weighted = count, typical, stored.weighted
+        self.static_shapes = stored.static_shapes
 
     def __len__(self) -> int:
         return self._count

@@ -194,11 +194,10 @@ def _transform(
     if isinstance(head, Supervised):
         targets = {name: head.encode(arrays["truth"]) for name, arrays in truths.items()}
     named = {name: target for name, target in targets.items() if target.dtype.names}
-    if named and (task.weight or split.examples.rest):
-        raise MltkError(
-            f"A target of the task '{head.task}' is several tensors, so it takes neither --weight "
-            "nor a table too large for the memory."
-        )
+    if task.weight and (named or head.output_names):
+        raise MltkError(f"The task '{head.task}' has several tensors, so it takes no --weight.")
+    if named and split.examples.rest:
+        raise MltkError(f"The task '{head.task}' takes no table that is too large for the memory.")
     targets |= {name: np.arange(len(target))[:, None] for name, target in named.items()}
     if task.weight:
         head = weighted(head, targets["train"], float(truths["train"][WEIGHT].mean()))

@@ -105,8 +105,8 @@ def read_data(config: TrainConfig, fresh: bool, model: Preprocessor | None = Non
         raise MltkError(f"The task '{task.task}' takes no --weight.")
     if task.weight and not family.uses_head_loss:
         raise MltkError(
-            f"The family '{family.name}' cannot take --weight: it trains in its own way, and its "
-            "description does not say any_head=True."
+            f"The family '{family.name}' cannot take --weight: it trains in its own way. Leave it "
+            "out, or train another. (A family that can take it says any_head=True.)"
         )
     return RawData(reader, examples, columns, sources, laid_out, task, head_type, head)
 

@@ -7,7 +7,7 @@ import io
 import re
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
@@ -17,9 +17,9 @@ from mltk.core.errors import MltkError, inform, notice
 
 # What serving imports. rdkit and tokenizers serve some models only, and are pinned if installed.
 PACKAGES = tuple(
-    """click filelock httptools joblib msgspec numpy onnx openpyxl pandas pillow pluggy
-    prometheus-client pyarrow python-multipart rdkit safetensors starlette tokenizers uvicorn
-    uvloop""".split()  # noqa: SIM905
+    """click filelock httptools joblib msgspec numpy onnx onnx-ir openpyxl pandas pillow
+    pluggy prometheus-client pyarrow python-multipart rdkit safetensors starlette tokenizers
+    uvicorn uvloop""".split()  # noqa: SIM905
 )
 _MARK = "# Written by mltk export --docker.\n"
 _BASE = re.compile(r"FROM python:[\d.]+-slim$", re.MULTILINE)
@@ -47,8 +47,11 @@ def check_context(folder: Path) -> None:
         raise MltkError(f"{folder} is in use. Give --docker a folder of its own.")
 
 
-def write_context(model: Path, folder: Path) -> None:
-    """The installed mltk goes along as a wheel, so the image runs the code that was verified."""
+def write_context(model: Path, folder: Path, plugins: Iterable[str] = ()) -> None:
+    """The installed mltk goes along as a wheel, so the image runs the code that was verified.
+
+    `plugins` are the packages of the model's kinds of data.
+    """
     version = importlib.metadata.version("mltk-onnx")
     wheel, python = f"mltk_onnx-{version}-py3-none-any.whl", "{}.{}".format(*sys.version_info)
     dockerfile, requirements = folder / "Dockerfile", folder / "requirements.txt"
@@ -62,6 +65,11 @@ def write_context(model: Path, folder: Path) -> None:
     files.write(requirements, "".join([*_pins(), *added]).encode())
     files.write(folder / wheel, _wheel(f"mltk_onnx-{version}.dist-info"))
     files.write(folder / "model.onnx", model.read_bytes())
+    if lacking := set(plugins) - {"mltk-onnx", *map(_name, listed)}:
+        notice(
+            f"Add {' and '.join(sorted(lacking))} to {requirements}. Without it the image cannot "
+            "read this kind of data, and answers only tensors."
+        )
     inform("The image will need a key to start: docker run -p 8000:8000 -e MLTK_API_KEY=... IMAGE")
 
 

@@ -1,5 +1,6 @@
 """What text encoders share: from the states of tokens to a vector for each text, or each word."""
 
+import functools
 from typing import Any, ClassVar
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, normalize
 from torch.utils import checkpoint as activations
 
-from mltk.plugins import Checkpoint, Encoder, FeatureInfo, Value, to_onnx
+from mltk.plugins import Checkpoint, Encoder, FeatureInfo, Graph, Value, to_onnx
 from mltk.plugins.encoders import tracing
 from mltk.plugins.encoders.text_config import TextConfig, module_folders
 
@@ -98,10 +99,14 @@ class TextEncoder(Encoder):
     def _states(self, steps: Tensor, lengths: Tensor) -> Tensor:  # -> [B, L, D]
         if self.traceable or not tracing.is_traced(steps):
             return self.features(steps, lengths)[-1]
-        example = {"steps": torch.arange(12).view(3, 4), "lengths": torch.tensor([4, 3, 2])}
-        converted = to_onnx(_States(self).eval(), example, free={"steps": [0, 1]})
-        states: Tensor = tracing.call_model(converted.proto, steps, lengths)
+        states: Tensor = tracing.call_model(self._converted.proto, steps, lengths)
         return states
+
+    @functools.cached_property
+    def _converted(self) -> Graph:
+        """`features` as a graph. That can take minutes, and is done once the weights are final."""
+        example = {"steps": torch.arange(12).view(3, 4), "lengths": torch.tensor([4, 3, 2])}
+        return to_onnx(_States(self).eval(), example, free={"steps": [0, 1]})
 
 
 class _States(nn.Module):

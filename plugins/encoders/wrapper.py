@@ -1,6 +1,8 @@
 """Any other encoder that `transformers` has the code of. Its runs need that library to open."""
 
+import functools
 import inspect
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +17,7 @@ from mltk.plugins.encoders.text_config import TextConfig
 from mltk.plugins.kinds.image.shape import ImageConfig
 
 _LAST = 100  # Every encoder that knows an architecture is asked first.
+_SIZES = ("vocab_size", "max_position_embeddings", "hidden_size", "num_hidden_layers")
 _INSIDE = ((r"^", "model."),)
 
 
@@ -39,6 +42,8 @@ class WrappedTextEncoder(TextEncoder):
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> WrappedTextConfig | None:
         if not _takes(config := library_config(checkpoint.config), "input_ids"):
+            return None
+        if not all(hasattr(config, size) for size in _SIZES):  # As a model of two towers lacks.
             return None
         stated = (checkpoint.read_json("tokenizer_config.json") or {}).get("model_max_length")
         return WrappedTextConfig(
@@ -72,16 +77,32 @@ class WrappedImageEncoder(ImageEncoder):
         super().__init__(config)
         self.model = _build(_vision(library_config(config.stated))).eval()
         self._options = _accepted(self.model.forward, interpolate_pos_encoding=True)
+        image = torch.linspace(-1, 1, 3 * math.prod(config.size)).view(1, 3, *config.size)
         try:
             with torch.no_grad():
-                image = torch.zeros(1, 3, *config.size)
-                self.width, maps = self(image).size(1), self.features(image)
+                first, second = self(image), self(image)
         except (RuntimeError, ValueError) as error:
             raise MltkError(
                 f"The encoder fails on images of {config.size[0]}x{config.size[1]} "
                 f"({error_summary(error)}). Try another --image-size."
             ) from error
-        self.feature_info = [FeatureInfo(m.size(1), round(image.size(2) / m.size(2))) for m in maps]
+        if not torch.allclose(first, second, atol=1e-5, equal_nan=True):
+            raise MltkError("The encoder answers at random, as one that masks does. Name another.")
+        self.width = first.size(1)
+
+    @functools.cached_property
+    def feature_info(self) -> list[FeatureInfo]:  # type: ignore[override]
+        """Worked out on demand, since some models pool well and have no maps that can be found."""
+        image = torch.zeros(1, 3, *self.config.size, device=self.model.device)
+        try:
+            with torch.no_grad():
+                maps = self.features(image)
+        except (AttributeError, RuntimeError) as error:
+            cause = error_summary(error)
+            raise MltkError(
+                f"The encoder gives no feature maps ({cause}). Name another."
+            ) from error
+        return [FeatureInfo(m.size(1), round(image.size(2) / m.size(2))) for m in maps]
 
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> WrappedImageConfig | None:

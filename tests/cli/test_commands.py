@@ -152,7 +152,8 @@ def test_a_new_plugin_passes_its_own_test(cli, install, monkeypatch, kind):
     install(project["name"], "mltk.families", name, "")
     monkeypatch.syspath_prepend(folder / "src")  # Ahead of the empty module.
     monkeypatch.syspath_prepend(folder / "tests")
-    assert "--width N" in cli("train", name, "--help").stdout
+    usage = cli("train", name, "--help").stdout
+    assert "--width N" in usage and "--interval" in usage  # A head that it does not list.
     importlib.import_module(f"test_{module}").test_keeps_the_plugin_contract()
     assert "is taken" in cli("new", name, fails=True).stderr
 

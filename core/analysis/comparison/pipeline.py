@@ -137,7 +137,7 @@ class _CrossValidator:
             if fold.number == fold.among - 1:  # An earlier one may lie within the gap.
                 candidate.error = str(error)
         except Exception as error:  # A plugin may fail in any way, and the others go on.
-            candidate.error = str(error) if isinstance(error, MltkError) else error_summary(error)
+            candidate.error = error_summary(error)
 
     def _figures(self, candidate: Candidate, fold: Fold, left: int) -> dict[str, float]:
         family, began = candidate.family, time.monotonic()

@@ -12,7 +12,6 @@ from mltk.plugins import (
     Graph,
     Head,
     LogScale,
-    MltkError,
     Part,
     Problem,
     Weights,
@@ -75,7 +74,7 @@ def fit_member(member: Member, problem: Problem, deadline: float) -> FittedMembe
         with silenced():
             fitted = _fit(member, problem, deadline)
     except Exception as error:  # A plugin may fail in any way, and the others go on.
-        cause = str(error) if isinstance(error, MltkError) else error_summary(error)
+        cause = error_summary(error)
         return FittedMember(member, error=cause)
     return replace(fitted, seconds=time.monotonic() - began)
 

@@ -135,7 +135,6 @@ def mltk_describe() -> plugins.Description:
         summary=summary,
         kinds=("image",),
         options=Options,
-        any_head=True,
         refit=True,
         data=data,
         training=training,
@@ -169,4 +168,5 @@ def mltk_train(job: plugins.Job) -> None:
 
 @plugins.hookimpl
 def mltk_export(model: nn.Module, example: dict[str, Tensor]) -> plugins.Graph:
-    return plugins.to_onnx(model, example)
+    by_hand = model.to_graph(example) if isinstance(model, plugins.PretrainedNetwork) else None
+    return by_hand or plugins.to_onnx(model, example)

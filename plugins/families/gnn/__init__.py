@@ -147,7 +147,6 @@ def mltk_describe() -> plugins.Description:
         kinds=("graph",),
         takes=("edge_features", "numbers", "categories"),
         options=Options,
-        any_head=True,
         refit=True,
         data=data,
         unused=unused,

@@ -108,7 +108,6 @@ def mltk_describe() -> plugins.Description:
         kinds=("table", "forecast"),
         tasks=("classify", "regress", "forecast"),
         options=Options,
-        any_head=True,
         refit=True,
         training=training,
         smaller=smaller,

@@ -80,7 +80,7 @@ class Classify(Supervised):
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.outputs, self.weights)
+        return replace(super().layout, weights=self.weights)
 
     def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         from torch.nn.functional import cross_entropy

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -58,7 +59,7 @@ class PublishedEncoder(EncoderSpec):
 
     def weights(self, source: str) -> dict[str, Array]:
         """Return the published weights. `source` is what `read` was given."""
-        (network := self._network()).load(fetch_again(self.origin, source))
+        (network := self._new_network()).load(fetch_again(self.origin, source))
         return {name: value.numpy() for name, value in network.state_dict().items()}
 
     def add_vectors(self, texts: Value, weights: dict[str, Array]) -> Value:
@@ -67,14 +68,18 @@ class PublishedEncoder(EncoderSpec):
 
         if reason := self.tokenizer.outside:
             raise MltkError(f"The tokeniser of {self.origin.name} cannot be in a graph: {reason}.")
-        network = self._network()
+        network = self._network  # A table's is frozen, so whatever it has converted still holds.
         tensors = {name: torch.from_numpy(value) for name, value in weights.items()}
         network.load_state_dict(tensors, strict=False)  # A caller keeps its own among them.
         vectors = network.add_nodes(*self.tokenizer.add_nodes(texts).values())
         assert vectors
         return vectors
 
+    @functools.cached_property
     def _network(self) -> Encoder:
+        return self._new_network()
+
+    def _new_network(self) -> Encoder:
         import torch
 
         from mltk.plugins import build_encoder

@@ -16,8 +16,10 @@ import torch
 import transformers
 
 import mltk
+from mltk.core.contract.encoder import build_encoder, find_encoder
+from mltk.core.contract.published import Checkpoint, Origin
 from mltk.core.runs.loading import load_run
-from mltk.plugins import build_encoder, fetch_encoder
+from mltk.plugins import fetch_encoder
 
 ROOT = Path(__file__).parents[3]
 
@@ -108,6 +110,8 @@ def test_a_wrapped_encoder_is_tuned_and_exported_in_int8(text_model, texts, task
     run = mltk.train("transformer", data, epochs=1, **options)
     model = mltk.load(mltk.export(run, precision="int8", max_loss=20, data=data))
     assert len(model.predict(["bank fee " * 40])) == (80 if task == "tag" else 1)
+    found, exact = (own.predict(texts[["text"]]) for own in (model, run))
+    pd.testing.assert_frame_equal(*(f.filter(like="probability") for f in (found, exact)), atol=0.2)
 
 
 @pytest.mark.matrix
@@ -117,3 +121,19 @@ def test_modernbert_is_in_the_file_with_its_tokeniser(texts, published):
     run = mltk.train("transformer", texts[:40], pretrained=name, **options)
     some = ["", normalize("NFD", "Crème  brûlée,   배송"), "a   [MASK]", "the bank's fee " * 40]
     assert_file_is_the_librarys_model(run, name, some)
+
+
+def test_an_image_encoder_with_no_maps_pools_and_one_that_masks_is_refused(tmp_path):
+    from transformers import AutoConfig
+
+    def built(model_type, **sizes):
+        AutoConfig.for_model(model_type, **sizes).save_pretrained(tmp_path)
+        (tmp_path / "preprocessor_config.json").write_text('{"size": 224}')
+        return build_encoder(find_encoder(Checkpoint(tmp_path, Origin(model_type)), "image"))
+
+    pvt = built("pvt", depths=[1] * 4, hidden_sizes=[8] * 4, num_attention_heads=[1] * 4)
+    assert pvt(torch.zeros(2, 3, 224, 224)).shape == (2, pvt.width) == (2, 8)
+    with pytest.raises(mltk.MltkError, match="gives no feature maps"):
+        list(pvt.feature_info)
+    with pytest.raises(mltk.MltkError, match="answers at random"):
+        built("vit_mae", hidden_size=16, num_hidden_layers=1, num_attention_heads=2)

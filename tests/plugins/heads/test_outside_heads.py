@@ -103,9 +103,8 @@ def test_a_head_is_given_to_families_that_use_its_loss(uninstall):
         mltk.train("mlp", task="regress", grades=["a"])
 
 
-@pytest.mark.parametrize("hook", ["mltk_loss(model, batch)", "mltk_train(job)"])
-def test_a_family_that_trains_in_its_own_way_gets_only_what_it_lists(uninstall, penguins, hook):
-    file = family(f"@plugins.hookimpl\ndef {hook}: ...")
+def test_a_family_that_trains_in_its_own_way_gets_only_what_it_lists(uninstall, penguins):
+    file = family("@plugins.hookimpl\ndef mltk_loss(model, batch): ...")
     with pytest.raises(mltk.MltkError, match="takes --task classify or regress, not 'ordinal'"):
         mltk.train("own", plugin=file, task="ordinal")
     with pytest.raises(mltk.MltkError, match=r"cannot take --weight.*any_head=True"):
@@ -293,7 +292,7 @@ def test_a_head_with_layers_named_outputs_and_a_ragged_target(install, write_rep
 
     with pytest.raises(mltk.MltkError, match="not 'shelf'"):
         mltk.train("linear", table, **asked)
-    with pytest.raises(mltk.MltkError, match="takes neither --weight"):
+    with pytest.raises(mltk.MltkError, match="takes no --weight"):
         mltk.train("mlp", table.assign(w=2), weight="w", **asked)
 
 
