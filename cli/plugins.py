@@ -49,6 +49,14 @@ def _load_attention(entry: registry.Entry) -> None:
         load_variant(entry)
 
 
+def _load_kind(entry: registry.Entry) -> Kind:
+    kind = load_kind(entry.name)
+    parts = [part for level in kind.levels.values() for part in vars(level).values()]
+    for part in () if entry.built_in else filter(None, [*parts, kind.featurizer]):  # Likewise.
+        kind.resolve(part)
+    return kind
+
+
 def _load_encoder(entry: registry.Entry) -> None:
     if not entry.built_in:  # Likewise.
         from mltk.core.contract.encoder import load_encoder
@@ -59,7 +67,7 @@ def _load_encoder(entry: registry.Entry) -> None:
 def catalogue() -> list[dict[str, Any]]:
     """Return every installed plugin, with what it offers or why it does not load."""
     groups: list[tuple[str, str, Callable[[registry.Entry], object]]] = [
-        ("kind", registry.KINDS, lambda entry: load_kind(entry.name)),
+        ("kind", registry.KINDS, _load_kind),
         ("encoder", registry.ENCODERS, _load_encoder),
         ("family", registry.FAMILIES, Family),
         ("head", registry.HEADS, lambda entry: load_head(entry.name)),

@@ -91,12 +91,18 @@ def names_page() -> str:
         for name, _ in names:
             value = getattr(plugins, name)
             own = getattr(value, "__module__", "").startswith("mltk") and hasattr(value, "__name__")
-            call = f"({', '.join(signature(value).parameters)})" if isfunction(value) else ""
+            call = arguments(value) if isfunction(value) else ""
             about = first_line(value) if own else ""
             generated = about.startswith(f"{name}(")  # As a dataclass with no docstring has.
             lines.append(f"- `{name}{call}`{f': {about}' if about and not generated else ''}")
         lines.append("")
     return "\n".join(lines)
+
+
+def arguments(function: object) -> str:
+    whole = signature(function)
+    bare = [p.replace(annotation=p.empty, default=p.empty) for p in whole.parameters.values()]
+    return str(whole.replace(parameters=bare, return_annotation=whole.empty))
 
 
 def first_line(value: object) -> str:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         Json as Json,
         Reference as Reference,
         array_schema as array_schema,
+        input_of as input_of,
         object_schema as object_schema,
     )
     from mltk.core.contract.attention import (
@@ -46,7 +47,6 @@ if TYPE_CHECKING:
         Kind as Kind,
         Recipe as Recipe,
         featurizers as featurizers,
-        resolve as resolve,
     )
     from mltk.core.contract.layout import Layout as Layout, constant as constant
     from mltk.core.contract.preprocessor import (

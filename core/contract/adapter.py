@@ -47,7 +47,7 @@ class Adapter:
     def items(self, examples: list[Any]) -> list[Any]:
         """Decode one request's examples, apart from all others."""
         ports = self.preprocessor.inputs
-        items = [{port.name: _input_of(example, port) for port in ports} for example in examples]
+        items = [{port.name: input_of(example, port) for port in ports} for example in examples]
         for item in items:
             self.check(item)
         return items
@@ -135,7 +135,8 @@ class Adapter:
         return outputs
 
 
-def _input_of(example: Any, port: Port) -> Array:
+def input_of(example: Any, port: Port) -> Array:
+    """Return one of the file's inputs from a JSON example, as a batch of one."""
     if type(example) is not dict or port.name not in example:
         raise MltkError(f"An example must be an object with the field {quoted(port.name)}.")
     cells = np.array([example[port.name]], object)

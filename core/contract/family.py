@@ -14,7 +14,7 @@ import pluggy
 from mltk.core import registry
 from mltk.core.contract import hookspecs
 from mltk.core.contract.from_code import entry_of
-from mltk.core.contract.kind import KINDS, Kind, resolve
+from mltk.core.contract.kind import KINDS, Kind
 from mltk.core.contract.types import Description, Event
 from mltk.core.errors import MltkError, error_summary, notice, suggestion
 from mltk.core.options import NoOptions, Option, options_of
@@ -63,15 +63,15 @@ class Family:
             return self
         hooks = SimpleNamespace(
             mltk_build=hookspecs.hookimpl(
-                lambda options, shape, head: resolve(recipe.network)(
+                lambda options, shape, head: kind.resolve(recipe.network)(
                     shape, head, *backbone.build(options, shape)
                 )
             ),
-            mltk_train=hookspecs.hookimpl(lambda job: resolve(recipe.fit)(job)),
+            mltk_train=hookspecs.hookimpl(lambda job: kind.resolve(recipe.fit)(job)),
         )
 
         def training(options: Any, shape: Any, examples: int) -> Training:
-            return backbone.training(options, resolve(recipe.training)(shape, examples))
+            return backbone.training(options, kind.resolve(recipe.training)(shape, examples))
 
         family = copy.copy(self)
         family.heads, family._audience = self.heads, self._audience

@@ -41,6 +41,9 @@ class Featurizer(ABC):
 
     flag: ClassVar[str]  # The one of the kind's `input_options` that names its columns.
     description: ClassVar[str]  # Of an input, for `mltk inspect`.
+    # Whether the server may give `decode` a client's strings: only if it opens no file by them.
+    # Otherwise a request holds the input's own values.
+    decodes_requests: ClassVar[bool] = False
     batching: ClassVar[Batching] = Batching()
 
     @classmethod

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from mltk.core import registry
 from mltk.core.data.task import Level
-from mltk.core.errors import MltkError, suggestion
+from mltk.core.errors import MltkError, error_summary, suggestion
 from mltk.core.options import NoOptions, options_of
 
 Component = str | Callable[..., Any]
@@ -32,10 +32,6 @@ class Recipe:
     network: Component  # From the shape, the head, the backbone and its width to the network.
     training: Component  # From the shape and the number of examples to the default `Training`.
     fit: Component  # Takes the `Job`.
-
-
-def resolve(component: Component) -> Any:
-    return resolve_name(component) if isinstance(component, str) else component
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +88,16 @@ class Kind:
         """Import one of the classes for a level. Those of the first stand in for any other."""
         levels = self.pretrained if pretrained and self.pretrained else self.levels
         components = levels.get(level or "example", next(iter(levels.values())))
-        return resolve(getattr(components, component))
+        return self.resolve(getattr(components, component))
+
+    def resolve(self, component: Component) -> Any:
+        """Import one of its classes or functions, if it is given by name."""
+        try:
+            return resolve_name(component) if isinstance(component, str) else component
+        except Exception as error:
+            raise MltkError(
+                f"The kind '{self.name}' failed to import {component}: {error_summary(error)}"
+            ) from error
 
 
 def load_kind(name: str) -> Kind:
@@ -105,7 +110,12 @@ def load_kind(name: str) -> Kind:
 
 def featurizers() -> dict[str, Any]:
     """Return the `Featurizer` class of each installed kind that has one."""
-    return {kind.name: resolve(kind.featurizer) for kind in _working() if kind.featurizer}
+    found = {}
+    for kind in _working():
+        with suppress(MltkError):  # `mltk plugins` reports it.
+            if kind.featurizer:
+                found[kind.name] = kind.resolve(kind.featurizer)
+    return found
 
 
 def suffixes_read(in_table: bool = False) -> set[str]:
@@ -138,6 +148,9 @@ def _registered(name: str) -> Kind:
     kind = entries[name].load()
     if not (isinstance(kind, Kind) and kind.name == name and (kind.levels or kind.featurizer)):
         raise MltkError(f'{entries[name]} must be a Kind that has name="{name}" and `levels`.')
+    if kind.gives and kind.gives not in entries:
+        advice = suggestion(kind.gives, entries)
+        raise MltkError(f"{entries[name]} gives '{kind.gives}', which is no kind. {advice}")
     for group in (kind.options, kind.input_options):
         options_of(group)
     return kind

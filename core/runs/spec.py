@@ -13,7 +13,7 @@ from mltk.core import registry
 from mltk.core.contract.adapter import Adapter
 from mltk.core.contract.head import Head
 from mltk.core.contract.inspector import Inspector
-from mltk.core.contract.kind import KINDS, resolve
+from mltk.core.contract.kind import KINDS
 from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.contract.tasks import load_head
 from mltk.core.data.profile import Histogram
@@ -112,5 +112,5 @@ def migrate(stored: Mapping[str, Any]) -> dict[str, Any]:
     current.setdefault("profile", {})
     current.setdefault("keep_rare", True)  # Formats 1 and 2 pooled nothing.
     if current["kind"] in KINDS and (step := KINDS[current["kind"]].migrate):
-        current = resolve(step)(current)
+        current = KINDS[current["kind"]].resolve(step)(current)
     return current

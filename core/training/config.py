@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from mltk.core import files
+from mltk.core import files, registry
 from mltk.core.contract.family import Family
-from mltk.core.contract.kind import KINDS, Kind
+from mltk.core.contract.kind import KINDS, Kind, load_kind
 from mltk.core.contract.tasks import load_head
 from mltk.core.contract.types import Example
 from mltk.core.data.task import Level, Task
-from mltk.core.errors import MltkError, notice, silenced
+from mltk.core.errors import MltkError, error_summary, notice, silenced
 from mltk.core.io.table import name_key
 from mltk.core.io.tables import Data, as_frame, path_of
 from mltk.core.options import options_of, override
@@ -175,6 +175,7 @@ def _kind(family: Family, values: Mapping[str, Any], data: Data | None) -> Kind:
         notice(f"Reading the data as the kind '{found[0]}'; --kind picks another.")
         named = found[0]
     if named is not None and named.lower() not in kinds:
+        load_kind(named.lower())  # It says if the kind is not installed, or is broken.
         raise MltkError(
             f"The family '{family.name}' takes --kind {' or '.join(kinds)}, not {named!r}."
         )
@@ -207,10 +208,16 @@ def recognise(
     """Return the first of the kinds that knows the data at sight, and the level of its answers."""
     for kind in map(KINDS.__getitem__, kinds):
         options, reading = override(kind.options(), values), override(ReadOptions(), values)
-        # Whichever kind is chosen says what is wrong with the data.
-        with silenced(), suppress(MltkError):
-            if level := kind.load("reader", None)(options, reading).recognise(data):
-                return kind.name, level
+        try:
+            reader = kind.load("reader", None)(options, reading)
+            # Whichever kind is chosen says what is wrong with the data.
+            with silenced(), suppress(MltkError):
+                if level := reader.recognise(data):
+                    return kind.name, level
+        except Exception as error:  # Another package's fault must not stop the reading of a table.
+            if registry.entries(registry.KINDS)[kind.name].built_in:
+                raise
+            notice(f"Going on without the kind '{kind.name}' ({error_summary(error)}).")
     return None
 
 

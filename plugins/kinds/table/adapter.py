@@ -15,6 +15,7 @@ from mltk.plugins import (
     Reference,
     Runner,
     check_limit,
+    input_of,
     listing,
     object_schema,
 )
@@ -33,14 +34,32 @@ _MOST_CHOICES = 200  # In the page's list. A column with rare values beyond that
 
 
 class TableAdapter(Adapter):
-    takes_tables = True
-
     def __init__(self, preprocessor: Any, reading: ReadOptions) -> None:
         super().__init__(preprocessor, reading)
         self._records = Records(self.preprocessor, reading.missing)
         self._names = [field.name for field in self.preprocessor.fields]
+        # Their cells may name files, so a client sends what the exported file takes.
+        self._undecoded = {
+            field.name: field
+            for field in self.preprocessor.input_fields
+            if not field.featurizer.decodes_requests
+        }
+        self.takes_tables = not self._undecoded
 
     def items(self, examples: list[Any]) -> list[Row]:
+        if not self._undecoded:
+            return self._rows(examples)
+        blanks = dict.fromkeys(self._undecoded, "")
+        blanked = [each | blanks if type(each) is dict else each for each in examples]
+        rows = list(map(list, self._rows(blanked)))
+        for name, field in self._undecoded.items():
+            place, port = self._names.index(name), field.featurizer.port(name)
+            for row, example in zip(rows, examples, strict=True):
+                if name not in example or example[name] not in (None, ""):
+                    [row[place]] = input_of(example, port)
+        return list(rows)
+
+    def _rows(self, examples: list[Any]) -> list[Row]:
         if (rows := self._records.rows(examples)) is not None:
             self._records.warn_of_rows(rows)
             return rows
@@ -81,7 +100,7 @@ class TableAdapter(Adapter):
         return {field.name: MAX_DESCRIBED for field in self.preprocessor.molecules}
 
     def json_schema(self) -> Json:
-        return object_schema(dict.fromkeys(self._names, CELL_SCHEMA))
+        return object_schema({n: {} if n in self._undecoded else CELL_SCHEMA for n in self._names})
 
     def fields(self) -> list[Json]:
         by_name = {field.name: field for field in self.preprocessor.fields}

@@ -21,7 +21,6 @@ from mltk.plugins import (
     Runner,
     Source,
     Table,
-    resolve,
     text_array,
 )
 from mltk.plugins.kinds.table.shape import Number
@@ -60,7 +59,8 @@ class FurtherInputs:
 
     @functools.cached_property
     def featurizer(self) -> Featurizer:
-        fitted: Featurizer = msgspec.convert(self.state, resolve(KINDS[self.kind].featurizer or ""))
+        kind = KINDS[self.kind]
+        fitted: Featurizer = msgspec.convert(self.state, kind.resolve(kind.featurizer or ""))
         return fitted
 
     @functools.cached_property

@@ -96,3 +96,12 @@ def test_a_new_kind_is_recognised_and_served_with_its_plugin_and_without(signal_
         assert advice in client.post(route, json=examples[0]).json()["error"]
     assert advice in client.get("/models").json()[0]["trouble"]
     assert client.get("/openapi.json").is_success and client.get("/metrics").is_success
+
+
+def test_a_broken_kind_stops_no_other(signal_kind, cli, penguins):
+    file = signal_kind.source / "reader.py"
+    file.write_text(file.read_text() + "\nimport absent_library\n")
+    penguins.to_csv("p.csv", index=False)
+    trained = cli("train", "gaussian", "p.csv", "--target", "species")
+    assert "Going on without the kind 'signal'" in trained.stderr
+    assert "Broken kind: The kind 'signal' failed to import" in cli("plugins").stdout

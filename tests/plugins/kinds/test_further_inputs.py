@@ -66,3 +66,23 @@ def test_three_kinds_of_input_in_one_file(shirts, cli):
 def test_its_flag_joins_those_of_a_table(cli):
     assert "--colour" in cli("train", "mlp", "--help").stdout
     assert "--colour needs a --target" in cli("train", "vae", "--colour", "sex", fails=True).stderr
+
+
+def test_a_client_never_names_a_file(install):
+    """The featurizer is that of the manual, but for reading each colour from a file."""
+    source = COLOURS.replace("decodes_requests = True", "").replace("(#[0-9a-f]{6})?", ".*wav")
+    source = source.replace('t[1:] or "808080"', 'open(t).read() if t else "808080"')
+    install("colours", "mltk.kinds", "colour", source[:-2] + ', suffixes=("wav",))', ":KIND")
+    for red in range(40):
+        Path(f"{red}.wav").write_text(f"{6 * red:02x}0000")
+    table = pd.DataFrame({"shade": [f"{red}.wav" for red in range(40)], "y": np.arange(40) / 10})
+    run = mltk.train("linear", table, target="y", l2=1e-3)
+    mltk.export(run)
+    assert mltk.load(run).predict({"shade": "30.wav"})["prediction"][0] == pytest.approx(3, 0.01)
+
+    client = TestClient(mltk.make_app(run))
+    answer = client.post("/predict", json={"shade": [180, 0, 0]}).json()
+    assert answer["prediction"] == pytest.approx(3, 0.01)
+    for example in ({"shade": "30.wav"}, {"SHADE": "30.wav"}, "30.wav"):
+        assert client.post("/predict", json=example).status_code == 422
+    assert client.post("/upload", files={"file": ("a.csv", "shade\n30.wav")}).status_code == 415

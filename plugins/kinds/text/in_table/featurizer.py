@@ -86,6 +86,7 @@ class TextFeaturizer(Featurizer):
 
     flag = "text"
     description = "free text; '' if missing"
+    decodes_requests = True
     batching = TextRowsBatching()
 
     ngrams: tuple[TfidfProjection, ...] = ()
