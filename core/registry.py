@@ -48,17 +48,24 @@ class Entry:
         return f"The plugin '{self.name}' ({self.package or self.file or 'your code'})"
 
 
-@functools.cache
 def entries(group: str) -> dict[str, Entry]:
     """Return the installed plugins of one group, by name."""
-    points: dict[str, list[importlib.metadata.EntryPoint]] = {}
-    for point in importlib.metadata.entry_points(group=group):
-        points.setdefault(point.name, []).append(point)
-    return {name: _entry(name, points[name]) for name in sorted(points)}
+    return installed().get(group, {})
+
+
+@functools.cache
+def installed() -> dict[str, dict[str, Entry]]:
+    """Return them for every group. A search reads all packages, so it is made once."""
+    groups: dict[str, dict[str, list[importlib.metadata.EntryPoint]]] = {}
+    found = importlib.metadata.entry_points()
+    for group in (group for group in found.groups if group.startswith("mltk.")):
+        for point in found.select(group=group):
+            groups.setdefault(group, {}).setdefault(point.name, []).append(point)
+    return {g: {n: _entry(n, points[n]) for n in sorted(points)} for g, points in groups.items()}
 
 
 def _entry(name: str, points: list[importlib.metadata.EntryPoint]) -> Entry:
-    packages = " and ".join(sorted(point.dist.name for point in points if point.dist))
+    packages = " and ".join(sorted(_name_of(point.dist) for point in points if point.dist))
 
     def importer() -> Any:
         if len(points) > 1:
@@ -68,6 +75,11 @@ def _entry(name: str, points: list[importlib.metadata.EntryPoint]) -> Entry:
     return Entry(name, packages, None, importer)
 
 
+@functools.cache
+def _name_of(package: importlib.metadata.Distribution) -> str:
+    return package.name  # It parses the whole README each time.
+
+
 def find_family(name: str, file: str | Path | None = None) -> Entry:
     """Return the installed family of this name or, if a file is given, the family in that file."""
     if file is not None:
@@ -75,11 +87,11 @@ def find_family(name: str, file: str | Path | None = None) -> Entry:
         if not (path.is_file() and path.suffix == ".py"):
             raise MltkError(f"--plugin takes a Python file, and {file} is not one.")
         return Entry(name, None, path, lambda: _import_file(path, path.stat().st_mtime_ns))
-    installed = entries(FAMILIES)
+    families = entries(FAMILIES)
     for spelling in (name, name.lower()):
-        if spelling in installed:
-            return installed[spelling]
-    advice = suggestion(name, installed)
+        if spelling in families:
+            return families[spelling]
+    advice = suggestion(name, families)
     if name.endswith(".py"):
         advice = f"For a single file, pass --plugin {name}."
     elif name in entries(ATTENTION):

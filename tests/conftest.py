@@ -191,16 +191,16 @@ def install(tmp_path, monkeypatch):
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.0\n")
         (info / "entry_points.txt").write_text(f"[{group}]\n{name} = {module}{attribute}\n")
         importlib.invalidate_caches()
-        registry.entries.cache_clear()
+        registry.installed.cache_clear()
 
         def uninstall():
             (info / "entry_points.txt").unlink()
-            registry.entries.cache_clear()
+            registry.installed.cache_clear()
 
         return uninstall
 
     yield lay_out
-    registry.entries.cache_clear()
+    registry.installed.cache_clear()
     for name in [name for name in sys.modules if name.partition(".")[0] in modules]:
         del sys.modules[name]
 
