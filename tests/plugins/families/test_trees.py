@@ -229,7 +229,7 @@ def test_that_process_has_one_openmp_and_loaded_trees_outlive_it(run, monkeypatc
 @pytest.mark.matrix
 def test_auto_with_lightgbm_apart_never_imports_it():
     script = (
-        "import sys, mltk; from mltk.plugins.trees import library; library.APART = True\n"
+        "import sys, mltk; from mltk.plugins.families.trees import library; library.APART = True\n"
         "run = mltk.train('auto', member=['trees', 'linear'], processes=1, max_time=15)\n"
         "mltk.export(run); mltk.diagnose(run); assert 'lightgbm' not in sys.modules"
     )
