@@ -142,7 +142,8 @@ def test_output_that_the_streams_encoding_cannot_spell(penguins, python):
 
 
 @pytest.mark.parametrize(
-    "kind", [pytest.param(k, marks=[pytest.mark.matrix] * (k == "forecast")) for k in KINDS]
+    "kind",
+    [pytest.param(k, marks=[pytest.mark.matrix] * (k not in ("table", "text"))) for k in KINDS],
 )
 def test_a_new_plugin_passes_its_own_test(cli, install, monkeypatch, kind):
     cli("new", f"my-{kind}", "--kind", kind)
