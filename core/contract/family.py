@@ -47,9 +47,8 @@ class Family:
             self.export_options = _unreserved(self.description.export_options, _FOR_EXPORT)
         except Exception as error:
             raise MltkError(f"{entry} cannot describe itself. {error_summary(error)}") from error
-        if "build" not in self.own_hooks and {*self.description.kinds} - {
-            *self.description.backbones
-        }:
+        only_backbones = set(self.description.kinds) <= set(self.description.backbones)
+        if "build" not in self.own_hooks and not only_backbones:
             raise MltkError(f"{entry} has no mltk_build hook. Add one.")
 
     def call(self, hook: str, /, **arguments: Any) -> Any:

@@ -145,12 +145,18 @@ def _registered(name: str) -> Kind:
             f"There is no kind '{name}'. If a plugin brings it, install that. "
             + suggestion(name, entries)
         )
-    kind = entries[name].load()
+    return _checked(entries[name])
+
+
+@functools.cache
+def _checked(entry: registry.Entry) -> Kind:
+    """Load a kind and check it once, since looking up a table goes through all the others."""
+    name, kind, entries = entry.name, entry.load(), registry.entries(registry.KINDS)
     if not (isinstance(kind, Kind) and kind.name == name and (kind.levels or kind.featurizer)):
-        raise MltkError(f'{entries[name]} must be a Kind that has name="{name}" and `levels`.')
+        raise MltkError(f'{entry} must be a Kind that has name="{name}" and `levels`.')
     if kind.gives and kind.gives not in entries:
         advice = suggestion(kind.gives, entries)
-        raise MltkError(f"{entries[name]} gives '{kind.gives}', which is no kind. {advice}")
+        raise MltkError(f"{entry} gives '{kind.gives}', which is no kind. {advice}")
     for group in (kind.options, kind.input_options):
         options_of(group)
     return kind
