@@ -42,7 +42,13 @@ def flag(option: Option, default: Any) -> click.Option:
     if option.const:
         return valued(names, "[NAME]", text, is_flag=False, flag_value=option.const)
     if option.count:
-        return valued(names, " ".join([metavar] * option.count), text, nargs=option.count)
+        return valued(
+            names,
+            " ".join([metavar] * option.count),
+            text,
+            nargs=option.count,
+            multiple=option.repeated,
+        )
     repeats = option.many and option.item is str
     if option.many and not repeats:
         metavar += ",..."

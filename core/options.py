@@ -59,6 +59,7 @@ class Option:
     min: float | None = None
     max: float | None = None
     count: int | None = None  # Of a tuple's items, if it is fixed.
+    repeated: bool = False  # Whether it is any number of such tuples.
     or_one: bool = False  # Whether a single item stands alone, and not in a tuple.
     const: str | None = None
     numeric_too: bool = False  # Whether its text may be given as a number.
@@ -69,6 +70,11 @@ class Option:
 
     def parse(self, value: Any) -> Any:
         """Convert a value from a flag, a TOML file or Python to the field's type."""
+        if self.repeated:
+            several = isinstance(value, list | tuple) and not any(isinstance(v, str) for v in value)
+            return tuple(
+                map(dataclasses.replace(self, repeated=False).parse, value if several else [value])
+            )
         if self.const and isinstance(value, bool):
             return self.const if value else self.default
         if self.or_one and not isinstance(value, str | int | list | tuple):
@@ -130,6 +136,8 @@ def options_of(group: type) -> list[Option]:
 def _take_apart(field: dataclasses.Field[Any], hint: Any) -> Option:
     if field.default is dataclasses.MISSING:
         raise MltkError(f"The option '{field.name}' needs a default value.")
+    if repeated := hint == tuple[tuple[str, str], ...]:
+        hint = tuple[str, str]
     or_one = hint == str | tuple[str, ...] | None
     if numeric_too := hint == float | str | None:
         hint = str
@@ -157,6 +165,7 @@ def _take_apart(field: dataclasses.Field[Any], hint: Any) -> Option:
         many,
         choices,
         count=count,
+        repeated=repeated,
         or_one=or_one,
         numeric_too=numeric_too,
         **details,
@@ -180,6 +189,8 @@ def as_flags(values: Mapping[str, Any]) -> list[str]:
             words.append(flag if value else flag.replace("--", "--no-").replace("no-no-", ""))
         elif not isinstance(value, tuple | list):
             words += [flag, str(value)]
+        elif value and isinstance(value[0], tuple | list):
+            words += [word for item in value for word in (flag, *item)]
         elif name == "pair":
             words += [flag, *value]
         elif value and isinstance(value[0], str):

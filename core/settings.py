@@ -1,6 +1,7 @@
 """The options that are the same for every family."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from mltk.core.options import option
@@ -41,7 +42,7 @@ class TaskOptions:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What to do where a file does not say how it was written."""
+    """What a file does not say of itself: how it was written, and which table goes with it."""
 
     no_header: bool = option(False, "The first row is data; the columns are named 1, 2, ...")
     encoding: str = option("utf-8", "The encoding of a text file, such as cp1252 or utf-16.")
@@ -52,6 +53,8 @@ class ReadOptions:
     not_missing: tuple[str, ...] = option((), "Take this, such as NA, as a category. Repeatable.")
     sheet: str | None = option(None, "The sheet of a workbook. By default, the first with data.")
     all_rows: bool = option(False, "Keep the rows that are totals or averages of other rows.")
+    # In Python it may be data in memory, so like DATA it is never parsed.
+    events: Path | None = option(None, "A second table: the dated events of DATA's rows.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,7 +37,11 @@ if TYPE_CHECKING:
         find_encoder as find_encoder,
         load_encoder as load_encoder,
     )
-    from mltk.core.contract.featurizer import Features as Features, Featurizer as Featurizer
+    from mltk.core.contract.featurizer import (
+        Features as Features,
+        Featurizer as Featurizer,
+        Timeline as Timeline,
+    )
     from mltk.core.contract.head import Head as Head, Supervised as Supervised, Target as Target
     from mltk.core.contract.hookspecs import hookimpl as hookimpl
     from mltk.core.contract.inspector import Inspector as Inspector, text_columns as text_columns
@@ -202,7 +206,11 @@ if TYPE_CHECKING:
         read_blocks as read_blocks,
         read_table as read_table,
     )
-    from mltk.core.io.timestamps import read_timestamps as read_timestamps
+    from mltk.core.io.timestamps import (
+        holds_dates as holds_dates,
+        read_clock as read_clock,
+        read_timestamps as read_timestamps,
+    )
     from mltk.core.io.typed import as_text as as_text
     from mltk.core.io.units import (
         DURATION as DURATION,

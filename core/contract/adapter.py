@@ -25,6 +25,7 @@ class Reference(NamedTuple):
 
     feeds: Feeds  # The file's inputs for it.
     columns: Mapping[str, tuple[str, int | None]]  # The input of each, and its place in a matrix.
+    joint: Mapping[str, Sequence[str]] = {}  # For any that stands for several inputs, the others.
 
 
 class Adapter:
@@ -43,6 +44,11 @@ class Adapter:
 
     def __init__(self, preprocessor: Any, reading: ReadOptions) -> None:
         self.preprocessor, self.reading = preprocessor, reading
+
+    @property
+    def further_scripts(self) -> dict[str, Path]:
+        """The like of `script` for the kinds of its further inputs."""
+        return {}
 
     def items(self, examples: list[Any]) -> list[Any]:
         """Decode one request's examples, apart from all others."""

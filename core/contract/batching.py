@@ -1,5 +1,6 @@
 """Cuts the inputs of an exported file into batches, and joins the outputs."""
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,10 +16,15 @@ class Batching:
     """Serves inputs with a row for each example. A kind with padding or graphs overrides it."""
 
     stacks = True  # Whether the file's inputs all begin with the batch.
+    largest = sys.maxsize  # The batch that an export is verified on, if its sample is no larger.
 
     def run(self, feeds: Feeds, run: Runner) -> Feeds:
         """Return the file's outputs for a block's `feeds`, with a row for each row of the block."""
         return run_in_parts(feeds, run, _BATCH)
+
+    def pack(self, feeds: Feeds) -> Feeds:
+        """Return a few decoded examples as the file takes them."""
+        return feeds
 
     def runner(
         self, model: bytes, metadata: Mapping[str, Any], run: Runner, threads: int

@@ -51,6 +51,10 @@ class Inspector:
         """Return, from the file's inputs, the named values to watch: one of each an example."""
         return {}
 
+    def profiled(self, feeds: Feeds) -> Feeds:
+        """Return those, and any others that are worth working out only to look for drift."""
+        return self.monitored(feeds)
+
     def bounds(self) -> dict[str, Bounds]:
         """Return what the preprocessor knows of those values."""
         return {}

@@ -1,7 +1,7 @@
 """What a kind of data registers under `mltk.kinds`, and the table of those that are installed."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, make_dataclass, replace
 from pkgutil import resolve_name
@@ -108,14 +108,29 @@ def load_kind(name: str) -> Kind:
     return replace(kind, options=_joined_options(*groups, kind.options))
 
 
-def featurizers() -> dict[str, Any]:
-    """Return the `Featurizer` class of each installed kind that has one."""
+def featurizers(options: Any = None) -> dict[str, Any]:
+    """Return the `Featurizer` class of each installed kind that has one, in their order.
+
+    One that fails to import is left out, unless one of its flags is among the `options`.
+    """
     found = {}
-    for kind in _working():
-        with suppress(MltkError):  # `mltk plugins` reports it.
-            if kind.featurizer:
-                found[kind.name] = kind.resolve(kind.featurizer)
-    return found
+    for kind in (kind for kind in _working() if kind.featurizer):
+        try:
+            found[kind.name] = kind.resolve(kind.featurizer or "")
+        except MltkError:  # `mltk plugins` reports it.
+            own = options_of(kind.input_options)
+            if any(getattr(options, o.name, o.default) != o.default for o in own):
+                raise
+    return dict(sorted(found.items(), key=lambda item: item[1].order))
+
+
+def flags_of(kind: Kind, given: Collection[str]) -> set[str]:
+    """Return the names of a kind's options. A further input's count only with what it requires."""
+    names = {option.name for option in options_of(kind.options)}
+    for other in _working() if kind.joins_inputs else ():
+        if other.featurizer and other.requires and other.requires not in given:
+            names -= {option.name for option in options_of(other.input_options)}
+    return names
 
 
 def suffixes_read(in_table: bool = False) -> set[str]:

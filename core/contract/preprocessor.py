@@ -92,6 +92,11 @@ class Preprocessor(ABC):
         """The other kinds that decode some of its inputs."""
         return []
 
+    @property
+    def takes_events(self) -> bool:
+        """Whether it reads the second table of `--events`."""
+        return False
+
     def verify(self, sample: Feeds) -> None:
         """At export, hold the graph to whatever library it stands in for."""
         return

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from mltk.core.contract.featurizer import Timeline
 from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.data.examples import Examples
 from mltk.core.data.fingerprints import first_equal
@@ -30,6 +31,8 @@ class Reader(ABC):
 
     options: Any  # The kind's.
     reading: ReadOptions
+    # For `recognise`, which has no other: the task as far as the options say it.
+    task: Task = field(default=Task(), kw_only=True)
 
     @abstractmethod
     def example(self, task: Task) -> Example:
@@ -92,6 +95,11 @@ class Sketch(ABC):
     @abstractmethod
     def features(self, examples: Examples) -> Array:
         """Return float32 `[examples, up to a few hundred]`, which may hold NaN."""
+
+    @property
+    def timeline(self) -> Timeline | None:
+        """If examples are the same things at later and later times: the columns that say so."""
+        return None
 
     def twins(self, parts: Sequence[Examples]) -> Array:
         """Return, for the examples of all the parts end to end, the position of its first twin."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -25,6 +26,15 @@ class Supervision:
     target: Array
     folds: Array  # The number of each example's fold.
     privacy: Privacy = BY_ROWS
+    log_target: Array | None = None  # If the target is a skewed amount: its logarithm, encoded.
+    beside: Array | None = None  # Numbers for what else a model knows of each example.
+    deadline: float = math.inf  # Of `time.monotonic`, for work that can be cut short.
+    device: str = "cpu"
+
+    @functools.cached_property
+    def unskewed(self) -> Supervision:
+        """The same, with a target that a few large values do not rule."""
+        return self if self.log_target is None else replace(self, target=self.log_target)
 
     @functools.cached_property
     def residuals(self) -> Array:
@@ -39,8 +49,9 @@ class Supervision:
         return scaled
 
     def take(self, rows: Array) -> Supervision:
-        privacy = self.privacy.take(rows)
-        return replace(self, target=self.target[rows], folds=self.folds[rows], privacy=privacy)
+        arrays = {name: getattr(self, name) for name in ("target", "folds", "log_target", "beside")}
+        taken = {name: values[rows] for name, values in arrays.items() if values is not None}
+        return replace(self, privacy=self.privacy.take(rows), **taken)
 
 
 def distinct_columns(values: Array) -> slice:

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 from mltk.core.errors import MltkError, is_silenced, notice
 from mltk.core.io import unsupported
@@ -36,6 +36,7 @@ class Source:
     native: bool = False  # Whether typed numbers stay numbers, until a column is asked for.
     indents: dict[tuple[str, str], int] = field(default_factory=dict)  # By text and its spans.
     copied: bool = False  # Whether rows were repeated for weights that count no observations.
+    linked: dict[str, Any] = field(default_factory=dict)  # What was made of a second table for it.
     _notices: set[str] = field(default_factory=set)
 
     def open(self) -> BinaryIO:

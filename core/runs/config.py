@@ -11,7 +11,8 @@ import tomli_w
 from mltk.core.contract.family import Family, who_takes
 from mltk.core.errors import MltkError, suggestion
 
-SOURCES = ("data", "valid", "test")
+EVENTS = "events"
+SOURCES = ("data", "valid", "test", EVENTS)
 START = "from"
 
 

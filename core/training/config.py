@@ -1,6 +1,7 @@
 """Resolves what to train from the arguments, a TOML file, a stopped run or an example."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -12,7 +13,7 @@ import pandas as pd
 
 from mltk.core import files, registry
 from mltk.core.contract.family import Family
-from mltk.core.contract.kind import KINDS, Kind, load_kind
+from mltk.core.contract.kind import KINDS, Kind, flags_of, load_kind
 from mltk.core.contract.tasks import load_head
 from mltk.core.contract.types import Example
 from mltk.core.data.task import Level, Task
@@ -21,7 +22,7 @@ from mltk.core.io.table import name_key
 from mltk.core.io.tables import Data, as_frame, path_of
 from mltk.core.options import options_of, override
 from mltk.core.runs import lifecycle, store
-from mltk.core.runs.config import SOURCES, START, parse_options, read_config
+from mltk.core.runs.config import EVENTS, SOURCES, START, parse_options, read_config
 from mltk.core.settings import ReadOptions, TaskOptions
 from mltk.core.training.validation.plan import SplitPlan
 from mltk.core.training.warm_start import inherited_options
@@ -35,7 +36,7 @@ class TrainConfig:
     family: Family
     kind: Kind
     name: str  # Of the data.
-    sources: dict[str, Data]  # "data", and perhaps "valid" and "test".
+    sources: dict[str, Data]  # "data", and perhaps "valid", "test" and "events".
     values: dict[str, Any]  # Those of mltk's options that were given, parsed.
     options: Any  # The family's own, which may have the same names.
     example: Example | None = None
@@ -52,6 +53,11 @@ class TrainConfig:
     def updated(self, change: Mapping[str, Any]) -> "TrainConfig":
         own, shared = _split(self.family, change)
         return replace(self, values=self.values | shared, options=replace(self.options, **own))
+
+    @property
+    def max_time(self) -> float:
+        limit = getattr(self.options, "max_time", self.values.get("max_time"))
+        return math.inf if limit is None else limit
 
     @property
     def paths(self) -> dict[str, Path]:
@@ -92,7 +98,9 @@ def resolve_config(
         if not reopening:
             merged = inherited_options(family, start, merged) | merged
     own, values = _split(family, parse_options(family, merged))
-    options, kind = family.description.options(**own), _kind(family, values, sources.get("data"))
+    options, kind = family.description.options(**own), _kind(family, values, sources)
+    if EVENTS in sources and not (kind.joins_inputs and "data" in sources):
+        raise MltkError("--events goes beside a table of rows. Give one to auto, trees or mlp.")
     if len(family.kinds) > 1:
         values["kind"] = kind.name
     _check_tensors_are_taken(family, kind, values)
@@ -164,9 +172,9 @@ def _example(family: Family, kind: Kind, values: Mapping[str, Any]) -> Example:
     return replace(example, options={**example.options, "task": head.task})
 
 
-def _kind(family: Family, values: Mapping[str, Any], data: Data | None) -> Kind:
+def _kind(family: Family, values: Mapping[str, Any], sources: Mapping[str, Data]) -> Kind:
     """Return the kind that is named or knows the data, or else the first with the given options."""
-    kinds, named = family.kinds, values.get("kind")
+    kinds, named, data = family.kinds, values.get("kind"), sources.get("data")
     hands_on = family.description.delegate is not None
     if hands_on and named and named in KINDS and kinds[0] in KINDS[named].contains:
         return KINDS[named]  # The family has handed the data on to itself.
@@ -179,8 +187,8 @@ def _kind(family: Family, values: Mapping[str, Any], data: Data | None) -> Kind:
         raise MltkError(
             f"The family '{family.name}' takes --kind {' or '.join(kinds)}, not {named!r}."
         )
-    own = {kind: {option.name for option in options_of(KINDS[kind].options)} for kind in kinds}
-    given = values.keys() & set().union(*own.values())
+    own = {kind: flags_of(KINDS[kind], sources) for kind in kinds}
+    given = {*values, *sources} & set().union(*own.values())
 
     def suits(kind: str) -> tuple[bool, int, bool]:
         takes_task = str(values.get("task")).lower() in family.heads_for(KINDS[kind])
@@ -209,7 +217,7 @@ def recognise(
     for kind in map(KINDS.__getitem__, kinds):
         options, reading = override(kind.options(), values), override(ReadOptions(), values)
         try:
-            reader = kind.load("reader", None)(options, reading)
+            reader = kind.load("reader", None)(options, reading, task=given_task(values))
             # Whichever kind is chosen says what is wrong with the data.
             with silenced(), suppress(MltkError):
                 if level := reader.recognise(data):
@@ -219,6 +227,15 @@ def recognise(
                 raise
             notice(f"Going on without the kind '{kind.name}' ({error_summary(error)}).")
     return None
+
+
+def given_task(values: Mapping[str, Any], task: Task | None = None) -> Task:
+    """Return the task with what the options say."""
+    task, given = override(task or Task(), values), values.get("target") or ()
+    if isinstance(given, tuple):
+        parts = tuple(Task(target=name) for name in given)
+        task = replace(task, target=given[0] if given else None, parts=parts)
+    return task
 
 
 def stopped_run(family: Family, given: Mapping[str, Any], out: Path | None) -> Path:

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from mltk.core.contract.family import Family, load_family
-from mltk.core.contract.kind import KINDS, suffixes_read
+from mltk.core.contract.kind import KINDS, flags_of, suffixes_read
 from mltk.core.contract.tasks import load_head, takes
 from mltk.core.errors import MltkError, notice, silenced, suggestion
 from mltk.core.io.tables import path_of
 from mltk.core.io.unsupported import check_folder
 from mltk.core.options import as_flags, options_of, override
-from mltk.core.runs.config import parse_options, read_config
-from mltk.core.settings import ReadOptions
+from mltk.core.runs.config import SOURCES, parse_options, read_config
+from mltk.core.settings import ReadOptions, TaskOptions
 from mltk.core.training.config import recognise
 
 
@@ -68,9 +68,9 @@ def _possible_kinds(given: Mapping[str, Any]) -> list[str]:
         if (named := str(given["kind"]).lower()) not in KINDS:
             raise MltkError(f"There is no kind {named!r}. {suggestion(named, KINDS)}")
         return [named]
-    flags = {name: {o.name for o in options_of(kind.options)} for name, kind in KINDS.items()}
+    flags = {name: flags_of(kind, given) for name, kind in KINDS.items()}
     for name in (name for name, kind in KINDS.items() if kind.pretrained):
-        flags[name].add("pretrained")  # There it is the family's flag.
+        flags[name] |= {"pretrained", "freeze"}  # There they are the family's flags.
     flagged = given.keys() & set().union(*flags.values())
     head = load_head(str(given["task"]).lower()) if "task" in given else None
     kinds = [n for n in flags if flagged <= flags[n] and (not head or takes(KINDS[n], head))]
@@ -82,8 +82,9 @@ def _possible_kinds(given: Mapping[str, Any]) -> list[str]:
 
 def _recognise(family: Family, kinds: list[str], given: Mapping[str, Any]) -> tuple[str, str]:
     """Return the kind of the data, and the level of its answers."""
-    groups = (ReadOptions, *(KINDS[kind].options for kind in kinds))
-    flags = {o.name: given[o.name] for g in groups for o in options_of(g) if o.name in given}
+    groups = (TaskOptions, ReadOptions, *(KINDS[kind].options for kind in kinds))
+    names = {o.name for group in groups for o in options_of(group)}.difference(SOURCES)
+    flags = {name: value for name, value in given.items() if name in names}
     named = load_head(str(given["task"]).lower()).level if "task" in given else None
     if "data" in given and (found := recognise(kinds, given["data"], parse_options(family, flags))):
         return found[0], named or found[1]

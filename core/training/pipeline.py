@@ -18,7 +18,7 @@ from mltk.core.errors import MltkError, inform, notice
 from mltk.core.onnx.ports import Feeds
 from mltk.core.options import override
 from mltk.core.runs import lifecycle, store
-from mltk.core.runs.config import START, config_text
+from mltk.core.runs.config import SOURCES, START, config_text
 from mltk.core.runs.spec import read_spec
 from mltk.core.settings import ReadOptions, TaskOptions
 from mltk.core.training.config import TrainConfig
@@ -34,6 +34,7 @@ from mltk.core.training.validation.plan import SplitPlan
 from mltk.core.training.weights import snapshot
 
 _SMALL_SET = 20_000  # Examples.
+_LEAST_SHARE = 0.15  # Of --max-time, which a family gets however long its inputs took to encode.
 # Is given the fit that was validated, and returns what it found that the record is to keep.
 Report = Callable[
     [Job, PreparedData, Feeds, Mapping[str, Any], Mapping[str, Any]], Mapping[str, Any] | None
@@ -87,6 +88,9 @@ def run_training(
         may_refit = world.size == 1 and not config.always_refit and _split_unasked(prepared)
         job = replace(job, started=started, may_refit=may_refit)
         settings = _settings(job, config, prepared)
+        if spent := prepared.encoding_seconds:
+            job = job.with_time_limit(max(job.max_time - spent, _LEAST_SHARE * job.max_time))
+            job = replace(job, started=started + spent)
         able = config.always_refit or (prepared.task.order and family.can_refit)
         if again := able and world.size == 1 and has_rows_to_learn(prepared):
             job = replace(job.with_time_limit(FIRST_SHARE * job.max_time), will_refit=True)
@@ -168,6 +172,7 @@ def _settings(job: Job, config: TrainConfig, prepared: PreparedData) -> dict[str
     groups += [config.resolve(ReadOptions()), job.options]
     values = {name: value for group in groups for name, value in asdict(group).items()}
     start = {START: config.start} if config.start else {}
+    values = {name: value for name, value in values.items() if name not in SOURCES}
     return {"family": job.family.name, **config.paths, **start, **values}
 
 

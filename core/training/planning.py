@@ -16,7 +16,7 @@ from mltk.core.training.memory import Memory
 from mltk.core.training.reading import RawData
 from mltk.core.training.row_weights import ready_to_split
 from mltk.core.training.split import independent_units, stretches, times_of
-from mltk.core.training.validation.choosing import choose_split
+from mltk.core.training.validation.choosing import along_timeline, choose_split
 from mltk.core.training.validation.plan import SplitPlan
 
 _FEWEST_DISTINCT = 10  # With fewer different examples, equal ones are bound to come again.
@@ -67,12 +67,14 @@ class Planned:
 def plan_split(config: TrainConfig, data: RawData, known: Preprocessor | None) -> Planned:
     """Follow the config's plan, or else make one. That costs a few quick models at most."""
     task, examples, plan = data.task, data.examples, config.plan
-    SplitPlan().applied(task, examples.table)  # A mistake in --gap must not wait for the tests.
     strict = plan.twins if plan else task.split == "auto"
     reopened = config.reopened and (Memory.read(config.reopened, INHERITED) or Memory())
     inherited = Memory()
     with silenced():
         sketch = data.reader.sketch(examples, task)
+        # A mistake in --gap must not wait for the tests.
+        timeline = sketch.timeline if sketch else None
+        SplitPlan(order=timeline.time if timeline else None).applied(task, examples.table)
         if sketch and "valid" not in data.sources:
             examples = ready_to_split(examples, task, sketch)
             if len(examples) > len(data.examples):
@@ -124,7 +126,7 @@ def _new_plan(data: RawData, examples: Examples, sketch: Sketch | None, strict: 
     if not strict or "valid" in data.sources or (split is not None and (split == "valid").any()):
         return replace(choose_split(examples, task, sketch, test=False), twins=strict)
     training = examples if split is None else examples.take(np.flatnonzero(split == "train"))
-    plan = choose_split(training, task, sketch, test=True)
+    plan = along_timeline(training, task, sketch) or choose_split(training, task, sketch, test=True)
     if examples.twins is None:
         return plan
     copies = _examples_among(examples, slice(None)) - len(np.unique(examples.twins))

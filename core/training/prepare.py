@@ -1,5 +1,6 @@
 """From a user's data to tensors: read, find the target, split, fit preprocessor and head."""
 
+import time
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,8 +19,10 @@ from mltk.core.runs.loading import stored_model
 from mltk.core.runs.spec import ModelSpec, read_inputs
 from mltk.core.training.caching import Remainder
 from mltk.core.training.config import TrainConfig
+from mltk.core.training.devices import torch_device
 from mltk.core.training.distributed import World
 from mltk.core.training.fitting import fit_spec
+from mltk.core.training.log_scale import LogScale
 from mltk.core.training.planning import Planned, dependence, describe, plan_split
 from mltk.core.training.reading import drop_unknown, read_data, read_other_parts, sample_weights
 from mltk.core.training.split import Fold, assign_folds, can_cross_validate, divide, with_fold
@@ -27,6 +30,7 @@ from mltk.core.training.validation.plan import SplitPlan
 from mltk.core.training.weighted import pack, weighted
 
 _FAMILIAR = 1000
+_ENCODING = 0.75  # The share of --max-time that the encoders of further inputs may take.
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,7 @@ class PreparedData:
     familiar: Examples  # Some of the training examples.
     sample: Feeds
     remainder: Remainder | None  # If "train" is so far only a large table's sample.
+    encoding_seconds: float = 0  # What it took, if a published encoder read further inputs.
 
     @property
     def task(self) -> Task:
@@ -125,7 +130,7 @@ def prepare_held(
     inner: bool = False,
 ) -> PreparedData:
     """Prepare what is held in memory: all the data, or else a large table's sample."""
-    earlier = known.preprocessor if known else None
+    earlier, started = known.preprocessor if known else None, time.monotonic()
     if config.start and not known:
         earlier = read_inputs(stored_model(config.start, config.family)[0]).preprocessor
     planned = plan_split(config, read_data(config, fresh=not earlier, model=earlier), earlier)
@@ -155,7 +160,7 @@ def prepare_held(
         for name, part in (parts | others).items()
     }
     split = replace(split, unknown_share=unknown_share)
-    prepared = _transform(config, spec, plan, split, parts, fitted=bool(known or config.start))
+    prepared = _transform(config, spec, plan, split, parts, bool(known or config.start), started)
 
     spec, datasets, folds = prepared.spec, prepared.datasets, len(prepared.split.folds)
     if not (known or fold):
@@ -182,6 +187,7 @@ def _transform(
     split: Split,
     parts: dict[str, Examples],
     fitted: bool,
+    started: float,
 ) -> PreparedData:
     """Make tensors of the parts. Unless it is `fitted`, the preprocessor learns from the target."""
     head, task, options = spec.head, split.planned.data.task, config.resolve(config.kind.options())
@@ -206,9 +212,8 @@ def _transform(
     train, datasets = parts["train"], {}
     plain = isinstance(head, Supervised) and head.has_loss and not head.output_names
     if plain and task.level in (None, "example"):
-        folds = assign_folds(train, task, targets["train"])
-        privacy = Privacy.of(train.table, np.arange(len(train)), task)
-        supervision = Supervision(head.loss, spec.head.outputs, targets["train"], folds, privacy)
+        supervision = _supervision(config, task, head, train, targets["train"], started)
+        folds = supervision.folds
         if fitted:
             datasets["train"] = spec.preprocessor.retransform(train, supervision, options)
         else:
@@ -231,8 +236,26 @@ def _transform(
             truths[name] |= dependence(part, task, plan)
     valid, familiar = parts["valid"], train.take(evenly_spaced(len(train), _FAMILIAR))
     sample, remainder = spec.preprocessor.sample(valid), split.remainder(spec, options)
+    seconds = time.monotonic() - started if spec.preprocessor.origin and not task.pretrained else 0
     return PreparedData(
-        spec, head, plan, split, datasets, truths, valid, familiar, sample, remainder
+        spec, head, plan, split, datasets, truths, valid, familiar, sample, remainder, seconds
+    )
+
+
+def _supervision(
+    config: TrainConfig, task: Task, head: Head, train: Examples, target: Array, started: float
+) -> Supervision:
+    scale = LogScale.fit(head, data := Dataset({"target": target}, target))
+    share = _ENCODING / (2 if task.order and config.family.can_refit else 1)
+    return Supervision(
+        head.loss,
+        head.outputs,
+        target,
+        assign_folds(train, task, target),
+        Privacy.of(train.table, np.arange(len(train)), task),
+        log_target=scale.encode(data).target.numpy() if scale else None,
+        deadline=started + share * config.max_time,
+        device=str(torch_device(task.device, None)),
     )
 
 

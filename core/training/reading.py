@@ -19,6 +19,7 @@ from mltk.core.io import label_studio, unsupported
 from mltk.core.io.table import Table
 from mltk.core.io.tables import path_of
 from mltk.core.onnx.ports import Array
+from mltk.core.runs.config import EVENTS
 from mltk.core.runs.loading import load_run
 from mltk.core.settings import ReadOptions
 from mltk.core.training.config import TrainConfig
@@ -75,6 +76,9 @@ def read_data(config: TrainConfig, fresh: bool, model: Preprocessor | None = Non
     if laid_out:
         inform(f"Found the parts {', '.join(map(str, laid_out.values()))}.")
         sources = {**sources, **laid_out}
+    if EVENTS in sources:
+        events: Any = sources[EVENTS]
+        reader = replace(reader, reading=replace(reader.reading, events=events))
     if "valid" in sources and (task.group or task.order or task.valid_fraction):
         notice("There is validation data, so --group, --order and --valid-fraction split nothing.")
     expected = [name for name in (*task.aside, task.group, task.order) if name]

@@ -36,7 +36,7 @@ def refit(config: TrainConfig, validated: Job, prepared: PreparedData) -> tuple[
     ):
         job = replace(job, folder=folder, scratch=True)
         job = replace(job, refitting=True, choices=validated.choices)
-        left = job.max_time - (time.monotonic() - validated.started)
+        left = job.max_time - (time.monotonic() - validated.started) - prepared.encoding_seconds
         run_job(job := job.with_time_limit(max(left, (1 - FIRST_SHARE) * job.max_time)))
     job.model.eval()
     return job, whole

@@ -16,7 +16,7 @@ from mltk.core.io.spans import holds_spans, span_columns
 from mltk.core.io.table import Column, Table
 from mltk.core.onnx.ports import Array
 from mltk.core.options import options_of
-from mltk.core.training.config import TrainConfig
+from mltk.core.training.config import TrainConfig, given_task
 
 MOST_NUMERIC_CLASSES = 20
 _USUAL_TARGETS = ("target", "label", "class", "y")
@@ -25,12 +25,9 @@ Heads = dict[str, type[Head]]
 
 def named_task(config: TrainConfig, task: Task) -> Task:
     """Fill in what the options say, before the data is read."""
-    task, given = config.resolve(task), config.values.get("target") or ()
+    task = given_task(config.values, task)
     if head := config.family.named_head(config.kind, task.task):
         task = replace(task, task=head.task, level=head.level)
-    if isinstance(given, tuple):
-        parts = tuple(Task(target=name) for name in given)
-        task = replace(task, target=given[0] if given else None, parts=parts)
     return task
 
 

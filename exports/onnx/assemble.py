@@ -78,7 +78,7 @@ class Assembly:
         if self.trained.spec.head.layout.decodes:
             return self.count
         longest = self.tensors(self.take(np.arange(self.count))).get("lengths", np.ones(1)).max()
-        return int(_POSITIONS // longest)
+        return min(int(_POSITIONS // longest), self._preprocessor.batching.largest)
 
     @functools.cached_property
     def _preprocessing(self) -> onnx.ModelProto:

@@ -43,7 +43,7 @@ def drift(
     with silenced():  # Prediction's notices would say the same again.
         for block, answers in model.stream_answers(data, (), reading):
             if block.feeds:
-                columns = inspector.monitored(block.feeds) | {
+                columns = inspector.profiled(block.feeds) | {
                     ANSWER.format(n): v for n, v in answers.items()
                 }
                 for name in columns.keys() & histograms:

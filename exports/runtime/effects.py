@@ -2,12 +2,12 @@
 
 import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from mltk.core.contract.adapter import Reference
-from mltk.core.contract.batching import Runner
+from mltk.core.contract.batching import Batching, Runner
 from mltk.core.data.examples import Block
 from mltk.core.errors import MltkError
 from mltk.core.onnx.ports import Array, Feeds, Output
@@ -15,6 +15,7 @@ from mltk.exports.runtime.shapley import shapley_values
 
 _ANSWERS = ("prediction", "probabilities")
 _ROWS, _SECONDS = 64, 2  # The most for the chart in a report.
+_NUMBERS = 2**26  # Of the inputs that are made at once.
 
 
 class Explainer:
@@ -25,12 +26,17 @@ class Explainer:
     """
 
     def __init__(
-        self, reference: Reference | None, outputs: Mapping[str, Output], run: Runner
+        self,
+        reference: Reference | None,
+        outputs: Mapping[str, Output],
+        batching: Batching,
+        call: Runner,
     ) -> None:
         if reference is None:
             raise MltkError("--explain, like --reasons, is by column and takes a model of a table.")
-        self._reference, self._run = reference, run
-        self._typical = run(reference.feeds)
+        self._reference, self._pack = reference, batching.pack
+        self._run = functools.partial(batching.run, run=call)
+        self._typical = self._run(reference.feeds)
         prediction, probabilities = (outputs.get(n, Output("")) for n in _ANSWERS)
         self._classes = probabilities.labels
         self.positive = (
@@ -45,12 +51,12 @@ class Explainer:
     def columns(self) -> list[str]:
         return list(self._reference.columns)
 
-    def explain(self, feeds: Feeds, answers: Feeds) -> tuple[Array, Array]:
+    def explain(self, batches: Iterable[Feeds], answers: Feeds) -> tuple[Array, Array]:
         """Return the typical row's answer `[rows]`, and the effects `[rows, columns]`."""
         count = len(answers["prediction"])
         base, effects = np.zeros(count), np.zeros((count, len(self.columns)))
-        for row, chosen in enumerate(self._chosen(answers)):
-            own = {name: values[row : row + 1] for name, values in feeds.items()}
+        rows = (own for feeds in batches for own in _rows(feeds))
+        for row, (own, chosen) in enumerate(zip(rows, self._chosen(answers), strict=True)):
             base[row] = self._value(self._typical, chosen)[0]
             effects[row] = self._effects(own, chosen)
         return base.astype(np.float32), effects.astype(np.float32)
@@ -60,7 +66,7 @@ class Explainer:
         count, columns = len(block.table), {}
         base, effects = np.full(count, np.nan), np.full((count, len(self.columns)), np.nan)
         if block.feeds:
-            base, effects = self.explain(block.feeds, answers)
+            base, effects = self.explain([block.feeds], answers)
         if each:
             columns["effect_base"] = base
             for name, values in zip(self.columns, effects.T, strict=True):
@@ -72,7 +78,8 @@ class Explainer:
             )
             for row, own in enumerate(effects):
                 for rank, (name, effect) in enumerate(self.reasons(own, most)):
-                    texts[rank, row] = reason_in_words(name, cells(name)[row], effect)
+                    value = None if name in self._reference.joint else cells(name)[row]
+                    texts[rank, row] = reason_in_words(name, value, effect)
             columns |= {f"reason_{rank}": values for rank, values in enumerate(texts, 1)}
         return columns
 
@@ -113,20 +120,32 @@ class Explainer:
 
     def _effects(self, own: Feeds, chosen: int) -> Array:
         """Return one row's effects. Only the columns that are not typical can have any."""
-        typical, places = self._reference.feeds, list(self._reference.columns.values())
+        own, reference = self._pack(own), self._reference
+        # A missing photo, or a list of no events, takes the size of the row's own.
+        typical = {n: np.broadcast_to(reference.feeds[n], v.shape) for n, v in own.items()}
+        places = [
+            [(name, () if place is None else (place,))]
+            + [(other, ()) for other in reference.joint.get(column, ())]
+            for column, (name, place) in reference.columns.items()
+        ]
         differs = {name: (own[name] != typical[name])[0] for name in own}
         players = [
             column
-            for column, (name, place) in enumerate(places)
-            if (np.any(differs[name]) if place is None else differs[name][place])
+            for column, parts in enumerate(places)
+            if any(
+                np.any(differs[name][within] if within else differs[name]) for name, within in parts
+            )
         ]
 
         def game(masks: Array) -> Array:
+            if len(masks) > (most := max(1, _NUMBERS // sum(v.size for v in own.values()))):
+                return np.concatenate(
+                    [game(masks[n : n + most]) for n in range(0, len(masks), most)]
+                )
             feeds = {name: values.repeat(len(masks), axis=0) for name, values in typical.items()}
             for present, column in zip(masks.T, players, strict=True):
-                name, place = places[column]
-                within = () if place is None else (place,)
-                feeds[name][present, *within] = own[name][0, *within]
+                for name, within in places[column]:
+                    feeds[name][present, *within] = own[name][0, *within]
             return self._value(self._run(feeds), chosen)
 
         effects = np.zeros(len(places))
@@ -134,7 +153,14 @@ class Explainer:
         return effects
 
 
-def reason_in_words(column: str, value: str, effect: float) -> str:
-    shown = value if len(value) <= 60 else f"{value[:59]}…"
+def _rows(feeds: Feeds) -> Iterator[Feeds]:
+    for row in range(len(next(iter(feeds.values())))):
+        yield {name: values[row : row + 1] for name, values in feeds.items()}
+
+
+def reason_in_words(column: str, value: str | None, effect: float) -> str:
     size = f"{effect:+,.0f}" if abs(effect) >= 1000 else f"{effect:+.3g}"
+    if value is None:
+        return f"{column} ({size})"
+    shown = value if len(value) <= 60 else f"{value[:59]}…"
     return f"{column} = {shown} ({size})" if value else f"{column} is missing ({size})"

@@ -114,13 +114,15 @@ class ExportedFile:
 
     def read_options(self, data: Data, given: dict[str, Any]) -> ReadOptions:
         in_memory = not isinstance(data, str | os.PathLike)  # Its answers must line up with it.
-        options = parsed_options(ReadOptions, {"all_rows": in_memory, **given})
-        return replace(options, missing=options.missing + self.spec.missing)
+        options = parsed_options(ReadOptions, {"all_rows": in_memory, **given, "events": None})
+        if (events := given.get("events")) is not None and not self.spec.preprocessor.takes_events:
+            notice(f"{self.path} takes no events; ignoring --events.")
+        return replace(options, missing=options.missing + self.spec.missing, events=events)
 
     @functools.cached_property
     def explainer(self) -> Explainer:
-        run = functools.partial(self.adapter.preprocessor.batching.run, run=self.call)
-        return Explainer(self.adapter.reference(), self.answers, run)
+        batching = self.adapter.preprocessor.batching
+        return Explainer(self.adapter.reference(), self.answers, batching, self.call)
 
     def stream_answers(
         self, data: Data, expected: Sequence[str], reading: dict[str, Any], scored: bool = False

@@ -9,7 +9,7 @@ import msgspec
 from starlette.types import Scope
 
 from mltk.core.errors import check_limit
-from mltk.core.onnx.ports import Feeds, concatenate
+from mltk.core.onnx.ports import Feeds
 from mltk.exports.server.bodies import parsed, read_form
 from mltk.exports.server.limits import MAX_FIELDS, HTTPError
 from mltk.exports.server.served import Call, Reply, ServedModel
@@ -102,7 +102,7 @@ class ExplainCall(PlainCall):
         served, explainer = self.served, self.served.model.explainer
         answer = functools.partial(served.adapter.answer, self.items)
         answers, batches = served.run_noting([self], answer)
-        base, effects = explainer.explain(concatenate(batches), answers)
+        base, effects = explainer.explain(batches, answers)
         rows = json_rows(served, answers)
         for row, own, each in zip(rows, base.tolist(), effects, strict=True):
             row["effect_base"] = own

@@ -201,7 +201,8 @@ class ServedModel:
 
 def _scripts(about: Mapping[str, Any], adapter: Adapter) -> dict[str, Path]:
     """Return the page's modules by address. A file names its plugins, and never brings code."""
-    scripts = {f"scripts/kinds/{about['kind']}.js": adapter.script}
+    kinds = {about["kind"]: adapter.script, **adapter.further_scripts}
+    scripts = {f"scripts/kinds/{kind}.js": file for kind, file in kinds.items()}
     with suppress(MltkError):  # Without the head's plugin, its outputs are drawn as described.
         scripts[f"scripts/heads/{about['task']}.js"] = load_head(about["task"]).script
     return {address: file for address, file in scripts.items() if file}

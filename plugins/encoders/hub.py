@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 DEFAULT_ENCODER = "auto"  # What `--pretrained` alone stands for.
+INSTALL = 'pip install "mltk-onnx[pretrained]"'
 # Never code, and never pickled weights.
 _WANTED = ["*.json", "*.txt", "*.model", "README.md", "model*.safetensors", "*/model.safetensors"]
 _UNWANTED = ["onnx/*", "openvino/*", "coreml/*"]
@@ -79,6 +80,25 @@ def fetch_encoder(
     else:
         inform(f"Starting from {checkpoint.origin}.")
     return checkpoint, encoder
+
+
+def source_for(source: str | None, kind: str) -> str:
+    """Return the encoder for one of a table's kinds. The named one may be meant for another."""
+    from mltk.plugins import find_encoder
+
+    if source in (None, DEFAULT_ENCODER):
+        return DEFAULT_ENCODER
+    checkpoint, other = fetch_checkpoint(str(source)), "image" if kind == "text" else "text"
+    for own in (kind, other):
+        with contextlib.suppress(MltkError):
+            find_encoder(checkpoint, own)
+            if own == kind:
+                break
+            notice(
+                f"{checkpoint.origin.name} is an encoder of {other} data, and not of {kind} data."
+            )
+            return DEFAULT_ENCODER
+    return str(source)
 
 
 def fetch_again(origin: Origin, source: str) -> Checkpoint:
@@ -168,9 +188,13 @@ def load_tokenizer(checkpoint: Checkpoint) -> Any:
         )
 
 
+def has_extra() -> bool:
+    return all(map(importlib.util.find_spec, ("huggingface_hub", "transformers")))
+
+
 def _check_extra(subject: str = "--pretrained") -> None:
-    if not all(map(importlib.util.find_spec, ("huggingface_hub", "transformers"))):
-        raise MltkError(f'{subject} needs an extra: pip install "mltk-onnx[pretrained]"')
+    if not has_extra():
+        raise MltkError(f"{subject} needs an extra: {INSTALL}")
 
 
 @functools.cache

@@ -8,12 +8,13 @@ from mltk.core.contract.reader import Sketch
 from mltk.core.data.examples import Examples
 from mltk.core.data.task import Task
 from mltk.core.errors import quoted
+from mltk.core.io.categories import identities
 from mltk.core.io.timestamps import Clock, read_clock
 from mltk.core.onnx.ports import Array
 from mltk.core.scoring.uncertainty import clustered_error
 from mltk.core.training.split import latest, stretches
 from mltk.core.training.validation.candidates import Key, find_clock, find_keys
-from mltk.core.training.validation.plan import SplitPlan, SplitTrial
+from mltk.core.training.validation.plan import SplitPlan, SplitTrial, gap_size
 from mltk.core.training.validation.quick_model import ROWS, QuickModel, target_matrix
 
 _FEWEST = 50  # Examples, for a test to say anything.
@@ -69,6 +70,37 @@ def choose_split(examples: Examples, task: Task, sketch: Sketch, *, test: bool) 
         if for_new or not passing:
             contest.try_group(key, for_new)
     return contest.result()
+
+
+def along_timeline(examples: Examples, task: Task, sketch: Sketch) -> SplitPlan | None:
+    """Return the plan by time, if the data says that the same things come again and again.
+
+    Their labels look ahead, most likely up to a thing's next row. The tests may find that they
+    look further.
+    """
+    if (line := sketch.timeline) is None or task.group or task.order not in (None, line.time):
+        return None
+    clock = read_clock(examples.table[line.time], fill=False)
+    times, things = clock.times, identities(examples.table[line.key])
+    if not np.ptp(times):
+        return None
+    tested = choose_split(examples, replace(task, order=line.time), sketch, test=True)
+    order = np.lexsort((times, things))
+    steps = np.diff(times[order])[np.diff(things[order]) == 0]
+    room = times[latest(times, 0.2)].min() - np.quantile(times, _LEFT, method="lower")
+    usual = min(float(np.median(steps[steps > 0])), room) if steps.any() else 0
+    found = gap_size(tested.gap, examples.table, line.time) if tested.gap else 0
+    gap = _gap_text(max(usual, found), clock.dated) if max(usual, found) > 0 else None
+    reason = f"Each row is one {quoted(line.key)} at one time, so validation is on the latest rows"
+    if task.gap:
+        reason, gap = f"{reason}.", None
+    elif gap:
+        why = "until labels stop giving each other away" if found > usual else "between its rows"
+        reason += f", after a gap of {gap}: the time {why}. If the label looks further, pass --gap."
+    else:
+        reason += ". Pass --gap with the time that the label looks ahead."
+    named = None if task.order else line.time
+    return replace(tested, group=None, order=named, gap=gap, key=line.key, reasons=(reason,))
 
 
 @dataclass(frozen=True)

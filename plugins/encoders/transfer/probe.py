@@ -106,10 +106,16 @@ def fit_probe(network: PretrainedNetwork, train: Encoded, loss: Loss, penalty: f
     """Set the network's standardisation and last layer."""
     network.mean, network.spread = _moments(train.vectors)
     scaled = Encoded((train.vectors - network.mean) / network.spread, train.target)
-    weight, bias = layer = _zeros(train, network.output.out_features)
+    weight, bias = fit_layer(scaled, loss, penalty, network.output.out_features)
+    network.output.load_state_dict({"weight": weight, "bias": bias})
+
+
+def fit_layer(scaled: Encoded, loss: Loss, penalty: float, outputs: int) -> Layer:
+    """Return a linear layer for vectors that are standardised."""
+    layer = _zeros(scaled, outputs)
     for stage in (10 * penalty, penalty, penalty):
         _minimize(layer, scaled, loss, stage)
-    network.output.load_state_dict({"weight": weight, "bias": bias})
+    return layer
 
 
 def _minimize(layer: Layer, train: Encoded, loss: Loss, penalty: float) -> None:

@@ -135,10 +135,14 @@ def _refit(job: Job, network: PretrainedNetwork, loss: probe.Loss, deadline: flo
 @contextlib.contextmanager
 def _mixed_precision(job: Job, network: PretrainedNetwork, wanted: bool = True) -> Iterator[None]:
     """Within the block, a CPU that has instructions for bfloat16 uses them, if `--bf16` is on."""
-    native = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
-    network.cpu_bf16 = wanted and job.training.bf16 and job.device.type == "cpu" and native
+    network.cpu_bf16 = wanted and job.training.bf16 and job.device.type == "cpu" and has_bf16()
     yield
     network.cpu_bf16 = False
+
+
+def has_bf16() -> bool:
+    """Say whether the CPU has instructions for bfloat16."""
+    return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
 
 def _valid_outputs(job: Job) -> Tensor:

@@ -60,6 +60,13 @@ def delegate(
     return by_level.get(level) or by_kind.get(kind, "rnn"), {}
 
 
+def _data_options(options: Options) -> dict[str, Any]:
+    # An encoder takes milliseconds for a row, which a limit on latency is unlikely to allow.
+    return (
+        _TABLES | _MOLECULES | {"try_pretrained": not (options.from_scratch or options.max_latency)}
+    )
+
+
 @plugins.hookimpl
 def mltk_describe() -> plugins.Description:
     return plugins.Description(
@@ -70,7 +77,7 @@ def mltk_describe() -> plugins.Description:
         takes=("edge_features", "numbers", "categories"),
         any_head=True,
         cross_validate=True,
-        data=lambda options: _TABLES | _MOLECULES,
+        data=_data_options,
         delegate=delegate,
     )
 

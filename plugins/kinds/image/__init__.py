@@ -36,6 +36,15 @@ class ImageOptions:
     flip: bool = option(False, "Mirror half the images: good for photos, bad for writing.")
 
 
+@dataclass(frozen=True)
+class PhotoColumnOptions:
+    """For photos as a further input of a table."""
+
+    image_column: tuple[str, ...] = option(
+        (), "Read this column as photos' file names, if it is not found. Repeatable."
+    )
+
+
 def _migrate(stored: dict[str, Any]) -> dict[str, Any]:
     """Name the encoder's plugin. Format 2 had a field for each architecture."""
     image = stored["schema"]["image"]
@@ -59,6 +68,8 @@ KIND = Kind(
     options=ImageOptions,
     order=3,
     levels={"example": _PARTS},
+    featurizer=f"{__name__}.in_table.featurizer:PhotoFeaturizer",
+    input_options=PhotoColumnOptions,
     pretrained={
         "example": replace(
             _PARTS, preprocessor=f"{__name__}.pretrained:PretrainedImagePreprocessor"

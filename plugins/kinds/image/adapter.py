@@ -2,8 +2,9 @@
 
 import base64
 import io
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from PIL import Image
 
@@ -16,6 +17,7 @@ from mltk.plugins import (
     MltkError,
     Runner,
     object_schema,
+    quoted,
     read_table,
     run_in_parts,
 )
@@ -40,20 +42,8 @@ class ImageAdapter(Adapter):
             if table.find(layout[len(layout) // 2]):  # A row of pixels.
                 pictures = self.preprocessor.pixels.images(table)
                 return list(map(self.preprocessor.decode, pictures))
-        decoded, room = [], MAX_PIXELS
-        for number, example in enumerate(examples):
-            file = io.BytesIO(_content(member(example, ("image", "file", "b64"))))
-            try:
-                decoded.append(self.preprocessor.decode(file, room))
-            except TooLarge:
-                raise LimitError(
-                    f"The images are over the limit of {MAX_PIXELS:,} pixels."
-                ) from None
-            except Unreadable as error:
-                which = f" of example {number}" if len(examples) > 1 else ""
-                raise MltkError(f"The 'image'{which} cannot be used: {error}.") from None
-            room -= decoded[-1].shape[0] * decoded[-1].shape[1]
-        return decoded
+        sent = [member(example, ("image", "file", "b64")) for example in examples]
+        return list(decode_sent(sent, "image", self.preprocessor.decode))
 
     def size(self, items: list[Feeds]) -> int:
         return sum(item["image"].size for item in items)
@@ -73,11 +63,33 @@ class ImageAdapter(Adapter):
         return [{"name": "image", "type": "image"}]
 
 
-def _content(value: Any) -> bytes:
+def decode_sent(
+    sent: list[Any], field: str, decode: Callable[[BinaryIO, int], Array], optional: bool = False
+) -> Iterator[Any]:
+    """Yield the pixels of a request's files; if they are `optional`, None for an empty one."""
+    room = MAX_PIXELS
+    for number, value in enumerate(sent):
+        if optional and value in (None, ""):
+            yield None
+            continue
+        try:
+            pixels = decode(io.BytesIO(_content(value, field)), room)
+        except TooLarge:
+            raise LimitError(f"The images are over the limit of {MAX_PIXELS:,} pixels.") from None
+        except Unreadable as error:
+            which = f" of example {number}" if len(sent) > 1 else ""
+            raise MltkError(f"The {quoted(field)}{which} cannot be used: {error}.") from None
+        room -= pixels.shape[0] * pixels.shape[1]
+        yield pixels
+
+
+def _content(value: Any, field: str) -> bytes:
     if isinstance(value, bytes):
         return value
     try:
         text = value.partition(",")[2] if value.startswith("data:") else value
         return base64.b64decode("".join(text.split()).rstrip("=") + "==", b"-_")
     except (AttributeError, ValueError):
-        raise MltkError("The field 'image' takes an image file's bytes, in base64.") from None
+        raise MltkError(
+            f"The field {quoted(field)} takes an image file's bytes, in base64."
+        ) from None

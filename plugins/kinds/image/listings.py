@@ -28,9 +28,9 @@ def file_columns(table: Table, aside: Collection[str]) -> list[str]:
 def file_column(table: Table, aside: Collection[str] = ()) -> str | None:
     if len(candidates := file_columns(table, aside)) > 1:
         raise MltkError(
-            f"{table.source} names images in {listing(candidates)}. A model takes one. In "
-            "training, choose it with --image-column, or --drop them all to learn from the other "
-            "columns; later, give it the name that it had in training."
+            f"{table.source} names images in {listing(candidates)}. This model takes one. In "
+            "training, choose it with --image-column, or train auto, which takes them all; later, "
+            "give it the name that it had in training."
         )
     return candidates[0] if candidates else None
 

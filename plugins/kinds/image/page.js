@@ -1,7 +1,7 @@
-// The form's control for images: one file or several, chosen or dropped.
+// The form's controls for images: one file or several, chosen or dropped.
 import { labelled, make, onDrop, quiet } from "../plugins.js";
 
-export const controls = { image: images };
+export const controls = { image: images, photo };
 
 function images(field, _, leaving) {
   const input = make("input", { type: "file", accept: "image/*", multiple: true, required: true });
@@ -29,3 +29,16 @@ const dataUrl = (file) =>
     reader.onerror = () => reject(new Error(`${file.name} could not be read. Choose it again.`));
     reader.readAsDataURL(file);
   });
+
+// One photo beside a table's other fields. It may be left out.
+function photo(field) {
+  const input = make("input", { type: "file", accept: "image/*" });
+  const previews = make("div", { className: "previews" });
+  let chosen = null;
+  input.oninput = () => {
+    const [file] = input.files;
+    previews.replaceChildren(...(file ? [make("img", { alt: file.name })] : []));
+    chosen = file ? dataUrl(file).then((url) => (previews.firstChild.src = url)) : null;
+  };
+  return { ...labelled({ ...field, wide: true }, input, previews), read: () => chosen };
+}

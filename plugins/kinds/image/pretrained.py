@@ -14,7 +14,7 @@ from mltk.plugins.kinds.image.shape import ImageConfig, PretrainedImageShape
 if TYPE_CHECKING:
     from mltk.plugins.kinds.image.onnx_graph import Stage
 
-_DEFAULT = "facebook/dinov2-small"
+DEFAULT = "facebook/dinov2-small"
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class PretrainedImagePreprocessor(PretrainedPreprocessor, ImagePreprocessor):
     def measure(
         cls, pictures: Array, options: ImageOptions, task: Task, levels: Levels | None
     ) -> PretrainedImageShape:
-        _, encoder = fetch_encoder(str(task.pretrained), "image", _DEFAULT)
+        _, encoder = fetch_encoder(str(task.pretrained), "image", DEFAULT)
         if options.channels == 1:
             notice("A pretrained model takes colour; ignoring --channels.")
         if sides := options.image_size:

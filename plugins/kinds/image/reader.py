@@ -56,6 +56,12 @@ class ImageReader(Reader):
         dropped = [table.find(name) or name for name in self.options.drop]
         if not (names := file_columns(table, dropped)):
             return None
+        # With no --target, one of the others is that.
+        others = _unread(
+            table, [*names, *dropped, *self.task.aside, self.task.group, self.task.order]
+        )
+        if len(names) > 1 or len(others) > (not self.task.target):
+            return None  # They are photos beside a table's columns.
         first = next(filter(None, table[names[0]].texts()))
         return "example" if len(table.cells) == 2 or Finder(path).find(first).is_file() else None
 
@@ -71,22 +77,26 @@ class ImageReader(Reader):
         files = None if examples.items is None else find_file_column(table, self.options)
         if files is None:
             return
-        used = (files, *task.aside, task.group, task.order, *self.options.drop, "split")
-        taken = {table.find(name) for name in used if name}
-        varied = (name for name in table.cells if len(table[name].distinct[0]) > 1)
-        unread = [name for name in varied if name not in taken and not ID_NAME.search(name)]
+        unread = _unread(table, [files, *task.aside, task.group, task.order, *self.options.drop])
         if unread and not self.options.image_column:
             column = shlex.quote(files)
             raise MltkError(
-                f"{table.source} has images in {quoted(files)}, and also {listing(unread)}. No "
-                f"family learns from both. For the images alone, pass --image-column {column}; "
-                f"for the other columns alone, train auto or trees with --drop {column}."
+                f"{table.source} has images in {quoted(files)}, and also {listing(unread)}. To "
+                "learn from both, train auto, trees or mlp on it as a table. For the images alone, "
+                f"pass --image-column {column}."
             )
         if unread:
             notice(f"Learning from the images alone, and not from {listing(unread)}.")
 
     def sketch(self, examples: Examples, task: Task) -> Sketch:
         return ImageSketch(find_pixel_columns(examples, self.options, task))
+
+
+def _unread(table: Table, used: list[str | None]) -> list[str]:
+    """Return the other columns that a model might learn from."""
+    taken = {table.find(name) for name in (*used, "split") if name}
+    varied = (name for name in table.cells if len(table[name].distinct[0]) > 1)
+    return [name for name in varied if name not in taken and not ID_NAME.search(name)]
 
 
 def find_pixel_columns(

@@ -19,9 +19,13 @@ class ColumnOptions:
 class TableOptions(ColumnOptions):
     pretrained: str | None = option(
         None,
-        "Also read text with an encoder: NAME[@REVISION] on Hugging Face, or a folder. With no "
-        "name, a small one for the text's language.",
+        "Read text or photos with this encoder: NAME[@REVISION] on Hugging Face, or a folder. "
+        "With no name, a small one that suits them.",
         const="auto",
+    )
+    freeze: bool = option(False, "Leave a text encoder as it was published, and do not tune it.")
+    try_pretrained: bool | None = option(
+        None, "Read text with an encoder if there is time, and it helps. By default, auto does."
     )
     codes: bool | None = option(
         None, "Add target statistics for numbers that act as codes. By default, trees and auto do."
@@ -48,7 +52,8 @@ def _migrate(stored: dict[str, Any]) -> dict[str, Any]:
     if columns := [field["name"] for field in schema.pop("texts", ())]:
         ngrams, vectors = schema.pop("text_encoders"), schema.pop("vector_encoder", None)
         numbers = [n for encoder in filter(None, [*ngrams, vectors]) for n in encoder["numbers"]]
-        state = {"ngrams": ngrams, "vectors": vectors}
+        origin = vectors and vectors["published"]["origin"]
+        state = {"ngrams": ngrams, "vectors": vectors, "origin": origin}
         schema["further"] = [
             {"kind": "text", "columns": columns, "state": state, "numbers": numbers}
         ]
@@ -57,7 +62,7 @@ def _migrate(stored: dict[str, Any]) -> dict[str, Any]:
 
 KIND = Kind(
     name="table",
-    summary="Rows of numbers, categories, dates and text.",
+    summary="Rows of numbers, categories and dates, and any further inputs.",
     options=TableOptions,
     batch_sizes=(1, 32, 1024),
     order=1,

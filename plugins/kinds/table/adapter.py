@@ -1,5 +1,7 @@
 """A row is an object of cells."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,6 @@ from mltk.plugins import (
     Reference,
     Runner,
     check_limit,
-    input_of,
     listing,
     object_schema,
 )
@@ -36,34 +37,35 @@ _MOST_CHOICES = 200  # In the page's list. A column with rare values beyond that
 class TableAdapter(Adapter):
     def __init__(self, preprocessor: Any, reading: ReadOptions) -> None:
         super().__init__(preprocessor, reading)
-        self._records = Records(self.preprocessor, reading.missing)
-        self._names = [field.name for field in self.preprocessor.fields]
-        # Their cells may name files, so a client sends what the exported file takes.
-        self._undecoded = {
-            field.name: field
-            for field in self.preprocessor.input_fields
-            if not field.featurizer.decodes_requests
-        }
-        self.takes_tables = not self._undecoded
+        # Cells that may name files are never decoded. Their featurizers read a client's JSON.
+        further = self.preprocessor.further
+        decoded = tuple(each for each in further if each.featurizer.decodes_requests)
+        self._others = [field for each in further if each not in decoded for field in each.fields]
+        self._plain = replace(preprocessor, further=decoded) if self._others else preprocessor
+        self._records = Records(self._plain, reading.missing)
+        self._names = [field.name for field in self._plain.fields]
+        self.takes_tables = not self._others
+        self.empty_axes = tuple(str(port.shape[-1]) for port in preprocessor.more_ports)
+
+    @property
+    def further_scripts(self) -> dict[str, Path]:
+        scripts = {each.kind: each.featurizer.script for each in self.preprocessor.further}
+        return {kind: script for kind, script in scripts.items() if script}
 
     def items(self, examples: list[Any]) -> list[Row]:
-        if not self._undecoded:
+        """Return a row of the plain fields for each example, and then its other inputs."""
+        if not self._others:
             return self._rows(examples)
-        blanks = dict.fromkeys(self._undecoded, "")
-        blanked = [each | blanks if type(each) is dict else each for each in examples]
-        rows = list(map(list, self._rows(blanked)))
-        for name, field in self._undecoded.items():
-            place, port = self._names.index(name), field.featurizer.port(name)
-            for row, example in zip(rows, examples, strict=True):
-                if name not in example or example[name] not in (None, ""):
-                    [row[place]] = input_of(example, port)
-        return list(rows)
+        if any(type(example) is not dict for example in examples):
+            raise MltkError(f"An example is an object with the fields {listing(self.example())}.")
+        others = [field.featurizer.from_json(field.name, examples) for field in self._others]
+        return [(*row, *own) for row, *own in zip(self._rows(examples), *others, strict=True)]
 
     def _rows(self, examples: list[Any]) -> list[Row]:
         if (rows := self._records.rows(examples)) is not None:
             self._records.warn_of_rows(rows)
             return rows
-        names = [*self._names, *self.preprocessor.input_names.values()]
+        names = [*self._names, *self._plain.input_names.values()]
         decoded = cells(examples, names, "Example")
         check_limit(len(decoded) * len(self._names), MAX_CELLS, "cells")
         if not all(decoded):
@@ -71,7 +73,7 @@ class TableAdapter(Adapter):
         for field in self.preprocessor.molecules:
             characters = sum(len(str(row.get(field.name))) for row in decoded)
             check_limit(characters, MAX_DESCRIBED, "characters of SMILES")
-        blocks = list(self.preprocessor.stream(decoded, self.reading, ()))
+        blocks = list(self._plain.stream(decoded, self.reading, ()))
         if unread := next((block.table for block in blocks if not block.feeds), None):
             raise unread[self.preprocessor.molecules[0].name].fault(0, smiles.INVALID)
         return [row for block in blocks for row in self._records.rows_of(block.feeds)]
@@ -80,38 +82,69 @@ class TableAdapter(Adapter):
         self._records.warn_of_feeds(feeds)
 
     def decode_plain(self, data: Any) -> Feeds | None:
-        return self._records.decode(data)
+        return None if self._others else self._records.decode(data)
 
     def answer(self, items: list[Row], run: Runner) -> Feeds:
-        return self.answer_tensors(self._records.feeds(items), run)
+        feeds = self._records.feeds(items)
+        for place, field in enumerate(self._others, len(self._names)):
+            own = [item[place] for item in items]
+            feeds[self.preprocessor.input_names[field.name]] = np.array(own)
+        return self.answer_tensors(feeds, run)
+
+    def size(self, items: list[Any]) -> int:
+        others = (own for item in items for own in item[len(self._names) :])
+        return super().size(items) + (sum(own.size for own in others) if self._others else 0)
 
     def example(self) -> Json:
-        return {field.name: typical(field) for field in self.preprocessor.fields}
+        example: Json = {}
+        for field in self.preprocessor.fields:
+            if isinstance(field, InputField):
+                example |= {c["name"]: c["example"] for c in field.featurizer.controls(field.name)}
+            else:
+                example[field.name] = typical(field)
+        return example
 
     def reference(self) -> Reference:
         table = self.preprocessor
-        row = [_typical_input(field) for field in table.fields]
+        feeds = self._records.feeds([[_typical_input(field) for field in self._plain.fields]])
+        for field in self._others:
+            blank = field.featurizer.blank(field.name)
+            feeds |= {table.input_names.get(name, name): values for name, values in blank.items()}
         places = {field.name: (table.matrix, n) for n, field in enumerate(table.numbers)}
         places |= {column: (name, None) for column, name in table.input_names.items()}
         ordered = {name: places[name] for name in table.layout if name in places}
-        return Reference(self._records.feeds([row]), ordered)
+        joint = {}
+        for name, own in (item for e in table.further for item in e.featurizer.effects.items()):
+            if own != (name,):
+                first, *joint[name] = (table.input_names.get(each, each) for each in own)
+                ordered = {n: at for n, at in ordered.items() if n not in own} | {
+                    name: (first, None)
+                }
+        return Reference(feeds, ordered, joint)
 
     def character_limits(self) -> dict[str, int]:
         return {field.name: MAX_DESCRIBED for field in self.preprocessor.molecules}
 
     def json_schema(self) -> Json:
-        return object_schema({n: {} if n in self._undecoded else CELL_SCHEMA for n in self._names})
+        return object_schema({n: CELL_SCHEMA if n in self._names else {} for n in self.example()})
 
     def fields(self) -> list[Json]:
         by_name = {field.name: field for field in self.preprocessor.fields}
-        return [control(by_name[name]) for name in self.preprocessor.layout if name in by_name]
+        ordered = (by_name[name] for name in self.preprocessor.layout if name in by_name)
+        return [each for field in ordered for each in _controls(field)]
+
+
+def _controls(field: Field) -> list[Json]:
+    if not isinstance(field, InputField):
+        return [control(field)]
+    controls = field.featurizer.controls(field.name)
+    return [{key: value for key, value in own.items() if key != "example"} for own in controls]
 
 
 def typical(field: Field) -> object:
     if isinstance(field, CategoryField):
         return field.mode or field.fill or field.levels[0]
-    if isinstance(field, InputField):
-        return ""
+    assert not isinstance(field, InputField)
     if isinstance(field, MoleculeField):
         return ASPIRIN
     if isinstance(field, NumberField):
@@ -138,8 +171,7 @@ def control(field: Field) -> Json:
     """Describe the input of the page's form for one column."""
     if isinstance(field, MoleculeField):
         return {"name": field.name, "type": "text", "each_line": True}
-    if isinstance(field, InputField):
-        return {"name": field.name, "type": "text"}
+    assert not isinstance(field, InputField)
     if isinstance(field, DateField) and field.zone == SEVERAL:  # A picker gives no offset.
         return {"name": field.name, "type": "code"}
     about: Json

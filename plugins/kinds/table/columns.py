@@ -66,17 +66,13 @@ class TableColumns:
         if len(numbers) > WIDE:  # They share one input.
             dtype = matrix_type(numbers)
             numbers = [replace(field, dtype=dtype) for field in numbers]
-        by_kind: dict[str, list[str]] = {}
-        for field in fields:
-            if isinstance(field, InputField):
-                by_kind.setdefault(field.kind, []).append(field.name)
         return cls(
             tuple(numbers),
             tuple(field for field in fields if isinstance(field, CategoryField)),
             tuple(field for field in fields if isinstance(field, DateField)),
             layout,
             target,
-            further=tuple(FurtherInputs(kind, tuple(names)) for kind, names in by_kind.items()),
+            further=FurtherInputs.of_fields(fields),
             molecules=tuple(field for field in fields if isinstance(field, MoleculeField)),
         )
 
@@ -128,6 +124,7 @@ class TableColumns:
             reserved.add("percentile")
         if self.wide:
             reserved.add(self.matrix)
+        reserved.update(port.name for port in self.more_ports)
         names = {}
         for column in filter(own.__contains__, self.layout):
             name = self.usual_input_name(column)
@@ -136,6 +133,10 @@ class TableColumns:
             names[column] = name
             reserved.add(name)
         return names
+
+    @property
+    def more_ports(self) -> list[Port]:
+        return [port for inputs in self.further for port in inputs.featurizer.more_ports]
 
     def usual_input_name(self, column: str) -> str:
         return "descriptors" if any(field.name == column for field in self.molecules) else column
@@ -151,6 +152,7 @@ class TableColumns:
         }
         own |= {field.name: field.featurizer.port(field.name) for field in self.input_fields}
         ports = [replace(own[column], name=name) for column, name in self.input_names.items()]
+        ports += self.more_ports
         matrix = Port(self.matrix, matrix_type(self.numbers), (self.axis, len(self.numbers)))
         return [matrix, *ports] if self.wide else ports
 
@@ -189,6 +191,10 @@ class TableColumns:
                 "If it has no header, pass --no-header." if headless else "",
             )
         return matches
+
+    def own_inputs(self, inputs: FurtherInputs, feeds: Feeds) -> Feeds:
+        """Return those of the decoded `feeds` that are one kind's, by column."""
+        return {name: feeds[self.input_names[name]] for name in inputs.columns}
 
     def readable(self, feeds: Feeds, rows: int) -> Array:
         """Return which of the decoded rows have all their molecules."""

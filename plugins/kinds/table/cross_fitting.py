@@ -1,10 +1,12 @@
 """Chooses the columns that get an encoder which learns from the target, and fits those."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Self, TypeVar
 
 import numpy as np
+from safetensors.numpy import load, save
 from torch import Tensor
 
 from mltk.plugins import Array, Dataset, Feeds, Supervision, inform, listing, name_key, notice
@@ -12,6 +14,7 @@ from mltk.plugins.kinds.table import TableOptions, target_statistics
 from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.encoders import describe, standardise
 from mltk.plugins.kinds.table.fields import MAX_LEVELS
+from mltk.plugins.kinds.table.inputs import FurtherInputs, runner
 
 T = TypeVar("T", bound=TableColumns)
 _MUCH, _BY_CHANCE = 0.01, 10  # A share of the variance, and one times the number of rows.
@@ -45,13 +48,16 @@ def fit_encoders(
     """
     columns = {column: feeds[name] for column, name in table.input_names.items()}
     further, statistics, out_of_fold, values = [], None, None, []
-    for inputs in table.further:
-        own = {name: columns[name] for name in inputs.columns}
-        featurizer, parts = inputs.featurizer.fit_transform(own, supervision, options)
-        matrix = np.hstack([part.values for part in parts])
-        titles = [(f"{p.column}: {title}", p.column) for p in parts for title in p.titles]
-        further.append(inputs.holding(featurizer, describe(matrix, titles)))
-        values.append(standardise(matrix, further[-1].numbers))
+    for place, inputs in enumerate(table.further):
+        own, now = table.own_inputs(inputs, feeds), time.monotonic()
+        deadline = now + (supervision.deadline - now) / (len(table.further) - place)
+        beside = np.hstack([supervision.beside, *values])
+        fitted, matrix = _fit_further(
+            inputs, own, replace(supervision, beside=beside, deadline=deadline), options
+        )
+        if fitted.columns:
+            further.append(fitted)
+            values.append(standardise(matrix, fitted.numbers))
     most = options.many_levels or MAX_LEVELS
     sizes = {f.name: len(f.levels) + len(f.rare) + len(f.pools) for f in table.categories}
     many = sorted((n for n in sizes if sizes[n] > most), key=lambda n: -sizes[n])
@@ -65,6 +71,35 @@ def fit_encoders(
         statistics, out_of_fold = target_statistics.fit(encoded, supervision)
         values.append(out_of_fold())
     return replace(table, further=tuple(further), target_encoder=statistics), values, out_of_fold
+
+
+def _fit_further(
+    inputs: FurtherInputs, own: Feeds, supervision: Supervision, options: TableOptions
+) -> tuple[FurtherInputs, Array]:
+    """Return one kind's inputs as they are stored, and their numbers out of fold."""
+    if inputs.seen:
+        return inputs, _recall(inputs, own)
+    featurizer, parts = inputs.featurizer.fit_transform(own, supervision, options)
+    matrix = np.hstack([np.zeros((len(supervision.target), 0)), *(part.values for part in parts)])
+    titles = [(f"{p.column}: {title}", p.column) for p in parts for title in p.titles]
+    seen = b""
+    if featurizer.origin and featurizer.columns:
+        keys = featurizer.fingerprints({name: own[name] for name in featurizer.columns})
+        seen = save({"keys": keys, "values": np.ascontiguousarray(matrix, np.float32)})
+    return inputs.holding(featurizer, describe(matrix, titles), seen), matrix
+
+
+def _recall(inputs: FurtherInputs, own: Feeds) -> Array:
+    """Return the numbers that rows had in training, and the graph's for rows that are new."""
+    featurizer, seen = inputs.featurizer, load(inputs.seen)
+    keys, first = np.unique(seen["keys"], return_index=True)
+    wanted = featurizer.fingerprints(own)
+    places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+    matrix: Array = seen["values"][first[places]]
+    if (new := keys[places] != wanted).any():
+        run = runner(featurizer, lambda values: [featurizer.to_onnx(values)], threads=0)
+        [matrix[new]] = run({name: values[new] for name, values in own.items()})
+    return matrix
 
 
 def _suggest_keep_rare(columns: Mapping[str, Array], supervision: Supervision) -> None:

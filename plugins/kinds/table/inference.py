@@ -78,29 +78,34 @@ def fit_fields(
     is kept if rows share them.
     """
     declared: dict[str, str] = {}
-    kinds = featurizers() if further else {}
-    by_flag = {featurizer.flag: kind for kind, featurizer in kinds.items()}
+    kinds = featurizers(options) if further else {}
+    by_flag = {featurizer.flag: kind for kind, featurizer in kinds.items() if featurizer.flag}
     for flag in ("drop", "numeric", "categorical", "date", *by_flag):
         for name in getattr(options, flag):
             if declared.setdefault(table[name].name, flag) != flag:
                 both = f"--{declared[table[name].name]} and --{flag}"
                 raise MltkError(f"The column {quoted(name)} is given to both {both}. Choose one.")
     declared |= dict.fromkeys(table.source.derived, "drop")
+    twins = (twin for name in task.aside for twin in table.source.repeats.get(name, ()))
+    aside = {*task.aside, *twins}
+    fields: list[Field] = []
+    for kind, featurizer in kinds.items():
+        free = [name for name in table.cells if name not in aside and name not in declared]
+        if claimed := featurizer.claim(table, free, rows, options, task):
+            fields += [InputField(name, kind, claimed) for name in claimed.columns]
+            declared |= dict.fromkeys((*claimed.columns, *claimed.keys), "drop")
     if task.group and table[task.group].name not in declared:
         notice(f"Left out {quoted(task.group)}: a model cannot know groups that it never saw.")
         declared[table[task.group].name] = "drop"
-    twins = (twin for name in task.aside for twin in table.source.repeats.get(name, ()))
-    aside = {*task.aside, *twins}
     names = [n for n in table.cells if n not in aside and declared.get(n) != "drop"]
 
-    fields: list[Field] = []
     dropped: dict[str, list[str]] = {}
-    privacy, alone = Privacy.of(table, rows, task), len(names) == 1
+    privacy, alone = Privacy.of(table, rows, task), len(names) == 1 and not fields
     for name in names:
-        if kind := by_flag.get(declared.get(name, "")):
-            fields.append(InputField(name, kind, kinds[kind]()))
+        if named := by_flag.get(declared.get(name, "")):
+            fields.append(InputField(name, named, kinds[named]()))
             continue
-        field = _fit_field(table[name], rows, privacy, declared.get(name), alone, numbers_only)
+        field = fit_field(table[name], rows, privacy, declared.get(name), alone, numbers_only)
         if optional and field == CONSTANT and not read_numbers(table[name], unit="").wrong.any():
             field = NumberField(name, ColumnStats(0, 1, (), False))
         if task.level == "density" and field == CONSTANT and table[name].present().any():
@@ -154,7 +159,7 @@ def _further_input(
     return None
 
 
-def _fit_field(
+def fit_field(
     column: Column,
     rows: Array,
     privacy: Privacy,

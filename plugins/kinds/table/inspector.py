@@ -47,11 +47,12 @@ class TableInspector(Inspector):
             "Numbers": table.numbers,
             "Categories": table.categories,
             "Dates": table.dates,
-            **{inputs.kind.capitalize(): inputs.fields for inputs in table.further},
         }
         for title, fields in types.items():
             if fields:
                 inform(f"{title}: {listing((field.name for field in fields), 20)}")
+        for inputs in table.further:
+            inform(inputs.featurizer.summary(inputs.kind))
         for molecule in table.molecules:
             inform(
                 f"Of each molecule: {counted(len(molecule.descriptors), 'descriptor')}, "
@@ -62,8 +63,8 @@ class TableInspector(Inspector):
         batch = train.batch(evenly_spaced(len(train), 10_000).tolist())
         features = table.shape.numbers + table.shape.categories
         # That a model of a text, or a descriptor, predicts the target well is no leak.
-        further = {field.name for field in table.input_fields}
-        fitted = {n.name for n in table.shape.numbers if n.derived or n.source in further}
+        fitted = {n.name for n in table.shape.numbers if n.derived}
+        fitted |= {number.name for inputs in table.further for number in inputs.numbers}
         kept = [place for place, feature in enumerate(features) if feature.name not in fitted]
         names = [features[place].name for place in kept]
         columns = np.hstack([tensor.numpy() for tensor in batch.inputs])[:, kept]
@@ -85,6 +86,8 @@ class TableInspector(Inspector):
         table = self.preprocessor
         lines = {field.name: field.description for field in table.fields}
         explained = {name: lines[column] for column, name in table.input_names.items()}
+        for each in (inputs.featurizer for inputs in table.further):
+            explained |= {port.name: each.describe(port.name) for port in each.more_ports}
         if table.wide:
             columns = listing((field.name for field in table.numbers), 3) or "no columns"
             explained[table.matrix] = f"{columns}, in the metadata's order; NaN if missing"
@@ -93,12 +96,16 @@ class TableInspector(Inspector):
     def typical_inputs(self) -> dict[str, object]:
         table = self.preprocessor
         values: dict[str, object] = {field.name: field.levels[0] for field in table.categories}
-        values |= {f.name: f.missing for f in table.input_fields if np.ndim(f.missing) == 0}
+        values |= {
+            f.name: np.asarray(f.missing).item()
+            for f in table.input_fields
+            if np.ndim(f.missing) == 0
+        }
         values |= {field.name: field.typical for field in table.numbers}
         values |= {field.name: float(f"{field.spread.centre:.7g}") for field in table.dates}
-        return {
-            name: values[column] for column, name in table.input_names.items() if column in values
-        }
+        typical = {name: values[c] for c, name in table.input_names.items() if c in values}
+        # NaN has no spelling in a program.
+        return {name: value for name, value in typical.items() if value == value}
 
     def preview(self, examples: Examples) -> Feeds:
         used = {field.name for field in self.preprocessor.fields}
@@ -117,6 +124,15 @@ class TableInspector(Inspector):
             columns |= {f.name: feeds[table.matrix][:, n] for n, f in enumerate(table.numbers)}
         return columns
 
+    def profiled(self, feeds: Feeds) -> Feeds:
+        return self.monitored(feeds) | self._further(feeds)
+
+    def _further(self, feeds: Feeds) -> Feeds:
+        table, values = self.preprocessor, {}
+        for inputs in table.further:
+            values |= inputs.featurizer.profiled(table.own_inputs(inputs, feeds))
+        return values
+
     def bounds(self) -> dict[str, Bounds]:
         table = self.preprocessor
         bounds = {f.name: Bounds("" in f.levels, levels=f.levels) for f in table.categories}
@@ -129,8 +145,8 @@ class TableInspector(Inspector):
         return bounds
 
     def reference(self, examples: Examples) -> Feeds:
-        columns = self.monitored(self.preprocessor.decode_table(examples.table, {}))
-        return {name: columns[name] for name in self.bounds()}
+        columns = self.monitored(feeds := self.preprocessor.decode_table(examples.table, {}))
+        return {name: columns[name] for name in self.bounds()} | self._further(feeds)
 
     def warn_unknown(self, examples: Examples) -> None:
         unknown: dict[str, Counter[str]] = {}
@@ -142,7 +158,10 @@ class TableInspector(Inspector):
         if len(self.preprocessor.fields) > _MOST_MASKS:
             return {}
         parts = self.preprocessor.shape.numbers, self.preprocessor.shape.categories
-        names = (field.name for field in self.preprocessor.fields)
+        sources = dict.fromkeys(c.source for part in parts for c in part)
+        own = (field.name for field in self.preprocessor.fields if field.name in sources)
+        further = (n.source for inputs in self.preprocessor.further for n in inputs.numbers)
+        names = dict.fromkeys([*own, *further])
         return {name: [[c.source == name for c in part] for part in parts] for name in names}
 
 

@@ -70,10 +70,11 @@ def encode(graph: GraphBuilder, table: TableColumns) -> tuple[list[Value], list[
     for molecule in table.molecules:
         floats.append(_scale(source(molecule.name), list(molecule.spreads), np.float32)[0])
     for inputs in (each for each in table.further if each.numbers):
-        values = {field.name: source(field.name) for field in inputs.fields}
-        if inputs.featurizer.port("").type == "string":
-            values = {n: spellings.blank_if_missing(v, table.markers) for n, v in values.items()}
-        floats.append(standardise_in(inputs.featurizer.to_onnx(values), inputs.numbers))
+        featurizer, values = inputs.featurizer, {name: source(name) for name in inputs.columns}
+        for name in (name for name in inputs.columns if featurizer.port(name).type == "string"):
+            values[name] = spellings.blank_if_missing(values[name], table.markers)
+        values |= {port.name: graph.named[port.name] for port in featurizer.more_ports}
+        floats.append(standardise_in(featurizer.to_onnx(values), inputs.numbers))
     if table.target_encoder:
         codes = {
             f.name: spellings.nan_if_marked(source(f.name), f.markers, f.dtype)

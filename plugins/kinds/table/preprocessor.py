@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
@@ -37,7 +38,7 @@ from mltk.plugins.kinds.table import TableOptions, inverse, smiles
 from mltk.plugins.kinds.table.columns import TableColumns, warn_unknown
 from mltk.plugins.kinds.table.fields import MAX_LEVELS, CategoryField, DateField, Field, NumberField
 from mltk.plugins.kinds.table.inference import fit_beside_molecules, fit_fields
-from mltk.plugins.kinds.table.inputs import InputField, NestedBatching
+from mltk.plugins.kinds.table.inputs import FurtherBatching, InputField
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
     @classmethod
     def fit(cls, examples: Examples, rows: Array, options: TableOptions, task: Task) -> Self:
         table, supervised = examples.table, task.target is not None
-        for flag in (featurizer.flag for featurizer in featurizers().values()):
+        for flag in filter(None, (each.flag for each in featurizers(options).values())):
             named, spelt = getattr(options, flag), f"--{flag.replace('_', '-')}"
             if named and not supervised:
                 raise MltkError(f"{spelt} needs a --target to learn from. Leave the column out.")
@@ -61,6 +62,8 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
                 raise MltkError(
                     f"{spelt} {taken[0]} is also the target or the weight. Name another."
                 )
+        if table.source.reading.events is not None and not supervised:
+            raise MltkError("--events needs a --target to learn from. Leave it out.")
         if options.smiles is None:
             codes = supervised and bool(options.codes)
             fields = fit_fields(table, rows, options, task, further=supervised, codes=codes)
@@ -72,7 +75,10 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
         else:
             raise MltkError("--smiles needs a --target to learn from. Leave the column out.")
         if options.pretrained and not any(isinstance(field, InputField) for field in fields):
-            raise MltkError("--pretrained reads a table's text. Name a column of it with --text.")
+            raise MltkError(
+                "--pretrained reads a table's text or photos. Name a column with --text or "
+                "--image-column."
+            )
         exact = {table[name].name for name in options.categorical}
         many, privacy = options.many_levels or MAX_LEVELS, Privacy.of(table, rows, task)
         for place, field in enumerate(fields if supervised else ()):
@@ -88,6 +94,10 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
     @property
     def further_kinds(self) -> list[str]:
         return [inputs.kind for inputs in self.further]
+
+    @property
+    def takes_events(self) -> bool:
+        return any(inputs.featurizer.timeline for inputs in self.further)
 
     def to_onnx(self) -> onnx.ModelProto:
         from mltk.plugins.kinds.table import onnx_graph
@@ -109,6 +119,8 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
                 own = self.batching.take(feeds, rows) if readable[rows[0]] else {}
                 yield Block(table.take(rows), own)
         warn_unknown(unknown)
+        for inputs in self.further:
+            inputs.featurizer.finish(table.source)
 
     def transform(self, examples: Examples, target: Array, options: TableOptions) -> Dataset:
         return self.transformer(options)(examples, target)
@@ -130,11 +142,16 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
         from mltk.plugins.kinds.table.cross_fitting import CrossFittedDataset, fit_encoders
 
         feeds = self.decode_table(examples.table, {})
-        fitted, values, statistics = fit_encoders(self, feeds, options, supervision)
         numbers = np.zeros((len(examples), 0), np.float32)
         categories = numbers.astype(np.int64)
         if len(self.input_fields) < len(self.fields):
-            numbers, categories = self.for_metadata().tensors(feeds).values()
+            plain = replace(self, further=(), target_encoder=None)
+            own = {name: feeds[self.input_names[c]] for c, name in plain.input_names.items()}
+            own |= {self.matrix: feeds[self.matrix]} if self.wide else {}
+            numbers, categories = plain.tensors(own).values()
+        beside = np.hstack([numbers, categories], dtype=np.float32) if self.further else None
+        supervision = replace(supervision, beside=beside)
+        fitted, values, statistics = fit_encoders(self, feeds, options, supervision)
         inputs = {"numbers": np.hstack([numbers, *values]), "categories": categories}
         dataset = CrossFittedDataset(inputs, supervision.target)
         dataset.statistics = statistics
@@ -159,9 +176,12 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
     def origin(self) -> Origin | None:
         return next(filter(None, (each.featurizer.origin for each in self.further)), None)
 
-    @property
+    @functools.cached_property
     def batching(self) -> Batching:
-        return NestedBatching([each.featurizer.batching for each in self.further])
+        names = [{name: self.input_names[name] for name in each.columns} for each in self.further]
+        return FurtherBatching(
+            [*zip((each.featurizer for each in self.further), names, strict=True)]
+        )
 
     def _session(self) -> Session:
         threads = 0 if self.origin else 1  # Only a pretrained encoder gains from more.
@@ -171,7 +191,9 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
         return self.batching.run(feeds, self._session().run)
 
     def sample(self, examples: Examples) -> Feeds:
-        return self.decode_table(examples.table.take(evenly_spaced(len(examples), _SAMPLE)), {})
+        rows = evenly_spaced(len(examples), min(_SAMPLE, self.batching.largest))
+        with silenced():
+            return self.batching.pack(self.decode_table(examples.table.take(rows), {}))
 
     def inverse_to_onnx(self, graph: GraphBuilder, drawn: Value) -> None:
         inverse.build(self, graph, drawn)

@@ -1,4 +1,4 @@
-"""Reduces a text's long vector to a few numbers: scores and topics.
+"""Reduces the long vector of a text or a photo to a few numbers: scores and topics.
 
 The scores are those of an L2-regularised linear model of the target, under any head's loss. The
 topics are the leading singular vectors (latent semantic analysis), through which what a text is
@@ -29,10 +29,18 @@ def projection_size(outputs: int) -> tuple[int, int]:
     return (outputs, _TOPICS) if outputs <= _MOST_SCORES else (0, 8 * _TOPICS)
 
 
-def fit_projection(features: Matrix, supervision: Supervision) -> tuple[Array, Array, list[str]]:
-    """Return the projection, the rows' values with their scores out of fold, and column titles."""
+def fit_projection(
+    features: Matrix, supervision: Supervision, rows_a_topic: int = 0
+) -> tuple[Array, Array, list[str]]:
+    """Return the projection, the rows' values with their scores out of fold, and column titles.
+
+    Beside scores, there is at most one topic for each `rows_a_topic`.
+    """
     scored, topics = projection_size(supervision.outputs)
-    basis = randomized_svd(features, min(topics, *features.shape), n_iter=2, random_state=0)[2].T
+    if scored and rows_a_topic:
+        topics = min(topics, features.shape[0] // rows_a_topic)
+    count = min(max(topics, 1), *features.shape)
+    basis = randomized_svd(features, count, n_iter=2, random_state=0)[2][:topics].T
     values, titles = features @ basis, [f"topic {n + 1}" for n in range(basis.shape[1])]
     if not scored:
         return basis, values, titles

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from importlib import resources
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from mltk.plugins import (
     Reader,
     Sketch,
     Task,
+    featurizers,
     files_in,
     parts_of,
     path_of,
@@ -48,10 +50,18 @@ class TableReader(Reader):
         table, rest = read_or_sample(path, self.reading, expected)
         return Examples(table, rest=rest)
 
+    @staticmethod
+    def parts(data: Data) -> dict[str, Path]:
+        if not ((path := path_of(data)) and path.is_dir()):
+            return {}
+        return next(filter(None, (each.laid_out(path) for each in featurizers().values())), {})
+
     def recognise(self, data: Data) -> Level | None:
         """Know a folder that holds nothing but the parts of a table."""
         if not ((path := path_of(data)) and path.is_dir()):
             return None
+        if self.parts(path):
+            return "example"
         others = set(files_in(path)).difference(parts_of(path))
         return "example" if all(other.name[0] == "_" for other in others) else None
 

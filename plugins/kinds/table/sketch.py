@@ -13,12 +13,13 @@ from mltk.plugins import (
     NO_TWINS,
     Array,
     Examples,
+    Feeds,
     Preprocessor,
     Sketch,
     Table,
     Task,
+    Timeline,
     evenly_spaced,
-    featurizers,
     fold_text,
     hashed,
 )
@@ -27,11 +28,13 @@ from mltk.plugins.kinds.table import TableOptions, smiles
 from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.fields import CategoryField, Field
 from mltk.plugins.kinds.table.inference import fit_fields
-from mltk.plugins.kinds.table.inputs import InputField
+from mltk.plugins.kinds.table.inputs import FurtherInputs, InputField
 
 _COLUMNS = 128  # That a quick model reads, and that are hashed if they tell all the rows apart.
 _COMMON = 2  # Equal rows that chance alone gives a row, from which one will be in new data too.
 _OFTEN = 10  # Equal rows that are separate observations, if their targets differ.
+
+Part = Field | FurtherInputs
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,8 @@ class TableSketch(Sketch):
 
     table: Table  # Of the training data.
     targets: tuple[str, ...]
-    fields: Sequence[Field]
-    _hashed: dict[tuple[str, type], Array]  # The columns of `table`, each as one type of field.
+    parts: Sequence[Part]
+    _hashed: dict[tuple[object, ...], Array]  # The columns of `table`, each as one type of part.
 
     @staticmethod
     def of(table: Table, options: TableOptions, task: Task) -> TableSketch:
@@ -49,12 +52,17 @@ class TableSketch(Sketch):
         others = [name for place, name in enumerate(table.cells) if place not in some]
         sketch = TableSketch(table, task.targets, _fit(table, options, task, others), {})
         if others and len(np.unique(sketch._hash_rows(table))) < len(table):
-            return replace(sketch, fields=_fit(table, options, task, []))
+            return replace(sketch, parts=_fit(table, options, task, []))
         return sketch
 
     def for_model(self, preprocessor: Preprocessor) -> TableSketch:
         assert isinstance(preprocessor, TableColumns)
-        return replace(self, fields=preprocessor.fields)
+        return replace(self, parts=_parts(preprocessor.fields, preprocessor.further))
+
+    @property
+    def timeline(self) -> Timeline | None:
+        lines = (p.featurizer.timeline for p in self.parts if isinstance(p, FurtherInputs))
+        return next(filter(None, lines), None)
 
     def fingerprints(self, examples: Examples) -> Array:
         if self._common is None:
@@ -71,8 +79,8 @@ class TableSketch(Sketch):
             return keys[:0]
         # How many others would equal each row, if the columns were independent.
         expected = np.full(len(table), len(table) - 1.0)
-        for field in self.fields:
-            codes = pd.factorize(self._hash_column(table, field))[0]
+        for part in self.parts:
+            codes = pd.factorize(self._hash_part(table, part))[0]
             expected *= (np.bincount(codes)[codes] - 1) / (len(table) - 1)
         common = expected[first] >= _COMMON
         for name in self.targets:
@@ -85,40 +93,58 @@ class TableSketch(Sketch):
         return None if by_chance else keys[common]
 
     def _hash_rows(self, table: Table) -> Array:
-        ordered = sorted(self.fields, key=lambda field: field.name)
-        columns = (self._hash_column(table, field) for field in ordered)
+        columns = (self._hash_part(table, part) for part in sorted(self.parts, key=_names))
         return functools.reduce(chained, columns, np.ones(len(table), np.uint64))
 
-    def _hash_column(self, table: Table, field: Field) -> Array:
+    def _hash_part(self, table: Table, part: Part) -> Array:
         known = self._hashed if table is self.table else {}
-        if (key := (field.name, type(field))) not in known:
-            digest = field.featurizer.fingerprints if isinstance(field, InputField) else hashed
-            known[key] = digest(_values(table, field))
+        if (key := (*_names(part), type(part))) in known:
+            return known[key]
+        if not isinstance(part, FurtherInputs):
+            known[key] = hashed(_values(table, part))
+        elif all(map(table.find, part.columns)):
+            known[key] = part.featurizer.fingerprints(_inputs(table, part))
+        else:  # Decoding it for the model says so.
+            known[key] = np.zeros(len(table), np.uint64)
         return known[key]
 
     def features(self, examples: Examples) -> Array:
         columns: list[Array] = [np.zeros(len(examples))]
-        for field in (self.fields[n] for n in evenly_spaced(len(self.fields), _COLUMNS)):
-            values = _values(examples.table, field)
-            if isinstance(field, InputField):
-                columns.append(field.featurizer.rough_features(values))
+        for part in (self.parts[n] for n in evenly_spaced(len(self.parts), _COLUMNS)):
+            if isinstance(part, FurtherInputs):
+                columns.append(part.featurizer.rough_features(_inputs(examples.table, part)))
             else:  # Ranks, since float32 would blur a date, and a hash is too large for it.
-                columns.append(np.unique(values, return_inverse=True)[1])
+                columns.append(np.unique(_values(examples.table, part), return_inverse=True)[1])
         return np.column_stack(columns).astype(np.float32)
 
 
-def _fit(table: Table, options: TableOptions, task: Task, left_out: list[str]) -> list[Field]:
-    flags = ("numeric", "categorical", "date", *(each.flag for each in featurizers().values()))
-    named = {table[name].name for flag in flags for name in getattr(options, flag)}
+def _fit(table: Table, options: TableOptions, task: Task, left_out: list[str]) -> list[Part]:
+    given = (value for value in vars(options).values() if isinstance(value, tuple))
+    named = {table.find(str(name)) for names in given for name in np.ravel(names)}
+    if table.source.reading.events is not None:  # Their columns may be found, and not named.
+        left_out = []
     options = replace(options, drop=(*options.drop, *(n for n in left_out if n not in named)))
     supervised = task.target is not None
     codes = supervised and bool(options.codes)
     rows, task = np.arange(len(table)), replace(task, keep_rare=True)  # A sketch is not stored.
-    return fit_fields(table, rows, options, task, optional=True, further=supervised, codes=codes)
+    fields = fit_fields(table, rows, options, task, optional=True, further=supervised, codes=codes)
+    return _parts(fields, FurtherInputs.of_fields(fields))
+
+
+def _parts(fields: Sequence[Field], further: Sequence[FurtherInputs]) -> list[Part]:
+    return [*(field for field in fields if not isinstance(field, InputField)), *further]
+
+
+def _names(part: Part) -> tuple[str, ...]:
+    return part.columns if isinstance(part, FurtherInputs) else (part.name,)
+
+
+def _inputs(table: Table, inputs: FurtherInputs) -> Feeds:
+    return {field.name: field.decode(table[field.name]) for field in inputs.fields}
 
 
 def _values(table: Table, field: Field) -> Array:
-    """Return a column's numbers or texts, or a hash of each category."""
+    """Return a column's numbers, or a hash of each category."""
     if table.find(field.name) is None:  # Decoding it for the model says so.
         return np.full(len(table), "", object)
     if not isinstance(field, CategoryField):

@@ -14,12 +14,18 @@ export function drawEffects({ effects, effect_base: base, effect_class: explaine
   const rows = ranked.map(([name, effect]) => {
     const reach = 0.5 + effect / Math.abs(ranked[0][1]) / 2;
     const place = { start: Math.min(0.5, reach), end: Math.max(0.5, reach), mark: 0.5, style: effect > 0 ? "up" : "down" };
-    const value = String(example[name] ?? "missing");
-    return bar(`${name}: ${value.length > 24 ? `${value.slice(0, 23)}…` : value}`, `${effect > 0 ? "+" : "−"}${size(Math.abs(effect))}`, place);
+    return bar(titled(name, example), `${effect > 0 ? "+" : "−"}${size(Math.abs(effect))}`, place);
   });
   const about = explained || prediction || Object.keys(probabilities ?? {}).sort((a, b) => probabilities[b] - probabilities[a])[0];
   const start = probabilities
     ? `A typical row gives “${about}” ${percent(base)}. Each field adds these points.`
     : `A typical row gives ${figure(base)}. Each field adds this much.`;
   return [heading, quiet(start), ...bars(rows.slice(0, LARGEST), rows.slice(LARGEST))];
+}
+
+// A photo, a list of events or several fields together have no value to show.
+function titled(name, example) {
+  const value = String(example[name] ?? "missing");
+  if (!Object.hasOwn(example, name) || Array.isArray(example[name]) || value.startsWith("data:")) return name;
+  return `${name}: ${value.length > 24 ? `${value.slice(0, 23)}…` : value}`;
 }

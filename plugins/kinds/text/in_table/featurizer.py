@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,25 +14,21 @@ from safetensors.numpy import load, save
 
 from mltk.plugins import (
     Array,
-    Batching,
     Column,
     Features,
     Featurizer,
     Feeds,
-    Origin,
     Port,
     Privacy,
-    Runner,
     Supervision,
     Task,
-    concatenate,
     evenly_spaced,
     inform,
     listing,
     name_key,
     quoted,
 )
-from mltk.plugins.kinds.hashing import hash_texts, word_counts
+from mltk.plugins.kinds.hashing import chained, hash_texts, word_counts
 from mltk.plugins.kinds.sequences.batching import consecutive
 from mltk.plugins.kinds.table.unusable import RARE
 from mltk.plugins.kinds.text.encoding import sizes
@@ -52,15 +49,11 @@ _ROWS = 64  # In a batch. A row takes 1 MB to count, and more to attend to.
 _CHARACTERS = 2**17  # In a batch, padding included.
 
 
-class TextRowsBatching(Batching):
-    """Runs a table's rows a few at a time, and fewer where their texts are long."""
-
-    def run(self, feeds: Feeds, run: Runner) -> Feeds:
-        lengths = sum(sizes(values) for values in feeds.values() if values.dtype == object)
-        parts = list(consecutive(np.asarray(lengths), _CHARACTERS, _ROWS))
-        if len(parts) < 2:
-            return run(feeds)
-        return concatenate([run({name: v[part] for name, v in feeds.items()}) for part in parts])
+def text_batches(inputs: Feeds) -> Iterator[slice]:
+    """Yield a table's rows a few at a time, and fewer where their texts are long."""
+    lengths = np.zeros(len(next(iter(inputs.values()))), int)
+    lengths += sum(sizes(values) for values in inputs.values() if values.dtype == object)
+    return consecutive(lengths, _CHARACTERS, _ROWS)
 
 
 @dataclass(frozen=True)
@@ -87,14 +80,14 @@ class TextFeaturizer(Featurizer):
     flag = "text"
     description = "free text; '' if missing"
     decodes_requests = True
-    batching = TextRowsBatching()
+    order = 3  # Any column of phrases is text, so the others are asked first.
 
     ngrams: tuple[TfidfProjection, ...] = ()
     vectors: VectorProjection | None = None
 
     @classmethod
     def recognise(cls, column: Column, rows: Array, options: Any, task: Task) -> bool | str:
-        if not (options.free_text and _is_free_text(column)):
+        if not (options.free_text and is_free_text(column)):
             return False
         texts = column.texts()[rows]
         if task.keep_rare or not _holds_names(column.name, texts):
@@ -113,6 +106,9 @@ class TextFeaturizer(Featurizer):
             )
         return np.array([text[:MAX_CHARACTERS] for text in texts], object)
 
+    def batches(self, inputs: Feeds) -> Iterator[slice]:
+        return text_batches(inputs)
+
     def fit_transform(
         self, inputs: Feeds, supervision: Supervision, options: Any
     ) -> tuple[Self, list[Features]]:
@@ -126,15 +122,17 @@ class TextFeaturizer(Featurizer):
             projections.append(TfidfProjection(name, vocabulary, save(weights)))
             features.append(own)
         fitted = replace(self, ngrams=tuple(projections))
-        if self.vectors:  # A run that goes on keeps its encoder.
+        if self.vectors:  # A run of format 2 that goes on keeps its encoder.
             published, weights = self.vectors.published, load(self.vectors.weights)
-        elif source := options.pretrained:
-            published = PublishedEncoder.read(source, np.concatenate(list(inputs.values())))
-            weights = {n: np.ascontiguousarray(v) for n, v in published.weights(source).items()}
+            weights, more = vectors.fit_frozen(inputs, published, weights, supervision)
+        elif found := vectors.fit_transform(
+            inputs, _is_prose(inputs), features, supervision, options
+        ):
+            published, weights, more = found
         else:
             return fitted, features
-        weights, more = vectors.fit_transform(inputs, published, weights, supervision)
-        return replace(fitted, vectors=VectorProjection(published, save(weights))), features + more
+        fitted = replace(fitted, vectors=VectorProjection(published, save(weights)))
+        return replace(fitted, origin=published.origin), features + more
 
     def to_onnx(self, inputs: Mapping[str, Value]) -> Value:
         from mltk.plugins.kinds.text.in_table import ngrams, vectors
@@ -146,21 +144,30 @@ class TextFeaturizer(Featurizer):
             parts.append(vectors.to_onnx(own.published, load(own.weights), inputs.values()))
         return parts[0].op("Concat", *parts[1:], axis=1)
 
-    def fingerprints(self, values: Array) -> Array:
-        return hash_texts(values)
+    def fingerprints(self, inputs: Feeds) -> Array:
+        return functools.reduce(chained, map(hash_texts, inputs.values()))
 
-    def rough_features(self, values: Array) -> Array:
-        return word_counts(values, 32)
+    def rough_features(self, inputs: Feeds) -> Array:
+        return np.hstack([word_counts(texts, 32) for texts in inputs.values()])
 
-    @property
-    def origin(self) -> Origin | None:
-        return self.vectors.published.origin if self.vectors else None
+    def profiled(self, inputs: Feeds) -> Feeds:
+        return {name: text_lengths(texts) for name, texts in inputs.items()}
 
     def stored_values(self) -> list[str]:
         return [f"of {quoted(p.column)}, {p.vocabulary.describe()}" for p in self.ngrams]
 
 
-def _is_free_text(column: Column) -> bool:
+def text_lengths(texts: Array) -> Array:
+    """Return how many characters each text has, or NaN if it is missing."""
+    return np.array([len(text) or np.nan for text in texts], float)
+
+
+def _is_prose(inputs: Feeds) -> bool:
+    """Tell whether an encoder could know more of some column than its n-grams do."""
+    return any(not _holds_names(name, texts) for name, texts in inputs.items())
+
+
+def is_free_text(column: Column) -> bool:
     """Tell whether cells that are neither numbers nor dates are phrases, and not codes."""
     distinct = column.distinct[0]
     texts = [distinct[place][:_GLANCE] for place in evenly_spaced(len(distinct), 200)]

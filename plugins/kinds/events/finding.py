@@ -1,0 +1,123 @@
+"""Finds a table of events, and the columns of ids and of times that join it to the rows."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mltk.plugins import (
+    ID_NAME,
+    READERS,
+    MltkError,
+    ReadOptions,
+    Table,
+    entries,
+    holds_dates,
+    is_data,
+    listing,
+    quoted,
+    read_blocks,
+    silenced,
+)
+
+_PARTS = {"data": "train(ing)?", "valid": "val(id(ation)?)?|dev", "test": "test(ing)?"}
+_TIME_NAME = re.compile(
+    r"(?i)(^|[\W_])(date|time|timestamp|datetime|ts|as.?of|cutoff|day)($|[\W_])"
+)
+_NEIGHBOURS = 8  # A folder with more tables than this is not one data set.
+
+
+class Link(NamedTuple):
+    id: str
+    time: str
+    event_id: str
+    event_time: str
+
+
+def find_link(rows: Table, names: Sequence[str], events: Table, options: Any) -> Link:
+    """Return the columns that the options name, or else the only ones that fit."""
+    if isinstance(options.id, tuple):
+        raise MltkError("With --events, give one --id.")
+    named = options.time
+    if named and not (rows.find(named) or events.find(named)):
+        rows[named]  # Raises, with a suggestion.
+    time = _time_column(rows, names, named and rows.find(named), "--time")
+    # One --time may name the column of either table.
+    named = options.event_time or (named and events.find(named)) or events.find(time)
+    event_time = _time_column(events, list(events.cells), named, "--event-time")
+    if not (key := options.id or options.event_id):
+        shared = [n for n in names if n != time and events.find(n) not in (None, event_time)]
+        likely = shared if len(shared) == 1 else [name for name in shared if ID_NAME.search(name)]
+        if len(likely) != 1:
+            raise MltkError(
+                f"Name with --id the column of {rows.source} that says whose events are whose, and "
+                f"with --event-id that of {events.source}, if it has another name."
+            )
+        key = likely[0]
+    if not (options.event_id or events.find(key)):
+        raise MltkError(
+            f"{events.source} has no column {quoted(key)}. Name its column of ids with --event-id: "
+            f"it has {listing(events.cells)}."
+        )
+    return Link(rows[key].name, time, events[options.event_id or key].name, event_time)
+
+
+def _time_column(table: Table, names: Sequence[str], named: str | None, flag: str) -> str:
+    if named:
+        return table[named].name
+    dated = [name for name in names if holds_dates(table[name])]
+    if len(likely := dated or [name for name in names if _TIME_NAME.search(name)]) == 1:
+        return likely[0]
+    what = "row holds" if flag == "--time" else "event happened"
+    has = f"several columns of times, {listing(likely)}" if likely else "no column of dates"
+    raise MltkError(
+        f"{table.source} has {has}. Only the events before a row's own time may count, so name "
+        f"with {flag} the column that says when each {what}."
+    )
+
+
+def laid_out(folder: Path) -> dict[str, Path]:
+    """Return the parts of a folder such as `train.csv`, `test.csv` and `purchases.csv`."""
+    tables, parts = _tables_in(folder), {}
+    for part, words in _PARTS.items():
+        own = [p for p in tables if re.search(rf"(?<![a-z])({words})(?![a-z])", p.name.lower())]
+        parts |= {part: own[0]} if len(own) == 1 else {}
+    others = [path for path in tables if path not in parts.values()]
+    if "data" in parts and len(others) == 1 and (rows := _top(parts["data"])):
+        return parts | {"events": others[0]} if _are_events(rows, others[0]) else {}
+    return {}
+
+
+def beside(rows: Table) -> Path | None:
+    """Return a file in the rows' folder that looks like their events."""
+    own = rows.source.path
+    if not (own.is_file() and any(map(ID_NAME.search, rows.cells))):
+        return None
+    if not any(holds_dates(rows[name].take(range(min(len(rows), 100)))) for name in rows.cells):  # type: ignore[arg-type]
+        return None
+    return next((p for p in _tables_in(own.parent) if p != own and _are_events(rows, p)), None)
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    suffixes = entries(READERS)
+    files = (path for path in itertools.islice(folder.iterdir(), 1000) if is_data(path))
+    tables = [p for p in files if Path(p.name.lower().removesuffix(".gz")).suffix[1:] in suffixes]
+    return sorted(tables) if len(tables) <= _NEIGHBOURS else []
+
+
+def _top(path: Path) -> Table | None:
+    with silenced(), suppress(MltkError):
+        return next(read_blocks(path, ReadOptions(all_rows=True)))
+    return None
+
+
+def _are_events(rows: Table, path: Path) -> bool:
+    """Tell whether a file has the rows' ids and dates of its own, and is no other part of them."""
+    if (other := _top(path)) is None or 2 * sum(map(bool, map(other.find, rows.cells))) > len(
+        rows.cells
+    ) + 1:
+        return False
+    ids = any(ID_NAME.search(name) and other.find(name) for name in rows.cells)
+    return ids and all(any(holds_dates(t[n]) for n in t.cells) for t in (rows, other))

@@ -1,0 +1,1 @@
+"""Photos as inputs beside a table's columns."""

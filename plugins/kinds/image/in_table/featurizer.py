@@ -1,0 +1,236 @@
+"""Columns that name photos: which they are, and the way from a cell or a request to pixels."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from mltk.plugins import (
+    Array,
+    Column,
+    Features,
+    Featurizer,
+    Feeds,
+    Json,
+    Port,
+    Session,
+    Supervision,
+    Task,
+    evenly_spaced,
+    listing,
+    quoted,
+)
+from mltk.plugins.encoders.hub import INSTALL, has_extra
+from mltk.plugins.kinds.hashing import chained, hash_rows
+from mltk.plugins.kinds.image.adapter import decode_sent
+from mltk.plugins.kinds.image.decoding import SUFFIXES, Unreadable, decode, in_parallel, thumbnail
+from mltk.plugins.kinds.image.listings import Finder
+from mltk.plugins.kinds.records import member
+
+if TYPE_CHECKING:
+    from mltk.plugins import Value
+
+_PHOTOS, _ROWS = 32, 128  # In a batch: different photos, and rows that may share them.
+_NAMED = 10  # Photos of a file that are named when they cannot be used.
+_SIDE = 8  # Of a thumbnail.
+
+
+@dataclass(frozen=True, eq=False)
+class Photo:
+    """One cell's photo. Its file is opened only when its batch is run."""
+
+    content: Path | Array | None  # A request's is pixels at once. None is a missing one.
+    column: Column | None = None
+    position: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.content.size if isinstance(self.content, np.ndarray) else 0
+
+    def report(self, cause: str) -> None:
+        """Name the row of a photo that cannot be used."""
+        assert self.column
+        source = self.column.table.source
+        named, cell = source.linked.setdefault("photos", set()), self.column.cite(self.position)
+        if len(named) < _NAMED or cell in named:
+            named.add(cell)
+            source.notice(f"{quoted(self.column.name)} has {cell}: {cause}. It counts as missing.")
+        else:
+            source.notice("more photos cannot be used, and count as missing.")
+
+
+@dataclass(frozen=True)
+class PhotoFeaturizer(Featurizer):
+    """One frozen encoder reads every column. `vectors.py` fits it and writes its graph."""
+
+    flag = "image_column"
+    description = "RGB pixels of any size; all 0 if missing"
+    order = 1
+    sample_size = 6  # The encoder reads each several times over.
+    script = Path(__file__).parents[1] / "page.js"
+
+    side: tuple[int, int] = (0, 0)  # The height and the width that the encoder takes.
+    resizing: bytes = b""  # The graph from any pixels to those, with which the file begins too.
+    encoder: bytes = b""  # The graph from them to a vector.
+    projection: bytes = b""  # In safetensors' format.
+
+    @classmethod
+    def recognise(cls, column: Column, rows: Array, options: Any, task: Task) -> bool | str:
+        names = [text for text in column.distinct[0] if not column.is_missing(text)]
+        some = [names[place] for place in evenly_spaced(len(names), 20)]
+        varied = len(names) > min(20, column.present().sum() / 2)
+        if not varied or 2 * sum(name.lower().endswith(SUFFIXES) for name in some) <= len(some):
+            return False
+        if not any(_finder(column).find(name).is_file() for name in some):
+            return f"names of photos that were not found, such as {quoted(some[0])}"
+        if not has_extra():
+            return f"photos, which need an extra ({INSTALL})"
+        if options.try_pretrained is False and not options.pretrained:
+            return (
+                "photos, which only a pretrained encoder reads (--image-column names one to keep)"
+            )
+        return True
+
+    def port(self, name: str) -> Port:
+        return Port(name, "uint8", ("batch", f"{name}_height", f"{name}_width", 3))
+
+    def decode(self, column: Column) -> Array:
+        (texts, codes), finder = column.distinct, _finder(column)
+        photos, lost = np.full(len(texts), Photo(None)), []
+        firsts = np.unique(codes, return_index=True)[1]
+        for code, text in enumerate(texts):
+            if not column.is_missing(text):
+                photo = Photo(path := finder.find(text), column, int(firsts[code]))
+                if _is_file(path):
+                    photos[code] = photo
+                else:
+                    lost.append(photo)
+        if len(lost) >= _NAMED and not any(photo.content for photo in photos):
+            raise column.fault(
+                lost[0].position,
+                "does not exist, nor does any other photo of that column. Give each cell one "
+                "path, from the table's own folder.",
+            )
+        for photo in lost:
+            photo.report("it does not exist")
+        return np.take(photos, codes)
+
+    def batches(self, inputs: Feeds) -> Iterator[slice]:
+        """The graph encodes a photo once, however many rows in turn have it."""
+        start, held = 0, set()
+        keys = [list(map(_identity, values)) for values in inputs.values()]
+        for row, own in enumerate(zip(*keys, strict=True)):
+            held.update(enumerate(own))
+            if row > start and (len(held) > _PHOTOS or row - start == _ROWS):
+                yield slice(start, row)
+                start, held = row, set(enumerate(own))
+        yield slice(start, None)
+
+    def pack(self, inputs: Feeds) -> Feeds:
+        """Photos of several sizes cannot be stacked, so each is resized as the file would."""
+        photos = dict.fromkeys(p for values in inputs.values() for p in values)
+        pixels = dict(zip(photos, _opened(list(photos), self._resized), strict=True))
+        blank = np.zeros((*self.side, 3), np.uint8)
+        return {
+            name: np.stack([blank if pixels[photo] is None else pixels[photo] for photo in values])
+            for name, values in inputs.items()
+        }
+
+    def _resized(self, picture: Any) -> Array:
+        [resized] = self._session.run({"image": decode(picture, 3)[None]}).values()
+        pixels: Array = resized[0]
+        return pixels
+
+    @functools.cached_property
+    def _session(self) -> Session:
+        return Session(self.resizing, threads=1)
+
+    def blank(self, name: str) -> Feeds:
+        return {name: np.zeros((1, 1, 1, 3), np.uint8)}
+
+    def fit_transform(
+        self, inputs: Feeds, supervision: Supervision, options: Any
+    ) -> tuple[Self, list[Features]]:
+        from mltk.plugins.kinds.image.in_table import vectors
+
+        count = len({p for values in inputs.values() for p in values if p.content is not None})
+        frozen = replace(self, **vectors.convert(options.pretrained, count, supervision.deadline))
+        columns, projection, features = vectors.fit_transform(frozen, inputs, supervision)
+        return replace(frozen, columns=columns, projection=projection), features
+
+    def to_onnx(self, inputs: Mapping[str, Value]) -> Value:
+        from mltk.plugins.kinds.image.in_table import vectors
+
+        return vectors.to_onnx(self.resizing, self.encoder, self.projection, [*inputs.values()])
+
+    def for_metadata(self) -> Self:
+        return replace(self, encoder=b"", projection=b"")
+
+    def fingerprints(self, inputs: Feeds) -> Array:
+        hashes = (hash_rows(_thumbnails(values).view(np.uint64)) for values in inputs.values())
+        return functools.reduce(chained, hashes)
+
+    def rough_features(self, inputs: Feeds) -> Array:
+        return np.hstack(
+            [
+                _thumbnails(v).reshape(len(v), 4, -1, 3).mean(2).reshape(len(v), -1)
+                for v in inputs.values()
+            ]
+        )
+
+    def summary(self, kind: str) -> str:
+        return f"Photos: {listing(self.columns, 20)}"
+
+    def profiled(self, inputs: Feeds) -> Feeds:
+        """Each column's brightness, which is missing where its photo is."""
+        means = {name: _thumbnails(values).mean(1) for name, values in inputs.items()}
+        return {name: np.where(own > 0, own, np.nan) for name, own in means.items()}
+
+    def controls(self, name: str) -> list[Json]:
+        return [{"name": name, "type": "photo", "example": None}]
+
+    def from_json(self, name: str, examples: list[Json]) -> Array:
+        sent = [member(example, [name]) for example in examples]
+        pixels = decode_sent(sent, name, lambda file, room: decode(file, 3, room), optional=True)
+        return np.array([Photo(None if own is None else self._resized(own)) for own in pixels])
+
+
+def _finder(column: Column) -> Finder:
+    source = column.table.source
+    finder: Finder = source.linked.setdefault("finder", Finder(source.path))
+    return finder
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # The cell is too long to be a name.
+        return False
+
+
+def _identity(photo: Photo | Array) -> int:
+    """Return a number that copies of a photo share, and that other photos seldom have."""
+    return id(photo) if isinstance(photo, Photo) else hash(photo[::16, ::16].tobytes())
+
+
+def _opened(photos: list[Photo], work: Any) -> list[Array | None]:
+    """Return `work` of each photo's file, or None for one that is missing or cannot be used."""
+    files = [photo for photo in photos if isinstance(photo.content, Path)]
+    results: dict[Photo, Any] = {}
+    for photo, result in zip(files, in_parallel(work, [p.content for p in files]), strict=True):  # type: ignore[misc]
+        if isinstance(result, Unreadable):
+            photo.report(str(result))
+        results[photo] = None if isinstance(result, Unreadable) else result
+    return [results.get(photo, photo.content) for photo in photos]
+
+
+def _thumbnails(values: Array) -> Array:  # -> uint8 [rows, 3 * _SIDE**2]
+    photos = list(dict.fromkeys(values))
+    small = dict(zip(photos, _opened(photos, lambda path: thumbnail(path, _SIDE)), strict=True))
+    blank = np.zeros(3 * _SIDE**2, np.uint8)
+    return np.array([blank if (own := small[photo]) is None else own.ravel() for photo in values])
