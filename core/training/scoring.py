@@ -58,7 +58,7 @@ def familiar_outputs(job: Job, prepared: PreparedData) -> Feeds:
     They are not those of training, in which a row's target statistics came from other rows.
     """
     spec, rows = prepared.spec, prepared.familiar
-    if not spec.inspector.column_masks():
+    if spec.preprocessor.origin or not spec.inspector.column_masks():  # An encoder is too slow.
         return {}
     with silenced():
         data = spec.preprocessor.transform(rows, np.zeros(len(rows), np.int64), None)

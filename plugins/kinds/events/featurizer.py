@@ -300,7 +300,7 @@ class EventFeaturizer(Featurizer):
             {"name": name, **about, "example": now},
             {
                 "name": self.name,
-                "type": "events",
+                "type": "grid",
                 "columns": columns,
                 "noun": "event",
                 "example": [event],

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mltk.plugins import (
     ID_NAME,
     READERS,
@@ -95,9 +97,10 @@ def beside(rows: Table) -> Path | None:
     own = rows.source.path
     if not (own.is_file() and any(map(ID_NAME.search, rows.cells))):
         return None
-    if not any(holds_dates(rows[name].take(range(min(len(rows), 100)))) for name in rows.cells):  # type: ignore[arg-type]
+    top = rows.take(np.arange(min(len(rows), 100)))
+    if not any(holds_dates(top[name]) for name in top.cells):
         return None
-    return next((p for p in _tables_in(own.parent) if p != own and _are_events(rows, p)), None)
+    return next((p for p in _tables_in(own.parent) if p != own and _are_events(top, p)), None)
 
 
 def _tables_in(folder: Path) -> list[Path]:

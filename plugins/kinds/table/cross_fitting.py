@@ -1,5 +1,6 @@
 """Chooses the columns that get an encoder which learns from the target, and fits those."""
 
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,6 +19,7 @@ from mltk.plugins.kinds.table.inputs import FurtherInputs, runner
 
 T = TypeVar("T", bound=TableColumns)
 _MUCH, _BY_CHANCE = 0.01, 10  # A share of the variance, and one times the number of rows.
+_POSTCODE = re.compile(r"(^zip|(zip|post|postal)code|^plz)$")
 _MOST_ENCODED = 64  # Columns with target statistics: those with the most values.
 
 
@@ -120,6 +122,11 @@ def _suggest_keep_rare(columns: Mapping[str, Array], supervision: Supervision) -
         )
 
 
+def _is_postcode(name: str, values: Array) -> bool:
+    """Near postcodes are often near places, so the test of codes passes over them."""
+    return bool(_POSTCODE.search(name_key(name))) and not (np.nan_to_num(values) % 1).any()
+
+
 def _codes(
     table: TableColumns,
     columns: Mapping[str, Array],
@@ -133,7 +140,10 @@ def _codes(
         for field in table.numbers
         if field.name in columns  # A wide table's numbers have no inputs of their own.
         and name_key(field.name) not in declared
-        and target_statistics.acts_as_code(columns[field.name], supervision.residuals)
+        and (
+            _is_postcode(field.name, columns[field.name])
+            or target_statistics.acts_as_code(columns[field.name], supervision.residuals)
+        )
     ]
     if codes:
         reading = "both as numbers and as codes" if options.codes else "as quantities"

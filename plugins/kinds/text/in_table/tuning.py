@@ -136,6 +136,7 @@ class Tuner:
             parts = [read(encoder, rows[n : n + _BATCH]) for n in range(0, len(rows), _BATCH)]
             return [torch.cat(own) for own in zip(*parts, strict=True)]
 
+        mirrored = self._supervision.residuals.shape[1] < self._supervision.outputs
         probed = [half[:_PROBED] for half in halves]
         frozen = [read_all(self._encoder, rows) for rows in probed]
         widths = [[block.shape[1] for block in own] for own in blocks(self._encoder, probed[0][:1])]
@@ -161,7 +162,6 @@ class Tuner:
             for network, other in pairs:
                 if len(rest := other[_PROBED:]):
                     scores[:, rest] = network(read_all(network.encoder, rest))
-            mirrored = self._supervision.residuals.shape[1] < self._supervision.outputs
             return _soup(networks, len(halves[1]) / len(work), scores, mirrored)
 
     def _probes(
