@@ -24,6 +24,7 @@ import mltk
 PHOTOS = ["frontal", "kitchen", "bedroom", "bathroom"]
 METRICS: dict[str, Callable[[pd.Series, pd.DataFrame], float]] = {
     "RMSE of the log": lambda y, p: np.sqrt(np.mean(np.log(p["prediction"].clip(1) / y) ** 2)),
+    "RMSE": lambda y, p: np.sqrt(np.mean((p["prediction"] - y) ** 2)),
     "AUC": lambda y, p: roc_auc_score(y, p.filter(like="probability_").iloc[:, -1]),
     "F1": lambda y, p: f1_score(y, p["prediction"].astype(int)),
     "Spearman": lambda y, p: y.corr(p["prediction"], "spearman"),
@@ -43,6 +44,11 @@ class Case:
 def cases(data: Path, scratch: Path) -> dict[str, Case]:
     with tarfile.open(data / "houses/houses.tar.gz") as archive:
         archive.extractall(scratch, filter="data")
+    for part in ("train", "test"):
+        prices = pd.read_csv(scratch / f"houses/{part}.csv")
+        prices.assign(price=np.log(prices["price"])).to_csv(
+            scratch / f"houses/{part}-log.csv", index=False
+        )
     reviews = pd.read_csv(data / "clothing_reviews/reviews.csv.gz").drop(columns="Rating")
     clothing = scratch / "train.csv", scratch / "test.csv"
     for part, path in zip(split(reviews), clothing, strict=True):
@@ -66,6 +72,7 @@ def cases(data: Path, scratch: Path) -> dict[str, Case]:
     events = {"table": {"from_scratch": True}, "all": {"events": data / "cdnow/purchases.csv.gz"}}
     return {
         "houses": Case(*parts("houses", ".csv", scratch), "price", "RMSE of the log", houses),
+        "log_houses": Case(*parts("houses", "-log.csv", scratch), "price", "RMSE", houses),
         "clothing": Case(*clothing, "Recommended IND", "AUC", worded, 1200),
         "abt_buy": Case(*parts("abt_buy"), "match", "F1", products, 540),
         "stsb": Case(*parts("stsb"), "score", "Spearman", {"plain": plain, "all": {}}, 540),
@@ -124,7 +131,9 @@ def one_customer(model: Path) -> float:
 
 
 def main() -> None:
-    parser = arguments(__doc__, ["houses", "clothing", "abt_buy", "stsb", "cdnow", "million"])
+    parser = arguments(
+        __doc__, ["houses", "log_houses", "clothing", "abt_buy", "stsb", "cdnow", "million"]
+    )
     names = ["table", "photos", "text", "plain", "all", "autogluon"]
     parser.add_argument("--models", nargs="+", choices=names, default=names)
     parser.add_argument(

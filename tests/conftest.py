@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -21,7 +22,7 @@ from hypothesis import settings
 import mltk
 from mltk.cli.main import main
 from mltk.core import registry
-from mltk.core.analysis.report import page
+from mltk.core.analysis.report import page as report_page
 from mltk.core.contract.family import load_family
 from mltk.core.errors import naming_flags
 from mltk.core.onnx.sessions import Session
@@ -59,7 +60,7 @@ def _messages_as_they_are_written():
 @pytest.fixture(scope="session", autouse=True)
 def write_report():
     """Drawing takes a second a run, so only the tests that put this back get reports."""
-    real, page.write = page.write, lambda *arguments: None
+    real, report_page.write = report_page.write, lambda *arguments: None
     return real
 
 
@@ -272,3 +273,26 @@ def _also_on_the_oldest_runtime(other_runtime, monkeypatch):
 
     if RUNTIMES.exists():
         monkeypatch.setattr(verify, "check_sizes", check_both)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (shutil.which("chromium") or os.environ.get("CI")):
+        pytest.skip("run make browser")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab as wide as a phone. Its scripts must not fail, nor ask anything of another host."""
+    with browser.new_context(viewport={"width": 360, "height": 700}) as context:
+        page, faults, asked = context.new_page(), [], []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda request: asked.append(request.url))
+        yield page
+        assert not faults
+        assert all(url.startswith(("http://127.0.0.1:", "data:", "blob:")) for url in asked)

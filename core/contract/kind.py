@@ -1,9 +1,11 @@
 """What a kind of data registers under `mltk.kinds`, and the table of those that are installed."""
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, make_dataclass, replace
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
 
@@ -124,11 +126,18 @@ def featurizers(options: Any = None) -> dict[str, Any]:
     return dict(sorted(found.items(), key=lambda item: item[1].order))
 
 
-def flags_of(kind: Kind, given: Collection[str]) -> set[str]:
-    """Return the names of a kind's options. A further input's count only with what it requires."""
-    names = {option.name for option in options_of(kind.options)}
-    for other in _working() if kind.joins_inputs else ():
-        if other.featurizer and other.requires and other.requires not in given:
+def flags_of(kind: Kind, given: Mapping[str, Any]) -> set[str]:
+    """Return the names of a kind's options. A further input's count only with what it requires.
+
+    That may be among the `given` options, or be a part of the folder that is the data.
+    """
+    names, data = {option.name for option in options_of(kind.options)}, given.get("data")
+    if not kind.joins_inputs:
+        return names
+    is_folder = isinstance(data, str | os.PathLike) and Path(data).expanduser().is_dir()
+    present = {*given, *(kind.load("reader", None).parts(data) if is_folder else ())}
+    for other in _working():
+        if other.featurizer and other.requires and other.requires not in present:
             names -= {option.name for option in options_of(other.input_options)}
     return names
 

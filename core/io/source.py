@@ -36,7 +36,7 @@ class Source:
     native: bool = False  # Whether typed numbers stay numbers, until a column is asked for.
     indents: dict[tuple[str, str], int] = field(default_factory=dict)  # By text and its spans.
     copied: bool = False  # Whether rows were repeated for weights that count no observations.
-    linked: dict[str, Any] = field(default_factory=dict)  # What was made of a second table for it.
+    cache: dict[str, Any] = field(default_factory=dict)  # What kinds keep from block to block.
     _notices: set[str] = field(default_factory=set)
 
     def open(self) -> BinaryIO:

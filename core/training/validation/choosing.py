@@ -88,12 +88,18 @@ def along_timeline(examples: Examples, task: Task, sketch: Sketch) -> SplitPlan 
     order = np.lexsort((times, things))
     steps = np.diff(times[order])[np.diff(things[order]) == 0]
     room = times[latest(times, 0.2)].min() - np.quantile(times, _LEFT, method="lower")
-    usual = min(float(np.median(steps[steps > 0])), room) if steps.any() else 0
+    spacing = float(np.median(steps[steps > 0])) if steps.any() else 0
+    usual = min(spacing, room)
     found = gap_size(tested.gap, examples.table, line.time) if tested.gap else 0
     gap = _gap_text(max(usual, found), clock.dated) if max(usual, found) > 0 else None
     reason = f"Each row is one {quoted(line.key)} at one time, so validation is on the latest rows"
     if task.gap:
         reason, gap = f"{reason}.", None
+    elif max(usual, found) < spacing:
+        reason += (
+            f". Its rows are {_gap_text(spacing, clock.dated)} apart, but the data has room for a "
+            f"gap of only {gap or 0}. If the label looks further than that, the score will flatter."
+        )
     elif gap:
         why = "until labels stop giving each other away" if found > usual else "between its rows"
         reason += f", after a gap of {gap}: the time {why}. If the label looks further, pass --gap."

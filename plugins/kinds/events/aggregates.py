@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from mltk.plugins import Value, ints, op, where
+from mltk.plugins.kinds.events.fitting import PREFIX, Aggregation
+from mltk.plugins.kinds.events.joining import Join
+from mltk.plugins.kinds.events.times import DAY, REST_OF_DAY
 from mltk.plugins.kinds.table import spellings
 from mltk.plugins.kinds.table.fields import CategoryField, NumberField
 
@@ -40,39 +43,36 @@ class _Sums:
         return values.reshape(-1).pad(0, 1, _ZERO)[self._rows]
 
 
-def build(events: Any, inputs: Mapping[str, Value]) -> tuple[Value, list[str]]:
-    """Return the matrix `[batch, features]` for an `EventFeaturizer`, and the features' titles."""
-    now, times = inputs[events.time.name], inputs[events.port_of(events.event_time.name)]
+def build(
+    join: Join, aggregation: Aggregation, inputs: Mapping[str, Value]
+) -> tuple[Value, list[str]]:
+    """Return the matrix `[batch, features]`, and the features' titles."""
+    now, times = inputs[join.time.name], inputs[PREFIX + join.event_time.name]
     timeless = now.op("IsNaN").cast("int64").pad(0, 1, 0).max() > 0
     now = now.provided(~timeless, "A row has no time, so it cannot be told which events count.")
-    cut = now.op("Floor") if events.whole_days else now
-    earlier = (times < cut.unsqueeze(1)).reshape(-1).nonzero()
+    known = times
+    for midnight in join.event_time.midnights if join.by_day else ():
+        seconds = (times * np.float64(DAY)).op("Round").cast("int64") % DAY
+        known = where(seconds.equals(midnight), times + np.float64(REST_OF_DAY), known)
+    earlier = (known < now.unsqueeze(1)).reshape(-1).nonzero()
     batch, chosen = now.size(), earlier.pad(0, 1, -1)
     rows = op("Concat", earlier / times.size(1).op("Max", 1), batch.reshape(1), axis=0)
 
-    def kept(column: str, blank: Any) -> Value:
-        flat = inputs[events.port_of(column)].reshape(-1)
-        return op("Concat", flat, np.array([blank]), axis=0)[chosen]
+    def kept(column: str, blank: Any, dtype: Any) -> Value:
+        flat = inputs[PREFIX + column].reshape(-1)
+        return op("Concat", flat, np.array([blank], dtype), axis=0)[chosen]
 
-    ages = now.pad(0, 1, _ZERO)[rows] - kept(events.event_time.name, _ZERO)
-    ages = (ages / np.float64(events.windows[0])).op("Min", np.float64(_FAR))
-    sums, windows = _Sums(rows, batch), np.array(events.windows) / events.windows[0]
-    features = _Features(events, sums, ages, windows)
+    ages = now.pad(0, 1, _ZERO)[rows] - kept(join.event_time.name, 0, float)
+    ages = (ages / np.float64(aggregation.windows[0])).op("Min", np.float64(_FAR))
+    features, amounts = _Features(aggregation, _Sums(rows, batch), ages), []
     features.add_times()
-    amounts = []
-    for field in events.fields.numbers:
-        raw = kept(field.name, np.dtype(field.dtype).type("nan"))
-        amounts.append(
-            features.add_number(field, spellings.nan_if_marked(raw, field.markers, field.dtype))
+    for field in aggregation.columns.numbers:
+        raw = spellings.nan_if_marked(
+            kept(field.name, np.nan, field.dtype), field.markers, field.dtype
         )
-    for category in events.fields.categories:
-        texts = op(
-            "Concat",
-            inputs[events.port_of(category.name)].reshape(-1),
-            np.array([""], object),
-            axis=0,
-        )
-        features.add_category(category, texts[chosen], amounts[:2])
+        amounts.append(features.add_number(field, raw))
+    for category in aggregation.columns.categories:
+        features.add_category(category, kept(category.name, "", object), amounts[:2])
     joined = op("Concat", *features.values, axis=1).op("Clip", np.float64(-_FAR), np.float64(_FAR))
     joined = joined.cast("float32")
     # Counts and sums are skewed, and a network learns far better from their logarithms.
@@ -82,12 +82,13 @@ def build(events: Any, inputs: Mapping[str, Value]) -> tuple[Value, list[str]]:
 class _Features:
     """Ages are in units of the shortest window."""
 
-    def __init__(self, events: Any, sums: _Sums, ages: Value, windows: Any) -> None:
+    def __init__(self, aggregation: Aggregation, sums: _Sums, ages: Value) -> None:
         self.values: list[Value] = []
         self.titles: list[str] = []
+        windows = np.array(aggregation.windows) / aggregation.windows[0]
         self._sums, self._ages, self._windows = sums, ages, windows
-        self._levels, self._never = events.levels, float(4 * windows[-1])
-        self._spans = [f"in the last {events.in_words(w)}" for w in events.windows] + ["ever"]
+        self._levels, self._never = aggregation.levels, float(4 * windows[-1])
+        self._spans = [f"in the last {span}" for span in aggregation.spans] + ["ever"]
         self._bins = (ages.unsqueeze(1) > windows).cast("int64").sum(1)
         self._ones = ages.full_like(_ONE)
         self._last = sums.by(ages, reduction="min", start=_FAR)

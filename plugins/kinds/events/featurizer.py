@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from mltk.plugins import (
-    MAX_CELLS,
     Array,
     Column,
     Features,
@@ -28,7 +27,6 @@ from mltk.plugins import (
     Task,
     Timeline,
     check_limit,
-    counted,
     hashed,
     listing,
     notice,
@@ -36,38 +34,28 @@ from mltk.plugins import (
     read_table,
 )
 from mltk.plugins.kinds.events import finding
-from mltk.plugins.kinds.events.fitting import PREFIX, EventColumns, choose_windows, fit_columns
-from mltk.plugins.kinds.events.joining import History, Index, Log, TimeColumn, id_keys, read_events
+from mltk.plugins.kinds.events.fitting import PREFIX, Aggregation
+from mltk.plugins.kinds.events.joining import History, Join, read_events
 from mltk.plugins.kinds.hashing import chained
 from mltk.plugins.kinds.records import cells, member
 from mltk.plugins.kinds.sequences.batching import consecutive
 from mltk.plugins.kinds.table.adapter import control, typical
 from mltk.plugins.kinds.table.inputs import runner
-from mltk.plugins.kinds.table.zones import SEVERAL
 
 if TYPE_CHECKING:
     from mltk.plugins import Value
 
-MAX_JOINED = 2_000_000_000  # The events of each row, added up over the rows of a table.
+MAX_SENT = 50_000  # Events in a request. Explaining one goes through them many times.
+_FLAGS = ("id", "time", "event_id", "event_time", "event_drop", "event_categorical")
 _PADDED = 2**18  # Events in a batch, padding included.
-_UNITS = {"day": 1, "hour": 1 / 24, "minute": 1 / 1440}
-_NO_TIME, _NO_COLUMNS = TimeColumn(""), EventColumns((), (), (), (), None)
 
 
 @dataclass(frozen=True)
 class EventFeaturizer(Featurizer):
     sample_size = 64
 
-    id: str = ""
-    event_id: str = ""
-    exact_ids: bool = False  # Whether some ids differ only in case or in zeros.
-    time: TimeColumn = _NO_TIME
-    event_time: TimeColumn = _NO_TIME
-    # Whether events have no time of day. One may be late in its day, so it counts from the next.
-    whole_days: bool = False
-    fields: EventColumns = _NO_COLUMNS
-    levels: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    windows: tuple[float, ...] = ()
+    join: Join = field(default_factory=Join)
+    aggregation: Aggregation = field(default_factory=Aggregation)
     name: str = "events"  # In a request and in an explanation. No column has it.
 
     @classmethod
@@ -75,10 +63,12 @@ class EventFeaturizer(Featurizer):
         cls, table: Table, names: Sequence[str], rows: Array, options: Any, task: Task
     ) -> Self | None:
         if table.source.reading.events is None:
-            if other := finding.beside(table):
-                notice(
-                    f"{other} looks like these rows' events. To learn from them too, pass --events."
+            if given := [name for name in _FLAGS if getattr(options, name)]:
+                flag = given[0].replace("_", "-")
+                raise MltkError(
+                    f"In a table, --{flag} is for its events. Name their file with --events."
                 )
+            finding.suggest_neighbour(table)
             return None
         named = [name for name in (options.event_id, options.event_time) if name]
         events = read_events(table.source, named)
@@ -87,62 +77,15 @@ class EventFeaturizer(Featurizer):
             raise MltkError(
                 f"{quoted(taken[0])} joins the events, and is the target or the weight."
             )
-        ids = table[link.id]
-        clocks = TimeColumn.learn(table[link.time]), TimeColumn.learn(events[link.event_time])
-        exact = len(id_keys(ids, True)[0]) > len(id_keys(ids, False)[0])
+        join = Join.learn(table, rows, events, link)
+        aggregation = Aggregation.learn(join, table, rows, options, task)
         name = "the events" if table.find("events") else "events"
-        joined = cls(link.id, link.event_id, exact, *clocks, name=name, columns=(link.time,))
-        return joined._fitted(table, rows, events, options, task)
-
-    def _fitted(self, table: Table, rows: Array, events: Table, options: Any, task: Task) -> Self:
-        """Return it with all that follows from the events that the training `rows` can see."""
-        if self.time.dated != self.event_time.dated:
-            both = f"{quoted(self.time.name)} and the events' {quoted(self.event_time.name)}"
-            raise MltkError(f"Of {both}, only one holds dates. Write them alike.")
-        index, times = self._index(table.source, hours_matter=False)
-        now = self.time.read(table[self.time.name], hours_matter=False)
-        starts, stops = (ends[rows] for ends in index.find(table[self.id], now))
-        if not (has := stops > starts).any():
-            raise MltkError(
-                f"No row of {table.source} has an earlier event in {events.source}. Do its "
-                f"{quoted(self.id)} and their {quoted(self.event_id)} hold the same ids?"
-            )
-        check_limit(
-            int((stops - starts).sum()), MAX_JOINED, "events, counted for each of their rows"
-        )
-        if sentence := index.unmatched():
-            notice(f"{events.source}: {sentence}")
-        edges = np.bincount(starts, minlength=len(times) + 1) - np.bincount(
-            stops, minlength=len(times) + 1
-        )
-        seen = np.flatnonzero(edges.cumsum()[:-1] > 0)
-        whole_days = self.time.dated and not (times[seen] % 1).any()
-        time, event_time = self.time, self.event_time
-        if bool(time.zone) != bool(
-            event_time.zone
-        ):  # Times that name none are on the others' clock.
-            zone = time.zone or event_time.zone
-            if whole_days or zone == SEVERAL:
-                zone = ""
-            time, event_time = replace(time, zone=zone), replace(event_time, zone=zone)
-        ages = (now[rows][has] - times[ends[has]] for ends in (stops - 1, starts))
-        windows = choose_windows(next(ages), next(ages), time.dated)
-        fields, levels = fit_columns(
-            events, np.sort(index.order[seen]), self.event_id, event_time.name, options, task
-        )
-        return replace(
-            self,
-            time=time,
-            event_time=event_time,
-            whole_days=whole_days,
-            fields=fields,
-            levels=levels,
-            windows=windows,
-        )
+        (claimed := cls(join, aggregation, name, columns=(link.time,))).finish(table.source)
+        return claimed
 
     @property
     def keys(self) -> tuple[str, ...]:
-        return (self.id,)
+        return (self.join.id,)
 
     @classmethod
     def laid_out(cls, folder: Path) -> dict[str, Path]:
@@ -150,66 +93,56 @@ class EventFeaturizer(Featurizer):
 
     @property
     def timeline(self) -> Timeline:
-        return Timeline(self.time.name, self.id)
+        return Timeline(self.columns[0], self.join.id)
 
     def port(self, name: str) -> Port:
         return Port(name, "float64", ("batch",))
 
-    @staticmethod
-    def port_of(column: str) -> str:
-        return PREFIX + column
-
     @functools.cached_property
     def more_ports(self) -> list[Port]:
-        own = [Port(self.port_of(self.event_time.name), "float64", ()), *self.fields.inputs]
+        own = [Port(self._times, "float64", ()), *self.aggregation.columns.inputs]
         return [replace(port, shape=("batch", "length")) for port in own]
 
-    def _index(self, source: Source, hours_matter: bool) -> tuple[Index, Array]:
-        """Return the index of the events, and their times in its order."""
-        if (key := f"index {self.event_time} {self.exact_ids} {hours_matter}") not in source.linked:
-            events = read_events(source, [self.event_id, self.event_time.name])
-            times = self.event_time.read(events[self.event_time.name], hours_matter)
-            index = Index(events[self.event_id], times, self.exact_ids)
-            source.linked[key] = index, times[index.order]
-        found: tuple[Index, Array] = source.linked[key]
-        return found
+    @property
+    def _times(self) -> str:
+        """The name of the file's input for the events' times."""
+        return PREFIX + self.join.event_time.name
 
-    def _log(self, source: Source) -> Log:
-        if source.linked.get("fields") != self.fields:
-            index, times = self._index(source, not self.whole_days)
-            decoded = self.fields.decode_table(source.linked["events"], {})
-            columns = {name: values[index.order] for name, values in decoded.items()}
-            log = Log(index, {self.more_ports[0].name: times} | columns)
-            source.linked |= {"fields": self.fields, "log": log}
-        found: Log = source.linked["log"]
-        return found
+    def _decoded(self, source: Source) -> Feeds:
+        """Return the file's inputs for every event, in the order of the index."""
+        if source.cache.get("decoded for") is not self:
+            index = self.join.index(source)
+            decoded = self.aggregation.columns.decode_table(self.join.events(source), {})
+            ordered = {name: values[index.order] for name, values in decoded.items()}
+            source.cache |= {"decoded for": self, "decoded": {self._times: index.times} | ordered}
+        columns: Feeds = source.cache["decoded"]
+        return columns
 
     def decode(self, column: Column) -> Array:
-        log, ids = self._log(column.table.source), column.table[self.id]
-        now = self.time.read(column, not self.whole_days)
-        starts, stops = log.index.find(ids, np.floor(now) if self.whole_days else now)
-        rows = zip(now.tolist(), starts.tolist(), stops.tolist(), ids.texts(), strict=True)
-        return np.array([History(time, log.columns, *own) for time, *own in rows])
+        table = column.table
+        columns, spans = self._decoded(table.source), self.join.histories(table, column)
+        rows = zip(*(own.tolist() for own in spans), table[self.join.id].texts(), strict=True)
+        return np.array([History(time, columns, *own) for time, *own in rows])
 
     def finish(self, source: Source) -> None:
-        if sentence := self._log(source).index.unmatched():
-            notice(f"{source.linked['events'].source}: {sentence}")
+        if sentence := self.join.index(source).unmatched():
+            notice(f"{self.join.events(source).source}: {sentence}")
 
     def batches(self, inputs: Feeds) -> Iterator[slice]:
-        rows, packed = inputs[self.time.name], inputs.get(self.more_ports[0].name)
+        rows, packed = inputs[self.columns[0]], inputs.get(self._times)
         sizes = [row.size for row in rows] if packed is None else [packed.shape[1]] * len(rows)
         return consecutive(np.array(sizes), _PADDED, len(rows))
 
     def pack(self, inputs: Feeds) -> Feeds:
-        rows = inputs[self.time.name]
-        packed = {self.time.name: np.array([row.time for row in rows], float)}
+        rows = inputs[self.columns[0]]
+        packed = {self.columns[0]: np.array([row.time for row in rows], float)}
         for port in self.more_ports:
             own = Ragged.of_rows([row.of(port.name) for row in rows])
             packed[port.name] = own.padded("" if port.type == "string" else np.nan)
         return packed
 
     def blank(self, name: str) -> Feeds:
-        return self.pack({name: np.array([History(0, self._decode_sent([]), 0, 0)])})
+        return self.pack({name: np.array([History(0, self._decode_sent([], ""), 0, 0)])})
 
     def fit_transform(
         self, inputs: Feeds, supervision: Supervision, options: Any
@@ -219,27 +152,27 @@ class EventFeaturizer(Featurizer):
         titles: list[str] = []
 
         def build(values: Mapping[str, Value]) -> list[Value]:
-            matrix, titles[:] = aggregates.build(self, values)
+            matrix, titles[:] = aggregates.build(self.join, self.aggregation, values)
             return [matrix]
 
         # Rows with about as many events need little padding.
-        order = np.argsort([row.size for row in inputs[self.time.name]], kind="stable")
+        order = np.argsort([row.size for row in inputs[self.columns[0]]], kind="stable")
         [values] = runner(self, build)({name: rows[order] for name, rows in inputs.items()})
         return self, [Features(self.name, titles, values[np.argsort(order)])]
 
     def to_onnx(self, inputs: Mapping[str, Value]) -> Value:
         from mltk.plugins.kinds.events import aggregates
 
-        return aggregates.build(self, inputs)[0]
+        return aggregates.build(self.join, self.aggregation, inputs)[0]
 
     def for_metadata(self) -> Self:
         return self
 
     def stored_values(self) -> list[str]:
-        return [f"of the events, {phrase}" for phrase in self.fields.stored_values()]
+        return [f"of the events, {phrase}" for phrase in self.aggregation.columns.stored_values()]
 
     def fingerprints(self, inputs: Feeds) -> Array:
-        rows = inputs[self.time.name]
+        rows = inputs[self.columns[0]]
         keys, times = (
             np.array([row.key for row in rows], object),
             np.array([row.time for row in rows]),
@@ -247,39 +180,35 @@ class EventFeaturizer(Featurizer):
         return chained(hashed(keys), hashed(times))
 
     def rough_features(self, inputs: Feeds) -> Array:
-        return np.nan_to_num(np.column_stack([*self.profiled(inputs).values()]), nan=1e9)
-
-    def in_words(self, window: float) -> str:
-        if not self.time.dated:
-            return f"{window:g}"
-        unit = next(unit for unit, days in _UNITS.items() if window >= days)
-        return counted(round(window / _UNITS[unit]), unit)
+        return np.asarray(
+            np.nan_to_num(np.column_stack([*self.profiled(inputs).values()]), nan=1e9)
+        )
 
     def summary(self, kind: str) -> str:
-        columns = listing(field.name for field in self.fields.fields)
-        columns = f", with their {columns}" if self.fields.fields else ""
+        join, fields = self.join, self.aggregation.columns.fields
+        key, theirs, own = map(quoted, (join.id, join.event_time.name, join.time.name))
+        columns = f", with their {listing(field.name for field in fields)}" if fields else ""
         return (
-            f"Events: those of each row's {quoted(self.id)} whose {quoted(self.event_time.name)} is "
-            f"before its {quoted(self.time.name)}{columns}; over the "
-            f"last {', '.join(map(self.in_words, self.windows))}, and ever."
+            f"Events: those of each row's {key} whose {theirs} is before its {own}{columns}; "
+            f"over the last {', '.join(self.aggregation.spans)}, and ever."
         )
 
     def describe(self, name: str) -> str:
-        if name == self.time.name:
-            return f"{self.time.description}; only earlier events count"
-        own = {self.port_of(field.name): field.description for field in self.fields.fields}
-        return own.get(name, f"{self.event_time.description}; NaN pads")
+        if name == self.columns[0]:
+            return f"{self.join.time.description}; only earlier events count"
+        own = {PREFIX + field.name: field.description for field in self.aggregation.columns.fields}
+        return own.get(name, f"{self.join.event_time.description}; NaN pads")
 
     @functools.cached_property
     def effects(self) -> dict[str, tuple[str, ...]]:
-        return {self.name: (self.time.name, *(port.name for port in self.more_ports))}
+        return {self.name: (self.columns[0], *(port.name for port in self.more_ports))}
 
     def profiled(self, inputs: Feeds) -> Feeds:
-        rows, times = inputs[self.time.name], self.more_ports[0].name
+        rows, times = inputs[self.columns[0]], self._times
         ages = [row.time - row.columns[times][row.stop - 1] if row.size else np.nan for row in rows]
         values = {"count": [row.size for row in rows], "time since the last": ages}
-        for number in self.fields.numbers:
-            own = self.port_of(number.name)
+        for number in self.aggregation.columns.numbers:
+            own = PREFIX + number.name
             values[f"last {number.name}"] = [
                 r.columns[own][r.stop - 1] if r.size else np.nan for r in rows
             ]
@@ -287,15 +216,28 @@ class EventFeaturizer(Featurizer):
 
     def controls(self, name: str) -> list[Json]:
         about: Json = (
-            {"type": "date", "has_time": not self.whole_days}
-            if self.time.dated
+            {"type": "date", "has_time": self.join.hours_matter}
+            if self.join.time.dated
             else {"type": "number"}
         )
-        about = {"type": "code"} if self.time.zone else about
-        day = "2024-01-{}" + ("" if self.whole_days else "T12:00") + ("Z" if self.time.zone else "")
-        now, then = (day.format(31), day.format(24)) if self.time.dated else (self.windows[0], 0)
-        columns = [{"name": self.event_time.name, **about}, *map(control, self.fields.fields)]
-        event = {self.event_time.name: then} | {f.name: typical(f) for f in self.fields.fields}
+        about = {"type": "code"} if self.join.time.zone else about
+        day = (
+            "2024-01-{}"
+            + ("T12:00" if self.join.hours_matter else "")
+            + ("Z" if self.join.time.zone else "")
+        )
+        now, then = (
+            (day.format(31), day.format(24))
+            if self.join.time.dated
+            else (self.aggregation.windows[0], 0)
+        )
+        columns = [
+            {"name": self.join.event_time.name, **about},
+            *map(control, self.aggregation.columns.fields),
+        ]
+        event = {self.join.event_time.name: then} | {
+            f.name: typical(f) for f in self.aggregation.columns.fields
+        }
         return [
             {"name": name, **about, "example": now},
             {
@@ -314,18 +256,26 @@ class EventFeaturizer(Featurizer):
             raise MltkError(
                 f"The field {quoted(self.name)} takes a list of events, which may be empty."
             )
-        table = read_table(cells(examples, [name], "Example"), ReadOptions())
-        now = self.time.read(table[name], not self.whole_days)
-        columns = self._decode_sent([event for own in sent for event in own])
+        check_limit(sum(map(len, sent)), MAX_SENT, "events")
+        times = cells([{name: member(example, [name])} for example in examples], [name], "Example")
+        now = self.join.time.read(read_table(times, ReadOptions())[name], self.join.hours_matter)
+        try:
+            columns = self._decode_sent([event for own in sent for event in own], "The events")
+        except MltkError:
+            for number, own in enumerate(sent if len(sent) > 1 else ()):  # To say whose it is.
+                self._decode_sent(own, f"The events of example {number}")
+            raise
         stops = np.cumsum(list(map(len, sent))).tolist()
         rows = zip(now.tolist(), [0, *stops], stops, strict=False)
         return np.array([History(time, columns, start, stop) for time, start, stop in rows])
 
-    def _decode_sent(self, events: list[Any]) -> Feeds:
+    def _decode_sent(self, events: list[Any], title: str) -> Feeds:
+        """Return the file's inputs for some events. A field that one lacks is missing."""
         if not events:
             return {p.name: np.zeros(0, p.type.replace("string", "O")) for p in self.more_ports}
-        names = [self.event_time.name, *(field.name for field in self.fields.fields)]
-        check_limit(len(events) * len(names), MAX_CELLS, "cells of events")
-        table = read_table(cells(events, names, "Event"), ReadOptions(), name=f"The {self.name}")
-        times = self.event_time.read(table[names[0]], not self.whole_days)
-        return {self.more_ports[0].name: times} | self.fields.decode_table(table, {})
+        clock, columns = self.join.event_time, self.aggregation.columns
+        names = [clock.name, *(field.name for field in columns.fields)]
+        whole = [dict.fromkeys(names) | event for event in cells(events, names, "Event")]
+        table = read_table(whole, ReadOptions(), name=title)
+        times = self.join.read_event_times(table[clock.name])
+        return {self._times: times} | columns.decode_table(table, {})

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from mltk.plugins import (
     holds_dates,
     is_data,
     listing,
+    notice,
     quoted,
     read_blocks,
     silenced,
@@ -82,7 +83,8 @@ def _time_column(table: Table, names: Sequence[str], named: str | None, flag: st
 
 def laid_out(folder: Path) -> dict[str, Path]:
     """Return the parts of a folder such as `train.csv`, `test.csv` and `purchases.csv`."""
-    tables, parts = _tables_in(folder), {}
+    tables = _tables_in(folder, entries(READERS))
+    parts: dict[str, Path] = {}
     for part, words in _PARTS.items():
         own = [p for p in tables if re.search(rf"(?<![a-z])({words})(?![a-z])", p.name.lower())]
         parts |= {part: own[0]} if len(own) == 1 else {}
@@ -92,35 +94,41 @@ def laid_out(folder: Path) -> dict[str, Path]:
     return {}
 
 
-def beside(rows: Table) -> Path | None:
-    """Return a file in the rows' folder that looks like their events."""
-    own = rows.source.path
-    if not (own.is_file() and any(map(ID_NAME.search, rows.cells))):
-        return None
-    top = rows.take(np.arange(min(len(rows), 100)))
-    if not any(holds_dates(top[name]) for name in top.cells):
-        return None
-    return next((p for p in _tables_in(own.parent) if p != own and _are_events(top, p)), None)
+def suggest_neighbour(rows: Table) -> None:
+    """Tell the user of a file in the rows' folder that looks like their events."""
+    own, cache = rows.source.path, rows.source.cache
+    if "neighbour" not in cache and own.is_file() and any(map(ID_NAME.search, rows.cells)):
+        top = rows.take(np.arange(min(len(rows), 100)))
+        dated = any(holds_dates(top[name]) for name in top.cells)
+        # Only text and Parquet can be glanced at without reading all of the file.
+        others = _tables_in(own.parent, ("csv", "tsv", "parquet")) if dated else []
+        cache["neighbour"] = next((p for p in others if p != own and _are_events(top, p)), None)
+    if other := cache.get("neighbour"):
+        notice(f"{other} looks like these rows' events. To learn from them too, pass --events.")
 
 
-def _tables_in(folder: Path) -> list[Path]:
-    suffixes = entries(READERS)
-    files = (path for path in itertools.islice(folder.iterdir(), 1000) if is_data(path))
-    tables = [p for p in files if Path(p.name.lower().removesuffix(".gz")).suffix[1:] in suffixes]
-    return sorted(tables) if len(tables) <= _NEIGHBOURS else []
+def _tables_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    with suppress(OSError):  # The folder may not be the user's to list.
+        files = itertools.islice(folder.iterdir(), 1000)
+        named = (
+            p for p in files if Path(p.name.lower().removesuffix(".gz")).suffix[1:] in suffixes
+        )
+        tables = sorted(path for path in named if path.is_file() and is_data(path))
+        return tables if len(tables) <= _NEIGHBOURS else []
+    return []
 
 
 def _top(path: Path) -> Table | None:
-    with silenced(), suppress(MltkError):
+    with silenced(), suppress(MltkError, OSError):
         return next(read_blocks(path, ReadOptions(all_rows=True)))
     return None
 
 
 def _are_events(rows: Table, path: Path) -> bool:
     """Tell whether a file has the rows' ids and dates of its own, and is no other part of them."""
-    if (other := _top(path)) is None or 2 * sum(map(bool, map(other.find, rows.cells))) > len(
-        rows.cells
-    ) + 1:
+    if (other := _top(path)) is None:
+        return False
+    if 2 * sum(bool(other.find(name)) for name in rows.cells) > len(rows.cells) + 1:
         return False
     ids = any(ID_NAME.search(name) and other.find(name) for name in rows.cells)
     return ids and all(any(holds_dates(t[n]) for n in t.cells) for t in (rows, other))

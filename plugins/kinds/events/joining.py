@@ -14,72 +14,30 @@ from mltk.plugins import (
     Column,
     Feeds,
     InputError,
+    MltkError,
     Source,
     Table,
     counted,
     fold_text,
-    holds_dates,
-    read_clock,
-    read_dates,
+    quoted,
     read_table,
     without_zeros,
 )
-from mltk.plugins.kinds.table.zones import find_zone, in_zone
+from mltk.plugins.kinds.events.finding import Link
+from mltk.plugins.kinds.events.times import REST_OF_DAY, TimeColumn
+from mltk.plugins.kinds.table.zones import SEVERAL
 
-
-@dataclass(frozen=True)
-class TimeColumn:
-    """How a column of times was written in training."""
-
-    name: str
-    dated: bool = True  # Whether times are days since 1970, or else numbers of some unit.
-    order: str | None = None
-    zone: str = ""
-
-    @staticmethod
-    def learn(column: Column) -> TimeColumn:
-        if not _has_plain_dates(column):
-            return TimeColumn(column.name, read_clock(_complete(column), fill=False).dated)
-        some = column.take(np.unique(column.distinct[1], return_index=True)[1][:20_000])
-        dates = read_dates(column if read_dates(some).doubt is not None else some)
-        return TimeColumn(column.name, True, dates.order, find_zone(dates))
-
-    def read(self, column: Column, hours_matter: bool) -> Array:
-        if _has_plain_dates(_complete(column)):
-            if not self.dated:
-                raise column.fault(0, "is a date, and training's times were numbers.")
-            return in_zone(read_dates(column, self.order), self.zone, hours_matter=hours_matter)
-        clock = read_clock(column, fill=False)
-        if self.dated and not clock.dated:
-            raise column.fault(0, "is not a date. Write it as 2024-01-31.")
-        return clock.times
-
-    @property
-    def description(self) -> str:
-        utc = " in UTC" if self.zone else ""
-        return f"days since 1970-01-01{utc}" if self.dated else "a time, in training's units"
-
-
-def _has_plain_dates(column: Column) -> bool:
-    return holds_dates(column) and not re.fullmatch(r"\d{4}[- ]?[Ww]\d\d?", column.distinct[0][0])
-
-
-def _complete(column: Column) -> Column:
-    if len(missing := np.flatnonzero(~column.present(measured=True))):
-        raise column.fault(
-            missing[0], "is no time. Without one, it cannot be told what came before what."
-        )
-    return column
+_NO_TIME = TimeColumn("")
 
 
 def read_events(source: Source, expected: list[str]) -> Table:
     """Return the table of `--events`, which is read once for a file of rows."""
     if (data := source.reading.events) is None:
         raise InputError("The model also takes each row's events.", "Give their table to --events.")
-    if "events" not in source.linked:
+    if "events" not in source.cache:
         reading = replace(source.reading, no_header=False, sheet=None, separator=None, events=None)
-        source.linked["events"] = read_table(data, reading, expected, "the table of events")
-    table: Table = source.linked["events"]
+        source.cache["events"] = read_table(data, reading, expected, "the table of events")
+    table: Table = source.cache["events"]
     return table
 
 
@@ -99,13 +57,15 @@ def id_keys(column: Column, exact: bool) -> tuple[Array, Array]:
 class Index:
     """Finds the events of an id before a time. `order` puts the table in order of id and time."""
 
-    def __init__(self, ids: Column, times: Array, exact: bool) -> None:
+    def __init__(self, ids: Column, times: Array, known: Array, exact: bool) -> None:
+        """An event counts for the rows that are after the time at which it is `known`."""
         keys, owners = id_keys(ids, exact)
         self._keys, self._exact = pd.Index(keys, dtype=object), exact
-        self._times, ranks = np.unique(times, return_inverse=True)
-        places = owners * (len(self._times) + 1) + ranks
+        self._distinct, ranks = np.unique(known, return_inverse=True)
+        places = owners * (len(self._distinct) + 1) + ranks
         self.order = np.argsort(places, kind="stable")
         self._places, self._sizes = places[self.order], np.bincount(owners, minlength=len(keys))
+        self.times = times[self.order]
         self._asked = np.zeros(len(keys), bool)
 
     def find(self, ids: Column, before: Array) -> tuple[Array, Array]:
@@ -115,8 +75,8 @@ class Index:
             places
         ]
         self._asked[owners[owners >= 0]] = True
-        first = owners * (len(self._times) + 1)
-        ends = first + np.searchsorted(self._times, before)
+        first = owners * (len(self._distinct) + 1)
+        ends = first + np.searchsorted(self._distinct, before)
         return np.searchsorted(self._places, first), np.searchsorted(self._places, ends)
 
     def unmatched(self) -> str:
@@ -127,9 +87,86 @@ class Index:
         return f"{count:,} of the {counted(len(self.order), 'event')} {verb} an id that no row has."
 
 
-class Log(NamedTuple):
-    index: Index
-    columns: Feeds  # The file's inputs for each event, in the order of the index.
+@dataclass(frozen=True)
+class Join:
+    """How the two tables are joined."""
+
+    id: str = ""
+    event_id: str = ""
+    time: TimeColumn = _NO_TIME
+    event_time: TimeColumn = _NO_TIME
+    exact_ids: bool = False  # Whether the case of an id counts, and its zeros.
+    # Whether a time of midnight stands for a date. Such an event may be late in its day.
+    by_day: bool = False
+    hours_matter: bool = False  # Whether any event has a time of day.
+
+    @staticmethod
+    def learn(table: Table, rows: Array, events: Table, link: Link) -> Join:
+        time, event_time = map(TimeColumn.learn, (table[link.time], events[link.event_time]))
+        if time.dated != event_time.dated:
+            both = f"{quoted(time.name)} and the events' {quoted(event_time.name)}"
+            raise MltkError(f"Of {both}, only one holds dates. Write them alike.")
+        if bool(time.zone) != bool(
+            event_time.zone
+        ):  # Times that name none are on the others' clock.
+            zone = (time.zone or event_time.zone).replace(SEVERAL, "")
+            time, event_time = replace(time, zone=zone), replace(event_time, zone=zone)
+        join = Join(
+            link.id, link.event_id, time, event_time, _need_exact(table[link.id]), time.dated
+        )
+        # Later events must have no say, even in this.
+        seen = join.index(table.source).times[join.histories(table).seen(rows)]
+        by_day = time.dated and not event_time.has_real_midnights(seen)
+        return replace(join, by_day=by_day, hours_matter=not event_time.at_midnight(seen).all())
+
+    def events(self, source: Source) -> Table:
+        return read_events(source, [self.event_id, self.event_time.name])
+
+    def index(self, source: Source) -> Index:
+        if (key := f"index of {self}") not in source.cache:
+            events = self.events(source)
+            if (read := f"times of {self.event_time}") not in source.cache:
+                source.cache[read] = self.read_event_times(events[self.event_time.name])
+            times = source.cache[read]
+            known = times + REST_OF_DAY * (self.by_day & self.event_time.at_midnight(times))
+            source.cache[key] = Index(events[self.event_id], times, known, self.exact_ids)
+        index: Index = source.cache[key]
+        return index
+
+    def read_event_times(self, column: Column) -> Array:
+        times = self.event_time.read_ends(column, self.hours_matter)
+        dates_only = len(times) > 2 and self.event_time.at_midnight(times).all()
+        if dates_only and self.time.dated and not self.by_day:
+            raise column.fault(0, "has no time of day, nor has any other event. Training's had.")
+        return times
+
+    def histories(self, table: Table, column: Column | None = None) -> Spans:
+        """Find the events that count for each row. `column` is that of the rows' times."""
+        now = self.time.read(column or table[self.time.name], self.hours_matter)
+        return Spans(now, *self.index(table.source).find(table[self.id], now))
+
+
+def _need_exact(ids: Column) -> bool:
+    """Tell whether ids differ by their case or their zeros alone, or look as if some might."""
+    texts = [text for text in ids.distinct[0][:1000] if "@" not in text]
+    mixed = sum(bool(re.search(r"[a-z]\w*[A-Z]", text)) for text in texts)
+    return 2 * mixed > len(texts) or len(id_keys(ids, True)[0]) > len(id_keys(ids, False)[0])
+
+
+class Spans(NamedTuple):
+    """Each row's time, and where its events begin and end in the order of the index."""
+
+    now: Array
+    starts: Array
+    stops: Array
+
+    def seen(self, rows: Array) -> Array:
+        """Return the places of the events that count for any of these rows."""
+        size = self.stops.max() + 1
+        opened, closed = (
+            np.bincount(own[rows], minlength=size) for own in (self.starts, self.stops)
+        )
+        return np.flatnonzero((opened - closed).cumsum() > 0)
 
 
 @dataclass(slots=True, eq=False)

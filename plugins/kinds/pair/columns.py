@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,10 @@ from mltk.plugins import (
     read_numbers,
     silenced,
 )
-from mltk.plugins.kinds.table.fields import DateField, NumberField
+from mltk.plugins.kinds.table.fields import DateField, NumberField, matrix_type
 from mltk.plugins.kinds.table.inference import fit_field
-from mltk.plugins.kinds.text.in_table.featurizer import is_free_text
+from mltk.plugins.kinds.text.in_table.featurizer import TextFeaturizer, is_free_text
+from mltk.plugins.kinds.text.published import PublishedEncoder
 
 _SIDES = (
     *(("left", "right"), ("l", "r"), ("ltable", "rtable"), ("a", "b"), ("1", "2"), ("x", "y")),
@@ -57,13 +58,26 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Found:
-    pairs: tuple[Pair, ...]
-    numbering: tuple[str, ...]  # Columns that only number the records.
-    alike: bool  # Whether the sides are named alike, and so may be interchangeable.
+class Comparison:
+    """All that is stored. It is found with the first four fields, and fitting gives the rest."""
+
+    pairs: tuple[Pair, ...] = ()
+    numbering: tuple[str, ...] = ()  # Columns that only number the records.
+    symmetric: bool = True  # Until it is fitted: whether the sides are named alike.
+    phrases: tuple[str, ...] = ()  # The columns that could be read as text by themselves,
+    alone: TextFeaturizer | None = None  # and their n-grams, if the sides are told apart.
+    frequencies: bytes = b""  # As `overlap.py` has them.
+    published: PublishedEncoder | None = None
+    weights: bytes = b""  # The encoder's, in safetensors' format.
+
+    @property
+    def texts(self) -> list[str]:
+        return [name for pair in self.pairs if not pair.fields for name in pair.names]
 
 
-def find(table: Table, names: Sequence[str], rows: Array, options: Any, task: Task) -> Found | None:
+def find(
+    table: Table, names: Sequence[str], rows: Array, options: Any, task: Task
+) -> Comparison | None:
     """Return the pairs that were named or, if the target follows their likeness, that are found."""
     by_name = _named_alike(names)
     numbering = [pair for pair, stem in by_name.items() if set(stem) <= _NUMBERING and stem]
@@ -82,10 +96,12 @@ def find(table: Table, names: Sequence[str], rows: Array, options: Any, task: Ta
     with silenced():
         pairs = [_fit(table, pair, rows, task) for pair in named]
     alike = all(pair in by_name or pair[::-1] in by_name for pair in named)
-    if not (options.compare or any(_decides(table, p, rows, task, alike) for p in pairs)):
+    if not (options.compare or any(_target_follows(table, p, rows, task, alike) for p in pairs)):
         return None
     unused = (name for pair in numbering if pair not in named for name in pair)
-    return Found(tuple(pairs), tuple(unused), alike)
+    texts = (name for pair in pairs if not pair.fields for name in pair.names)
+    phrases = tuple(name for name in texts if is_free_text(table[name]))
+    return Comparison(tuple(pairs), tuple(unused), alike, phrases)
 
 
 def _words(name: str) -> tuple[str, ...]:
@@ -116,11 +132,12 @@ def _fit(table: Table, names: tuple[str, str], rows: Array, task: Task) -> Pair:
     dates = tuple(field for field in fields if isinstance(field, DateField))
     # Numbers that name something, as a barcode does, are the same or they are not.
     if len(numbers) == 2 and not ID_NAME.search(names[0]):
-        return Pair(*names, numbers=numbers)
+        dtype = matrix_type(numbers)  # Or 19.99 in float32 would differ from itself in float64.
+        return Pair(*names, numbers=tuple(replace(field, dtype=dtype) for field in numbers))
     return Pair(*names, dates=dates if len(dates) == 2 else ())
 
 
-def _decides(table: Table, pair: Pair, rows: Array, task: Task, alike: bool) -> bool:
+def _target_follows(table: Table, pair: Pair, rows: Array, task: Task, alike: bool) -> bool:
     """Tell whether the target goes with how much two columns of text have in common."""
     columns = [table[name] for name in pair.names]
     if pair.fields or any(len(column.distinct[0]) <= 20 for column in columns):
@@ -128,8 +145,12 @@ def _decides(table: Table, pair: Pair, rows: Array, task: Task, alike: bool) -> 
     if not (alike or all(map(is_free_text, columns))):
         return False
     some = rows[evenly_spaced(len(rows), _ROWS)]
-    texts = zip(*(column.take(some).texts() for column in columns), strict=True)
-    overlaps = np.array([overlap(left, right) for left, right in texts])
+    sides = [column.take(some).texts() for column in columns]
+    # Overlap goes with the texts' lengths, and the target may follow just those.
+    sizes = np.log1p([[len(text) for text in side] for side in sides]).T
+    sizes = np.column_stack([sizes, sizes**2, sizes.prod(1), np.ones(len(some))])
+    overlaps = np.array(list(map(overlap, *sides)))
+    overlaps -= sizes @ np.linalg.lstsq(sizes, overlaps)[0]
     target = table[str(task.target)]
     if task.target_type == "continuous":
         values = pd.Series(read_numbers(target).values[some]).rank().fillna(0)

@@ -21,7 +21,6 @@ class Measures:
     mutual_titles: list[Title] = field(default_factory=list)
     sides: tuple[list[Value], list[Value]] = field(default_factory=lambda: ([], []))
     side_titles: list[Title] = field(default_factory=list)
-    checksums: list[Value] = field(default_factory=list)
 
     def matrices(self) -> list[Value]:
         """Return the mutual measures, the left side's and the right side's."""
@@ -37,14 +36,12 @@ class Measures:
         self.side_titles += titles
 
 
-def measure(
-    pairs: Sequence[Pair], inputs: Mapping[str, Value], letters: str, frequencies: Array
-) -> Measures:
+def measure(pairs: Sequence[Pair], inputs: Mapping[str, Value], frequencies: Array) -> Measures:
     measures = Measures()
     if texts := [pair for pair in pairs if not pair.fields]:
         sides = [[inputs[pair.names[side]] for pair in texts] for side in (0, 1)]
         names = [pair.title for pair in texts] + ([WHOLE] if len(texts) > 1 else [])
-        _add_texts(measures, overlap.measure(sides, letters, frequencies), names)
+        _add_texts(measures, overlap.measure(sides, frequencies), names)
     for pair in (pair for pair in pairs if pair.fields):
         _add_quantities(measures, pair, [inputs[name] for name in pair.names])
     return measures
@@ -62,8 +59,9 @@ def _add_texts(measures: Measures, found: overlap.Overlap, names: Sequence[str])
     shares = (shared / own.op("Max", 1e-6) for own in found.totals)
     measures.add_sides(next(shares), next(shares), titles("share of {} in common"))
     measures.add_sides(_log1p(left - shared), _log1p(right - shared), titles("other {}"))
-    measures.add_sides(*found.codes, titles("code found {}", ("in part", "whole")))  # type: ignore[call-arg]
-    measures.checksums = found.checksums
+    measures.add_sides(
+        found.codes[0], found.codes[1], titles("code found {}", ("in part", "whole"))
+    )
 
 
 def _add_quantities(measures: Measures, pair: Pair, raw: list[Value]) -> None:
@@ -91,19 +89,19 @@ def _log1p(values: Value) -> Value:
     return (values + 1.0).op("Log")
 
 
-def records(
-    pairs: Sequence[Pair], inputs: Mapping[str, Value], checksums: Sequence[Value], separator: str
-) -> list[Value]:
-    """Return each side's texts as one, and the two together in their order and in a fixed one."""
+def records(pairs: Sequence[Pair], inputs: Mapping[str, Value], separator: str) -> list[Value]:
+    """Return each side's texts as one, and the two together in their order and sorted."""
     sides = []
     for side in (0, 1):
         record, *others = (inputs[pair.names[side]] for pair in pairs if not pair.fields)
         for text in others:
             record = _joined(record, " ", text)
         sides.append(record)
-    (left, right), swap = sides, checksums[0] > checksums[1]
-    fixed = _joined(where(swap, right, left), separator, where(swap, left, right))
-    return [left, right, _joined(left, separator, right), fixed]
+    left, right = sides
+    ranks = left.graph.ops("Unique", 3, op("Concat", left, right, axis=0))[2].reshape(2, -1)
+    swap = ranks[0] > ranks[1]
+    alphabetical = _joined(where(swap, right, left), separator, where(swap, left, right))
+    return [left, right, _joined(left, separator, right), alphabetical]
 
 
 def _joined(first: Value, between: str, second: Value) -> Value:

@@ -6,6 +6,8 @@ inverse document frequency. All sums are of integers, so they are the same in an
 whichever side a text is on.
 """
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,7 +16,7 @@ import numpy as np
 from mltk.plugins import Array, Privacy, Value, ints, op, take, where
 from mltk.plugins.kinds.hashing import hash_factors
 from mltk.plugins.kinds.text import alphabet
-from mltk.plugins.kinds.text.characters import BLANK, UNSEEN, CharacterTable
+from mltk.plugins.kinds.text.characters import BLANK, CharacterTable
 from mltk.plugins.kinds.text.vocabulary import Vocabulary
 
 # A code is a stretch between spaces that has a digit, read without its punctuation.
@@ -24,6 +26,11 @@ BUCKETS = 2**20  # Pieces share a frequency by their hash.
 _PRIME, _FACTORS = 2**31 - 1, hash_factors(32, 4)
 _STEPS = 16  # To a unit of the logarithm, in the table of frequencies.
 _SHORTEST_CODE = 4
+_SCRIPTS = (
+    range(0x1800),
+    range(0x3040, 0x3100),
+    range(0x4E00, 0xA000),
+)  # Others count as punctuation.
 _OTHER, _SPACE, _LETTER, _DIGIT, _ALONE, _MARK = range(6)
 
 
@@ -44,12 +51,11 @@ class Overlap:
     totals: list[Value]  # Of each side: the weight of its pieces, `[B, pairs, units]`.
     shared: Value  # That of those which both have.
     codes: list[Value]  # Of each side: `[B, pairs, 2]`, how much of its best code the other has.
-    checksums: list[Value]  # Of each side: `[B]`, which tells one record from another.
 
 
-def pieces_of(texts: Value, letters: str) -> Pieces:
+def pieces_of(texts: Value) -> Pieces:
     """Cut `[T]` strings into pieces. Case, accents and punctuation do not count."""
-    table = CharacterTable(Vocabulary("characters", True, letters, ()))
+    table = _characters()
     grid = table.read(texts, CHARACTERS)
     # Each text begins with a space, so no word runs on from one into the next.
     places = (grid.reshape(-1) > 0).nonzero()
@@ -99,9 +105,19 @@ def pieces_of(texts: Value, letters: str) -> Pieces:
     return Pieces(*(op("Concat", *own, axis=0) for own in zip(*columns, strict=True)))
 
 
+@functools.cache
+def _characters() -> CharacterTable:
+    """Return ids for the letters of living scripts, whether or not training had them."""
+    every = "".join(map(chr, itertools.chain(*_SCRIPTS)))
+    letters = {
+        c for c in alphabet.plain(every, True) if c.isalnum() or alphabet.role(c) == alphabet.MARK
+    }
+    return CharacterTable(Vocabulary("characters", True, "".join(sorted(letters)), ()))
+
+
 def _types(table: CharacterTable) -> Array:
     types = np.full(table.count, _OTHER)
-    types[[UNSEEN, BLANK]] = _ALONE, _SPACE
+    types[BLANK] = _SPACE
     for character, id_ in table.ids.items():
         role = alphabet.role(character)
         if character.isdigit():
@@ -151,10 +167,10 @@ def fit_frequencies(
     return np.asarray(np.round(_STEPS * logs).clip(1, 255), np.uint8)
 
 
-def measure(sides: Sequence[Sequence[Value]], letters: str, frequencies: Array) -> Overlap:
+def measure(sides: Sequence[Sequence[Value]], frequencies: Array) -> Overlap:
     """Compare the left columns with the right. `sides` has the strings of each."""
     count, batch, width = len(sides[0]), sides[0][0].size(), len(UNITS)
-    pieces = pieces_of(op("Concat", *sides[0], *sides[1], axis=0), letters)
+    pieces = pieces_of(op("Concat", *sides[0], *sides[1], axis=0))
     row, column = pieces.texts % batch, (pieces.texts / batch) % count
     side, hashes, units, codes = (
         pieces.texts / (batch * count),
@@ -184,12 +200,10 @@ def measure(sides: Sequence[Sequence[Value]], letters: str, frequencies: Array) 
     own = [totals(weights * (1 - on)), totals(weights * on)]
     found = _best_codes(codes, both[inverse.slice(1)], places * 2 + side, batch * (2 * slots))
     found = found.reshape(-1, slots, 2, 2).cast("float32")
-    checksums = _scattered(batch * 2, row * 2 + side, hashes * (column + 1), "add").reshape(-1, 2)
     return Overlap(
         own,
         totals(weights * both * on),
         [found.op("Gather", n, axis=2) for n in (0, 1)],
-        [checksums.op("Gather", n, axis=1) for n in (0, 1)],
     )
 
 

@@ -110,6 +110,7 @@ class TableAdapter(Adapter):
         for field in self._others:
             blank = field.featurizer.blank(field.name)
             feeds |= {table.input_names.get(name, name): values for name, values in blank.items()}
+        places: dict[str, tuple[str, int | None]]
         places = {field.name: (table.matrix, n) for n, field in enumerate(table.numbers)}
         places |= {column: (name, None) for column, name in table.input_names.items()}
         ordered = {name: places[name] for name in table.layout if name in places}

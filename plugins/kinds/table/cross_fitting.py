@@ -49,10 +49,11 @@ def fit_encoders(
     The last result gives the target statistics among those again, for some of the rows.
     """
     columns = {column: feeds[name] for column, name in table.input_names.items()}
-    further, statistics, out_of_fold, values = [], None, None, []
+    further, statistics, out_of_fold, values = [], None, None, list[Array]()
     for place, inputs in enumerate(table.further):
         own, now = table.own_inputs(inputs, feeds), time.monotonic()
         deadline = now + (supervision.deadline - now) / (len(table.further) - place)
+        assert supervision.beside is not None
         beside = np.hstack([supervision.beside, *values])
         fitted, matrix = _fit_further(
             inputs, own, replace(supervision, beside=beside, deadline=deadline), options
@@ -81,6 +82,8 @@ def _fit_further(
     """Return one kind's inputs as they are stored, and their numbers out of fold."""
     if inputs.seen:
         return inputs, _recall(inputs, own)
+    if inputs.numbers:  # It was fitted with no encoder, so none is tried again.
+        options = replace(options, try_pretrained=False)
     featurizer, parts = inputs.featurizer.fit_transform(own, supervision, options)
     matrix = np.hstack([np.zeros((len(supervision.target), 0)), *(part.values for part in parts)])
     titles = [(f"{p.column}: {title}", p.column) for p in parts for title in p.titles]

@@ -128,7 +128,7 @@ class TableInspector(Inspector):
         return self.monitored(feeds) | self._further(feeds)
 
     def _further(self, feeds: Feeds) -> Feeds:
-        table, values = self.preprocessor, {}
+        table, values = self.preprocessor, Feeds()
         for inputs in table.further:
             values |= inputs.featurizer.profiled(table.own_inputs(inputs, feeds))
         return values

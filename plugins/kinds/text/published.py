@@ -18,59 +18,9 @@ if TYPE_CHECKING:
 _ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 _ENGLISH_WORDS = "distilbert/distilroberta-base"  # Tagging needs the capitals that MiniLM drops.
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_NOT_ENGLISH = frozenset(  # Function words of other languages that are written in Latin letters.
-    [
-        "de",
-        "la",
-        "le",
-        "les",
-        "et",
-        "des",
-        "du",
-        "un",
-        "une",
-        "el",
-        "los",
-        "las",
-        "y",
-        "con",
-        "para",
-        "por",
-        "que",
-        "il",
-        "di",
-        "che",
-        "der",
-        "die",
-        "das",
-        "und",
-        "mit",
-        "für",
-        "von",
-        "ist",
-        "ein",
-        "het",
-        "een",
-        "van",
-        "voor",
-        "och",
-        "att",
-        "det",
-        "og",
-        "em",
-        "não",
-        "uma",
-        "yang",
-        "dan",
-        "ve",
-        "bir",
-        "na",
-        "się",
-        "je",
-        "ja",
-        "kwa",
-        "ang",
-    ]
+_NOT_ENGLISH = re.compile(  # Function words of other languages that are written in Latin letters.
+    "de|la|le|les|et|des|du|un|une|el|los|las|y|con|para|por|que|il|di|che|der|die|das|und|mit|für"
+    "|von|ist|ein|het|een|van|voor|och|att|det|og|em|não|uma|yang|dan|ve|bir|na|się|je|ja|kwa|ang"
 )
 _WINDOW = 512  # Tokens, unless the model says. Attention takes their square in memory.
 _COMPARED = 20_000  # Characters, padding included, on which the graph is held to the library.
@@ -151,5 +101,6 @@ def is_english(texts: Array) -> bool:
     foreign = sum(not letter.isascii() for word in words for letter in word)
     common = sum(word in ENGLISH_STOP_WORDS for word in words)
     # Titles and listings have few function words, of any language.
-    terse = common > 0.05 * len(words) and sum(w in _NOT_ENGLISH for w in words) < 0.05 * common
+    others = sum(bool(_NOT_ENGLISH.fullmatch(word)) for word in words)
+    terse = common > 0.05 * len(words) and others < 0.05 * common
     return (common > 0.25 * len(words) or terse) and foreign < 0.05 * sum(map(len, words))

@@ -4,7 +4,6 @@ import ast
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import mltk
 
@@ -21,17 +20,7 @@ KEY = "s'é\"same $HOME"  # It needs quoting in a shell and in Python, and is no
 MARKUP = "<img src=x onerror=document.title=1>"
 KINDS = "table image text words pairs vectors series steps nodes graphs molecules scores language"
 
-pytestmark = pytest.mark.skipif(
-    not (shutil.which("chromium") or os.environ.get("CI")), reason="run make browser"
-)
 expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
 
 
 @pytest.fixture(scope="module")
@@ -39,18 +28,6 @@ def url(serving, stored):
     runs = [*(stored / name for name in KINDS.split()), stored.parent / "format-2/forecast"]
     with serving(*runs, MLTK_API_KEY=KEY) as process:
         yield process.url
-
-
-@pytest.fixture
-def page(browser):
-    """A tab as wide as a phone. Its scripts must not fail, nor ask anything of another host."""
-    with browser.new_context(viewport={"width": 360, "height": 700}) as context:
-        page, faults, asked = context.new_page(), [], []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda request: asked.append(request.url))
-        yield page
-        assert not faults
-        assert all(url.startswith(("http://127.0.0.1:", "data:", "blob:")) for url in asked)
 
 
 def enter_key(page, key=KEY):

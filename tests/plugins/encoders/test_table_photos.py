@@ -67,7 +67,9 @@ def test_the_vectors_are_those_of_transformers(run, table, image_model):
     photos = load_run(run).spec.preprocessor.further[0].featurizer
     images = [Image.open(table.parent / f"front {n}.png").resize((32, 32)) for n in (0, 0, 1)]
     batch = np.stack([*images, np.zeros((32, 32, 3), np.uint8)])
-    run = runner(photos, lambda v: vectors._vectors(photos.resizing, photos.encoder, [*v.values()]))
+    run = runner(
+        photos, lambda v: vectors.add_vectors(photos.resizing, photos.encoder, [*v.values()])
+    )
     front, garden = run({"front": batch, "garden": batch[::-1].copy()})
     scaled = torch.tensor((batch[:3] / 255 - [0.4, 0.5, 0.6]) / [0.2, 0.25, 0.3]).float()
     network = transformers.AutoModel.from_pretrained(image_model("vit"))
@@ -126,3 +128,16 @@ def test_drift_sees_photos_go_missing(run, table, monkeypatch):
     frame = pd.read_csv(table).assign(garden="")
     drifted = {row["column"] for row in mltk.load(run).drift(frame) if row["drifted"]}
     assert "garden" in drifted and "front" not in drifted
+
+
+def test_the_page_takes_a_photo_and_a_missing_one(run, table, serving, page):
+    frame = pd.DataFrame({"area": 0.5, "front": [str(table.parent / "front 1.png")], "garden": ""})
+    expected = mltk.load(run).predict(frame)["prediction"][0]
+    with serving(run) as server, page.expect_response("**/explain") as response:
+        page.goto(server.url)
+        page.get_by_label("area").fill("0.5")
+        page.get_by_label("front").set_input_files(frame["front"][0])
+        page.get_by_role("button", name="Predict").click()
+        page.get_by_role("heading", name="Why").wait_for()
+    assert response.value.json()["prediction"] == pytest.approx(expected, abs=1e-5)
+    assert "data:" not in page.locator("#example .outcome").inner_text()

@@ -107,9 +107,13 @@ def test_the_features_are_those_of_pandas(run, rows, log):
 
     both = rows.reset_index().merge(log)
     both = both.assign(ago=days(both["as_of"]) - days(both["when"])).query("ago > 0")
-    every, unit, window = both.groupby("index"), events.windows[0], events.windows[-2]
+    every, unit, window = (
+        both.groupby("index"),
+        events.aggregation.windows[0],
+        events.aggregation.windows[-2],
+    )
     recent = both[both["ago"] <= window].groupby("index")
-    web, span = both.query("channel == 'web'").groupby("index"), events.in_words(window)
+    web, span = both.query("channel == 'web'").groupby("index"), events.aggregation.spans[-2]
     latest = both[both["ago"] == every["ago"].transform("min")].groupby("index")
     expected = {
         "count ever": every.size(),
@@ -150,14 +154,44 @@ def test_later_events_change_nothing_in_training(run, rows, log):
     assert safetensors.numpy.load_file(run.path / "weights.safetensors")
 
 
-def test_an_event_with_only_a_date_counts_from_the_next_day(rows, log):
-    log = log.assign(when=log["when"].dt.date)
-    rows = rows.assign(as_of=rows["as_of"] + pd.Timedelta(hours=15))
-    model = mltk.load(mltk.export(train(rows, log, "dates")))
-    some = rows[:150]
-    today = some[["customer_id"]].assign(when=DAYS[0].date(), amount=50, channel="web")
-    before, after = (model.predict(some, events=e) for e in (log, pd.concat([log, *[today] * 9])))
-    pd.testing.assert_frame_equal(before, after, check_exact=True)
+@pytest.mark.parametrize("written", ["dates", "local midnights", "months"])
+def test_an_event_counts_once_its_day_or_its_month_is_over(rows, log, written):
+    def spelt(times):
+        if written == "local midnights":
+            return times.dt.normalize().dt.tz_localize("Europe/Berlin")
+        return times.dt.strftime("%Y-%m-%d" if written == "dates" else "%Y-%m")
+
+    rows = rows.assign(as_of=rows["as_of"] - pd.Timedelta(hours=9 + 24 * 9))
+    some, log = rows[:150], log.assign(when=spelt(log["when"]))
+    run = mltk.train("linear", rows, events=log, target="again")
+    model, today = (
+        mltk.load(mltk.export(run)),
+        some[["customer_id"]].assign(amount=5, channel="web"),
+    )
+
+    def with_events(days_ago):
+        more = today.assign(when=spelt(some["as_of"] - pd.Timedelta(days=days_ago)))
+        return model.predict(some, events=pd.concat([log, more]))["probability_yes"]
+
+    usual = model.predict(some, events=log)["probability_yes"]
+    assert with_events(0).equals(usual)
+    assert (with_events(30 if written == "months" else 1) != usual).all()
+    event = {"when": str(spelt(some["as_of"])[0]), "amount": 5}
+    sent = [{"as_of": str(some["as_of"][0]), "age": 20, "events": own} for own in ([], [event])]
+    with TestClient(mltk.make_app(run)) as client:
+        none, same_day = (one["probabilities"] for one in client.post("/predict", json=sent).json())
+    assert none == same_day
+
+
+def test_a_date_among_times_counts_from_the_next_day(model, rows, log):
+    some = rows[:150].assign(as_of=DAYS[0] + pd.Timedelta(hours=9))
+    today = some[["customer_id"]].assign(when=str(DAYS[0].date()), amount=50, channel="web")
+    with pytest.raises(MltkError, match="has no time of day"):  # Its midnights are real ones.
+        model.predict(some, events=today)
+    log = log.assign(when=log["when"] + pd.to_timedelta(log.index % 59 + 1, "min"))
+    model = mltk.load(mltk.export(mltk.train("linear", rows, events=log, target="again")))
+    answers = (model.predict(some, events=events) for events in (log, pd.concat([log, today])))
+    pd.testing.assert_frame_equal(*answers, check_exact=True)
 
 
 def test_validation_is_by_time_with_a_gap(model):
@@ -186,7 +220,7 @@ def test_a_folder_of_rows_and_events_needs_no_flag(rows, log, tmp_path):
     (folder := tmp_path / "shop").mkdir()
     for name, frame in {"train": rows[:300], "test": rows[300:], "orders": log}.items():
         frame.to_csv(folder / f"{name}.csv", index=False)
-    run = mltk.train("auto", folder, target="again", member="linear")
+    run = mltk.train("auto", folder, target="again", id="customer_id", member="linear")
     assert run.metrics["test"]["auc"] > 0.7
     with recording() as notices:
         mltk.train("linear", folder / "train.csv", target="again")
@@ -229,3 +263,14 @@ def test_what_cannot_be_dated_is_named(run, model, rows, log):
     with TestClient(mltk.make_app(run)) as client:
         reply = client.post("/predict", json={"as_of": "2024-05-01", "age": 3, "events": 4})
     assert reply.status_code == 422 and "a list of events" in reply.text
+
+
+def test_the_page_has_a_grid_of_events(run, serving, page):
+    with serving(run) as server, page.expect_response("**/explain") as response:
+        page.goto(server.url)
+        page.get_by_role("button", name="Add event").click()
+        page.get_by_label("amount, event 2").fill("77")
+        page.get_by_role("button", name="Predict").click()
+        page.get_by_role("heading", name="Why").wait_for()
+    assert response.value.request.post_data_json["events"][1]["amount"] == 77
+    assert response.value.json()["effects"]["events"] != 0

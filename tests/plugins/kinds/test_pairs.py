@@ -81,8 +81,7 @@ def test_the_overlaps_are_those_of_sets():
     )
     feeds, graph = dict(zip("abcd", texts.reshape(4, -1), strict=True)), GraphBuilder("test")
     a, b, c, d = (graph.input(Port(name, "string", ("batch",))) for name in feeds)
-    letters = "abcdefghijklmnopqrstuvwxyz0123456789-,"
-    found = overlap.measure([[a, b], [c, d]], letters, np.full(overlap.BUCKETS, 16, np.uint8))
+    found = overlap.measure([[a, b], [c, d]], np.full(overlap.BUCKETS, 16, np.uint8))
     for name, value in zip("lrs", [*found.totals, found.shared], strict=True):
         graph.output(value, Port(name, "float32", ("batch", 3, 6)))
     graph.output(found.codes[0], Port("codes", "float32", ("batch", 3, 2)))
@@ -113,6 +112,15 @@ def test_the_overlaps_are_those_of_sets():
 def test_codes_that_training_never_saw_are_matched(model, products):
     assert list(model.ports("inputs")) == ["left_name", "left_price", "right_name", "right_price"]
     assert model.evaluate(products[300:])["f1"] > 0.95
+
+
+def test_a_script_that_training_never_saw_is_compared_too(model):
+    names = {
+        "left_name": "красный стол жк350",
+        "right_name": ["красный стол ЖК-350", "зелёная рыба мх72"],
+    }
+    answers = model.predict(pd.DataFrame(names).assign(left_price=10, right_price=10))
+    assert answers["prediction"].tolist() == ["same", "other"]
 
 
 def test_swapping_the_sides_gives_the_same_bits(model, products):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -17,12 +17,17 @@ from mltk.plugins import (
     Featurizer,
     Feeds,
     Json,
+    MltkError,
     Port,
     Session,
     Supervision,
     Task,
+    check_limit,
+    counted,
     evenly_spaced,
+    inform,
     listing,
+    notice,
     quoted,
 )
 from mltk.plugins.encoders.hub import INSTALL, has_extra
@@ -31,10 +36,12 @@ from mltk.plugins.kinds.image.adapter import decode_sent
 from mltk.plugins.kinds.image.decoding import SUFFIXES, Unreadable, decode, in_parallel, thumbnail
 from mltk.plugins.kinds.image.listings import Finder
 from mltk.plugins.kinds.records import member
+from mltk.plugins.kinds.table.inputs import runner
 
 if TYPE_CHECKING:
     from mltk.plugins import Value
 
+MAX_SENT = 256  # Photos in a request, of which each takes about a tenth of a second.
 _PHOTOS, _ROWS = 32, 128  # In a batch: different photos, and rows that may share them.
 _NAMED = 10  # Photos of a file that are named when they cannot be used.
 _SIDE = 8  # Of a thumbnail.
@@ -56,7 +63,7 @@ class Photo:
         """Name the row of a photo that cannot be used."""
         assert self.column
         source = self.column.table.source
-        named, cell = source.linked.setdefault("photos", set()), self.column.cite(self.position)
+        named, cell = source.cache.setdefault("photos", set()), self.column.cite(self.position)
         if len(named) < _NAMED or cell in named:
             named.add(cell)
             source.notice(f"{quoted(self.column.name)} has {cell}: {cause}. It counts as missing.")
@@ -83,11 +90,15 @@ class PhotoFeaturizer(Featurizer):
     def recognise(cls, column: Column, rows: Array, options: Any, task: Task) -> bool | str:
         names = [text for text in column.distinct[0] if not column.is_missing(text)]
         some = [names[place] for place in evenly_spaced(len(names), 20)]
-        varied = len(names) > min(20, column.present().sum() / 2)
-        if not varied or 2 * sum(name.lower().endswith(SUFFIXES) for name in some) <= len(some):
+        if 2 * sum(name.lower().endswith(SUFFIXES) for name in some) <= len(some):
             return False
-        if not any(_finder(column).find(name).is_file() for name in some):
-            return f"names of photos that were not found, such as {quoted(some[0])}"
+        distinct = 2 * len(names) > column.present().sum()  # Or else they may be categories.
+        if not any(_is_file(_finder(column).find(name)) for name in some):
+            return distinct and f"names of photos that were not found, such as {quoted(some[0])}"
+        if not distinct and (
+            len(names) <= 20 or options.try_pretrained is False or not has_extra()
+        ):
+            return False
         if not has_extra():
             return f"photos, which need an extra ({INSTALL})"
         if options.try_pretrained is False and not options.pretrained:
@@ -122,7 +133,7 @@ class PhotoFeaturizer(Featurizer):
 
     def batches(self, inputs: Feeds) -> Iterator[slice]:
         """The graph encodes a photo once, however many rows in turn have it."""
-        start, held = 0, set()
+        start, held = 0, set[tuple[int, int]]()
         keys = [list(map(_identity, values)) for values in inputs.values()]
         for row, own in enumerate(zip(*keys, strict=True)):
             held.update(enumerate(own))
@@ -133,13 +144,9 @@ class PhotoFeaturizer(Featurizer):
 
     def pack(self, inputs: Feeds) -> Feeds:
         """Photos of several sizes cannot be stacked, so each is resized as the file would."""
-        photos = dict.fromkeys(p for values in inputs.values() for p in values)
-        pixels = dict(zip(photos, _opened(list(photos), self._resized), strict=True))
-        blank = np.zeros((*self.side, 3), np.uint8)
-        return {
-            name: np.stack([blank if pixels[photo] is None else pixels[photo] for photo in values])
-            for name, values in inputs.items()
-        }
+        photos = [photo for values in inputs.values() for photo in values]
+        pixels = _opened(photos, self._resized, np.zeros((*self.side, 3), np.uint8))
+        return dict(zip(inputs, np.split(pixels, len(inputs)), strict=True))
 
     def _resized(self, picture: Any) -> Array:
         [resized] = self._session.run({"image": decode(picture, 3)[None]}).values()
@@ -159,8 +166,22 @@ class PhotoFeaturizer(Featurizer):
         from mltk.plugins.kinds.image.in_table import vectors
 
         count = len({p for values in inputs.values() for p in values if p.content is not None})
-        frozen = replace(self, **vectors.convert(options.pretrained, count, supervision.deadline))
-        columns, projection, features = vectors.fit_transform(frozen, inputs, supervision)
+        try:
+            found = vectors.convert(options.pretrained, count, supervision.deadline)
+        except MltkError as error:
+            assert supervision.beside is not None
+            if options.pretrained or options.image_column or not supervision.beside.size:
+                raise
+            notice(f"Left out the photos of {listing(self.columns)}. {error}")
+            return replace(self, columns=()), []
+        frozen = replace(self, **found._asdict())
+        inform(f"Reading {counted(count, 'photo')} with {found.origin}.")
+
+        def build(values: Mapping[str, Value]) -> list[Value]:
+            return vectors.add_vectors(found.resizing, found.encoder, [*values.values()])
+
+        encoded = dict(zip(inputs, runner(frozen, build, threads=0)(inputs), strict=True))
+        columns, projection, features = vectors.fit_transform(encoded, supervision)
         return replace(frozen, columns=columns, projection=projection), features
 
     def to_onnx(self, inputs: Mapping[str, Value]) -> Value:
@@ -195,6 +216,7 @@ class PhotoFeaturizer(Featurizer):
         return [{"name": name, "type": "photo", "example": None}]
 
     def from_json(self, name: str, examples: list[Json]) -> Array:
+        check_limit((len(examples) - 1) * len(self.columns) + 1, MAX_SENT, "photos or more")
         sent = [member(example, [name]) for example in examples]
         pixels = decode_sent(sent, name, lambda file, room: decode(file, 3, room), optional=True)
         return np.array([Photo(None if own is None else self._resized(own)) for own in pixels])
@@ -202,7 +224,7 @@ class PhotoFeaturizer(Featurizer):
 
 def _finder(column: Column) -> Finder:
     source = column.table.source
-    finder: Finder = source.linked.setdefault("finder", Finder(source.path))
+    finder: Finder = source.cache.setdefault("finder", Finder(source.path))
     return finder
 
 
@@ -218,19 +240,18 @@ def _identity(photo: Photo | Array) -> int:
     return id(photo) if isinstance(photo, Photo) else hash(photo[::16, ::16].tobytes())
 
 
-def _opened(photos: list[Photo], work: Any) -> list[Array | None]:
-    """Return `work` of each photo's file, or None for one that is missing or cannot be used."""
-    files = [photo for photo in photos if isinstance(photo.content, Path)]
-    results: dict[Photo, Any] = {}
-    for photo, result in zip(files, in_parallel(work, [p.content for p in files]), strict=True):  # type: ignore[misc]
+def _opened(photos: Sequence[Photo] | Array, work: Callable[[Any], Array], blank: Array) -> Array:
+    """Stack `work` of each photo's file, or the `blank` if it is missing or cannot be used."""
+    files = {photo: photo.content for photo in photos if isinstance(photo.content, Path)}
+    results = {p: p.content for p in photos if isinstance(p.content, np.ndarray)}
+    for photo, result in zip(files, in_parallel(work, files.values()), strict=True):
         if isinstance(result, Unreadable):
             photo.report(str(result))
-        results[photo] = None if isinstance(result, Unreadable) else result
-    return [results.get(photo, photo.content) for photo in photos]
+        else:
+            results[photo] = result
+    return np.stack([results.get(photo, blank) for photo in photos])
 
 
-def _thumbnails(values: Array) -> Array:  # -> uint8 [rows, 3 * _SIDE**2]
-    photos = list(dict.fromkeys(values))
-    small = dict(zip(photos, _opened(photos, lambda path: thumbnail(path, _SIDE)), strict=True))
+def _thumbnails(photos: Array) -> Array:  # -> uint8 [rows, 3 * _SIDE**2]
     blank = np.zeros(3 * _SIDE**2, np.uint8)
-    return np.array([blank if (own := small[photo]) is None else own.ravel() for photo in values])
+    return _opened(photos, lambda path: thumbnail(path, _SIDE).ravel(), blank)

@@ -7,7 +7,7 @@ serves a model better than a score for each photo does, or the vectors' leading 
 import math
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -20,13 +20,12 @@ from mltk.plugins import (
     Feeds,
     GraphBuilder,
     MltkError,
+    Origin,
     Port,
     Session,
     Supervision,
     Value,
-    counted,
     include,
-    inform,
     listing,
     notice,
     op,
@@ -35,7 +34,6 @@ from mltk.plugins.encoders.hub import fetch_encoder, source_for
 from mltk.plugins.kinds.image import onnx_graph
 from mltk.plugins.kinds.image.pretrained import DEFAULT
 from mltk.plugins.kinds.image.shape import ImageConfig, PretrainedImageShape
-from mltk.plugins.kinds.table.inputs import runner
 
 if TYPE_CHECKING:
     from mltk.plugins import Checkpoint, Encoder
@@ -47,8 +45,15 @@ _ROWS_A_TOPIC = 1000
 _SURE = 2.5  # Standard errors, by which a column's score must agree with the target.
 
 
-def convert(source: str | None, count: int, deadline: float) -> dict[str, Any]:
-    """Return the featurizer's fields for an encoder that reads so many photos by the deadline."""
+class Converted(NamedTuple):
+    origin: Origin
+    side: tuple[int, int]
+    resizing: bytes
+    encoder: bytes
+
+
+def convert(source: str | None, count: int, deadline: float) -> Converted:
+    """Return the graphs of an encoder, at a size at which it reads so many photos in time."""
     import torch
 
     from mltk.plugins import to_onnx as convert_network
@@ -62,12 +67,15 @@ def convert(source: str | None, count: int, deadline: float) -> dict[str, Any]:
             encoder(example)
             began = time.monotonic()
             expected = encoder(example).numpy()
-        now = time.monotonic()
-        if now + _CONVERTING + (now - began) / len(example) * count < deadline:
+        seconds = (time.monotonic() - began) / len(example) * count
+        if time.monotonic() + _CONVERTING + seconds < deadline:
             break
     wanted = own.view(ImageConfig)
     if scale < 1:
-        notice(f"For want of time, photos are read at {wanted.size[0]} pixels; see --max-time.")
+        notice(
+            f"For want of time, photos are read at {wanted.size[0]} pixels, which takes about "
+            f"{seconds:,.0f} s; see --max-time."
+        )
     shape = PretrainedImageShape(3, *wanted.size, wanted.mean, wanted.std, own)
     network = convert_network(encoder, {"image": example}).proto
     [found] = Session(network.SerializeToString()).run({"image": example.numpy()[:3]}).values()
@@ -82,12 +90,8 @@ def convert(source: str | None, count: int, deadline: float) -> dict[str, Any]:
     graph.output(vectors, Port("vectors", "float32", ("batch", encoder.width)))
     raw = Port("image", "uint8", ("batch", "height", "width", 3))
     stage = onnx_graph.resize if wanted.cubic is None else onnx_graph.resize_and_crop
-    return {
-        "origin": own.origin,
-        "side": wanted.size,
-        "resizing": onnx_graph.build(raw, shape, stage).SerializeToString(),
-        "encoder": graph.model().SerializeToString(),
-    }
+    resizing = onnx_graph.build(raw, shape, stage).SerializeToString()
+    return Converted(own.origin, wanted.size, resizing, graph.model().SerializeToString())
 
 
 def _loaded(spec: EncoderSpec, checkpoint: "Checkpoint") -> tuple["Encoder", Any]:
@@ -103,22 +107,20 @@ def _loaded(spec: EncoderSpec, checkpoint: "Checkpoint") -> tuple["Encoder", Any
 
 
 def fit_transform(
-    frozen: Any, inputs: Feeds, supervision: Supervision
+    vectors: Feeds, supervision: Supervision
 ) -> tuple[tuple[str, ...], bytes, list[Features]]:
     """Return the columns that help, the projection of their vectors, and its values out of fold."""
     from mltk.plugins.kinds.table.projection import fit_projection
 
-    count = sum(photo.content is not None for values in inputs.values() for photo in values)
-    inform(f"Reading {counted(count, 'photo')} with {frozen.origin}.")
-    run = runner(frozen, lambda v: _vectors(frozen.resizing, frozen.encoder, [*v.values()]), 0)
-    vectors = dict(zip(inputs, run(inputs), strict=True))
     supervision = supervision.unskewed
     if not (kept := _helpful(vectors, supervision)):
         return (), b"", []
     joined = np.hstack([vectors[name] for name in kept]) / np.float32(math.sqrt(len(kept)))
     projection, values, titles = fit_projection(joined, supervision, _ROWS_A_TOPIC)
     features = [Features(" and ".join(kept) if len(kept) < 3 else "photos", titles, values)]
-    features += [Features(n, ["is there"], vectors[n].any(1, keepdims=True) * 1.0) for n in kept]
+    features += [
+        Features(n, ["is there"], np.sign(np.abs(vectors[n]).max(1)[:, None])) for n in kept
+    ]
     weights = np.ascontiguousarray(projection / math.sqrt(len(kept)), np.float32)
     return tuple(kept), save({"projection": weights}), features
 
@@ -152,14 +154,14 @@ def _agreement(values: Array, target: Array) -> float:
 
 def to_onnx(resizing: bytes, encoder: bytes, projection: bytes, photos: Sequence[Value]) -> Value:
     """Add the nodes from each column's pixels to the matrix `[batch, features]`."""
-    vectors = _vectors(resizing, encoder, photos)
+    vectors = add_vectors(resizing, encoder, photos)
     there = [own.op("Abs").max(1).op("Sign").unsqueeze(1) for own in vectors]
     return op(
         "Concat", op("Concat", *vectors, axis=1) @ load(projection)["projection"], *there, axis=1
     )
 
 
-def _vectors(resizing: bytes, encoder: bytes, photos: Sequence[Value]) -> list[Value]:
+def add_vectors(resizing: bytes, encoder: bytes, photos: Sequence[Value]) -> list[Value]:
     """Return each column's unit vectors, which are 0 for a missing photo.
 
     The encoder passes over those, and over a photo that is the same as the one before it.

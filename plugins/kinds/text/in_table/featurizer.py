@@ -109,10 +109,8 @@ class TextFeaturizer(Featurizer):
     def batches(self, inputs: Feeds) -> Iterator[slice]:
         return text_batches(inputs)
 
-    def fit_transform(
-        self, inputs: Feeds, supervision: Supervision, options: Any
-    ) -> tuple[Self, list[Features]]:
-        from mltk.plugins.kinds.text.in_table import ngrams, vectors
+    def fit_ngrams(self, inputs: Feeds, supervision: Supervision) -> tuple[Self, list[Features]]:
+        from mltk.plugins.kinds.text.in_table import ngrams
 
         projections, features = [], []
         for name, texts in inputs.items():
@@ -121,7 +119,14 @@ class TextFeaturizer(Featurizer):
             vocabulary, weights, own = ngrams.fit_transform(name, texts, supervision, personal)
             projections.append(TfidfProjection(name, vocabulary, save(weights)))
             features.append(own)
-        fitted = replace(self, ngrams=tuple(projections))
+        return replace(self, ngrams=tuple(projections)), features
+
+    def fit_transform(
+        self, inputs: Feeds, supervision: Supervision, options: Any
+    ) -> tuple[Self, list[Features]]:
+        from mltk.plugins.kinds.text.in_table import vectors
+
+        fitted, features = self.fit_ngrams(inputs, supervision)
         if self.vectors:  # A run of format 2 that goes on keeps its encoder.
             published, weights = self.vectors.published, load(self.vectors.weights)
             weights, more = vectors.fit_frozen(inputs, published, weights, supervision)
