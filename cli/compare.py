@@ -41,7 +41,8 @@ def _compare(data: Path, vary: tuple[str, ...], as_json: bool, **values: Any) ->
 
 def _flags(*groups: type) -> list[click.Option]:
     options = {option.name: option for group in groups for option in options_of(group)}
-    return [flags.flag(option, None) for name, option in options.items() if name != "max_time"]
+    elsewhere = {"max_time", *(o.name for o in options_of(ReadOptions) if groups != (ReadOptions,))}
+    return [flags.flag(option, None) for name, option in options.items() if name not in elsewhere]
 
 
 _FAMILY = "A family to try. Repeatable. By default, all that take the data."

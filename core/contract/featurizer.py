@@ -176,7 +176,7 @@ class Featurizer(ABC):
         return {}
 
     def controls(self, name: str) -> list[Json]:
-        """Return this column's controls in the page's form, each with an "example" value."""
+        """Return this column's controls in the page's form, with an "example" and any "schema"."""
         return [{"name": name, "type": "text", "example": ""}]
 
     def from_json(self, name: str, examples: list[Json]) -> Array:

@@ -68,7 +68,8 @@ class Model(ExportedFile):
         keep = ALL if keep_all else keep
         if spans:
             return pd.DataFrame(concatenate(list(self.span_blocks(data, keep, reading))))
-        plain = None if keep or explain or reasons or reading else self._plain(data)
+        as_written = all(value is None for value in reading.values())
+        plain = None if keep or explain or reasons or not as_written else self._plain(data)
         columns = plain or concatenate(
             list(self.answer_blocks(data, keep, reading, explain, reasons))
         )

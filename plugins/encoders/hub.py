@@ -82,23 +82,20 @@ def fetch_encoder(
     return checkpoint, encoder
 
 
-def source_for(source: str | None, kind: str) -> str:
-    """Return the encoder for one of a table's kinds. The named one may be meant for another."""
+def source_for(source: str | None, kind: str) -> str | None:
+    """Return the encoder that a table's options name, unless it is meant for the other kind."""
     from mltk.plugins import find_encoder
 
-    if source in (None, DEFAULT_ENCODER):
-        return DEFAULT_ENCODER
-    checkpoint, other = fetch_checkpoint(str(source)), "image" if kind == "text" else "text"
+    if source is None or source == DEFAULT_ENCODER:
+        return source
+    checkpoint, other = fetch_checkpoint(source), "image" if kind == "text" else "text"
     for own in (kind, other):
         with contextlib.suppress(MltkError):
             find_encoder(checkpoint, own)
-            if own == kind:
-                break
-            notice(
-                f"{checkpoint.origin.name} is an encoder of {other} data, and not of {kind} data."
-            )
-            return DEFAULT_ENCODER
-    return str(source)
+            if own == other:
+                notice(f"--pretrained names an encoder for {other} columns, and not {kind} ones.")
+            return source if own == kind else None
+    return source
 
 
 def fetch_again(origin: Origin, source: str) -> Checkpoint:

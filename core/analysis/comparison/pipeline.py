@@ -20,7 +20,7 @@ from mltk.core.contract.tasks import installed_heads
 from mltk.core.errors import MltkError, counted, error_summary, inform, notice, silenced, suggestion
 from mltk.core.io.tables import Data, path_of
 from mltk.core.options import as_flags, options_of
-from mltk.core.runs.config import read_config
+from mltk.core.runs.config import SOURCES, read_config
 from mltk.core.runs.loading import PathLike, Plugin
 from mltk.core.settings import ReadOptions, TaskOptions
 from mltk.core.training.config import resolve_config
@@ -181,7 +181,9 @@ class _CrossValidator:
 def _row(candidate: Candidate, done: int, data: Data) -> dict[str, Any]:
     name, folds = candidate.family.name, [] if candidate.error else candidate.folds[:done]
     several = sum(not KINDS[kind].requires for kind in candidate.family.kinds) > 1
-    flags = as_flags({key: v for key, v in candidate.given.items() if key != "kind" or several})
+    given = {key: value for key, value in candidate.given.items() if key != "kind" or several}
+    given |= {key: path_of(given[key]) or key.upper() for key in given.keys() & SOURCES}
+    flags = as_flags(given)
     flags += ["--plugin", str(file)] if (file := candidate.family.entry.file) else []
 
     def mean(key: str) -> float | None:

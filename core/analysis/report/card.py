@@ -9,6 +9,7 @@ from mltk.core.analysis.report.markup import Safe, folded, join, table, tag
 from mltk.core.contract.head import Head, Supervised
 from mltk.core.contract.scorer import Scorer, score_table, span
 from mltk.core.errors import counted, format_value, listing, quoted
+from mltk.core.runs.config import EVENTS
 from mltk.core.scoring.segments import scores_by, segments
 from mltk.core.scoring.uncertainty import against_baseline
 from mltk.core.training.prepare import PreparedData
@@ -65,6 +66,8 @@ def _decisions(head: Head) -> Iterator[str]:
 def data_and_split(prepared: PreparedData, record: Mapping[str, Any], name: str) -> Iterator[Safe]:
     task, plan, inspector = prepared.task, prepared.plan, prepared.spec.inspector
     facts = [("data", name), ("SHA-256", record["data"]["data"]["sha256"][:16])]
+    if events := record["data"].get(EVENTS):
+        facts.append(("SHA-256 of its events", events["sha256"][:16]))
     facts.append(("inputs", listing(inspector.describe_inputs(), 20)))
     if task.target:
         facts.append(("target", listing(task.targets)))

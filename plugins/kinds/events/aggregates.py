@@ -16,6 +16,7 @@ from mltk.plugins.kinds.events.times import DAY, REST_OF_DAY
 from mltk.plugins.kinds.table import spellings
 from mltk.plugins.kinds.table.fields import CategoryField, NumberField
 
+_LAST_DAY = np.float64(3e6)  # Past the year 9999. A Unix time in seconds is far beyond it.
 _ZERO, _ONE, _FAR = np.float64(0), np.float64(1), 1e30
 
 
@@ -50,6 +51,9 @@ def build(
     now, times = inputs[join.time.name], inputs[PREFIX + join.event_time.name]
     timeless = now.op("IsNaN").cast("int64").pad(0, 1, 0).max() > 0
     now = now.provided(~timeless, "A row has no time, so it cannot be told which events count.")
+    if join.time.dated:
+        in_days = (now.op("Abs") > _LAST_DAY).cast("int64").pad(0, 1, 0).max() < 1
+        now = now.provided(in_days, "A row's time is too large to be in days since 1970-01-01.")
     known = times
     for midnight in join.event_time.midnights if join.by_day else ():
         seconds = (times * np.float64(DAY)).op("Round").cast("int64") % DAY

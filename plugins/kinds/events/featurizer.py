@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from mltk.plugins import (
+    CELL_SCHEMA,
     Array,
     Column,
     Features,
@@ -26,10 +27,12 @@ from mltk.plugins import (
     Table,
     Task,
     Timeline,
+    array_schema,
     check_limit,
     hashed,
     listing,
     notice,
+    object_schema,
     quoted,
     read_table,
 )
@@ -112,7 +115,12 @@ class EventFeaturizer(Featurizer):
         """Return the file's inputs for every event, in the order of the index."""
         if source.cache.get("decoded for") is not self:
             index = self.join.index(source)
-            decoded = self.aggregation.columns.decode_table(self.join.events(source), {})
+            events = self.join.events(source)
+            decoded = (
+                self.aggregation.columns.decode_table(events, {})
+                if len(events)
+                else self._decode_sent([], "")
+            )
             ordered = {name: values[index.order] for name, values in decoded.items()}
             source.cache |= {"decoded for": self, "decoded": {self._times: index.times} | ordered}
         columns: Feeds = source.cache["decoded"]
@@ -215,38 +223,26 @@ class EventFeaturizer(Featurizer):
         return {f"{self.name}: {title}": np.array(own, float) for title, own in values.items()}
 
     def controls(self, name: str) -> list[Json]:
-        about: Json = (
-            {"type": "date", "has_time": self.join.hours_matter}
-            if self.join.time.dated
-            else {"type": "number"}
-        )
-        about = {"type": "code"} if self.join.time.zone else about
-        day = (
-            "2024-01-{}"
-            + ("T12:00" if self.join.hours_matter else "")
-            + ("Z" if self.join.time.zone else "")
-        )
-        now, then = (
-            (day.format(31), day.format(24))
-            if self.join.time.dated
-            else (self.aggregation.windows[0], 0)
-        )
-        columns = [
-            {"name": self.join.event_time.name, **about},
-            *map(control, self.aggregation.columns.fields),
-        ]
-        event = {self.join.event_time.name: then} | {
-            f.name: typical(f) for f in self.aggregation.columns.fields
+        join, fields = self.join, self.aggregation.columns.fields
+        about: Json = {"type": "number"}
+        times: tuple[object, object] = self.aggregation.windows[0], 0
+        if join.time.dated:  # A picker of dates gives no offset.
+            about = {"type": "code" if join.time.zone else "date", "has_time": join.hours_matter}
+            clock = ("T12:00" if join.hours_matter else "") + (
+                "Z" if join.time.zone and join.hours_matter else ""
+            )
+            times = f"2024-01-31{clock}", f"2024-01-24{clock}"
+        event = {join.event_time.name: times[1]} | {field.name: typical(field) for field in fields}
+        grid = {
+            "type": "grid",
+            "noun": "event",
+            "columns": [{"name": join.event_time.name, **about}, *map(control, fields)],
+            "example": [event],
+            "schema": array_schema(object_schema(dict.fromkeys(event, CELL_SCHEMA))),
         }
         return [
-            {"name": name, **about, "example": now},
-            {
-                "name": self.name,
-                "type": "grid",
-                "columns": columns,
-                "noun": "event",
-                "example": [event],
-            },
+            {"name": name, **about, "example": times[0], "schema": CELL_SCHEMA},
+            {"name": self.name, **grid},
         ]
 
     def from_json(self, name: str, examples: list[Json]) -> Array:
@@ -270,12 +266,17 @@ class EventFeaturizer(Featurizer):
         return np.array([History(time, columns, start, stop) for time, start, stop in rows])
 
     def _decode_sent(self, events: list[Any], title: str) -> Feeds:
-        """Return the file's inputs for some events. A field that one lacks is missing."""
+        """Return the file's inputs for some events."""
         if not events:
             return {p.name: np.zeros(0, p.type.replace("string", "O")) for p in self.more_ports}
         clock, columns = self.join.event_time, self.aggregation.columns
         names = [clock.name, *(field.name for field in columns.fields)]
-        whole = [dict.fromkeys(names) | event for event in cells(events, names, "Event")]
+        whole = cells(events, names, "Event")
+        if (
+            row := next((n for n, own in enumerate(whole) if len(own) < len(names)), None)
+        ) is not None:
+            lacking = listing(name for name in names if name not in whole[row])
+            raise MltkError(f"{title}: event {row} lacks {lacking}. Send null for a missing value.")
         table = read_table(whole, ReadOptions(), name=title)
         times = self.join.read_event_times(table[clock.name])
         return {self._times: times} | columns.decode_table(table, {})

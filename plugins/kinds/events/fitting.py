@@ -81,7 +81,7 @@ class Aggregation:
     def spans(self) -> list[str]:
         """The windows in words."""
         if not self.dated:
-            return [f"{window:g}" for window in self.windows]
+            return [f"{window:g} units" for window in self.windows]
         units = (next(unit for unit, days in _UNITS.items() if w >= days) for w in self.windows)
         return [counted(round(w / _UNITS[u]), u) for w, u in zip(self.windows, units, strict=True)]
 

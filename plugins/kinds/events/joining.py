@@ -15,12 +15,14 @@ from mltk.plugins import (
     Feeds,
     InputError,
     MltkError,
+    NoRowsError,
     Source,
     Table,
     counted,
     fold_text,
     quoted,
     read_table,
+    text_array,
     without_zeros,
 )
 from mltk.plugins.kinds.events.finding import Link
@@ -83,6 +85,8 @@ class Index:
         """Return a sentence on the events whose id no row has had, if there are any."""
         if not (count := int(self._sizes[~self._asked].sum())):
             return ""
+        if not self._asked.any():
+            return "no event has any row's id, so every row has none. Are the ids written alike?"
         verb = "has" if count == 1 else "have"
         return f"{count:,} of the {counted(len(self.order), 'event')} {verb} an id that no row has."
 
@@ -120,7 +124,11 @@ class Join:
         return replace(join, by_day=by_day, hours_matter=not event_time.at_midnight(seen).all())
 
     def events(self, source: Source) -> Table:
-        return read_events(source, [self.event_id, self.event_time.name])
+        names = [self.event_id, self.event_time.name]
+        try:
+            return read_events(source, names)
+        except NoRowsError:  # None has happened yet.
+            return Table(source, dict.fromkeys(names, text_array([])), np.zeros(0, int))
 
     def index(self, source: Source) -> Index:
         if (key := f"index of {self}") not in source.cache:
@@ -134,6 +142,8 @@ class Join:
         return index
 
     def read_event_times(self, column: Column) -> Array:
+        if not len(column.cells):
+            return np.zeros(0)
         times = self.event_time.read_ends(column, self.hours_matter)
         dates_only = len(times) > 2 and self.event_time.at_midnight(times).all()
         if dates_only and self.time.dated and not self.by_day:

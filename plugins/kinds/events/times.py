@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from mltk.plugins import Array, Column, holds_dates, read_clock, read_dates
+from mltk.plugins import Array, Column, holds_dates, is_number, read_clock, read_dates
 from mltk.plugins.kinds.table.zones import SEVERAL, find_zone, in_zone, time_zone
 
 DAY = 86_400  # Seconds.
@@ -41,6 +41,8 @@ class TimeColumn:
             if not self.dated:
                 raise column.fault(0, "is a date, and training's times were numbers.")
             return in_zone(read_dates(column, self.order), self.zone, hours_matter=hours_matter)
+        if self.dated and not (_WEEK.fullmatch(first := column.distinct[0][0]) or is_number(first)):
+            read_dates(column).checked()  # To say that it is no date, and not that it is no number.
         clock = read_clock(column, fill=False)
         if self.dated and not clock.dated:
             raise column.fault(0, "is not a date. Write it as 2024-01-31.")

@@ -119,6 +119,7 @@ def _fit_encoder(
     options: Any,
 ) -> tuple[Comparison, list[Features]] | None:
     """Add an encoder: frozen, tuned on each side apart, or tuned on the two together as well."""
+    options = vectors.for_text(options)
     every = np.concatenate([inputs[name] for name in comparison.texts])
     if not (found := vectors.fetch(every, len(supervision.target), options)):
         return None

@@ -82,14 +82,21 @@ class TableAdapter(Adapter):
         self._records.warn_of_feeds(feeds)
 
     def decode_plain(self, data: Any) -> Feeds | None:
-        return None if self._others else self._records.decode(data)
+        if not self._others:
+            return self._records.decode(data)
+        examples = data if type(data) is list else [data]
+        as_sent = examples and all(map(_holds_objects, examples))
+        return self._feeds(self.items(examples)) if as_sent else None
 
     def answer(self, items: list[Row], run: Runner) -> Feeds:
+        return self.answer_tensors(self._feeds(items), run)
+
+    def _feeds(self, items: list[Row]) -> Feeds:
         feeds = self._records.feeds(items)
         for place, field in enumerate(self._others, len(self._names)):
             own = [item[place] for item in items]
             feeds[self.preprocessor.input_names[field.name]] = np.array(own)
-        return self.answer_tensors(feeds, run)
+        return feeds
 
     def size(self, items: list[Any]) -> int:
         others = (own for item in items for own in item[len(self._names) :])
@@ -127,7 +134,12 @@ class TableAdapter(Adapter):
         return {field.name: MAX_DESCRIBED for field in self.preprocessor.molecules}
 
     def json_schema(self) -> Json:
-        return object_schema({n: CELL_SCHEMA if n in self._names else {} for n in self.example()})
+        schemas: Json = dict.fromkeys(self._names, CELL_SCHEMA)
+        for field in self._others:
+            schemas |= {
+                c["name"]: c.get("schema", {}) for c in field.featurizer.controls(field.name)
+            }
+        return object_schema(schemas)
 
     def fields(self) -> list[Json]:
         by_name = {field.name: field for field in self.preprocessor.fields}
@@ -135,11 +147,20 @@ class TableAdapter(Adapter):
         return [each for field in ordered for each in _controls(field)]
 
 
+def _holds_objects(example: Any) -> bool:
+    """Tell whether an example has a list of objects, such as events, as a request's may."""
+    lists = (v for v in example.values() if type(v) is list) if type(example) is dict else ()
+    return any(all(type(item) is dict for item in own) for own in lists)
+
+
 def _controls(field: Field) -> list[Json]:
     if not isinstance(field, InputField):
         return [control(field)]
     controls = field.featurizer.controls(field.name)
-    return [{key: value for key, value in own.items() if key != "example"} for own in controls]
+    return [
+        {key: value for key, value in own.items() if key not in ("example", "schema")}
+        for own in controls
+    ]
 
 
 def typical(field: Field) -> object:

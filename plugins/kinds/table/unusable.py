@@ -26,7 +26,7 @@ ADVICE = {
     RARE: " --keep-rare keeps them.",
     IDENTIFIER: " --numeric or --categorical keeps one.",
     FREE_TEXT: " --categorical keeps one.",
-    UNASKED_TEXT: " --text reads one as text, and --categorical as categories.",
+    UNASKED_TEXT: " --text reads one as text, --categorical as categories, --compare two.",
 }
 # Bounds, ranges, fractions and feet with inches; and dates in other languages or layouts.
 _UNREAD_NUMBER = re.compile(

@@ -136,7 +136,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _answers(self, inputs: Any) -> pd.DataFrame:
         check_is_fitted(self, "metrics_")
-        return self._run.model.predict(self._frame(inputs, reset=False))
+        return self._run.model.predict(
+            self._frame(inputs, reset=False), events=self._options.get("events")
+        )
 
 
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]

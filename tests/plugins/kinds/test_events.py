@@ -176,7 +176,7 @@ def test_an_event_counts_once_its_day_or_its_month_is_over(rows, log, written):
     usual = model.predict(some, events=log)["probability_yes"]
     assert with_events(0).equals(usual)
     assert (with_events(30 if written == "months" else 1) != usual).all()
-    event = {"when": str(spelt(some["as_of"])[0]), "amount": 5}
+    event = {"when": str(spelt(some["as_of"])[0]), "amount": 5, "channel": None}
     sent = [{"as_of": str(some["as_of"][0]), "age": 20, "events": own} for own in ([], [event])]
     with TestClient(mltk.make_app(run)) as client:
         none, same_day = (one["probabilities"] for one in client.post("/predict", json=sent).json())
@@ -227,6 +227,19 @@ def test_a_folder_of_rows_and_events_needs_no_flag(rows, log, tmp_path):
     assert any("orders.csv looks like these rows' events" in line for line in notices)
 
 
+def test_python_takes_no_events_a_request_and_an_estimator(model, rows, log):
+    some = rows[:6]
+    expected = model.predict(some, events=log)["probability_yes"]
+    assert model.predict(in_json(some, log))["probability_yes"].equals(expected)
+    none = model.predict(some, events=log[:0])["probability_yes"]
+    with recording() as notices:
+        strangers = model.predict(some.assign(customer_id="new"), events=log)["probability_yes"]
+    assert none.equals(strangers) and "no event has any row's id" in notices[-1]
+    inputs = rows.drop(columns="again")
+    classifier = mltk.Classifier("linear", events=log).fit(inputs, rows["again"])
+    assert classifier.score(inputs, rows["again"]) > 0.7
+
+
 def test_the_events_are_one_effect(run, model, rows, log):
     answers = model.predict(rows[:5], events=log, explain=True, reasons=1)
     effects = answers.filter(like="effect_")
@@ -256,6 +269,14 @@ def test_what_cannot_be_dated_is_named(run, model, rows, log):
         model.predict(rows)
     with pytest.raises(Exception, match="A row has no time"):
         model.call(in_file(rows[:1], log) | {"as_of": np.array([np.nan])})
+    with pytest.raises(MltkError, match="in days since"):
+        model.call(in_file(rows[:1], log) | {"as_of": np.array([1.7e9])})
+    for event, cause in (
+        ({"when": "2024-01-05"}, "lacks 'amount'"),
+        (dict.fromkeys(log, "soon"), "not a date"),
+    ):
+        with pytest.raises(MltkError, match=cause):
+            model.predict({"as_of": "2024-05-01", "age": 3, "events": [event]})
     with pytest.raises(MltkError, match="hold the same ids"):
         train(rows, log.assign(customer_id="x" + log["customer_id"]), "none")
     with pytest.raises(MltkError, match=r"several columns of times.*--event-time"):

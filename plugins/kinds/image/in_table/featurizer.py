@@ -213,7 +213,8 @@ class PhotoFeaturizer(Featurizer):
         return {name: np.where(own > 0, own, np.nan) for name, own in means.items()}
 
     def controls(self, name: str) -> list[Json]:
-        return [{"name": name, "type": "photo", "example": None}]
+        schema = {"type": ["string", "null"], "contentEncoding": "base64"}
+        return [{"name": name, "type": "photo", "example": None, "schema": schema}]
 
     def from_json(self, name: str, examples: list[Json]) -> Array:
         check_limit((len(examples) - 1) * len(self.columns) + 1, MAX_SENT, "photos or more")

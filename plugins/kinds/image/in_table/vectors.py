@@ -30,7 +30,7 @@ from mltk.plugins import (
     notice,
     op,
 )
-from mltk.plugins.encoders.hub import fetch_encoder, source_for
+from mltk.plugins.encoders.hub import DEFAULT_ENCODER, fetch_encoder, source_for
 from mltk.plugins.kinds.image import onnx_graph
 from mltk.plugins.kinds.image.pretrained import DEFAULT
 from mltk.plugins.kinds.image.shape import ImageConfig, PretrainedImageShape
@@ -58,7 +58,9 @@ def convert(source: str | None, count: int, deadline: float) -> Converted:
 
     from mltk.plugins import to_onnx as convert_network
 
-    checkpoint, spec = fetch_encoder(source_for(source, "image"), "image", DEFAULT)
+    checkpoint, spec = fetch_encoder(
+        source_for(source, "image") or DEFAULT_ENCODER, "image", DEFAULT
+    )
     sides = spec.view(ImageConfig).size
     for scale in _SCALES:
         own = spec.changed(size=tuple(round(scale * side) for side in sides))
@@ -117,10 +119,10 @@ def fit_transform(
         return (), b"", []
     joined = np.hstack([vectors[name] for name in kept]) / np.float32(math.sqrt(len(kept)))
     projection, values, titles = fit_projection(joined, supervision, _ROWS_A_TOPIC)
-    features = [Features(" and ".join(kept) if len(kept) < 3 else "photos", titles, values)]
-    features += [
-        Features(n, ["is there"], np.sign(np.abs(vectors[n]).max(1)[:, None])) for n in kept
-    ]
+    there = np.column_stack([vectors[name].any(1) for name in kept])
+    titles += [f"{name} is there" for name in kept]
+    source = " and ".join(kept) if len(kept) < 3 else "photos"
+    features = [Features(source, titles, np.hstack([values, there]))]
     weights = np.ascontiguousarray(projection / math.sqrt(len(kept)), np.float32)
     return tuple(kept), save({"projection": weights}), features
 

@@ -1,6 +1,7 @@
 """Columns of text as projections of a pretrained encoder's vectors. One encoder reads them all."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from mltk.plugins import (
     notice,
     op,
 )
-from mltk.plugins.encoders.hub import has_extra, source_for
+from mltk.plugins.encoders.hub import DEFAULT_ENCODER, has_extra, source_for
 from mltk.plugins.kinds.sequences.batching import consecutive
 from mltk.plugins.kinds.text.encoding import sizes
 from mltk.plugins.kinds.text.published import PublishedEncoder
@@ -32,11 +33,16 @@ _BATCH, _CHARACTERS = 32, 2**16  # The most texts in a batch, and their size wit
 _FEWEST = 200  # Rows, on which it can be told whether an encoder helps.
 
 
+def for_text(options: Any) -> Any:
+    """Return a table's options, without an encoder that is meant for its photos."""
+    return replace(options, pretrained=source_for(options.pretrained, "text"))
+
+
 def fetch(texts: Array, rows: int, options: Any) -> tuple[PublishedEncoder, Feeds] | None:
     """Return the encoder that the options name, or one to try if that can be had."""
     if not (options.pretrained or (options.try_pretrained and rows >= _FEWEST and has_extra())):
         return None
-    source = source_for(options.pretrained, "text")
+    source = options.pretrained or DEFAULT_ENCODER
     try:
         published = PublishedEncoder.read(source, texts)
         weights = {n: np.ascontiguousarray(v) for n, v in published.weights(source).items()}
@@ -68,6 +74,7 @@ def fit_transform(
     columns: Feeds, prose: bool, ngrams: list[Features], supervision: Supervision, options: Any
 ) -> tuple[PublishedEncoder, Feeds, list[Features]] | None:
     """Return an encoder, its weights and its out-of-fold values, unless none is to be used."""
+    options = for_text(options)
     texts, rows = np.concatenate(list(columns.values())), len(supervision.target)
     if not ((prose or options.pretrained) and (found := fetch(texts, rows, options))):
         return None
