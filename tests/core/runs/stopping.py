@@ -8,6 +8,7 @@ is a process of its own so that it can import once and fork for each stop, with 
 
 import contextlib
 import copy
+import gc
 import io
 import itertools
 import json
@@ -67,6 +68,7 @@ def is_change(event, arguments):
 
 def stopped(command, point=None, number=signal.SIGKILL):
     """Run a command in a child that is signalled before a change. Return the changes so far."""
+    gc.collect()  # A child that freed a session would wait for threads that it does not have.
     if not (pid := os.fork()):
         changes, status = os.open("../changes", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1
         os.dup2(os.open("../said", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)

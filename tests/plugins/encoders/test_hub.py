@@ -112,7 +112,7 @@ FILES = {"config.json": b"{}", "model.safetensors": b"weights", "modules.json": 
 
 def test_a_default_model_is_pinned_and_then_needs_no_network(serve, monkeypatch, caplog):
     defaults = (published._ENGLISH, published._ENGLISH_WORDS, published._MULTILINGUAL)
-    assert hub.PINNED.keys() == {*defaults, pretrained._DEFAULT, cnn.RESNET18}
+    assert hub.PINNED.keys() == {*defaults, pretrained.DEFAULT, cnn.RESNET18}
     monkeypatch.setitem(hub.PINNED, "some/model", COMMIT)
     serve(repository(FILES, asked := []))
     assert hub.fetch_checkpoint("some/model").origin.revision == COMMIT

@@ -157,7 +157,7 @@ def test_older_families_drop_text_until_they_are_told(reviews, caplog):
             {"text": ["review"], "drop": ["review"], "target": "liked"},
             "both --drop and --text",
         ),
-        ("mlp", {"pretrained": "auto", "target": "liked"}, "Name a column of it with --text"),
+        ("mlp", {"pretrained": "auto", "target": "liked"}, "Name a column with --text"),
         ("mlp", {"text": ["empty"], "target": "liked"}, "nothing to learn"),
     ],
 )
