@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from mltk.plugins import (
-    CELL_SCHEMA,
     Array,
     Column,
     Features,
@@ -21,34 +20,27 @@ from mltk.plugins import (
     MltkError,
     Port,
     Ragged,
-    ReadOptions,
     Source,
     Supervision,
     Table,
     Task,
     Timeline,
-    array_schema,
-    check_limit,
     hashed,
     listing,
     notice,
-    object_schema,
     quoted,
-    read_table,
 )
 from mltk.plugins.kinds.events import finding
 from mltk.plugins.kinds.events.fitting import PREFIX, Aggregation
 from mltk.plugins.kinds.events.joining import History, Join, read_events
+from mltk.plugins.kinds.events.sent import SentEvents
 from mltk.plugins.kinds.hashing import chained
-from mltk.plugins.kinds.records import cells, member
 from mltk.plugins.kinds.sequences.batching import consecutive
-from mltk.plugins.kinds.table.adapter import control, typical
 from mltk.plugins.kinds.table.inputs import runner
 
 if TYPE_CHECKING:
     from mltk.plugins import Value
 
-MAX_SENT = 50_000  # Events in a request. Explaining one goes through them many times.
 _FLAGS = ("id", "time", "event_id", "event_time", "event_drop", "event_categorical")
 _PADDED = 2**18  # Events in a batch, padding included.
 
@@ -114,13 +106,9 @@ class EventFeaturizer(Featurizer):
     def _decoded(self, source: Source) -> Feeds:
         """Return the file's inputs for every event, in the order of the index."""
         if source.cache.get("decoded for") is not self:
-            index = self.join.index(source)
-            events = self.join.events(source)
-            decoded = (
-                self.aggregation.columns.decode_table(events, {})
-                if len(events)
-                else self._decode_sent([], "")
-            )
+            index, events = self.join.index(source), self.join.events(source)
+            decode = self.aggregation.columns.decode_table
+            decoded = decode(events, {}) if len(events) else self._sent.decode([])
             ordered = {name: values[index.order] for name, values in decoded.items()}
             source.cache |= {"decoded for": self, "decoded": {self._times: index.times} | ordered}
         columns: Feeds = source.cache["decoded"]
@@ -150,7 +138,7 @@ class EventFeaturizer(Featurizer):
         return packed
 
     def blank(self, name: str) -> Feeds:
-        return self.pack({name: np.array([History(0, self._decode_sent([], ""), 0, 0)])})
+        return self.pack({name: np.array([History(0, self._sent.decode([]), 0, 0)])})
 
     def fit_transform(
         self, inputs: Feeds, supervision: Supervision, options: Any
@@ -181,11 +169,8 @@ class EventFeaturizer(Featurizer):
 
     def fingerprints(self, inputs: Feeds) -> Array:
         rows = inputs[self.columns[0]]
-        keys, times = (
-            np.array([row.key for row in rows], object),
-            np.array([row.time for row in rows]),
-        )
-        return chained(hashed(keys), hashed(times))
+        keys = hashed(np.array([row.key for row in rows], object))
+        return chained(keys, hashed(np.array([row.time for row in rows])))
 
     def rough_features(self, inputs: Feeds) -> Array:
         return np.asarray(
@@ -222,61 +207,12 @@ class EventFeaturizer(Featurizer):
             ]
         return {f"{self.name}: {title}": np.array(own, float) for title, own in values.items()}
 
+    @property
+    def _sent(self) -> SentEvents:
+        return SentEvents(self.join, self.aggregation, self.name)
+
     def controls(self, name: str) -> list[Json]:
-        join, fields = self.join, self.aggregation.columns.fields
-        about: Json = {"type": "number"}
-        times: tuple[object, object] = self.aggregation.windows[0], 0
-        if join.time.dated:  # A picker of dates gives no offset.
-            about = {"type": "code" if join.time.zone else "date", "has_time": join.hours_matter}
-            clock = ("T12:00" if join.hours_matter else "") + (
-                "Z" if join.time.zone and join.hours_matter else ""
-            )
-            times = f"2024-01-31{clock}", f"2024-01-24{clock}"
-        event = {join.event_time.name: times[1]} | {field.name: typical(field) for field in fields}
-        grid = {
-            "type": "grid",
-            "noun": "event",
-            "columns": [{"name": join.event_time.name, **about}, *map(control, fields)],
-            "example": [event],
-            "schema": array_schema(object_schema(dict.fromkeys(event, CELL_SCHEMA))),
-        }
-        return [
-            {"name": name, **about, "example": times[0], "schema": CELL_SCHEMA},
-            {"name": self.name, **grid},
-        ]
+        return self._sent.controls()
 
     def from_json(self, name: str, examples: list[Json]) -> Array:
-        """An example has its events as a list of objects, which need no id."""
-        sent = [member(example, [self.name]) or [] for example in examples]
-        if any(type(own) is not list for own in sent):
-            raise MltkError(
-                f"The field {quoted(self.name)} takes a list of events, which may be empty."
-            )
-        check_limit(sum(map(len, sent)), MAX_SENT, "events")
-        times = cells([{name: member(example, [name])} for example in examples], [name], "Example")
-        now = self.join.time.read(read_table(times, ReadOptions())[name], self.join.hours_matter)
-        try:
-            columns = self._decode_sent([event for own in sent for event in own], "The events")
-        except MltkError:
-            for number, own in enumerate(sent if len(sent) > 1 else ()):  # To say whose it is.
-                self._decode_sent(own, f"The events of example {number}")
-            raise
-        stops = np.cumsum(list(map(len, sent))).tolist()
-        rows = zip(now.tolist(), [0, *stops], stops, strict=False)
-        return np.array([History(time, columns, start, stop) for time, start, stop in rows])
-
-    def _decode_sent(self, events: list[Any], title: str) -> Feeds:
-        """Return the file's inputs for some events."""
-        if not events:
-            return {p.name: np.zeros(0, p.type.replace("string", "O")) for p in self.more_ports}
-        clock, columns = self.join.event_time, self.aggregation.columns
-        names = [clock.name, *(field.name for field in columns.fields)]
-        whole = cells(events, names, "Event")
-        if (
-            row := next((n for n, own in enumerate(whole) if len(own) < len(names)), None)
-        ) is not None:
-            lacking = listing(name for name in names if name not in whole[row])
-            raise MltkError(f"{title}: event {row} lacks {lacking}. Send null for a missing value.")
-        table = read_table(whole, ReadOptions(), name=title)
-        times = self.join.read_event_times(table[clock.name])
-        return {self._times: times} | columns.decode_table(table, {})
+        return self._sent.histories(examples)

@@ -73,9 +73,8 @@ class Index:
     def find(self, ids: Column, before: Array) -> tuple[Array, Array]:
         """Return where each row's events begin in that order, and where they end."""
         keys, places = id_keys(ids, self._exact)
-        owners = np.where(keys == "", -1, self._keys.get_indexer(pd.Index(keys, dtype=object)))[
-            places
-        ]
+        found = self._keys.get_indexer(pd.Index(keys, dtype=object))
+        owners = np.where(keys == "", -1, found)[places]
         self._asked[owners[owners >= 0]] = True
         first = owners * (len(self._distinct) + 1)
         ends = first + np.searchsorted(self._distinct, before)
@@ -110,9 +109,8 @@ class Join:
         if time.dated != event_time.dated:
             both = f"{quoted(time.name)} and the events' {quoted(event_time.name)}"
             raise MltkError(f"Of {both}, only one holds dates. Write them alike.")
-        if bool(time.zone) != bool(
-            event_time.zone
-        ):  # Times that name none are on the others' clock.
+        # Times that name no zone are on the others' clock.
+        if bool(time.zone) != bool(event_time.zone):
             zone = (time.zone or event_time.zone).replace(SEVERAL, "")
             time, event_time = replace(time, zone=zone), replace(event_time, zone=zone)
         join = Join(

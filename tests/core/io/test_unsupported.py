@@ -23,6 +23,7 @@ from mltk.core.io.tables import read_table
 from mltk.core.io.unsupported import check_folder
 from mltk.core.settings import ReadOptions
 from mltk.core.training.config import resolve_config
+from mltk.core.training.delegation import delegate
 from mltk.core.training.reading import read_data
 
 FRAME = pd.DataFrame({"a": [1, 2], "y": [3, 4]})
@@ -169,12 +170,20 @@ def test_tables_that_list_images_beside_columns_or_masks_or_sound():
         read("cnn", aged := rows.assign(age=range(4)), image_column="file")
     assert "Learning from the images alone, and not from 'age'." in notices
     assert len(read("cnn", aged, drop="age").examples) == 4
-    for family in ("cnn", "auto"):
-        with pytest.raises(MltkError, match=r"images in 'file', and also 'age'.*--image-column"):
-            mltk.train(family, "data/rows.csv", target="y", from_scratch=family == "auto" or None)
-    aged.assign(back=names["png"]).to_csv("data/two.csv", index=False)
-    with pytest.raises(MltkError, match=r"names images in 'file', 'back'\. A model takes one"):
-        mltk.train("auto", "data/two.csv", target="y", from_scratch=True)
+    with pytest.raises(MltkError, match=r"images in 'file', and also 'age'.*--image-column"):
+        read("cnn", aged)
+    with pytest.raises(MltkError, match=r"names images in 'file', 'back'\. This model takes one"):
+        read("cnn", aged.assign(back=names["png"]))
+    for frame, named, kind in [
+        (rows, {}, "image"),
+        (aged, {}, "table"),
+        (aged, {"weight": "age"}, "image"),
+        (rows.assign(back=names["png"]), {}, "table"),
+    ]:
+        frame.to_csv("data/rows.csv", index=False)
+        given = {"data": "data/rows.csv", "target": "y"} | named
+        other = delegate(load_family("auto"), given, None)
+        assert (other[1]["kind"] if other else "table") == kind
     with pytest.raises(MltkError, match="'y' names an image as each answer"):
         read("cnn", rows.assign(y=names["png"]), image_column="file")
     with pytest.raises(MltkError, match=r"'file' names files of sound.*--drop file"):
