@@ -20,6 +20,7 @@ from mltk.plugins import (
     Table,
     counted,
     fold_text,
+    path_of,
     quoted,
     read_table,
     text_array,
@@ -125,7 +126,10 @@ class Join:
         names = [self.event_id, self.event_time.name]
         try:
             return read_events(source, names)
-        except NoRowsError:  # None has happened yet.
+        except NoRowsError:  # A header says that none has happened. A failed export leaves none.
+            if (path := path_of(source.reading.events)) and not path.stat().st_size:
+                raise
+            source.notice("its table of events has no rows, so every row has none.")
             return Table(source, dict.fromkeys(names, text_array([])), np.zeros(0, int))
 
     def index(self, source: Source) -> Index:

@@ -1,5 +1,7 @@
 """Rows with their events, against pandas; and that no later event can reach an answer."""
 
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -265,6 +267,9 @@ def test_what_cannot_be_dated_is_named(run, model, rows, log):
         model.predict(rows, events=spoilt)
     with pytest.raises(MltkError, match="row 3, column 'as_of'"):
         model.predict(rows.assign(as_of=rows["as_of"].mask(rows.index == 3)), events=log)
+    Path("failed.csv").touch()
+    with pytest.raises(MltkError, match="has no rows"):
+        model.predict(rows, events="failed.csv")
     with pytest.raises(MltkError, match="--events"):
         model.predict(rows)
     with pytest.raises(Exception, match="A row has no time"):
