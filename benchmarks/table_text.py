@@ -5,12 +5,11 @@ from common import arguments, measure, split
 
 
 def main() -> None:
-    parser = arguments(__doc__, ["mlp", "linear", "trees", "auto"])
-    parser.add_argument("--max-time", type=float, default=300, help="for auto")
+    parser = arguments(__doc__, ["mlp", "linear", "trees"])
     given = parser.parse_args()
     frame = pd.read_csv(given.data / "clothing_reviews/reviews.csv.gz").drop(columns="Rating")
     text = {"text": ["Title", "Review Text"]}
-    options = {"mlp": text, "linear": text, "trees": {}, "auto": {"max_time": given.max_time}}
+    options = {"mlp": text, "linear": text, "trees": {}}
     for family in given.only:
         scores = measure(family, *split(frame), target="Recommended IND", **options[family])
         print(f"{family}: AUC {scores['auc']:.4f}, {scores['seconds']:.0f} s", flush=True)
