@@ -1,5 +1,6 @@
 """`mltk compare`."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -39,14 +40,14 @@ def _compare(data: Path, vary: tuple[str, ...], as_json: bool, **values: Any) ->
     click.echo(f"To train the best: {result['command']}")
 
 
-def _flags(*groups: type) -> list[click.Option]:
+def _flags(*groups: type, without: Collection[str] = ()) -> list[click.Option]:
     options = {option.name: option for group in groups for option in options_of(group)}
-    elsewhere = {"max_time", *(o.name for o in options_of(ReadOptions) if groups != (ReadOptions,))}
-    return [flags.flag(option, None) for name, option in options.items() if name not in elsewhere]
+    return [flags.flag(option, None) for name, option in options.items() if name not in without]
 
 
 _FAMILY = "A family to try. Repeatable. By default, all that take the data."
 _VARY = "Try each value; write widths as 64x32,256. Repeatable."
+_READING = [option.name for option in options_of(ReadOptions)]
 _DATA = (
     TaskOptions,
     *(kind.options for kind in KINDS.values()),
@@ -68,8 +69,8 @@ command = flags.Sectioned(
             ),
             click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON value."),
         ],
-        **families.by_kind(_flags(*_DATA), KINDS),
-        "Training": _flags(Training),
+        **families.by_kind(_flags(*_DATA, without=_READING), KINDS),
+        "Training": _flags(Training, without=["max_time"]),
         "Reading files": _flags(ReadOptions),
     },
     callback=_compare,

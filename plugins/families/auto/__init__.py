@@ -6,7 +6,6 @@ are handed to the family that suits them.
 
 from __future__ import annotations
 
-import importlib.util
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -45,11 +44,13 @@ def delegate(
     text = kind == "text" and level in ("example", "position")
     photos = kind == "image" and not also_a_table  # Columns of pixels are seldom photographs.
     if (text or photos) and not options.from_scratch:
-        if all(map(importlib.util.find_spec, ("huggingface_hub", "transformers"))):
+        from mltk.plugins.encoders.hub import INSTALL, has_extra  # It would slow `--help`.
+
+        if has_extra():
             return "transformer" if text else "cnn", {"pretrained": "auto"}
         plugins.notice(
             "Training from scratch. A pretrained model, which is usually better, needs an extra: "
-            'pip install "mltk-onnx[pretrained]"'
+            + INSTALL
         )
     if kind == "text" and level == "example" and also_a_table:
         return None  # The ensemble takes it, on n-grams.

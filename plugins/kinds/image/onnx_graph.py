@@ -55,6 +55,11 @@ def resize_and_crop(pixels: Value, shape: ImageShape) -> tuple[Value, Port]:
     return result, Port(f"{PREFIX}resized", "uint8", ("batch", *shape.wanted.size, 3))
 
 
+def published_resize(shape: PretrainedImageShape) -> Stage:
+    """Return the resizing that a published encoder wants."""
+    return resize if shape.wanted.cubic is None else resize_and_crop
+
+
 def _centre(images: Value, sides: Operand, axes: Array) -> Value:
     starts = (images.op("Shape")[axes] - sides) / 2
     return images.op("Slice", starts, starts + sides, axes)

@@ -41,4 +41,4 @@ class PretrainedImagePreprocessor(PretrainedPreprocessor, ImagePreprocessor):
     def resize(self) -> Stage:
         from mltk.plugins.kinds.image import onnx_graph
 
-        return onnx_graph.resize if self.image.wanted.cubic is None else onnx_graph.resize_and_crop
+        return onnx_graph.published_resize(self.image)

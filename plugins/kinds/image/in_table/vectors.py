@@ -91,7 +91,7 @@ def convert(source: str | None, count: int, deadline: float) -> Converted:
     vectors = include(graph, network, "encoder", planes)[0].op("LpNormalization", axis=1)
     graph.output(vectors, Port("vectors", "float32", ("batch", encoder.width)))
     raw = Port("image", "uint8", ("batch", "height", "width", 3))
-    stage = onnx_graph.resize if wanted.cubic is None else onnx_graph.resize_and_crop
+    stage = onnx_graph.published_resize(shape)
     resizing = onnx_graph.build(raw, shape, stage).SerializeToString()
     return Converted(own.origin, wanted.size, resizing, graph.model().SerializeToString())
 

@@ -41,7 +41,7 @@ _PROBED = 500  # Rows of each half, on which its layer starts and tuning is judg
 _STEP = 3.2  # The cost of learning from a text, against that of reading it.
 _OVERHEAD = 10  # Characters that any text costs.
 _MOST_WORK = 15_000_000  # Characters to learn from, if there is no limit on time.
-LEAST_PASSES = 0.15
+_LEAST_PASSES = 0.15
 _WARMUP, _SOFTER = 0.1, 10
 _RATE = 0.7  # Of the encoder's own. Copies that stay near each other have a better mean.
 
@@ -109,7 +109,7 @@ class Tuner:
         halves = [random.permutation(np.flatnonzero(side)) for side in (first, ~first)]
         if min(map(len, halves)) < _BATCH or not projection_size(supervision.outputs)[0]:
             return None
-        if passes < LEAST_PASSES:
+        if passes < _LEAST_PASSES:
             notice("--max-time leaves no time to tune the encoder, so it stays as published.")
             return None
         inform(f"Tuning {self._published.origin.name} for {passes:.2g} passes over the rows.")
