@@ -28,6 +28,10 @@ from mltk.core.errors import MltkError, counted, inform
     metavar="N",
     help="For a table, add the N columns that count most, each with its value and effect.",
 )
+@click.option(
+    "--draw", type=flags.PATH, metavar="DIR", help="Write the photos with their answers drawn."
+)
+@click.option("--masks", type=flags.PATH, metavar="DIR", help="Write each photo's mask, as PNG.")
 @click.option("-o", "--output", type=flags.PATH, metavar="FILE", help="[default: standard output]")
 @flags.device
 def command(
@@ -38,6 +42,8 @@ def command(
     spans: bool,
     explain: bool,
     reasons: int | None,
+    draw: Path | None,
+    masks: Path | None,
     output: Path | None,
     device: str,
     **reading: Any,
@@ -54,9 +60,8 @@ def command(
     if spans and (explain or reasons):
         raise MltkError("--spans is for tags, and --explain and --reasons for tables. Choose one.")
     asked = data, ALL if keep_all else keep, flags.given(reading)
-    blocks = (
-        loaded.span_blocks(*asked) if spans else loaded.answer_blocks(*asked, explain, reasons or 0)
-    )
+    added = explain, reasons or 0, {"draw": draw, "masks": masks}
+    blocks = loaded.span_blocks(*asked) if spans else loaded.answer_blocks(*asked, *added)
     if output is None or str(output) == "-":
         write_csv(blocks, sys.stdout.buffer)
         sys.stdout.buffer.flush()

@@ -65,7 +65,7 @@ class Training:
     batch_size: int = option(128, "The most examples in one step.", min=1)
     learning_rate: float = option(1e-3, "The peak learning rate.", min=0)
     weight_decay: float = option(0.01, "Decay of weight matrices, not biases or norms.", min=0)
-    optimizer: Literal["sgd", "adagrad", "rmsprop", "adam", "adamw"] = option(
+    optimizer: Literal["sgd", "adagrad", "rmsprop", "adam", "adamw", "muon"] = option(
         "adamw", "The update rule."
     )
     momentum: float = option(0.9, "The momentum of sgd.", min=0, max=0.9999)

@@ -80,7 +80,12 @@ if TYPE_CHECKING:
         Graph as Graph,
         Range as Range,
     )
-    from mltk.core.data.dataset import Batch as Batch, Dataset as Dataset, Tensors as Tensors
+    from mltk.core.data.dataset import (
+        Batch as Batch,
+        Dataset as Dataset,
+        Tensors as Tensors,
+        as_array as as_array,
+    )
     from mltk.core.data.examples import (
         Block as Block,
         Examples as Examples,
@@ -100,7 +105,11 @@ if TYPE_CHECKING:
         is_address as is_address,
     )
     from mltk.core.data.profile import Bounds as Bounds
-    from mltk.core.data.ragged import Ragged as Ragged, length_mask as length_mask
+    from mltk.core.data.ragged import (
+        Ragged as Ragged,
+        length_mask as length_mask,
+        records as records,
+    )
     from mltk.core.data.supervision import (
         Supervision as Supervision,
         distinct_columns as distinct_columns,
@@ -301,6 +310,18 @@ if TYPE_CHECKING:
     )
     from mltk.plugins.kinds.forecast.training import fit_forecaster as fit_forecaster
     from mltk.plugins.kinds.graph.shape import GraphShape as GraphShape
+    from mltk.plugins.kinds.image.dense.network import (
+        Decoder as Decoder,
+        DenseNetwork as DenseNetwork,
+    )
+    from mltk.plugins.kinds.image.dense.shape import (
+        DenseHead as DenseHead,
+        DenseShape as DenseShape,
+    )
+    from mltk.plugins.kinds.image.dense.training import (
+        dense_training as dense_training,
+        fit_dense as fit_dense,
+    )
     from mltk.plugins.kinds.image.shape import ImageConfig as ImageConfig, ImageShape as ImageShape
     from mltk.plugins.kinds.sequences.adversarial import adversarial_loss as adversarial_loss
     from mltk.plugins.kinds.sequences.layers import (

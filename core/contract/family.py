@@ -125,6 +125,7 @@ class Family:
         if named is None:
             only, *others = heads.values()
             return None if others or (only.level == "example" and only.target_type) else only
+        heads = {h.stands_for: h for h in heads.values() if h.stands_for} | heads
         if named.lower() not in heads:
             on = f" on {kind.name}" if len(self.kinds) > 1 else ""
             raise MltkError(

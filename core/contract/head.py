@@ -56,6 +56,7 @@ class Head(ABC):
 
     task: ClassVar[str]
     each: ClassVar[str | None] = None  # In a subclass of a tagger: the task of one position.
+    stands_for: ClassVar[str | None] = None  # A task whose name chooses it, on its own `kinds`.
     level: ClassVar[Level] = "example"
     target_type: ClassVar[TargetType | None] = None
     kinds: ClassVar[tuple[str, ...]] = ()  # If it is for some kinds of data only.
@@ -112,6 +113,10 @@ class Head(ABC):
     def summary(self) -> str | None:
         """Return a line for the user on what was fitted."""
         return None
+
+    def stored_values(self) -> list[str]:
+        """Return phrases for any training examples that the file holds, as in a memory bank."""
+        return []
 
     def for_training(self, training: Training) -> Self:
         """Return the head with those of the loop's settings that change its loss."""
@@ -180,6 +185,10 @@ class Supervised(Head):
     def encode(self, truth: Array) -> Array:
         """Return true answers as `loss` takes them."""
         return truth
+
+    def condense(self, answers: Feeds, truth: Array) -> Feeds:
+        """Return what scoring needs of a block's answers, in a size that all examples share."""
+        return answers
 
     def unknown(self, truth: Array) -> Array:
         """Return which true answers are ones that the model can never give."""

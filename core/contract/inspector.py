@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from mltk.core.data.examples import Examples, evenly_spaced
 from mltk.core.data.privacy import Privacy
 from mltk.core.data.profile import Bounds, Histogram
-from mltk.core.errors import inform, listing, silenced
-from mltk.core.onnx.ports import Array, Feeds
+from mltk.core.errors import MltkError, inform, listing, silenced
+from mltk.core.onnx.ports import Array, Feeds, Output
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
     from torch import Tensor
 
     from mltk.core.data.dataset import Batch, Dataset
@@ -35,6 +37,12 @@ class Inspector:
     def preview(self, examples: Examples) -> Feeds:
         """Return columns of text or of pixels that show examples. None is one the user dropped."""
         return {}
+
+    def pictures(
+        self, flag: str, feeds: Feeds, answers: Feeds, outputs: Mapping[str, Output]
+    ) -> list[Image]:
+        """Return a picture of each example's answers, for `predict --draw` or `--masks`."""
+        raise MltkError(f"--{flag} is for a model of boxes, masks or defects, and this is none.")
 
     def features(self, batch: Batch) -> tuple[list[str], Tensor]:
         """Return some named numbers for each example, by which to tell two data sets apart."""

@@ -59,6 +59,10 @@ class Reader(ABC):
         """Return the level of the answers, if a quick look shows that the data is of this kind."""
         return None
 
+    def implied_level(self, data: Data) -> Level | None:
+        """Return the level, if the data's layout settles it, as a folder of masks does."""
+        return None
+
     def arrange(self, examples: Examples, task: Task, settled: bool) -> Examples:
         """Give the examples a row for each answer. `settled` says that the level cannot change."""
         return examples
@@ -87,6 +91,9 @@ class Sketch(ABC):
 
     It tells which are twins: those with the same input, but for how it was spelt or saved.
     """
+
+    # With fewer different examples, equal ones are bound to come again, and are not kept together.
+    fewest_distinct: ClassVar[int] = 10
 
     @abstractmethod
     def fingerprints(self, examples: Examples) -> Array:

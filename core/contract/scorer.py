@@ -39,6 +39,7 @@ class Scorer(Generic[H]):
     """
 
     judged_by: ClassVar[str | None] = None  # The metric that compares models, if not the first.
+    pooled: ClassVar[bool] = False  # Whether its metrics mean little on a few answers, as mAP does.
     head: H
     answers: Feeds
 
@@ -46,6 +47,11 @@ class Scorer(Generic[H]):
     def of_outputs(cls, head: H, kept: Feeds) -> Self:
         """Work out the answers from arrays that hold the network's `outputs`."""
         return cls(head, kept | head.predict(kept["outputs"]))
+
+    @classmethod
+    def of_batch(cls, head: H, kept: Feeds) -> Feeds:
+        """Return all the file's outputs for one batch, as export verifies them."""
+        return {n: v for n, v in cls.of_outputs(head, kept).answers.items() if n not in kept}
 
     @classmethod
     def with_none_label(cls, head: H, name: str) -> H:
@@ -110,6 +116,10 @@ class Scorer(Generic[H]):
     def rank(self) -> tuple[Array, Feeds]:
         """Return how badly each example went, and columns to show. The report lists the worst."""
         return np.zeros(0), {}
+
+    def illustrate(self, position: int, pixels: Array) -> Array | None:
+        """Return an example's picture with what went wrong drawn on it, if that can be drawn."""
+        return None
 
     def advice(self) -> str | None:
         """Return what to tell the user after training, in view of the validation answers."""

@@ -50,6 +50,13 @@ def takes(kind: Kind, head: type[Head]) -> bool:
     return suits and head.level in kind.levels
 
 
+def head_for(kind: Kind, task: str) -> type[Head] | None:
+    """Return the head that a task's name chooses for a kind of data, if any."""
+    named = load_head(task)
+    others = (head for head in installed_heads().values() if head.stands_for == task)
+    return named if takes(kind, named) else next((h for h in others if takes(kind, h)), None)
+
+
 def family_heads(description: Description, uses_head_loss: bool) -> dict[str, type[Head]]:
     """Return the heads by task, with the listed ones first."""
     heads = {}

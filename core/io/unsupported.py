@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -12,12 +12,6 @@ from mltk.core.files import files_in
 HEAD = 512  # Bytes that tell a format.
 _AS_CSV = "Save the table as CSV, Parquet or xlsx."
 _AS_TEXT = "Put the text in a table, with a row for each document."
-MASKS = "Segmentation is not supported."
-BOXES = "Object detection is not supported."
-WHOLE_IMAGES = (
-    "For one answer an image, put the images in a folder for each class, or give a table of "
-    "their file names and answers."
-)
 
 
 @dataclass(frozen=True)
@@ -106,23 +100,6 @@ _FORMATS = (
 )
 _BY_SUFFIX = {suffix: each for each in _FORMATS for suffix in each.suffixes.split()}
 
-_PHOTOS = re.compile(
-    r"(jpeg|(train|val|valid|test)[_ -]?)?(images?|imgs?|photos)(_dir)?|leftimg8bit"
-    r"|inputs?|originals?"
-)
-_MASK_FOLDER = re.compile(
-    r"(.*[_ -])?(masks?|labels?|annotations?|ann_dir|segmentation.*|segs?|gt|gtfine|trimaps"
-    r"|ground.?truths?|anns?|targets?)"
-)
-_MASK_FILE = re.compile(r"(.+)[_ -](mask|seg|segmentation|gt|label)")
-_PART = re.compile(r"(train(ing)?|val(id(ation)?)?|test(ing)?)\d*")
-_BOX_FILES = {
-    ".txt": ("YOLO", re.compile(rb"\A\s*\d+( +[01]\.\d+){4}")),
-    ".xml": ("Pascal VOC", re.compile(rb"<bndbox>")),
-    ".json": ("COCO", re.compile(rb'"(bbox|category_id|supercategory)"')),
-}
-_SNIFFED, _ENDS = 20, 2**16  # Files of each suffix, and bytes at each end of one.
-
 
 def format_named(name: str, read: Collection[str] = ()) -> Format | None:
     """Return the format that a file's name shows, unless its suffix is one that is `read`."""
@@ -143,17 +120,8 @@ def check_content(path: Path, head: bytes) -> None:
 
 
 def check_folder(folder: Path, read: Collection[str] = ()) -> None:
-    """Refuse to train on a folder of images with masks or boxes, or mostly of files not read."""
+    """Refuse to train on a folder that is mostly of files that are not read."""
     formats = {path.relative_to(folder): format_named(path.name, read) for path in files_in(folder)}
-    images = [path for path, known in formats.items() if known is IMAGE]
-    if mask := _find_mask(images):
-        raise MltkError(
-            f"{folder} holds images and their masks, such as {mask}. {MASKS} {WHOLE_IMAGES}"
-        )
-    names = {path.parent.name.lower() for path in images}
-    classes = [n for n in names if n and not (_PHOTOS.fullmatch(n) or _PART.fullmatch(n))]
-    if images and len(classes) < 2 and (boxes := _find_boxes(folder, formats)):
-        raise MltkError(f"{folder} holds images and their boxes, {boxes}. {BOXES} {WHOLE_IMAGES}")
     others = Counter(known for known in formats.values() if known not in (None, IMAGE))
     if others and 2 * others.total() > len(formats):
         [(known, count)] = others.most_common(1)
@@ -163,35 +131,3 @@ def check_folder(folder: Path, read: Collection[str] = ()) -> None:
             f"{folder} holds {counted(count, 'file')} like {first}, which is {known.what}. "
             f"{known.mend}"
         )
-
-
-def _find_mask(images: list[Path]) -> Path | None:
-    """Return a mask, if masks lie in a folder beside `images`, or are named after their images."""
-    folders = {path.parent: path for path in reversed(images)}
-    named = {
-        (f.parts[:depth], part.lower()): path
-        for f, path in folders.items()
-        for depth, part in enumerate(f.parts)
-    }
-    beside = {above for above, name in named if _PHOTOS.fullmatch(name)}
-    for (above, name), path in named.items():
-        if above in beside and _MASK_FOLDER.fullmatch(name):
-            return path
-    # Among classes `mask` and `no_mask`, a file 7_mask.png has no 7.png.
-    stems = {path.stem.lower() for path in images}
-    masks = [p for p in images if (m := _MASK_FILE.fullmatch(p.stem.lower())) and m[1] in stems]
-    return masks[0] if 3 * len(masks) > len(images) else None
-
-
-def _find_boxes(folder: Path, paths: Iterable[Path]) -> str | None:
-    sniffed: Counter[str] = Counter()
-    for path in paths:
-        sniffed[suffix := path.suffix.lower()] += 1
-        if suffix in _BOX_FILES and sniffed[suffix] <= _SNIFFED and (folder / path).is_file():
-            name, pattern = _BOX_FILES[suffix]
-            with (folder / path).open("rb") as file:
-                start = file.read(_ENDS)
-                file.seek(max(len(start), file.seek(0, 2) - _ENDS))
-                if pattern.search(start + file.read()):
-                    return f"as {name} lists them in {path}"
-    return None

@@ -75,6 +75,12 @@ class Output:
         separator: If it is several labels in one text, what joins them.
         thresholds: For probabilities, the one from which a label is predicted, where there is one.
         abstain: For probabilities, the one that the likeliest must reach to be predicted.
+        listed: Whether it is `[batch, k, ...]`, for a list of hits such as boxes. `predict` then
+            gives a row for each hit whose `prediction` is not "".
+        column: The name of its column, if not its own.
+        per_pixel: Whether it has the height and the width of the input. It then has no column.
+        palette: For a mask, the colour of each number, as in "#00ff00".
+        hidden: Whether it is only for scoring, and is in no column and no JSON.
     """
 
     name: str
@@ -87,10 +93,22 @@ class Output:
     separator: str = ""
     thresholds: dict[str, float] = field(default_factory=dict, hash=False)
     abstain: float | None = None
+    listed: bool = False
+    column: str = ""
+    per_pixel: bool = False
+    palette: dict[int, str] = field(default_factory=dict, hash=False)
+    hidden: bool = False
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it is one value for each answer."""
+        return not (self.labels or self.listed or self.per_pixel or self.hidden)
 
     def columns(self, values: Array) -> Feeds:
+        if self.per_pixel or self.hidden:
+            return {}
         if not self.labels:
-            return {self.name: values}
+            return {self.column or self.name: values}
         return {self.prefix + name: v for name, v in zip(self.labels, values.T, strict=True)}
 
 

@@ -13,7 +13,7 @@ def headline(about: Mapping[str, Any]) -> str:
     scores = about.get("metrics", {}).get("valid")
     if not scores:
         return f"{about['family']}, unfinished"
-    metric = next(iter(scores["baseline"]))
+    metric = min(scores["baseline"], key=lambda name: scores[name] is None)
     return f"{about['family']}, validation {metric} {format_value(scores[metric])}"
 
 

@@ -290,9 +290,8 @@ def resolve_resumed(
 
 def _refines(stored: Mapping[str, Any], named: str) -> bool:
     """Say whether naming a task could have led to the stored one, as regress does to interval."""
-    return named == stored.get("each") or issubclass(
-        load_head(stored["task"]), load_head(named.lower())
-    )
+    head = load_head(stored["task"])
+    return named == stored.get("each") or issubclass(head, load_head(named.lower()))
 
 
 def _tables(data: Any) -> list[pd.DataFrame]:

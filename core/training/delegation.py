@@ -7,7 +7,7 @@ from typing import Any
 
 from mltk.core.contract.family import Family, load_family
 from mltk.core.contract.kind import KINDS, flags_of, suffixes_read
-from mltk.core.contract.tasks import load_head, takes
+from mltk.core.contract.tasks import head_for, load_head
 from mltk.core.errors import MltkError, notice, silenced, suggestion
 from mltk.core.io.tables import path_of
 from mltk.core.io.unsupported import check_folder
@@ -72,11 +72,11 @@ def _possible_kinds(given: Mapping[str, Any]) -> list[str]:
     for name in (name for name, kind in KINDS.items() if kind.pretrained):
         flags[name] |= {"pretrained", "freeze"}  # There they are the family's flags.
     flagged = given.keys() & set().union(*flags.values())
-    head = load_head(str(given["task"]).lower()) if "task" in given else None
-    kinds = [n for n in flags if flagged <= flags[n] and (not head or takes(KINDS[n], head))]
+    task = str(given.get("task", "")).lower()
+    kinds = [n for n in flags if flagged <= flags[n] and (not task or head_for(KINDS[n], task))]
     if not kinds:
         listed = " ".join(f"--{name.replace('_', '-')}" for name in sorted(flagged))
-        raise MltkError(f"No kind of data takes all of {listed}{' --task' * bool(head)}.")
+        raise MltkError(f"No kind of data takes all of {listed}{' --task' * bool(task)}.")
     return kinds
 
 

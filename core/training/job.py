@@ -126,13 +126,14 @@ class Job:
             return replace(self, options=replace(self.options, max_time=max(seconds, 0)))
         return replace(self, training=replace(self.training, max_time=max(seconds, 0)))
 
-    def valid_outputs(self, outputs: Tensor, *, refitted: bool = False) -> None:
+    def valid_outputs(self, outputs: Tensor | Array, *, refitted: bool = False) -> None:
         """Give the outputs that the validation metrics and the calibration are to come from.
 
         A family that goes on to fit on `valid` must give ones from a network that had not seen it,
         and say `refitted`. They have a row for each answer, in the order of `valid.in_order`.
         """
-        self.given_outputs[:] = [outputs.float().numpy(force=True)]
+        given = outputs.float().numpy(force=True) if isinstance(outputs, Tensor) else outputs
+        self.given_outputs[:] = [given]
         self.record.update({"refitted": True} if refitted else {})
 
     def announce(

@@ -19,7 +19,9 @@ _STATE = {
     "rmsprop": ("square_avg", "step"),
     "adam": ("exp_avg", "exp_avg_sq", "step"),
     "adamw": ("exp_avg", "exp_avg_sq", "step"),
+    "muon": ("momentum_buffer",),
 }
+_NARROWEST = 32  # Muon leaves to AdamW any matrix with fewer rows or columns.
 
 
 class Optimizer:
@@ -32,20 +34,20 @@ class Optimizer:
     def __init__(
         self, model: nn.Module, training: Training, rates: Mapping[nn.Module, float]
     ) -> None:
-        self._rule, self._momentum = training.optimizer, training.momentum
+        self._optimizer, self._momentum = training.optimizer, training.momentum
         factors = {p: factor for module, factor in rates.items() for p in module.parameters()}
-        self._groups: dict[tuple[float, float], list[Tensor]] = {}
+        self._groups: dict[tuple[float, float, str], list[Tensor]] = {}
         for name, parameter in model.named_parameters():
             if parameter.requires_grad:
                 # Pulling a bias or a norm's gain towards zero does not make a model simpler.
                 matrix = parameter.ndim > 1 and not name.endswith("bias")
                 key = (factors.get(parameter, 1.0), training.weight_decay * matrix)
-                self._groups.setdefault(key, []).append(parameter)
+                self._groups.setdefault((*key, self._rule_for(parameter)), []).append(parameter)
         self._state: dict[Tensor, dict[str, Tensor]] = {}  # Of the weights that have had a step.
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
-        for (factor, decay), group in self._groups.items():
+        for (factor, decay, _), group in self._groups.items():
             if weights := [weight for weight in group if weight.grad is not None]:
                 states = zip(*(self._state_of(weight).values() for weight in weights), strict=True)
                 self._update(weights, *map(list, states), lr=learning_rate * factor, decay=decay)
@@ -66,14 +68,18 @@ class Optimizer:
     def _weights(self) -> list[Tensor]:
         return [weight for group in self._groups.values() for weight in group]
 
+    def _rule_for(self, weight: Tensor) -> str:
+        narrow = weight.ndim < 2 or min(weight.flatten(1).shape) < _NARROWEST
+        return "adamw" if self._optimizer == "muon" and narrow else self._optimizer
+
     def _state_of(self, weight: Tensor) -> dict[str, Tensor]:
         if weight not in self._state:
+            rule = self._rule_for(weight)
             # A fused rule counts its steps on the device, and pairs a weight with its moments
             # by their place in memory, which zeros_like keeps.
-            step = torch.zeros((), device=weight.device if "adam" in self._rule else "cpu")
+            step = torch.zeros((), device=weight.device if "adam" in rule else "cpu")
             self._state[weight] = {
-                name: step if name == "step" else torch.zeros_like(weight)
-                for name in _STATE[self._rule]
+                name: step if name == "step" else torch.zeros_like(weight) for name in _STATE[rule]
             }
         return self._state[weight]
 
@@ -81,7 +87,9 @@ class Optimizer:
         rule: Callable[..., None]
         how: dict[str, Any]
         *moments, last = state
-        match self._rule:
+        match name := self._rule_for(weights[0]):
+            case "muon":
+                rule, how = _muon, {}
             case "sgd":
                 rule, state = sgd, (last if self._momentum else [],)
                 how = {"momentum": self._momentum, "dampening": 0, "nesterov": False, "fused": True}
@@ -95,10 +103,43 @@ class Optimizer:
             case "adam" | "adamw":
                 rule, state = adam, (*moments, [], last)
                 how = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "fused": True}
-                how |= {"decoupled_weight_decay": self._rule == "adamw"}
+                how |= {"decoupled_weight_decay": name == "adamw"}
         gradients: list[Any] = [weight.grad for weight in weights]
         how |= {"lr": lr, "weight_decay": decay, "maximize": False}
         rule(weights, gradients, *state, **how)
+
+
+def _muon(
+    weights: list[Tensor],
+    gradients: list[Tensor],
+    momenta: list[Tensor],
+    *,
+    lr: float,
+    weight_decay: float,
+    maximize: bool,
+) -> None:
+    """Step along the nearest orthogonal matrix to the momentum (Jordan et al., 2024).
+
+    Steps are as large as AdamW's, so the same rate serves (Liu et al., 2025). torch's own takes no
+    convolution, and works in bfloat16, which most CPUs only emulate.
+    """
+    for weight, gradient, momentum in zip(weights, gradients, momenta, strict=True):
+        direction = gradient.lerp(momentum.lerp_(gradient, 0.1), 0.9).flatten(1)
+        step = _orthogonalized(direction).reshape(weight.shape)
+        weight.mul_(1 - lr * weight_decay).sub_(step, alpha=0.2 * lr * max(direction.shape) ** 0.5)
+
+
+def _orthogonalized(matrix: Tensor) -> Tensor:
+    """Bring the singular values near 1, by Newton-Schulz steps on the smaller Gram matrix."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonalized(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-9)
+    gram = matrix @ matrix.T
+    factor = identity = torch.eye(len(gram), device=gram.device, dtype=gram.dtype)
+    for _ in range(4):
+        step = 3.4445 * identity - 4.775 * gram + 2.0315 * gram @ gram
+        factor, gram = step @ factor, step @ gram @ step
+    return factor @ matrix
 
 
 def rate_at(training: Training, done: float, step: float) -> float:

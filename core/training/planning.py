@@ -19,7 +19,6 @@ from mltk.core.training.split import independent_units, stretches, times_of
 from mltk.core.training.validation.choosing import along_timeline, choose_split
 from mltk.core.training.validation.plan import SplitPlan
 
-_FEWEST_DISTINCT = 10  # With fewer different examples, equal ones are bound to come again.
 _PERIODS = 10
 INHERITED = "inherited "  # Begins the names of the arrays that a run was given by `--from`.
 
@@ -110,7 +109,7 @@ def plan_split(config: TrainConfig, data: RawData, known: Preprocessor | None) -
 def _twins(examples: Examples, sketch: Sketch) -> Array | None:
     twins = sketch.twins([examples])
     distinct, every = len(np.unique(twins)), _examples_among(examples, slice(None))
-    return twins if _FEWEST_DISTINCT <= distinct < every else None
+    return twins if sketch.fewest_distinct <= distinct < every else None
 
 
 def _examples_among(examples: Examples, rows: Array | slice) -> int:

@@ -179,8 +179,8 @@ def _check_named_files(table: Table, config: TrainConfig, task: Task) -> None:
         place = f"{table.source}, column {quoted(name)}"
         if known is unsupported.IMAGE and name in task.targets and not task.task:
             raise MltkError(
-                f"{place} names an image as each answer, such as a mask. {unsupported.MASKS} "
-                "Give --target a column of classes or numbers."
+                f"{place} names an image as each answer. For masks, train auto with --task "
+                "segment; or give --target a column of classes or numbers."
             )
         recorded = known in (unsupported.SOUND, unsupported.VIDEO)
         if known and recorded and name not in (*task.aside, *_named_columns(table, config)):

@@ -8,7 +8,7 @@ from mltk.core.contract.head import Head
 from mltk.core.contract.tasks import installed_heads, load_head
 from mltk.core.data.examples import Examples
 from mltk.core.data.task import TargetType, Task
-from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
+from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted, silenced
 from mltk.core.io.categories import has_class
 from mltk.core.io.labels import as_classes, find_separator, has_labels, holds_labels, looks_joined
 from mltk.core.io.numbers import read_numbers
@@ -16,6 +16,7 @@ from mltk.core.io.spans import holds_spans, span_columns
 from mltk.core.io.table import Column, Table
 from mltk.core.onnx.ports import Array
 from mltk.core.options import options_of
+from mltk.core.settings import ReadOptions
 from mltk.core.training.config import TrainConfig, given_task
 
 MOST_NUMERIC_CLASSES = 20
@@ -24,11 +25,25 @@ Heads = dict[str, type[Head]]
 
 
 def named_task(config: TrainConfig, task: Task) -> Task:
-    """Fill in what the options say, before the data is read."""
+    """Fill in what the options and the layout of the data say, before it is read."""
     task = given_task(config.values, task)
+    limit = getattr(config.options, "max_latency", None)
+    task = replace(task, max_time=config.max_time, max_latency=limit)
+    task = replace(task, task=task.task or _implied_task(config, task))
     if head := config.family.named_head(config.kind, task.task):
         task = replace(task, task=head.task, level=head.level)
     return task
+
+
+def _implied_task(config: TrainConfig, task: Task) -> str | None:
+    options = config.resolve(config.kind.options()), config.resolve(ReadOptions())
+    reader = config.kind.load("reader", None)(*options, task=task)
+    with silenced():  # The data is read again, with all that there is to say of it.
+        level = None if config.example else reader.implied_level(config.sources["data"])
+    heads = config.family.heads_for(config.kind).values()
+    if head := next((head for head in heads if head.level == level), None):
+        notice(f"Task: {head.task}, as the layout of the data shows. --task overrides this.")
+    return head and head.task
 
 
 def find_columns(examples: Examples, task: Task) -> Task:
@@ -168,7 +183,7 @@ def has_target(table: Table, task: Task) -> Array:
     column = table[str(task.target)]
     if task.target_type == "multilabel":
         return has_labels(column)
-    if task.target_type == "text":  # "null" is a word.
+    if task.target_type in ("text", "annotation"):  # "null" is a word, and [] a list of no boxes.
         return np.asarray(column.texts() != "")
     column = as_classes(column)
     numbers = _numbers(column)

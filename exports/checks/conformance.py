@@ -206,6 +206,8 @@ class Case:
             raise MltkError("The network ends in a softmax. Return logits; the head adds its own.")
 
     def loss_falls(self) -> None:
+        if not (self.prepared.head.has_loss or "loss" in self.family.own_hooks):
+            return  # It only remembers its examples.
         before, after = self._loss(self.untrained), self._loss(self.trained.model)
         if not after < before - 0.05 * abs(before):
             raise MltkError(

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import torch
 
-from mltk.core.contract.head import Head, scored
+from mltk.core.contract.head import Head
 from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.contract.types import Graph
 from mltk.core.data.ragged import records
@@ -152,7 +152,7 @@ def head_answers(head: Head, outputs: Array, tensors: Feeds) -> Feeds:
     """Return what the postprocessing must give for the network's `outputs` on one batch."""
     *_, lengths = tensors.values()
     kept = {"outputs": outputs} | head.layout.sequences(outputs, lengths)
-    return {name: values for name, values in scored(head, kept).answers.items() if name not in kept}
+    return head.scorer.of_batch(head, kept)
 
 
 def _ties(graph: Graph, tensors: Feeds) -> Array:

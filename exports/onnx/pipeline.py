@@ -203,8 +203,11 @@ def _log_contents(spec: ModelSpec) -> None:
     """Say what of the training data is in the file, since it is meant to be passed on."""
     classes = any(output.choices or output.labels for output in spec.head.describe())
     held = [*(["class names"] if classes else []), *spec.preprocessor.stored_values()]
+    held += spec.head.stored_values()
     listed = "; ".join(held) or "nothing but the weights"
-    if spec.keep_rare and held:
+    if spec.head.stored_values():
+        notice(f"The file holds data, so guard it as you do that: {listed}.")
+    elif spec.keep_rare and held:
         notice(f"The file holds data, with values that only one row may have: {listed}.")
     else:
         inform(f"Of the data, the file holds: {listed}.")
@@ -220,7 +223,7 @@ def _answers_profile(head: Head, validation: Feeds, run: Path) -> dict[str, Hist
             answers[output.name].ravel(), familiar.get(output.name), output.choices
         ).among(answers[output.name].ravel(), validation.get(UNIT))
         for output in head.describe()
-        if not output.labels and (output.choices or answers[output.name].dtype != object)
+        if output.is_scalar and (output.choices or answers[output.name].dtype != object)
     }
 
 

@@ -10,6 +10,7 @@ import onnx
 import torch
 
 from mltk.core.contract.head import scored
+from mltk.core.data.dataset import Tensors, as_array
 from mltk.core.data.ragged import unnamed
 from mltk.core.errors import MltkError, counted, inform, notice
 from mltk.core.io.tables import Data
@@ -23,7 +24,9 @@ from mltk.exports.onnx.assemble import Assembly, head_outputs
 
 _BATCH, _BATCHES, _CALIBRATING = 32, 160, 16
 # The metrics that judge, and how many points each makes of 1.
-_POINTS = {"accuracy": 100, "r2": 100, "bleu": 1, "micro_f1": 100, "mean_score": 100}
+_POINTS = dict.fromkeys(("accuracy", "r2", "map", "miou", "micro_f1", "mean_score"), 100) | {
+    "bleu": 1
+}
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,10 @@ class _Evaluator:
     def _outputs(self, network: onnx.ModelProto) -> Array:
         session = Session(network.SerializeToString())
         result = [head_outputs(self._head, session.run(feeds)) for feeds in self.examples]
-        if self._head.output_names:
-            return np.concatenate(result)
+        if names := self._head.output_names:
+            named: Any = (Tensors.from_numpy({n: r[n].copy() for n in names}) for r in result)
+            flat = map(self._head.layout.flatten, named, self._targets)
+            return np.concatenate([as_array(own) for own, _ in flat] or result)
         if not self._targets:
             return self._assembly.network().rows(self.examples[0], {"": result[0]})[""]
         pairs = zip(map(torch.from_numpy, result), self._targets, strict=True)
@@ -143,7 +148,7 @@ def _accepted(before: Assembly, after: Assembly, about: dict[str, Any]) -> Reduc
     answers, expected = sessions["after"].run(feeds), new.expect(feeds)
     error = new.difference(new.rows(feeds, answers), new.rows(feeds, expected))
     about |= {"milliseconds": {}}
-    for size in (1, _BATCH):
+    for size in (1, min(_BATCH, after.trained.spec.preprocessor.batching.largest)):
         batch = new.take(np.arange(size) % new.count)
         calls = {name: partial(session.run, batch) for name, session in sessions.items()}
         times = about["milliseconds"][str(size)] = time_interleaved(calls, 5)

@@ -138,6 +138,7 @@ def _answers(model: ExportedFile, head: Supervised, data: Data, asked: Evaluatio
         if asked.by:
             places[_SEGMENT] = block.table[asked.by].texts()
         split = np.full(len(truth), "") if block.split is None else block.split
+        answers = head.condense(answers, truth)
         scored.append(answers | places | {"present": present, "split": split})
         truths.append(truth)
         if not model.spec.preprocessor.follows_rows:

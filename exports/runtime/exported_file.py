@@ -158,6 +158,20 @@ class ExportedFile:
                 columns[f"output_{name}" if name in columns else name] = values.ravel()
         return columns
 
+    @property
+    def lists_hits(self) -> bool:
+        """Whether an example has any number of answers, as a photo has boxes."""
+        return any(output.listed for output in self.answers.values())
+
+    def as_hits(self, answers: Feeds, beside: Feeds) -> Feeds:
+        """Return the columns with a row for each hit, and one for an example that was not read."""
+        rows, places = np.nonzero(answers["prediction"] != "")
+        hits = {
+            name: values[rows, places] if self.answers[name].listed else values[rows]
+            for name, values in answers.items()
+        }
+        return self.as_columns(hits, {name: values[rows] for name, values in beside.items()})
+
     def _overflowed(self, answers: Feeds) -> Array:
         count = len(next(iter(answers.values())))
         overflowed = np.zeros(count, bool)
@@ -168,20 +182,18 @@ class ExportedFile:
 
     def blank_answers(self, count: int) -> Feeds:
         """Return empty answers, for examples that cannot be read."""
-        ports = self.metadata.get("outputs") or [  # A run that is not exported has only a head.
-            {
-                "name": o.name,
-                "type": "string" if o.choices else "",
-                "shape": [0, *[len(o.labels)] * bool(o.labels)],
-            }
+        described = {
+            o.name: (bool(o.choices), [1] * o.listed + [len(o.labels)] * bool(o.labels))
             for o in self.answers.values()
-        ]
+        }
+        exported = {  # A run that is not exported has only a head.
+            p["name"]: (p["type"] == "string", [n for n in p["shape"][1:] if isinstance(n, int)])
+            for p in self.metadata.get("outputs", ())
+        }
+        forms = described if self.lists_hits else exported or described
         return {
-            port["name"]: np.full(
-                (count, *(size for size in port["shape"][1:] if isinstance(size, int))),
-                None if port["type"] == "string" else np.float32("nan"),
-            )
-            for port in ports
+            name: np.full((count, *shape), None if is_text else np.float32("nan"))
+            for name, (is_text, shape) in forms.items()
         }
 
 

@@ -2,19 +2,20 @@
 
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from mltk.core.arguments import checked
 from mltk.core.contract.preprocessor import Lexicon
-from mltk.core.errors import MltkError
+from mltk.core.errors import MltkError, counted, inform, notice
 from mltk.core.io.tables import Data
 from mltk.core.onnx.ports import Feeds, concatenate
 from mltk.core.options import parsed_options
 from mltk.core.runs.display import headline, scores_html
 from mltk.core.settings import ReadOptions
+from mltk.exports.runtime.album import Album
 from mltk.exports.runtime.drift import drift
 from mltk.exports.runtime.evaluation import Evaluation, evaluate
 from mltk.exports.runtime.exported_file import ALL, ExportedFile, kept_columns, renamed
@@ -51,9 +52,13 @@ class Model(ExportedFile):
         spans: bool = False,
         explain: bool = False,
         reasons: int = 0,
+        draw: str | os.PathLike[str] | None = None,
+        masks: str | os.PathLike[str] | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
         """Return a row an example, in order: `prediction`, and the file's other answers.
+
+        A detector gives a row for each box.
 
         Args:
             data: A path, a DataFrame (whose index the answers keep), a dictionary of columns, a
@@ -63,18 +68,22 @@ class Model(ExportedFile):
             spans: For BIO tags, give a row for each entity and not for each word.
             explain: For a table, add `effect_base` and `effect_<column>`, which sum to the answer.
             reasons: For a table, add `reason_1` and so on: so many of the columns that count most.
+            draw: A folder in which to write each photo with its boxes, mask or heat map.
+            masks: A folder in which to write each photo's mask, as a PNG file.
             **reading: How a file was written: `encoding`, `no_header` and so on.
         """
         keep = ALL if keep_all else keep
         if spans:
             return pd.DataFrame(concatenate(list(self.span_blocks(data, keep, reading))))
         as_written = all(value is None for value in reading.values())
-        plain = None if keep or explain or reasons or not as_written else self._plain(data)
+        more = keep or explain or reasons or draw or masks
+        plain = None if more or not as_written else self._plain(data)
+        folders = {"draw": draw, "masks": masks}
         columns = plain or concatenate(
-            list(self.answer_blocks(data, keep, reading, explain, reasons))
+            list(self.answer_blocks(data, keep, reading, explain, reasons, folders))
         )
         frame = pd.DataFrame(columns, copy=False)
-        aligned = self.spec.preprocessor.follows_rows
+        aligned = self.spec.preprocessor.follows_rows and not self.lists_hits
         if aligned and isinstance(data, pd.DataFrame | pd.Series) and len(data) == len(frame):
             frame.index = data.index
         return frame
@@ -186,18 +195,31 @@ class Model(ExportedFile):
         reading: dict[str, Any],
         explain: bool = False,
         reasons: int = 0,
+        folders: Mapping[str, str | os.PathLike[str] | None] | None = None,
     ) -> Iterator[Feeds]:
-        """Yield the columns of `predict`, a block at a time."""
+        """Yield the columns of `predict`, a block at a time. `folders` has those for pictures."""
         keep = [keep] if isinstance(keep, str) else keep
         if reasons < 0:
             raise MltkError(f"--reasons takes a number of columns, not {reasons}.")
         explainer = self.explainer if explain or reasons else None
+        albums = [Album(self, flag, own, data) for flag, own in (folders or {}).items() if own]
+        preprocessor, without_hits = self.adapter.preprocessor, 0
         for block, answers in self.stream_answers(data, keep, reading):
+            for album in albums:
+                album.add(block, answers)
             beside = block.columns | renamed(kept_columns(block.table, keep), block.columns)
             effects = explainer.as_columns(block, answers, explain, reasons) if explainer else {}
-            columns = self.as_columns(answers | effects, beside)
-            leading = () if self.spec.preprocessor.follows_rows else block.columns
-            yield {name: columns[name] for name in leading} | columns
+            if self.lists_hits:
+                columns = self.as_hits(answers, beside)
+                without_hits += int((answers["prediction"] == "").all(1).sum())
+            else:
+                columns = self.as_columns(answers | effects, beside)
+            leading = preprocessor.leading if preprocessor.follows_rows else block.columns
+            yield {name: columns[name] for name in leading if name in columns} | columns
+        if without_hits:
+            notice(f"There is no row for {counted(without_hits, 'example')} with nothing found.")
+        for album in albums:
+            inform(f"Wrote {counted(len(album.written), 'picture')} to {album.folder}.")
 
 
 @checked

@@ -109,6 +109,8 @@ def _plain(served: ServedModel) -> Json:
     adapter, answer = served.adapter, {}
     for name, port in served.outputs.items():
         output = served.answers.get(name, Output(name))
+        if output.hidden:
+            continue
         value: Json = {"type": {"string": "string", "bool": "boolean"}.get(port.type, "number")}
         value |= {"enum": output.choices} if output.choices else {}
         if output.labels and output.keyed:

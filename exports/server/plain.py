@@ -9,7 +9,7 @@ import msgspec
 from starlette.types import Scope
 
 from mltk.core.errors import check_limit
-from mltk.core.onnx.ports import Feeds
+from mltk.core.onnx.ports import Array, Feeds
 from mltk.exports.server.bodies import parsed, read_form
 from mltk.exports.server.limits import MAX_FIELDS, HTTPError
 from mltk.exports.server.served import Call, Reply, ServedModel
@@ -72,11 +72,21 @@ class PlainCall(Call):
 
 
 def json_rows(served: ServedModel, outputs: Feeds) -> list[dict[str, Any]]:
-    columns = {name: values.tolist() for name, values in outputs.items()}
+    hidden = {name for name, output in served.answers.items() if output.hidden}
+    columns = {name: values.tolist() for name, values in outputs.items() if name not in hidden}
     for name, output in served.answers.items():
-        if output.labels and output.keyed:
+        if output.listed:  # Without the padding.
+            counts = (outputs["prediction"] != "").sum(1)
+            columns[name] = [row[:count] for row, count in zip(columns[name], counts, strict=True)]
+        elif output.per_pixel:  # Each example's may have another size.
+            columns[name] = [_short(grid).tolist() for grid in outputs[name]]
+        elif output.labels and output.keyed:
             columns[name] = [dict(zip(output.labels, row, strict=True)) for row in columns[name]]
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _short(grid: Array) -> Array:
+    return grid.astype(float).round(4) if grid.dtype.kind == "f" else grid
 
 
 def example_call(served: ServedModel) -> PlainCall:

@@ -1,6 +1,7 @@
 """Residual networks (He et al., 2016), under the names that timm and torchvision use."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, max_pool2d
@@ -62,7 +63,7 @@ class Block(nn.Module):
 class ResNet(ImageEncoder):
     config_type = ResNetConfig
     renames = (  # From the names of transformers.
-        (r"^resnet\.", ""),
+        (r"^resnet\.|^model\.backbone\.conv_encoder\.model\.", ""),
         (r"embedder\.embedder\.convolution", "conv1"),
         (r"embedder\.embedder\.normalization", "bn1"),
         (r"encoder\.stages\.(\d+)\.layers", lambda match: f"layer{int(match[1]) + 1}"),
@@ -88,16 +89,17 @@ class ResNet(ImageEncoder):
         if not (stated := checkpoint.config):
             return ResNetConfig()
         if (name := stated.get("architecture")) in _TIMM:
-            wanted, bottleneck = stated["pretrained_cfg"], name not in ("resnet18", "resnet34")
+            wanted = stated["pretrained_cfg"]
             return ResNetConfig(
                 size=tuple(wanted["input_size"][1:]),
                 cubic=wanted["interpolation"] == "bicubic",
                 mean=tuple(wanted["mean"]),
                 std=tuple(wanted["std"]),
-                widths=tuple((256 if bottleneck else 64) << stage for stage in range(4)),
-                depths=_TIMM[name],
-                bottleneck=bottleneck,
+                **_stages(name),
             )
+        if stated.get("model_type") == "detr" and (name := stated.get("backbone")) in _TIMM:
+            # A detector's backbone, as it was tuned on boxes. It has ImageNet's scale.
+            return None if stated.get("dilation") else ResNetConfig(**_stages(name))
         if stated.get("model_type") != "resnet":
             return None
         config = library_config(stated)
@@ -135,6 +137,12 @@ class ResNet(ImageEncoder):
 
     def forward(self, image: Tensor) -> Tensor:  # [B, 3, H, W] -> [B, width]
         return adaptive_avg_pool2d(self.features(image)[-1], 1).flatten(1)
+
+
+def _stages(name: str) -> dict[str, Any]:
+    bottleneck = name not in ("resnet18", "resnet34")
+    widths = tuple((256 if bottleneck else 64) << stage for stage in range(4))
+    return {"widths": widths, "depths": _TIMM[name], "bottleneck": bottleneck}
 
 
 def _convolution(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Conv2d:

@@ -17,7 +17,15 @@ from mltk.core.training.prepare import PreparedData
 _COLUMNS, _SEGMENTS = 4, 6  # The most that are shown,
 _ROWS = 20  # and the fewest rows in a segment.
 _FEW = 200  # Validation examples.
-_SPELLINGS = {"rmse": "RMSE", "bleu": "BLEU", "auc": "AUC", "f1": "F1", "mase": "MASE"}
+_SPELLINGS = {
+    "rmse": "RMSE",
+    "bleu": "BLEU",
+    "auc": "AUC",
+    "f1": "F1",
+    "mase": "MASE",
+    "map": "mAP",
+    "miou": "mIoU",
+}
 
 
 def scores(
@@ -25,7 +33,7 @@ def scores(
 ) -> Iterator[Safe]:
     """Yield the top of the report. `as_trained` has the run's metrics if an export changed them."""
     part, own = list(metrics.items())[-1]
-    name, baseline = next(iter(own["baseline"].items()))
+    name, baseline = min(own["baseline"].items(), key=lambda pair: own[pair[0]] is None)
     against = f", against {format_value(baseline)} for {head.baseline_name}"
     if as_trained:  # The baseline takes the same threshold, which is no longer its best.
         against = ", as exported"
@@ -50,7 +58,7 @@ def _decisions(head: Head) -> Iterator[str]:
     """Yield a sentence for each threshold that the head describes, other than those of labels."""
     for output in head.describe():
         of_target = f" of “{output.target}”" if output.target else ""
-        if len(output.thresholds) == 1:
+        if output.labels and len(output.thresholds) == 1:
             [(name, threshold)] = output.thresholds.items()
             yield (
                 f"The positive class{of_target} is “{name}”: precision and recall are about it, "

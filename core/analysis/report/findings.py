@@ -78,13 +78,22 @@ def mistakes(prepared: PreparedData, scorer: Scorer[Any]) -> tuple[str, Safe] | 
     shown.append(("row", examples.table.rows.tolist()))
     inputs = list(prepared.spec.inspector.preview(examples).items())
     for name, values in inputs[:_COLUMNS]:
-        shown.append((name, [_cut(v) if isinstance(v, str) else _thumbnail(v) for v in values]))
+        shown.append((name, [_cell(scorer, *pair) for pair in zip(worst, values, strict=True)]))
     title = "The worst mistakes" if prepared.task.target else "The strangest examples"
     listed = table([name for name, _ in shown], zip(*(c for _, c in shown), strict=True))
     if len(inputs) <= _COLUMNS:
         return title, listed
     rest = f"These are the first {_COLUMNS} of {len(inputs):,} columns. Find the rest by the row."
     return title, join(listed, tag("p", rest, style="quiet"))
+
+
+def _cell(scorer: Scorer[Any], position: int, value: str | Array) -> str:
+    if isinstance(value, str):
+        return _cut(value)
+    if (drawn := scorer.illustrate(position, value)) is None:
+        return _thumbnail(value)
+    Image.fromarray(drawn).save(file := io.BytesIO(), "JPEG", quality=90)
+    return image(file.getvalue(), "jpeg", "the image, with its mistakes", "picture")
 
 
 def _cut(text: str) -> str:

@@ -45,6 +45,12 @@ class Options(Stages):
         const="auto",
     )
     freeze: bool = option(False, "With --pretrained, train only the head.")
+    max_latency: float | None = option(
+        None,
+        "For boxes, masks and defects: choose a size and an encoder that answer a photo in so many "
+        "milliseconds on this CPU.",
+        min=0.001,
+    )
 
 
 def published(options: Options) -> str | None:
@@ -58,7 +64,7 @@ def data(options: Options) -> dict[str, Any]:
     """Return the default image size for tuning a ResNet-18: a third of the work of its own."""
     if not published(options):
         return {}
-    if replace(options, pretrained=None, freeze=False) != Options():
+    if replace(options, pretrained=None, freeze=False, max_latency=None) != Options():
         plugins.notice("--widths, --blocks, --block, --pooling and --dropout do not apply here.")
     return {"image_size": 128} if _tunes_resnet18(options) else {}
 
@@ -105,6 +111,8 @@ def scratch_training(options: Stages, shape: plugins.ImageShape, examples: int) 
 
 
 def training(options: Options, shape: plugins.ImageShape, examples: int) -> plugins.Training:
+    if isinstance(shape, plugins.DenseShape):
+        return plugins.dense_training(shape, examples)
     if not options.pretrained:
         return scratch_training(options, shape, examples)
     tuning = plugins.fine_tuning(shape, examples)
@@ -134,6 +142,7 @@ def mltk_describe() -> plugins.Description:
     return plugins.Description(
         summary=summary,
         kinds=("image",),
+        tasks=("classify", "regress", "detect", "segment", "defects"),
         options=Options,
         refit=True,
         data=data,
@@ -148,8 +157,10 @@ def mltk_describe() -> plugins.Description:
 
 @plugins.hookimpl
 def mltk_build(options: Options, shape: plugins.ImageShape, head: plugins.Head) -> nn.Module:
-    from .model import CNN
+    from .model import CNN, Pyramid
 
+    if isinstance(shape, plugins.DenseShape) and isinstance(head, plugins.DenseHead):
+        return plugins.DenseNetwork(shape, head, None if options.pretrained else Pyramid(options))
     if options.pretrained:
         return plugins.PretrainedNetwork.of(shape, head)
     return CNN(options, shape, head)
@@ -160,6 +171,11 @@ def mltk_train(job: plugins.Job) -> None:
     from .model import channels_last
 
     with channels_last(job.model):
+        if isinstance(job.model, plugins.DenseNetwork):
+            plugins.fit_dense(job)
+            return
+        if job.options.max_latency:
+            plugins.notice("Ignoring --max-latency, which is not for this data.")
         if job.options.pretrained:
             plugins.fine_tune(job, freeze=job.options.freeze)
         else:

@@ -1,4 +1,4 @@
-"""The small network of the `cnn` family."""
+"""The small networks of the `cnn` family."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from mltk.plugins import DISCRETE, Head, ImageShape
+from mltk.plugins import DISCRETE, FeatureInfo, Head, ImageShape
 
 from . import Stages
 
@@ -74,6 +74,24 @@ class CNN(nn.Module):
                 vector = maps.flatten(1) * self.gain
         outputs: Tensor = self.last(vector)
         return outputs
+
+
+class Pyramid(nn.Module):
+    """Stages that each halve the image, and give a feature map, for boxes, masks and defects."""
+
+    def __init__(self, options: Stages) -> None:
+        super().__init__()
+        channels, block = 3, Residual if options.block == "residual" else plain
+        self.stages, self.feature_info = nn.ModuleList(), list[FeatureInfo]()
+        for number, width in enumerate(options.widths or (16, 32, 48, 96, 128)):
+            # The first two have most of the pixels, so blocks there would take most of the time.
+            blocks = (block(width) for _ in range(options.blocks if number > 1 else 0))
+            first = convolution(channels, width, 2), nn.BatchNorm2d(width), nn.ReLU()
+            self.stages.append(nn.Sequential(*first, *blocks))
+            self.feature_info.append(FeatureInfo(channels := width, 2 << number))
+
+    def features(self, image: Tensor) -> list[Tensor]:
+        return [image := stage(image) for stage in self.stages]
 
 
 @contextmanager

@@ -17,14 +17,16 @@ class ClassOptions:
     no_calibrate: bool = option(False, "Leave the probabilities as the network gives them.")
 
 
+THRESHOLD_HELP = (
+    "Predict the positive class, or give a box, from this probability on, or from the one that "
+    "meets a goal: f1, precision=0.9, recall=0.8, or cost=1:5 for a false alarm against a miss. It "
+    "needs two classes, or boxes."
+)
+
+
 @dataclass(frozen=True)
 class DecisionOptions:
-    threshold: float | str | None = option(
-        None,
-        "Predict the positive class from this probability on, or from the one that meets a goal: "
-        "f1, precision=0.9, recall=0.8, or cost=1:5 for a false alarm against a miss. It needs two "
-        "classes.",
-    )
+    threshold: float | str | None = option(None, THRESHOLD_HELP)
     positive: str | None = option(
         None, "The positive one of two classes. By default yes, true or 1, or else the rarer."
     )

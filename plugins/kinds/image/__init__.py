@@ -1,4 +1,4 @@
-"""Images: class folders, tables of file names or of pixels, and IDX files."""
+"""Images: class folders, tables of file names or of pixels, IDX files, boxes and masks."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -10,9 +10,9 @@ from mltk.plugins import Components, Kind, option
 class ImageOptions:
     image_size: tuple[int, ...] = option(
         (),
-        "Resize to this side, or to HEIGHTxWIDTH. By default the usual size, up to 64.",
+        "Resize to this side, or to HEIGHTxWIDTH. For classes, the usual size up to 64.",
         min=1,
-        max=1024,
+        max=2048,
     )
     channels: Literal[1, 3] | None = option(None, "Grey or colour. By default, as the images are.")
     image_column: str | None = option(None, "A table's column of file names, if it is not found.")
@@ -33,7 +33,12 @@ class ImageOptions:
     colour: float | None = option(
         None, "Vary brightness, contrast and saturation so much. For classes, 0.1.", min=0, max=1
     )
-    flip: bool = option(False, "Mirror half the images: good for photos, bad for writing.")
+    flip: bool | None = option(
+        None, "Mirror half the images: good for photos, bad for writing. On for boxes and masks."
+    )
+    unlabelled: Literal["skip", "background"] = option(
+        "skip", "For boxes: whether a photo with no label file was forgotten, or shows nothing."
+    )
 
 
 @dataclass(frozen=True)
@@ -62,18 +67,29 @@ _PARTS = Components(
     f"{__name__}.adapter:ImageAdapter",
     f"{__name__}.inspector:ImageInspector",
 )
+_DENSE = {  # An answer for each box, one for each pixel, or a score with a heat map.
+    level: Components(
+        f"{__name__}.dense.reader:{reader}",
+        f"{__name__}.dense.preprocessor:DensePreprocessor",
+        f"{__name__}.dense.adapter:DenseAdapter",
+        f"{__name__}.dense.inspector:DenseInspector",
+    )
+    for level, reader in (("box", "BoxReader"), ("pixel", "MaskReader"), ("density", "GoodReader"))
+}
+_PRETRAINED = f"{__name__}.dense.preprocessor:PretrainedDensePreprocessor"
 KIND = Kind(
     name="image",
-    summary="Photos in folders or named in a table, or pixels.",
+    summary="Photos in folders or named in a table, or pixels; with boxes or masks too.",
     options=ImageOptions,
     order=3,
-    levels={"example": _PARTS},
+    levels={"example": _PARTS, **_DENSE},
     featurizer=f"{__name__}.in_table.featurizer:PhotoFeaturizer",
     input_options=PhotoColumnOptions,
     pretrained={
         "example": replace(
             _PARTS, preprocessor=f"{__name__}.pretrained:PretrainedImagePreprocessor"
-        )
+        ),
+        **{level: replace(own, preprocessor=_PRETRAINED) for level, own in _DENSE.items()},
     },
     pretrained_family="cnn",
     migrate=_migrate,

@@ -28,7 +28,7 @@ class Augmentation:
     def of(shape: ImageShape, options: ImageOptions, *, classes: bool) -> "Augmentation":
         amounts = dict(_FOR_CLASSES) if classes else {}
         amounts |= {n: given for n in _FOR_CLASSES if (given := getattr(options, n)) is not None}
-        return Augmentation(shape, flip=options.flip, **amounts)
+        return Augmentation(shape, flip=bool(options.flip), **amounts)
 
     def __call__(self, images: Tensor) -> Tensor:  # [B, C, H, W] -> the same
         if self.shift or self.rotate or self.scale or self.flip:

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
@@ -55,6 +55,40 @@ class TooLarge(Unreadable):
         super().__init__(f"it is over the limit of {most:,} pixels")
 
 
+class Header(NamedTuple):
+    """What a file says of its image, without decoding it."""
+
+    stored: tuple[int, int]  # The width and the height.
+    orientation: int  # As EXIF numbers it. With 1, it is stored upright.
+
+    @property
+    def upright(self) -> tuple[int, int]:
+        return self.stored[::-1] if self.orientation > 4 else self.stored
+
+
+def read_header(picture: Picture) -> Header:
+    if isinstance(picture, np.ndarray):
+        return Header((picture.shape[1], picture.shape[0]), 1)
+    with opened(picture, MAX_PIXELS) as image:
+        orientation = 1
+        if image.format == "TIFF":  # Pillow turns these itself, and gives their upright size.
+            return Header(image.size, orientation)
+        with contextlib.suppress(Exception):  # As in `upright`.
+            orientation = image.getexif()[ExifTags.Base.Orientation]
+        return Header(image.size, orientation if orientation in _UPRIGHT else 1)
+
+
+def turned(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
+
+
+def turned_points(shares: Array, orientation: int) -> Array:
+    """Return where points `[n, 2]`, as shares of the width and the height, are once upright."""
+    shares = shares[:, ::-1] if orientation > 4 else shares
+    mirrored = orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
+    return np.where(mirrored, 1 - shares, shares)
+
+
 def decode(
     picture: Picture | BinaryIO, channels: int, most: int = MAX_PIXELS, levels: Levels | None = None
 ) -> Array:
@@ -63,13 +97,13 @@ def decode(
         if picture.shape[2] == channels:
             return picture
         picture = Image.fromarray(picture.squeeze(2) if picture.shape[2] == 1 else picture)
-    with _opened(picture, most) as image:
+    with opened(picture, most) as image:
         values = _deep_values(image, picture, colour=levels not in (None, FULL_RANGE))
         if values is not None:  # Pillow's own conversion clips these at 255.
             black, white = levels or _own_levels(image.mode, values.max())
             values = (values - black) * (255 / (white - black))
             image = Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
-        elif (image := _upright(image)).has_transparency_data:
+        elif (image := upright(image)).has_transparency_data:
             white_page = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white_page, image.convert("RGBA"))
         pixels = np.asarray(image.convert("L" if channels == 1 else "RGB"))
@@ -79,7 +113,7 @@ def decode(
 def thumbnail(picture: Picture, side: int) -> Array:
     """Return uint8 `[side, side, 3]`. A large JPEG file is decoded at a fraction of its size."""
     if isinstance(picture, Path):
-        with _opened(picture, MAX_PIXELS) as image:
+        with opened(picture, MAX_PIXELS) as image:
             image.draft(None, (16 * side, 16 * side))
             pixels = decode(image, 3)
     else:
@@ -91,13 +125,13 @@ def value_range(picture: Picture) -> Levels | None:
     """Return the least and the greatest value in an image of over 8 bits, and None for others."""
     if isinstance(picture, np.ndarray):
         return None
-    with _opened(picture, MAX_PIXELS) as image:
+    with opened(picture, MAX_PIXELS) as image:
         values = _deep_values(image, picture, colour=True)
         return None if values is None else (float(values.min()), float(values.max()))
 
 
 @contextlib.contextmanager
-def _opened(picture: Path | BinaryIO | Image.Image, most: int) -> Iterator[Image.Image]:
+def opened(picture: Path | BinaryIO | Image.Image, most: int) -> Iterator[Image.Image]:
     """Open an image, and turn whatever goes wrong in decoding it into `Unreadable`."""
     try:
         with contextlib.ExitStack() as stack:
@@ -122,7 +156,7 @@ def _opened(picture: Path | BinaryIO | Image.Image, most: int) -> Iterator[Image
         raise Unreadable(f"it cannot be read ({error_summary(error)})") from error
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def upright(image: Image.Image) -> Image.Image:
     """Turn an image as its EXIF says. `exif_transpose` would fail on damage to any other tag."""
     image.load()
     with contextlib.suppress(Exception):  # No orientation, or EXIF that cannot be read at all.
@@ -135,21 +169,21 @@ def _deep_values(
 ) -> Array | None:
     """Return the upright float32 values of an image of over 8 bits, and None for others."""
     if image.mode.startswith(("I", "F")):
-        return np.nan_to_num(np.asarray(_upright(image), np.float32), posinf=0, neginf=0)
+        return np.nan_to_num(np.asarray(upright(image), np.float32), posinf=0, neginf=0)
     tiles = image.tile if colour and isinstance(image, ImageFile.ImageFile) else []
     arguments = tiles[0].args if tiles else None
     layout = str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
     if image is picture or not _DEEP_COLOUR.fullmatch(layout):
         return None
     # Of 16-bit colour Pillow keeps the high byte. Told the other byte order, it keeps the low.
-    with _opened(picture, MAX_PIXELS) as again:
+    with opened(picture, MAX_PIXELS) as again:
         assert isinstance(again, ImageFile.ImageFile)
         swapped = layout[:-1] + _OTHER_BYTE[layout[-1]]
         again.tile = [
             t._replace(args=(swapped, *t.args[1:]) if isinstance(t.args, tuple) else swapped)
             for t in tiles
         ]
-        high, low = (np.asarray(_upright(half), np.float32)[..., :3] for half in (image, again))
+        high, low = (np.asarray(upright(half), np.float32)[..., :3] for half in (image, again))
     return 256 * high + low
 
 

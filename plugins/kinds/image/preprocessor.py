@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, ClassVar, Self
@@ -130,20 +130,9 @@ class ImagePreprocessor(Preprocessor):
 
         cache = _allocate((len(examples), shape.height, shape.width, shape.channels))
         kept: list[int] = []
-        for position, result in enumerate(in_parallel(resized, pictures)):
-            if not isinstance(result, Unreadable):
-                cache[len(kept)] = result
-                kept.append(position)
-            elif position - len(kept) < _NAMED:
-                notice(f"Skipped {printable(pictures[position])}: {result}.")
-            if position % 10_000 == 9_999 and isinstance(pictures[position], Path):
-                inform(f"Decoded {position + 1:,} of {len(examples):,} images.")
-        if not kept:
-            raise MltkError(
-                f"No image is left in a part of {examples.table.source}. Mend those named."
-            )
-        if (more := len(examples) - len(kept) - _NAMED) > 0:
-            notice(f"Skipped {counted(more, 'more image')} that cannot be read.")
+        for position, pixels in readable(resized, pictures, examples.table):
+            cache[len(kept)] = pixels
+            kept.append(position)
         return replace(examples.take(np.array(kept)), items=cache[: len(kept)])
 
     def transform(self, examples: Examples, target: Array, options: ImageOptions) -> Dataset:
@@ -206,6 +195,24 @@ class ImagePreprocessor(Preprocessor):
                 held.append(result)
         if held:
             yield block(start, len(held), {"image": np.stack(held)})
+
+
+def readable(
+    work: Callable[[Picture], Array], pictures: Array, table: Table
+) -> Iterator[tuple[int, Array]]:
+    """Yield the position and the result of each picture that can be read, and name the others."""
+    skipped = 0
+    for position, result in enumerate(in_parallel(work, pictures)):
+        if not isinstance(result, Unreadable):
+            yield position, result
+        elif (skipped := skipped + 1) <= _NAMED:
+            notice(f"Skipped {printable(pictures[position])}: {result}.")
+        if position % 10_000 == 9_999 and isinstance(pictures[position], Path):
+            inform(f"Decoded {position + 1:,} of {len(pictures):,} images.")
+    if skipped == len(pictures):
+        raise MltkError(f"No image is left in a part of {table.source}. Mend those named.")
+    if skipped > _NAMED:
+        notice(f"Skipped {counted(skipped - _NAMED, 'more image')} that cannot be read.")
 
 
 def _allocate(shape: tuple[int, ...]) -> Array:

@@ -23,9 +23,13 @@ from mltk.plugins import (
     read_table,
 )
 from mltk.plugins.kinds.image import ImageOptions, folders, idx, sources
+from mltk.plugins.kinds.image.annotations.box_table import has_boxes, is_class_column
+from mltk.plugins.kinds.image.annotations.reading import is_set, level_of
 from mltk.plugins.kinds.image.listings import Finder, file_column, file_columns
 from mltk.plugins.kinds.image.pixels import PixelColumns
 from mltk.plugins.kinds.image.sketch import ImageSketch
+
+_LABELS = {"box": "boxes", "pixel": "masks"}
 
 
 class ImageReader(Reader):
@@ -44,8 +48,22 @@ class ImageReader(Reader):
         path = path_of(data)
         return (idx.parts_of(path) or folders.parts_of(path)) if path and path.is_dir() else {}
 
+    def implied_level(self, data: Data) -> Level | None:
+        """Know boxes, masks, and good photos alone."""
+        path = path_of(data)
+        if path and is_set(path):
+            return level_of(path)
+        if (path and not path.is_file()) or sources.is_untabled(data):
+            return None
+        table = next(read_blocks(data, self.reading))
+        target = self.task.target and table.find(self.task.target)
+        boxed = has_boxes(table) and file_columns(table, ())
+        return "box" if boxed and (not target or is_class_column(target)) else None
+
     def recognise(self, data: Data) -> Level | None:
         """Know folders of images, IDX files, and tables that name image files or pixels."""
+        if level := self.implied_level(data):
+            return level
         if (path := path_of(data)) and path.is_dir():
             return "example" if idx.parts_of(path) or any(folders.images_in(path)) else None
         if path and idx.is_idx(path):
@@ -66,6 +84,12 @@ class ImageReader(Reader):
         return "example" if len(table.cells) == 2 or Finder(path).find(first).is_file() else None
 
     def read(self, data: Data, expected: Collection[str]) -> Examples:
+        path = path_of(data)
+        if path and is_set(path) and (what := _LABELS.get(level_of(path) or "")):
+            raise MltkError(
+                f"{path} holds photos with {what}, which cnn and auto learn from, with no --task. "
+                "For one answer an image, put the images in a folder for each class."
+            )
         if (examples := sources.read_untabled(data)) is not None:
             sources.check_classes(examples)
             return examples

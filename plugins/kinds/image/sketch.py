@@ -26,20 +26,20 @@ class ImageSketch(Sketch):
     _decoded: dict[Path, Array] = field(default_factory=dict)
 
     def fingerprints(self, examples: Examples) -> Array:
-        return _hash(self._thumbnails(examples))
+        return _hash(self.thumbnails(examples))
 
     def features(self, examples: Examples) -> Array:
-        return _pooled(self._thumbnails(examples), 8).reshape(len(examples), -1)
+        return _pooled(self.thumbnails(examples), 8).reshape(len(examples), -1)
 
     def twins(self, parts: Sequence[Examples]) -> Array:
-        thumbnails = np.concatenate([self._thumbnails(part) for part in parts])
+        thumbnails = np.concatenate([self.thumbnails(part) for part in parts])
         equal = first_equal(_hash(thumbnails))
         distinct = np.flatnonzero(equal == np.arange(len(equal)))
         links = np.tile(equal, (_CANDIDATES, 1))
         links[:, distinct] = distinct[_copies(thumbnails[distinct])]
         return connected(len(equal), *links)
 
-    def _thumbnails(self, examples: Examples) -> Array:  # -> uint8 [examples, side, side, 3]
+    def thumbnails(self, examples: Examples) -> Array:  # -> uint8 [examples, side, side, 3]
         small = in_parallel(self._thumbnail, pictures_of(examples, self.pixels))
         return np.array([_BLANK if isinstance(one, Unreadable) else one for one in small])
 

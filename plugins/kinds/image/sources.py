@@ -36,10 +36,16 @@ def read_untabled(data: Any, label: str = LABEL) -> Examples | None:
     if path.is_dir():
         return _read_folder(path, label)
     if folders.is_image(path):
-        return _examples(path, [path], {FILE: [folders.printable(path)]})
+        return as_examples(path, [path], {FILE: [folders.printable(path)]})
     if idx.is_idx(path):
         return _read_idx(path, label)
     return None
+
+
+def is_untabled(data: Any) -> bool:
+    """Say whether data that is not a folder is images, and not a table."""
+    path = path_of(data)
+    return bool(folders.is_image(path) or idx.is_idx(path) if path else _read_in_memory(data))
 
 
 def check_classes(examples: Examples) -> None:
@@ -49,7 +55,8 @@ def check_classes(examples: Examples) -> None:
     if not classes or (len(classes) > 1 and all(map(folders.part_named, classes))):
         raise MltkError(
             f"The images in {table.source} have no classes. Put them in a folder for each class, "
-            "or name a table of file names and answers."
+            "or name a table of file names and answers. To find defects, with good photos alone, "
+            "pass --task score."
         )
     if table.find(FILE) and len(loose := table[FILE].texts()[table[LABEL].texts() == ""]):
         names = listing(map(os.path.basename, loose))
@@ -58,7 +65,7 @@ def check_classes(examples: Examples) -> None:
 
 def _read_idx(path: Path, label: str) -> Examples:
     images, labels = idx.read_images(path)
-    return _examples(path, images, {} if labels is None else {label: map(str, labels)}, label)
+    return as_examples(path, images, {} if labels is None else {label: map(str, labels)}, label)
 
 
 def _read_folder(folder: Path, label: str) -> Examples:
@@ -75,7 +82,7 @@ def _read_folder(folder: Path, label: str) -> Examples:
     if others := [path for path in others if path.parent in beside]:
         names = listing((folders.printable(path.relative_to(folder)) for path in others), 3)
         notice(f"{folder}: passed over {names}, not in a format of images that is read.")
-    return _examples(folder, paths, {FILE: map(folders.printable, paths), label: classes}, label)
+    return as_examples(folder, paths, {FILE: map(folders.printable, paths), label: classes}, label)
 
 
 def _read_in_memory(data: Any) -> Examples | None:
@@ -90,7 +97,7 @@ def _read_in_memory(data: Any) -> Examples | None:
     pictures = [_picture(item) for item in data]
     named = all(isinstance(picture, Path) for picture in pictures)
     columns = {FILE: map(folders.printable, data)} if named else {}
-    return _examples(Path("the data"), pictures, columns)
+    return as_examples(Path("the data"), pictures, columns)
 
 
 def _picture(item: Any) -> Picture:
@@ -114,7 +121,7 @@ def as_items(pictures: Sequence[Picture] | Array) -> Array:
     return np.fromiter(pictures, object, len(pictures))
 
 
-def _examples(
+def as_examples(
     origin: Path,
     pictures: Sequence[Picture] | Array,
     columns: Mapping[str, Iterable[str]],

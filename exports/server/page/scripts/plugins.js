@@ -5,3 +5,4 @@ export { labelled } from "./controls.js";
 export { button, folded, make, onDrop, quiet, svg, table } from "./dom.js";
 export { counted, figure, percent } from "./format.js";
 export { colours, positionTable } from "./outputs.js";
+export { overPhoto, tint } from "./photo.js";

@@ -1,0 +1,1 @@
+"""Boxes, polygons and masks, as labelling tools export them."""

@@ -1,0 +1,117 @@
+"""Reads photos for training: with boxes, with masks, or good ones alone."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from mltk.plugins import (
+    Data,
+    Example,
+    Examples,
+    MltkError,
+    Sketch,
+    Task,
+    counted,
+    listing,
+    notice,
+    path_of,
+    read_table,
+    text_array,
+)
+from mltk.plugins.kinds.image import sources
+from mltk.plugins.kinds.image.annotations import inventory
+from mltk.plugins.kinds.image.annotations.reading import is_set, read_labelled
+from mltk.plugins.kinds.image.dense.example import shapes
+from mltk.plugins.kinds.image.dense.frames import FrameSketch
+from mltk.plugins.kinds.image.folders import printable
+from mltk.plugins.kinds.image.listings import Finder
+from mltk.plugins.kinds.image.reader import (
+    ImageReader,
+    find_file_column,
+    find_pixel_columns,
+    with_files,
+)
+
+_MOST_HELD_OUT = 150  # Photos, unless that is under 3% of them. Each takes the encoder's time.
+
+
+class DenseReader(ImageReader):
+    level: ClassVar[str]
+    valid_share: ClassVar[float] = 0.15
+
+    def example(self, task: Task) -> Example:
+        return shapes(self.level)
+
+    @staticmethod
+    def parts(data: Data) -> dict[str, Path]:
+        return inventory.parts_of(path) if (path := path_of(data)) else {}
+
+    def read(self, data: Data, expected: Collection[str]) -> Examples:
+        background = self.options.unlabelled == "background"
+        return read_labelled(
+            data, self.level, self.reading, expected, self.options.image_column, background
+        )
+
+    def read_or_sample(self, data: Data, expected: Collection[str], task: Task) -> Examples:
+        examples = self.read(data, expected)
+        if task.target:  # It names the classes of a table, or nothing.
+            examples.table.cells[task.target] = examples.table.cells[str(examples.target)]
+        share = min(self.valid_share, max(0.03, _MOST_HELD_OUT / len(examples)))
+        return replace(examples, valid_share=share)
+
+    def check_unread(self, examples: Examples, task: Task) -> None:
+        return
+
+    def sketch(self, examples: Examples, task: Task) -> Sketch:
+        return FrameSketch(find_pixel_columns(examples, self.options, task))
+
+
+class BoxReader(DenseReader):
+    level = "box"
+
+
+class MaskReader(DenseReader):
+    level = "pixel"
+
+
+class GoodReader(DenseReader):
+    """A photo's label is its folder's name. Training takes only the good ones."""
+
+    level, valid_share = "density", 0.2
+
+    def read(self, data: Data, expected: Collection[str]) -> Examples:
+        path = path_of(data)
+        if path and is_set(path):
+            photos = inventory.Inventory.of(path).photos
+            if not photos:
+                raise MltkError(f"{path} holds no image files, such as .jpg or .png.")
+            names = [printable(photo.resolve().parent.name) for photo in photos]
+            columns = {sources.FILE: map(printable, photos), sources.LABEL: names}
+            return sources.as_examples(path, photos, columns, sources.LABEL)
+        table = read_table(data, self.reading, expected)
+        examples = with_files(table, find_file_column(table, self.options), Finder(path))
+        return replace(examples, target=table.find(sources.LABEL))
+
+    def read_or_sample(self, data: Data, expected: Collection[str], task: Task) -> Examples:
+        examples = self.read(data, expected)
+        column = (task.target and examples.table[task.target].name) or examples.target
+        names = examples.table[column].texts() if column else np.full(len(examples), "good")
+        if (good := np.array([is_good(name) for name in names])).any() and not good.all():
+            notice(
+                f"Learning from the good photos alone, and not from "
+                f"{counted(int((~good).sum()), 'other')}: {listing(dict.fromkeys(names[~good]), 3)}."
+            )
+            examples = examples.take(np.flatnonzero(good))
+        elif len(set(names)) > 1:
+            notice(f"Taking all the photos as good: {listing(dict.fromkeys(names), 3)}.")
+        column = column or sources.LABEL
+        examples.table.cells[column] = text_array(["good"] * len(examples))
+        share = min(self.valid_share, max(0.03, _MOST_HELD_OUT / len(examples)))
+        return replace(examples, target=column, valid_share=share)
+
+
+def is_good(label: str) -> bool:
+    return bool(inventory.GOOD.fullmatch(label.strip())) or label.lower() in ("0", "false", "no")

@@ -1,0 +1,120 @@
+"""Fits a `DenseNetwork`: its decoder on a frozen encoder's maps, or all of it from scratch."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from mltk.plugins import Array, Job, Tensors, Training, as_array, fit, inform
+from mltk.plugins.encoders.transfer.recipe import has_bf16
+from mltk.plugins.kinds.image.dense.crops import Crops, Encode, Shelf
+from mltk.plugins.kinds.image.dense.dataset import DenseDataset
+from mltk.plugins.kinds.image.dense.network import DenseNetwork
+from mltk.plugins.kinds.image.dense.shape import DenseShape
+
+_BATCH, _STEPS = 16, 5000
+_ENCODING, _ONE_PASS = 0.35, 0.6  # Of the time: for further views, and for each photo's first.
+
+
+def _crops_an_epoch(photos: int) -> int:
+    return int(np.clip(8 * photos, 50 * _BATCH, 1000 * _BATCH))
+
+
+def dense_training(shape: DenseShape, examples: int) -> Training:
+    """Return the loop's defaults. A batch is of crops, and an epoch has about eight a photo."""
+    steps = min(_STEPS, 80 * examples) * (1 if shape.encoder else 2)
+    return Training(
+        epochs=max(math.ceil(steps * _BATCH / _crops_an_epoch(examples)), examples // 500),
+        batch_size=_BATCH,
+        optimizer="muon",
+        learning_rate=4e-3,
+        weight_decay=0.05,
+        warmup=0.05,
+        clip=5.0,
+        patience=0,  # The best epochs come last, when the rate has fallen.
+        bf16=True,
+    )
+
+
+def fit_dense(job: Job) -> None:
+    """`--max-time` covers every step. The epoch with the best first metric is kept."""
+    network, photos, world = job.model, job.train, job.world
+    assert isinstance(network, DenseNetwork) and isinstance(photos, DenseDataset)
+    end = job.started + job.max_time
+    if network.decoder.fit(job, end):
+        return
+    frozen, training = job.shape.encoder is not None, job.training
+    validation = _Validation(job, frozen) if world.is_main else None
+    random = np.random.default_rng(job.seed)
+    places = random.permutation(len(photos))[world.rank % len(photos) :: world.size]
+    crops = Crops(photos, places, _encoder(job) if frozen else None, _crops_an_epoch(len(photos)))
+    if frozen:
+        now, began = time.monotonic(), job.started
+        each = max(1, min(24, training.epochs * len(crops) // 24 // len(photos)))
+        deadlines = (began + share * job.max_time for share in (_ONE_PASS, _ENCODING))
+        views = crops.fill(each * len(places), random, *deadlines)
+        [views] = world.all_reduce(views)
+        inform(f"Encoded {views:,.0f} views of the photos in {time.monotonic() - now:.0f} s.")
+        if views < len(photos) and math.isfinite(end):
+            job.out_of_time(f"--max-time let {views:,.0f} of the {len(photos):,} photos be learnt.")
+
+    def validate() -> float:  # The loop takes the mean over all processes.
+        return world.size * validation.error() if validation else 0
+
+    [left] = world.all_reduce(0.98 * (end - time.monotonic()) if world.is_main else 0)
+    hurried = replace(training, max_time=max(left, 0) if math.isfinite(left) else None)
+    model = network.decoder if frozen else network
+    fit(replace(job, model=model, train=crops, training=hurried), validate=validate)
+    if validation:
+        job.valid_outputs(validation.outputs())
+
+
+def _encoder(job: Job) -> Encode:
+    """Return the encoder for training's views, in bfloat16 where that is quicker."""
+    network: Any = job.model
+    quick = job.training.bf16 and job.device.type == "cpu" and has_bf16()
+
+    def encode(image: torch.Tensor) -> list[torch.Tensor]:
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=quick):
+            return list(network.encode(image))
+
+    return encode
+
+
+class _Validation:
+    """The validation photos' tensors, kept in full precision, so that scores are the file's."""
+
+    def __init__(self, job: Job, frozen: bool) -> None:
+        network: Any = job.model
+        self._job, self._shelf = job, Shelf()
+        self._model = network.decoder if frozen else network
+        for batch in job.valid.in_order(1):
+            with torch.no_grad():
+                tensors = [*batch.inputs, *(network.encode(batch.inputs[0]) if frozen else ())]
+            arrays = (own.movedim(1, -1).numpy(force=True) for own in tensors)
+            self._shelf.add({str(number): own for number, own in enumerate(arrays)})
+
+    def _rows(self) -> Iterator[Array]:
+        job, valid = self._job, self._job.valid
+        assert isinstance(valid, DenseDataset)
+        for place in range(len(valid)):
+            stored = self._shelf[place].values()
+            inputs = (torch.from_numpy(own.copy()).movedim(-1, 1).to(job.device) for own in stored)
+            with torch.no_grad():
+                outputs: Tensors = self._model.eval()(*inputs)
+                yield as_array(job.head.layout.flatten(outputs, valid.target_of([place]))[0])  # type: ignore[arg-type]
+
+    def outputs(self) -> Array:
+        return np.concatenate(list(self._rows()))
+
+    def error(self) -> float:
+        """Return 1 less the head's first metric."""
+        head, valid = self._job.head, self._job.valid
+        truth = valid.target.numpy(force=True)
+        truth = truth if valid.named_target is None else valid.named_target[truth[:, 0]]
+        scorer = head.scorer.of_outputs(head, {"outputs": self.outputs(), "truth": truth})
+        return 1 - (next(iter(scorer.metrics().values())) or 0)
