@@ -79,7 +79,7 @@ class Output:
             gives a row for each hit whose `prediction` is not "".
         column: The name of its column, if not its own.
         per_pixel: Whether it has the height and the width of the input. It then has no column.
-        palette: For a mask, the colour of each number, as in "#00ff00".
+        palette: For a mask, each class's number and its colour, as in (1, "#00ff00").
         hidden: Whether it is only for scoring, and is in no column and no JSON.
     """
 
@@ -96,7 +96,7 @@ class Output:
     listed: bool = False
     column: str = ""
     per_pixel: bool = False
-    palette: dict[int, str] = field(default_factory=dict, hash=False)
+    palette: tuple[tuple[int, str], ...] = ()
     hidden: bool = False
 
     @property

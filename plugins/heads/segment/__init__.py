@@ -145,7 +145,7 @@ class Segment(Supervised, DenseHead):
         numbers = ", ".join(
             f"{n} {name}" for n, name in zip(legend.numbers, legend.names, strict=True)
         )
-        palette = dict(zip(legend.numbers, legend.colours, strict=True))
+        palette = tuple(zip(legend.numbers, legend.colours, strict=True))
         return [
             Output("mask", f"each pixel's class: {numbers}", per_pixel=True, palette=palette),
             Output("shares", "of the pixels", labels=self.classes, prefix="share_"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ class Legend:
     names: tuple[str, ...]
     numbers: tuple[int, ...]  # What the file gives for each class,
     colours: tuple[str, ...]  # and how it is shown.
-    values: dict[int, str] = field(default_factory=dict, hash=False)  # The name of each in a file.
+    values: tuple[tuple[int, str], ...]  # Each value that a file may hold, with its class.
     two_tone: bool = False  # Whether files are black and white, with any greys from blurring.
     by_colour: bool = False  # Whether a palette's colours count, and not its numbers.
     ignored: tuple[str, ...] = ()
@@ -85,15 +85,12 @@ class Legend:
 
     def _names_of(self, found: Array, cell: Cell) -> list[str | None]:
         """Return the class of each value. Another set's own colours count before training's."""
+        learnt = dict(self.values)
         if self.two_tone:
             light = (found > 0) if found.max() == 1 else (_as_colours(found).max(1) >= 128)
-            return [self.values[255 * own] for own in light.tolist()]
+            return [learnt[255 * own] for own in light.tolist()]
         stated = _stated(cell)
-        values = (
-            stated
-            if stated and (self.by_colour or _is_reordered(stated, self.values))
-            else self.values
-        )
+        values = stated if stated and (self.by_colour or _is_reordered(stated, learnt)) else learnt
         if min(values) < _COLOUR:
             return list(map(values.get, found.tolist()))
         known = np.array(list(values))
@@ -124,7 +121,7 @@ def _fit_files(cells: Sequence[Cell]) -> Legend:
         legend = _of({value: _hex(value) for value in colours}, {}, by_colour=True)
     elif _is_two_tone(total) and len(stated) <= 2:
         names = ("background", *(stated.values() or ["foreground"]))[-2:]
-        return Legend(names, (0, 1), ("#000000", "#ffffff"), {0: names[0], 255: names[1]}, True)
+        return Legend(names, (0, 1), ("#000000", "#ffffff"), ((0, names[0]), (255, names[1])), True)
     else:
         used = (
             [n for n in found if n != _VOID or found[-2] >= 128 or n in stated]
@@ -158,10 +155,12 @@ def _of(values: dict[int, str], palette: Mapping[int, str], by_colour: bool = Fa
     names = tuple(dict.fromkeys(values.values()))
     if by_colour:
         colours = tuple(_hex(first[name]) for name in names)
-        return Legend(names, tuple(range(len(names))), colours, values, by_colour=True)
+        return Legend(
+            names, tuple(range(len(names))), colours, tuple(values.items()), by_colour=True
+        )
     numbers = tuple(first[name] for name in names)
     colours = tuple(palette.get(n, colour(n - 1) if n else "#000000") for n in numbers)
-    return Legend(names, numbers, colours, values)
+    return Legend(names, numbers, colours, tuple(values.items()))
 
 
 def _survey(

@@ -3,7 +3,7 @@ import { bar, bars, legend, overPhoto, percent, tint } from "../plugins.js";
 
 export function draw({ example, parts: [{ values, outputs }] }) {
   const names = outputs.shares.labels;
-  const numbers = Object.keys(outputs.mask.palette).map(Number);
+  const numbers = outputs.mask.palette.map(([number]) => number);
   const skipped = names.length > 5 ? 0 : 1; // Among a few classes, the first is the background.
   const shown = names.map((name, place) => ({ name, number: numbers[place], style: `colour-${(place - skipped) % 8}` }))
     .slice(skipped).filter(({ name }) => values.shares[name] > 0);

@@ -53,7 +53,7 @@ class PhotoColumnOptions:
 def _migrate(stored: dict[str, Any]) -> dict[str, Any]:
     """Name the encoder's plugin. Format 2 had a field for each architecture."""
     image = stored["schema"]["image"]
-    if "resnet" not in (old := image.get("encoder", {})):
+    if "resnet" not in (old := image.get("encoder") or {}):
         return stored
     plugin = "vit" if old["vit"] else "resnet"
     config = {key: old[key] for key in ("size", "mean", "std", "cubic", "crop")} | old[plugin]

@@ -16,9 +16,9 @@ from mltk.plugins.kinds.image.shape import ImageConfig, ImageShape
 FAST = "timm/resnet18.a1_in1k"  # For a --max-latency that leaves the default too few pixels.
 # Areas are counted in patches of 16x16 pixels, as the encoder sees them.
 _PATCH = 16
-_AREAS = {"box": (400, 1300), "pixel": (200, 640), "density": (576, 576)}
+_AREAS = {"box": (400, 1300), "pixel": (200, 1200), "density": (576, 576)}
 _SMALL_OBJECT = 1.7  # Patches across, which a small object is to have.
-_ENCODING = {"box": 0.5, "pixel": 0.3, "density": 0.75}  # The share of --max-time, for one pass.
+_ENCODING = {"box": 0.5, "pixel": 0.2, "density": 0.75}  # The share of --max-time, for one pass.
 _FEWEST = 36
 
 

@@ -143,9 +143,11 @@ class Crops(Dataset):
             sides = np.minimum(shape.crop, canvas)
             corners = centres + random.normal(size=(count, 2)) * sides / 5 - sides / 2
             corners = ((corners / shape.cell).round() * shape.cell).clip(0, canvas - sides)
-            yield self._cut(numbers, corners.astype(int), sides, canvas)
+            yield self._cut(numbers, corners.astype(int), sides, canvas, random)
 
-    def _cut(self, numbers: Array, corners: Array, sides: Array, canvas: Array) -> Batch:
+    def _cut(
+        self, numbers: Array, corners: Array, sides: Array, canvas: Array, random: np.random.Generator
+    ) -> Batch:
         crops, boxes, classes = [], [], []
         for number, corner in zip(numbers, corners, strict=True):
             crop = {}
@@ -153,7 +155,9 @@ class Crops(Dataset):
                 x, y = corner * values.shape[1::-1] // canvas
                 width, height = np.maximum(1, sides * values.shape[1::-1] // canvas)
                 crop[name] = values[y : y + height, x : x + width]
-            crops.append(crop)
+            # The maps keep what the encoder saw upright, so any turn of a mask's crop is fair.
+            turnable = "mask" in crop and self._photos.flips
+            crops.append(_turned(crop, random) if turnable else crop)
             moved = self._labels[number][0] - np.tile(corner, 2).astype(np.float32)
             seen = ((moved[:, 2:] > 0) & (moved[:, :2] < sides)).all(1)
             boxes.append(torch.from_numpy(moved[seen]))
@@ -167,6 +171,12 @@ class Crops(Dataset):
         device = inputs[0].device
         target: Any = stacked("mask") if "mask" in crops[0] else _padded(boxes, classes)
         return Batch(Tensors(inputs.as_dict() | loaded_maps(crops, device)), target.to(device))
+
+
+def _turned(crop: dict[str, Array], random: np.random.Generator) -> dict[str, Array]:
+    down, across, swap = random.choice([1, -1], 3)
+    axes = (1, 0) if swap < 0 and len(set(crop["mask"].shape)) == 1 else (0, 1)
+    return {name: np.moveaxis(own[::down, ::across], (0, 1), axes) for name, own in crop.items()}
 
 
 def _padded(boxes: list[Tensor], classes: list[Tensor]) -> Tensors:

@@ -49,7 +49,13 @@ class DenseDataset(Dataset):
         self._pictures, self._decode, self._fitting = pictures, decode, fitting
         self.shape = shape
         given = {name: getattr(options, name) for name in _USUAL}
-        self._amounts = _USUAL | {name: value for name, value in given.items() if value is not None}
+        # A box grows when it is turned, and a mask does not.
+        usual = _USUAL | ({} if self._masks is None else {"rotate": 20.0})
+        self._amounts = usual | {name: value for name, value in given.items() if value is not None}
+
+    @property
+    def flips(self) -> bool:
+        return bool(self._amounts["flip"])
 
     def subset(self, rows: Tensor | Array) -> "DenseDataset":
         part, places = super().subset(rows), torch.as_tensor(rows).numpy(force=True)

@@ -39,14 +39,18 @@ class DenseInspector(ImageInspector):
         if flag == "masks":
             if "mask" not in outputs:
                 raise MltkError("--masks is for a model of --task segment. --draw shows this one.")
-            return [drawing.mask_file(mask, outputs["mask"].palette) for mask in answers["mask"]]
+            return [
+                drawing.mask_file(mask, dict(outputs["mask"].palette)) for mask in answers["mask"]
+            ]
         pictures = []
         for row, pixels in enumerate(feeds["image"]):
             own = {name: values[row] for name, values in answers.items()}
             picture = drawing.Sheet(pixels)
             if "mask" in outputs:
                 names = outputs["shares"].labels
-                picture.mask(own["mask"], dict(zip(outputs["mask"].palette, names, strict=True)))
+                picture.mask(
+                    own["mask"], dict(zip(dict(outputs["mask"].palette), names, strict=True))
+                )
             if "heatmap" in outputs:
                 picture.heat(own["heatmap"], *outputs["heatmap"].thresholds.values())
                 verdict = "alarm" if own["alarm"] else "no alarm"

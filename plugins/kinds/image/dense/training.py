@@ -16,8 +16,8 @@ from mltk.plugins.kinds.image.dense.dataset import DenseDataset
 from mltk.plugins.kinds.image.dense.network import DenseNetwork
 from mltk.plugins.kinds.image.dense.shape import DenseShape
 
-_BATCH, _STEPS = 16, 5000
-_ENCODING, _ONE_PASS = 0.35, 0.6  # Of the time: for further views, and for each photo's first.
+_BATCH, _STEPS = 16, 4000
+_ENCODING, _ONE_PASS = 0.55, 0.65  # Of the time: for further views, and for each photo's first.
 
 
 def _crops_an_epoch(photos: int) -> int:
@@ -35,6 +35,7 @@ def dense_training(shape: DenseShape, examples: int) -> Training:
         weight_decay=0.05,
         warmup=0.05,
         clip=5.0,
+        average=0.99,
         patience=0,  # The best epochs come last, when the rate has fallen.
         bf16=True,
     )
@@ -54,7 +55,7 @@ def fit_dense(job: Job) -> None:
     crops = Crops(photos, places, _encoder(job) if frozen else None, _crops_an_epoch(len(photos)))
     if frozen:
         now, began = time.monotonic(), job.started
-        each = max(1, min(24, training.epochs * len(crops) // 24 // len(photos)))
+        each = max(1, min(32, training.epochs * len(crops) // 24 // len(photos)))
         deadlines = (began + share * job.max_time for share in (_ONE_PASS, _ENCODING))
         views = crops.fill(each * len(places), random, *deadlines)
         [views] = world.all_reduce(views)
