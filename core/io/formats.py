@@ -72,8 +72,8 @@ def _read_document(source: Source) -> Iterator[pd.DataFrame]:
     value = _parse(text.getvalue(), str(source))
     if isinstance(value, dict) and {"images", "annotations", "categories"} <= value.keys():
         raise MltkError(
-            f"{source} lists objects in images, as COCO does. {unsupported.BOXES} "
-            f"{unsupported.WHOLE_IMAGES}"
+            f"{source} lists objects in images, as COCO does, and is no table. Train auto or cnn "
+            "on it."
         )
     if isinstance(value, dict) and all(isinstance(v, dict | list) for v in value.values()):
         return iter([pd.DataFrame(value, dtype=object)])  # Columns, as pandas writes by default.

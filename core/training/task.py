@@ -43,7 +43,7 @@ def _implied_task(config: TrainConfig, task: Task) -> str | None:
     heads = config.family.heads_for(config.kind).values()
     if head := next((head for head in heads if head.level == level), None):
         notice(f"Task: {head.task}, as the layout of the data shows. --task overrides this.")
-    return head and head.task
+    return head.task if head else None
 
 
 def find_columns(examples: Examples, task: Task) -> Task:

@@ -50,7 +50,8 @@ class Album:
             self.written.add(path)
 
     def _free_path(self, photo: Path, suffix: str) -> Path:
-        below = photo.relative_to(self._data) if self._data in photo.parents else Path(photo.name)
+        data = self._data
+        below = photo.relative_to(data) if data and data in photo.parents else Path(photo.name)
         path, number = self.folder / below.with_suffix(suffix), 1
         while path in self.written:
             path = path.with_name(f"{below.stem}-{(number := number + 1)}{suffix}")

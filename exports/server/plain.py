@@ -75,6 +75,8 @@ def json_rows(served: ServedModel, outputs: Feeds) -> list[dict[str, Any]]:
     hidden = {name for name, output in served.answers.items() if output.hidden}
     columns = {name: values.tolist() for name, values in outputs.items() if name not in hidden}
     for name, output in served.answers.items():
+        if output.hidden:
+            continue
         if output.listed:  # Without the padding.
             counts = (outputs["prediction"] != "").sum(1)
             columns[name] = [row[:count] for row, count in zip(columns[name], counts, strict=True)]

@@ -140,15 +140,16 @@ class Defects(Score, Supervised, DenseHead):
     def for_export(self, options: AlarmOptions, validation: Feeds) -> Self:
         scores, rate = _good_scores(validation), options.false_alarms or 1e-6
         if rate * (len(scores) + 1) < 1 - 1e-9:
+            least = math.ceil(1000 / (len(scores) + 1)) / 1000
             raise MltkError(
                 f"It takes {math.ceil(1 / rate - 1):,} good photos held out to hold that rate, and "
-                f"this run had {len(scores):,}. Ask for {math.ceil(1000 / (len(scores) + 1)) / 1000} "
+                f"this run had {len(scores):,}. Ask for {least} "
                 "or more, or train again with more photos or a larger --valid-fraction."
             )
         return self._holding(rate, scores)
 
     def _holding(self, rate: float, scores: Array) -> Self:
-        """A new good photo is as likely to take any rank among those held out (Vovk et al., 2005)."""
+        """A new good photo may as well take any rank among those held out (Vovk et al., 2005)."""
         above = math.floor(rate * (len(scores) + 1) + 1e-9)
         # A hair higher, so that rounding in the file does not put that very photo over it.
         threshold = float(np.sort(scores)[-above]) + 1e-5
@@ -183,7 +184,9 @@ class Defects(Score, Supervised, DenseHead):
         }
 
     def describe(self) -> list[Output]:
-        rule = f"1 above a score of {self.threshold:.4g}, as about {self.false_alarms:.1%} of good photos are"
+        rule = (
+            f"1 above the score {self.threshold:.4g}, as {self.false_alarms:.1%} of good photos are"
+        )
         return [
             *super().describe(),
             Output("alarm", rule),

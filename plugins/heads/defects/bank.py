@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mltk.plugins import Decoder, FeatureInfo, Job, Progress, Tensors
+from mltk.plugins.kinds.image.dense.network import photo_a_core
 
 _NUMBERS = 6_200_000  # In the bank: 25 MB.
 _STRANGEST = 3
@@ -54,10 +55,19 @@ class MemoryBank(Decoder):
                 network.train().encode(batch.inputs[0])
         network.eval()
         kept, lots = [self.bank[:0]], [torch.zeros(0)]
-        with Progress(len(photos), 1, "encoding") as progress:
-            for done, batch in enumerate(photos.batches(1, shuffle=True), 1):
-                patches, on_photo = self._patches(*network.encode(batch.inputs[0]), batch.inputs[1])
-                kept.append(patches[on_photo])
+
+        def patches_of(place: int) -> Tensor:
+            image, extent = photos.batch([place]).inputs
+            patches, on_photo = self._patches(network.encode(image)[0], extent)
+            return patches[on_photo]
+
+        order = torch.randperm(len(photos)).tolist()
+        with (
+            Progress(len(photos), 1, "encoding") as progress,
+            photo_a_core(patches_of, order) as each,
+        ):
+            for done, patches in enumerate(each, 1):
+                kept.append(patches)
                 lots.append(torch.rand(len(kept[-1])))
                 progress.step(done)
                 now = time.monotonic()  # Validation is still to come.

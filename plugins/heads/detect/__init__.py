@@ -25,7 +25,6 @@ from mltk.plugins import (
     fold_text,
     listing,
     option,
-    quoted,
 )
 from mltk.plugins.heads.classify.options import THRESHOLD_HELP
 from mltk.plugins.heads.classify.thresholds import Goal
@@ -71,7 +70,7 @@ class Detect(Supervised, DenseHead):
             raise MltkError(f"No training photo of {target.examples.table.source} has a box.")
         if (fullest := max(map(len, cells))) > MOST_BOXES:
             raise MltkError(
-                f"A photo has {fullest:,} boxes, and the limit is {MOST_BOXES:,}. Cut it into tiles."
+                f"A photo has {fullest:,} boxes, and the limit is {MOST_BOXES:,}. Cut it up."
             )
         shape, most = target.preprocessor.shape, max(100, round(1.2 * fullest))
         proposals = min(round(1.5 * most), shape.height * shape.width // 64)
@@ -97,7 +96,9 @@ class Detect(Supervised, DenseHead):
             classes = np.array([numbers.get(fold_text(r[0]), len(numbers)) for r in rows], np.int64)
             truth["boxes"].append(np.array([row[1:5] for row in rows], np.float32).reshape(-1, 4))
             truth["classes"].append(classes)
-            truth["crowds"].append(np.int8([row[5] for row in rows]) | (classes == len(numbers)))
+            truth["crowds"].append(
+                np.array([row[5] for row in rows], np.int8) | (classes == len(numbers))
+            )
         if not any(map(len, truth["classes"])):  # An array of records holds no empty field.
             truth["boxes"][0], truth["classes"][0] = np.full((1, 4), np.nan, "f"), np.array([-1])
             truth["crowds"][0] = np.array([-1], np.int8)
@@ -130,8 +131,8 @@ class Detect(Supervised, DenseHead):
         if (threshold := goal.reach(ranking, flag)) == 0:
             found = ranking.hits[ranking.scores > 0].sum() / ranking.hits.sum()
             raise MltkError(
-                f"No threshold reaches {flag} on validation. The most is {found:.3f}. Ask for less, "
-                "or train a better model."
+                f"No threshold reaches {flag} on validation. The most is {found:.3f}. Ask for "
+                "less, or train a better model."
             )
         return replace(self, threshold=threshold)
 
@@ -186,7 +187,7 @@ class Detect(Supervised, DenseHead):
             ),
             Output(
                 "candidates",
-                f"a box, a score and a class from 0 for {quoted(self.classes[0])}, at any threshold",
+                "each box, its score and its class's place from 0, whatever the threshold",
                 listed=True,
                 hidden=True,
             ),

@@ -69,9 +69,7 @@ class BoxScorer(Scorer["Detect"]):
 
     def evaluate(self) -> dict[str, Any]:
         if unknown := int((self.truth["classes"] == len(self.head.classes)).sum()):
-            notice(
-                f"Left out of the scores: {counted(unknown, 'object')} of a class that training lacked."
-            )
+            notice(f"Not scored: {counted(unknown, 'object')} of a class that training lacked.")
         return super().evaluate()
 
     def details(self) -> dict[str, Any]:

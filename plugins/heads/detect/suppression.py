@@ -46,7 +46,7 @@ def add_nodes(boxes: Value, scores: Value, count: int, most: int) -> tuple[Value
     from mltk.plugins import ints, op
 
     by_class = scores.op("Transpose", perm=[0, 2, 1])
-    limits = ints(most), np.float32([OVERLAP]), np.float32([FLOOR])
+    limits = ints(most), np.array([OVERLAP], "f"), np.array([FLOOR], "f")
     chosen = boxes.op("NonMaxSuppression", by_class, *limits)  # [any number, 3], for all photos.
     kept = by_class.full_like(0.0).op("ScatterND", chosen, by_class.op("GatherND", chosen))
     best, places = boxes.graph.ops("TopK", 2, kept.op("Flatten"), ints(most))

@@ -38,7 +38,7 @@ class MaskDecoder(Decoder):
 
 
 def mask_loss(logits: Tensor, extent: Tensor, target: Tensor) -> Tensor:
-    """Return cross-entropy, plus the Dice loss, in which a rare class counts as a common one does."""
+    """Return cross-entropy, plus the Dice loss, in which every class counts alike."""
     if logits.shape[2:] != target.shape[1:]:  # A whole photo's mask, at its own size.
         logits = resized(_on_photo(logits, extent), target.shape[1:])
     logs = logits.float().contiguous().log_softmax(1)

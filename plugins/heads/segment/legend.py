@@ -75,7 +75,9 @@ class Legend:
         else:
             found, where = _distinct(_read(cell["file"], self.by_colour)[0])
             names = self._names_of(found, cell)
-            mask = np.int16([places.get(fold_text(name or ""), -1) for name in names])[where]
+            mask = np.array([places.get(fold_text(name or ""), -1) for name in names], np.int16)[
+                where
+            ]
             if telling and (stray := _strays(found, names)):
                 notice(f"{cell['file']} has values of no class, which do not count: {stray}.")
         if cell["orientation"] == 1 and mask.shape == tuple(cell["size"][::-1]):
@@ -141,7 +143,7 @@ def _fit_files(cells: Sequence[Cell]) -> Legend:
             stray.append((Path(cell["file"]).name, text))
     if stray:
         notice(
-            f"Masks with values of no class: {len(stray):,}, in {listing((n for n, _ in stray), 5)}. "
+            f"Masks with values of no class: {len(stray):,}, in {listing(dict(stray), 5)}. "
             f"Those pixels are neither learnt nor scored. The first has {stray[0][1]}."
         )
     return legend
@@ -175,7 +177,7 @@ def _survey(
             Counter(dict(zip(found.tolist(), np.bincount(where.ravel()).tolist(), strict=True)))
         )
         for number in found.tolist() if colours else ():
-            own = "#" + bytes(colours[3 * number : 3 * number + 3]).hex().ljust(6, "0")
+            own = "#" + bytes((colours or [])[3 * number : 3 * number + 3]).hex().ljust(6, "0")
             if palette.setdefault(number, own) != own:
                 return counts, None
     return counts, palette

@@ -93,7 +93,8 @@ class MaskScorer(Scorer["Segment"]):
     def illustrate(self, position: int, pixels: Array) -> Array:
         from mltk.plugins.kinds.image.dense.drawing import GREEN, ORANGE, RED, Sheet, colour
 
-        sheet, mistakes, key = Sheet(pixels, 720), self.answers["mistakes"][position], {}
+        sheet, mistakes = Sheet(pixels, 720), self.answers["mistakes"][position]
+        key: dict[str, str] = {}
         cases = {"found": GREEN, "missed": ORANGE, "false alarm": RED, "wrong class": colour(4)}
         for number, (name, own) in enumerate(cases.items(), _FOUND):
             if (mistakes == number).any():

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
@@ -21,6 +21,7 @@ Levels = tuple[float, float]  # The values of black and white, in images of over
 T = TypeVar("T")
 
 MAX_PIXELS = 150_000_000
+MOST_THREADS = 8
 # A file's content decides its format. These are all that are tried: EPS would start Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
 SUFFIXES = (
@@ -195,7 +196,7 @@ def _own_levels(mode: str, greatest: float) -> Levels:
 
 
 def in_parallel(
-    work: Callable[[Picture], T], pictures: Iterable[Picture]
+    work: Callable[[Any], T], pictures: Iterable[Any], workers: int = 0
 ) -> Iterator[T | Unreadable]:
     """Map `work` in threads, in order, a few images at a time. Pillow frees the GIL."""
 
@@ -205,7 +206,7 @@ def in_parallel(
         except Unreadable as error:
             return error
 
-    workers = min(os.cpu_count() or 1, 8)
+    workers = workers or min(os.cpu_count() or 1, MOST_THREADS)
     pending: deque[Future[T | Unreadable]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for picture in pictures:

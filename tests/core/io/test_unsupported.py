@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import json
 import pickle
 import sqlite3
 import tarfile
@@ -27,7 +26,6 @@ from mltk.core.training.delegation import delegate
 from mltk.core.training.reading import read_data
 
 FRAME = pd.DataFrame({"a": [1, 2], "y": [3, 4]})
-COCO = json.dumps({"images": [], "annotations": [{"bbox": [0, 0, 1, 1]}], "categories": []})
 
 
 def sound(path):
@@ -110,28 +108,13 @@ def folder(*patterns, **texts):
     return Path("data")
 
 
-YOLO = {"txt": "0 0.5 0.5 0.2 0.1\n"}
 VOC = {"xml": "<annotation><object><bndbox></bndbox></object></annotation>"}
 
 
 @pytest.mark.parametrize("family", ["auto", "cnn"])
-@pytest.mark.parametrize(
-    ("patterns", "texts", "message"),
-    [
-        (["images/{}.jpg", "masks/{}.png"], {}, "their masks, such as masks.0.png"),
-        (["input/{}.jpg", "target/{}.png"], {}, "their masks, such as target.0.png"),
-        (["train/Images/{}.jpg", "train/labels/{}.png"], {}, "their masks"),
-        (["images/train/{}.jpg", "annotations/train/{}.png"], {}, "their masks"),
-        (["a/a{}.png", "a/a{}_mask.png", "b/b{}.png", "b/b{}_mask.png"], {}, "their masks"),
-        (["images/train/{}.jpg", "images/val/{}.jpg", "labels/train/{}.txt"], YOLO, "as YOLO"),
-        (["JPEGImages/{}.jpg", "Annotations/{}.xml"], VOC, "as Pascal VOC"),
-        (["train2017/{}.jpg", "val2017/{}.jpg", "annotations/a.json"], {"json": COCO}, "as COCO"),
-        (["yes/{}.wav", "no/{}.wav", "list.csv"], {"csv": "a,b"}, "8 files like .* is sound"),
-    ],
-)
-def test_a_folder_for_another_task_is_named(family, patterns, texts, message):
-    with recording() as notices, pytest.raises(MltkError, match=message):
-        mltk.train(family, folder(*patterns, **texts))
+def test_a_folder_of_sound_is_named(family):
+    with recording() as notices, pytest.raises(MltkError, match=r"8 files like .* is sound"):
+        mltk.train(family, folder("yes/{}.wav", "no/{}.wav", "list.csv", csv="a,b"))
     assert not notices
 
 

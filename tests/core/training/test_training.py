@@ -101,6 +101,24 @@ def test_each_optimizer_takes_the_steps_of_torchs_class(name, momentum, peer):
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
 
 
+def test_muon_steps_as_torchs_class_does_and_leaves_vectors_to_adamw():
+    torch.manual_seed(0)
+    model = torch.nn.Linear(48, 64)
+    twin, start = copy.deepcopy(model), model.weight.detach().clone()
+    ours = Optimizer(model, Training(optimizer="muon", weight_decay=0.1), {})
+    how = {"momentum": 0.9, "ns_steps": 4, "adjust_lr_fn": "match_rms_adamw"}
+    theirs = [
+        torch.optim.Muon([twin.weight], 0.01, weight_decay=0.1, **how),
+        torch.optim.AdamW([twin.bias], 0.01, weight_decay=0),
+    ]
+    for _ in range(3):
+        for own, other in zip(model.parameters(), twin.parameters(), strict=True):
+            own.grad = other.grad = torch.randn_like(own)
+        ours.step(0.01), theirs[0].step(), theirs[1].step()
+    torch.testing.assert_close(model.bias, twin.bias)
+    assert (model.weight - twin.weight).norm() < 0.05 * (twin.weight - start).norm()  # In bfloat16.
+
+
 def test_a_killed_run_resumes_to_the_same_weights(cli):
     Path("killer.py").write_text(
         "import os, signal\n"

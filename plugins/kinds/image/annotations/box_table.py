@@ -82,7 +82,7 @@ def read(
             "y, width and height."
         )
     boxes = _corners(found[0], np.stack([read_numbers(table[n]).checked() for n in found[1]], 1))
-    given = ~np.isnan(boxes).all(1)
+    given = np.asarray(~np.isnan(boxes).all(1))
     if len(partial := np.flatnonzero(given & np.isnan(boxes).any(1))):
         raise table[photos].fault(partial[0], "has a box that lacks some of its four numbers.")
     # --target names the column of classes, and comes first among those that are expected.

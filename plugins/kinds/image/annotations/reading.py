@@ -2,7 +2,7 @@
 
 A cell of boxes is a list of `[class, x1, y1, x2, y2, is a crowd]`, in the upright photo's pixels.
 A cell of a mask has that photo's "size", any EXIF "orientation" that the mask still needs, and
-either a "file" with the "names" of its values, or "regions" with the size that they were "drawn" at.
+either a "file" with the "names" of its values, or "regions" and the size they were "drawn" at.
 """
 
 import json
@@ -64,7 +64,7 @@ def level_of(path: Path) -> str | None:
     names = inventory.classes or {inventory.folder.resolve().name}
     if not inventory.photos or len(names) > 1:
         return None
-    if GOOD.fullmatch(*names):
+    if GOOD.fullmatch(min(names)):
         return "density"
     if inventory.masks and not voc.files(inventory):
         return "pixel"
@@ -83,7 +83,8 @@ def read_labelled(
     background: bool = False,
 ) -> Examples:
     """Read photos with their labels. With `background`, one with no label file has no objects."""
-    path, cell = path_of(data), _boxes_cell if level == "box" else _regions_cell
+    path = path_of(data)
+    cell: Cell = _boxes_cell if level == "box" else _regions_cell
     if path is None or not is_set(path):
         table = read_table(data, reading, expected)
         return _read_table(table, path, level, expected, image_column)
@@ -146,8 +147,9 @@ def _read_table(
         names = file_columns(table, [column])
         items = [Finder(path).find(cell) for cell in table[names[0]].texts()] if names else []
         return Examples(table, sources.as_items(items) if items else None, column, "annotation")
+    cell: Cell = _boxes_cell
     if level == "box":
-        photos, cell = _photo_column(table, image_column), _boxes_cell
+        photos = _photo_column(table, image_column)
         annotations = list(box_table.read(table, photos, path, expected))
     else:
         masks = [name for name in file_columns(table, ()) if name != image_column]
@@ -156,7 +158,7 @@ def _read_table(
             raise MltkError(f"{table.source} must name a photo and its mask in each row.")
         photos, finder = _photo_column(table, image_column, masks[-1:]), Finder(path)
         pairs = zip(table[photos].texts(), table[masks[-1]].texts(), strict=True)
-        annotations = [Annotation(*map(finder.find, pair)) for pair in pairs]
+        annotations = [Annotation(finder.find(photo), finder.find(mask)) for photo, mask in pairs]
         cell = _mask_cell(_value_names(Inventory.of(path.parent)) if path else {})
     examples = _as_examples(path or Path("the data"), annotations, level, cell, faults)
     # Other columns stay, as their photo's first row has them, for --group, --by and --keep.

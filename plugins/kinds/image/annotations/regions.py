@@ -121,9 +121,9 @@ def upright_boxes(annotation: Annotation, header: Header, faults: Faults) -> lis
         else:
             if np.abs(inside - corners).max() > _SLACK:
                 faults.about(annotation, "Boxes past their photo's edge", "They are cut to it.")
-            if (key := (region.name, *inside.ravel().tolist())) in regions:
+            if (key := (region.name, tuple(inside.ravel().tolist()))) in regions:
                 faults.about(annotation, "Boxes that are listed twice", "Each counts once.")
-            regions[key] = replace(region, box=key[1:])
+            regions[key] = replace(region, box=key[1])
     return [regions[key] for key in sorted(regions)]
 
 

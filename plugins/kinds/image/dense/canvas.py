@@ -145,7 +145,7 @@ def _seconds(shape: DenseShape) -> float:
     from mltk.plugins import build_encoder
 
     assert shape.encoder
-    encoder, times = build_encoder(shape.encoder).eval(), []
+    encoder, times = build_encoder(shape.encoder).eval(), list[float]()
     image = torch.zeros(1, 3, *shape.encoder.view(ImageConfig).size)
     with torch.no_grad():
         while len(times) < 2 or (sum(times) < 0.5 and len(times) < 8):

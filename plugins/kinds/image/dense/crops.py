@@ -5,13 +5,13 @@ echoing; Choi et al., 2019). And most of a photo is background, so a batch of cr
 from many photos, teaches more than a few whole photos do.
 """
 
-import itertools
 import math
 import shutil
 import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -20,8 +20,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from mltk.plugins import Array, Batch, Dataset, Progress, Tensors
-from mltk.plugins.kinds.image.decoding import in_parallel
 from mltk.plugins.kinds.image.dense.dataset import DenseDataset, View
+from mltk.plugins.kinds.image.dense.network import photo_a_core
 
 Encode = Callable[[Tensor], list[Tensor]]  # From images to their maps `[B, C, h, w]`.
 _MOST_BYTES = 2**34
@@ -37,7 +37,7 @@ class Shelf:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._room = min(_MOST_BYTES, shutil.disk_usage(tempfile.gettempdir()).free // 3)
-        self._dtype = np.dtype(np.uint8)
+        self._dtype: Any = np.dtype(np.uint8)
         self.count = 0
 
     @property
@@ -53,17 +53,17 @@ class Shelf:
 
     def __getitem__(self, number: int) -> dict[str, Array]:
         """Return a record's arrays, of which only the parts that are looked at are read."""
-        record = np.memmap(self._file, self._dtype, "r", number * self._dtype.itemsize, 1)
+        record: Any = np.memmap(self._file, self._dtype, "r", number * self._dtype.itemsize, 1)
         return {name: np.asarray(record[name])[0] for name in self._dtype.names or ()}
 
 
-def stored_maps(maps: Sequence[Tensor]) -> dict[str, Array]:
+def _stored_maps(maps: Sequence[Tensor]) -> dict[str, Array]:
     """Return one image's maps as `[h, w, C]`, in half precision."""
     halves = (own[0].permute(1, 2, 0).clamp(-6e4, 6e4).half() for own in maps)
     return {f"map{number}": own.numpy(force=True) for number, own in enumerate(halves)}
 
 
-def loaded_maps(records: Sequence[dict[str, Array]], device: torch.device) -> dict[str, Tensor]:
+def _loaded_maps(records: Sequence[dict[str, Array]], device: torch.device) -> dict[str, Tensor]:
     """Return the maps of some records as batches `[B, C, h, w]`."""
     names = (name for name in records[0] if name.startswith("map"))
     stacked = {name: torch.from_numpy(np.stack([own[name] for own in records])) for name in names}
@@ -97,17 +97,21 @@ class Crops(Dataset):
         self._shelf.count, self._labels, anchors = 0, [], []
         first, seeds = self._made, random.integers(2**63, size=views)
 
-        def view(number: Any) -> View:
+        def made(number: int) -> tuple[View, dict[str, Array]]:
             turn, place = divmod(first + number, len(self._places))
             changes = np.random.default_rng(seeds[number]) if turn else None
-            return self._photos.view(self._places[place], changes)
+            return (view := self._photos.view(self._places[place], changes)), self._arrays(view)
 
-        with Progress(views if self._encode else 0, 1, "encoding") as progress:
-            for own in in_parallel(view, range(views)):  # type: ignore[arg-type]
-                assert isinstance(own, View)
-                anchors.append(np.insert(_anchors(own, random), 0, len(self._labels), axis=1))
-                self._add(own)
-                progress.step(len(self._labels))
+        with (
+            Progress(views, 1, "encoding") if self._encode else nullcontext() as progress,
+            photo_a_core(made, range(views)) as results,
+        ):
+            for view, arrays in results:
+                anchors.append(np.insert(_anchors(view, random), 0, len(self._labels), axis=1))
+                self._shelf.add(arrays)
+                self._labels.append((view.boxes, view.classes))
+                if progress:
+                    progress.step(len(self._labels))
                 deadline = first_by if len(self._labels) < len(self._places) else more_by
                 if self._shelf.is_full or time.monotonic() > deadline:
                     break
@@ -116,13 +120,12 @@ class Crops(Dataset):
         self._stale |= self._shelf.is_full and len(self._labels) < len(self._places)
         return len(self._labels)
 
-    def _add(self, view: View) -> None:
+    def _arrays(self, view: View) -> dict[str, Array]:
         arrays = {"pixels": view.pixels} | ({} if view.mask is None else {"mask": view.mask})
         if self._encode:
             image = self._photos.inputs(torch.from_numpy(view.pixels[None]), torch.zeros(1, 4))[0]
-            arrays |= stored_maps(self._encode(image))
-        self._shelf.add(arrays)
-        self._labels.append((view.boxes, view.classes))
+            arrays |= _stored_maps(self._encode(image))
+        return arrays
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
         random = np.random.default_rng([int(torch.randint(2**31, ())), self.share.start or 0])
@@ -146,7 +149,12 @@ class Crops(Dataset):
             yield self._cut(numbers, corners.astype(int), sides, canvas, random)
 
     def _cut(
-        self, numbers: Array, corners: Array, sides: Array, canvas: Array, random: np.random.Generator
+        self,
+        numbers: Array,
+        corners: Array,
+        sides: Array,
+        canvas: Array,
+        random: np.random.Generator,
     ) -> Batch:
         crops, boxes, classes = [], [], []
         for number, corner in zip(numbers, corners, strict=True):
@@ -170,7 +178,7 @@ class Crops(Dataset):
         inputs = self._photos.inputs(stacked("pixels"), extents)
         device = inputs[0].device
         target: Any = stacked("mask") if "mask" in crops[0] else _padded(boxes, classes)
-        return Batch(Tensors(inputs.as_dict() | loaded_maps(crops, device)), target.to(device))
+        return Batch(Tensors(inputs.as_dict() | _loaded_maps(crops, device)), target.to(device))
 
 
 def _turned(crop: dict[str, Array], random: np.random.Generator) -> dict[str, Array]:
@@ -193,9 +201,9 @@ def _padded(boxes: list[Tensor], classes: list[Tensor]) -> Tensors:
 def _anchors(view: View, random: np.random.Generator) -> Array:
     """Return x, y and a class for each place that is worth a crop."""
     if view.mask is None:
-        return np.c_[(view.boxes[:, :2] + view.boxes[:, 2:]) / 2, view.classes].astype(float)
+        return np.column_stack([(view.boxes[:, :2] + view.boxes[:, 2:]) / 2, view.classes])
     sparse, rows = view.mask[::2, ::2], [np.zeros((0, 3))]
-    for number in itertools.filterfalse(lambda n: n < 0, np.unique(sparse)):
+    for number in np.unique(sparse[sparse >= 0]):
         places = random.choice(np.argwhere(sparse == number), _ANCHORS)
         rows.append(np.c_[2 * places[:, ::-1], np.full(_ANCHORS, number)])
     return np.concatenate(rows)

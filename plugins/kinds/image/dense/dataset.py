@@ -13,8 +13,7 @@ from torch import Tensor
 from mltk.plugins import Array, Batch, Dataset, Session, Tensors
 from mltk.plugins.kinds.image import ImageOptions
 from mltk.plugins.kinds.image.decoding import Picture
-from mltk.plugins.kinds.image.dense.preprocessor import GREY
-from mltk.plugins.kinds.image.dense.shape import DenseShape
+from mltk.plugins.kinds.image.dense.shape import GREY, DenseShape
 
 _USUAL = {"shift": 0.1, "rotate": 0.0, "scale": 0.25, "colour": 0.2, "flip": True}
 _VISIBLE = 0.3  # The share of a box that must stay on the canvas.
@@ -135,7 +134,7 @@ class DenseDataset(Dataset):
         turn = np.array([[cos * mirror, -sin], [sin * mirror, cos]])
         slack = np.abs(canvas - fitted) / 2 + self._amounts["shift"] * canvas / 2
         centre = canvas / 2 + slack * random.uniform(-1, 1, 2)
-        return np.r_[np.c_[turn, (centre - turn @ (fitted / 2)).round()], [[0, 0, 1]]]
+        return np.vstack([np.c_[turn, (centre - turn @ (fitted / 2)).round()], [0, 0, 1]])
 
 
 def _moved(boxes: Array, matrix: Array) -> Array:

@@ -4,7 +4,7 @@ from mltk.plugins import Value, ints
 
 
 def photo_sizes(extent: Value) -> tuple[Value, Value]:
-    """Return the height and the width of a batch's photos, and those that they have on the canvas."""
+    """Return the height and the width of a batch's photos, and those on the canvas."""
     first = extent[0].cast("int64")
     return first.slice(0, 2), first.slice(2)
 

@@ -1,16 +1,19 @@
 """An encoder under a head's decoder, and the neck that decoders share."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, interpolate, linear, pixel_shuffle
 
 from mltk.plugins import FeatureInfo, Job, Tensors, build_encoder
+from mltk.plugins.kinds.image.decoding import MOST_THREADS, in_parallel
 from mltk.plugins.kinds.image.dense.shape import DenseHead, DenseShape
 from mltk.plugins.kinds.image.shape import ImageConfig
 
+T = TypeVar("T")
 _FINE = 8  # The stride of the neck's fine map.
 
 
@@ -52,6 +55,20 @@ class DenseNetwork(nn.Module):
         return outputs
 
 
+@contextmanager
+def photo_a_core(work: Callable[[int], T], places: Iterable[int]) -> Iterator[Iterator[T]]:
+    """Give the results of `work` in order. Cores do more with a photo each than by sharing one."""
+    threads = torch.get_num_threads()
+    workers = min(threads, MOST_THREADS)
+    torch.set_num_threads(threads // workers)
+    results: Any = in_parallel(torch.no_grad()(work), places, workers)
+    try:
+        yield results
+    finally:
+        results.close()
+        torch.set_num_threads(threads)
+
+
 class Neck(nn.Module):
     """Joins up to four of the encoder's maps into a coarse one, and one of stride 8."""
 
@@ -71,7 +88,7 @@ class Neck(nn.Module):
         self.spread = nn.Conv2d(coarse, 4 * fine, 1)
 
     def forward(self, maps: Sequence[Tensor], size: Sequence[int]) -> tuple[Tensor, Tensor]:
-        coarse, fine = [], []
+        coarse, fine = list[Tensor](), list[Tensor]()
         for layer, x, is_fine in zip(self.project, maps, self._is_fine, strict=True):
             weight: Any = layer.weight
             if self.training:  # Dropping the weights' columns drops channels, at no cost.

@@ -34,7 +34,7 @@ from mltk.plugins.kinds.image.annotations.inventory import Inventory, home_of
 from mltk.plugins.kinds.image.annotations.reading import is_set
 from mltk.plugins.kinds.image.decoding import Unreadable, in_parallel, read_header, thumbnail
 from mltk.plugins.kinds.image.dense import canvas
-from mltk.plugins.kinds.image.dense.shape import DenseShape
+from mltk.plugins.kinds.image.dense.shape import GREY, DenseShape
 from mltk.plugins.kinds.image.folders import printable
 from mltk.plugins.kinds.image.pixels import pictures_of
 from mltk.plugins.kinds.image.preprocessor import ImagePreprocessor, readable
@@ -45,7 +45,6 @@ if TYPE_CHECKING:
 
     from mltk.plugins import Dataset
 
-GREY = 114  # Of the canvas, where the photo does not cover it.
 _SAMPLE_SIDE = 800
 
 
@@ -108,7 +107,7 @@ class DensePreprocessor(ImagePreprocessor):
         from mltk.plugins.kinds.image import onnx_graph
 
         graph, shape = GraphBuilder("front"), self.image
-        pixels, whole = graph.input(self.inputs[0]), np.float32([shape.height, shape.width])
+        pixels, whole = graph.input(self.inputs[0]), np.array([shape.height, shape.width], "f")
         batch, size = pixels.op("Shape", end=1), pixels.op("Shape", start=1, end=3).cast("float32")
         fitted = (size * op("Div", whole, size).op("ReduceMin")).op("Round").op("Max", 1.0)
         sizes = batch.op("Concat", fitted.cast("int64"), ints(3), axis=0)
@@ -141,13 +140,13 @@ class DensePreprocessor(ImagePreprocessor):
         chosen = examples.items[evenly_spaced(len(examples), self.SAMPLE)]
         photos = [Image.fromarray(self.decode(picture)) for picture in chosen]
         photos[0].thumbnail((_SAMPLE_SIDE, _SAMPLE_SIDE))
-        return {"image": np.stack([photo.resize(photos[0].size) for photo in photos])}
+        return {"image": np.array([np.asarray(photo.resize(photos[0].size)) for photo in photos])}
 
     def stream(
         self, data: Data, reading: ReadOptions, expected: Collection[str]
     ) -> Iterator[Block]:
         """Yield the photos and not their masks. Each has a `file` or a `row` to know it by."""
-        path, seen = path_of(data), set[object]()
+        path, seen = path_of(data), set[Path]()
         parts = self._examples(data, reading, expected)
         if path and is_set(path) and (photos := Inventory.of(home_of(path)).photos):
             parts = iter(
@@ -157,7 +156,10 @@ class DensePreprocessor(ImagePreprocessor):
             pictures = pictures_of(examples, self.pixels)
             # A table of boxes names a photo once for each.
             if self.level == "box" and all(isinstance(own, Path) for own in pictures):
-                first = [n for n, own in enumerate(pictures) if not (own in seen or seen.add(own))]
+                first = sorted(
+                    {own: n for n, own in enumerate(pictures) if own not in seen}.values()
+                )
+                seen.update(pictures)
                 examples, pictures = examples.take(np.array(first, int)), pictures[first]
             for block in self._blocks(examples.table, pictures):
                 yield replace(block, columns=block.columns or {"row": block.table.rows})

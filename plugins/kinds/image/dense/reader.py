@@ -101,8 +101,8 @@ class GoodReader(DenseReader):
         names = examples.table[column].texts() if column else np.full(len(examples), "good")
         if (good := np.array([is_good(name) for name in names])).any() and not good.all():
             notice(
-                f"Learning from the good photos alone, and not from "
-                f"{counted(int((~good).sum()), 'other')}: {listing(dict.fromkeys(names[~good]), 3)}."
+                f"Learning from the good photos, and not from {counted(sum(~good), 'other')}: "
+                f"{listing(dict.fromkeys(names[~good]), 3)}."
             )
             examples = examples.take(np.flatnonzero(good))
         elif len(set(names)) > 1:

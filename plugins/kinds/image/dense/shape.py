@@ -5,14 +5,15 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mltk.plugins import EncoderSpec, Head
 from mltk.plugins.kinds.image.shape import ImageShape
 
 if TYPE_CHECKING:
     from mltk.plugins import FeatureInfo
-    from mltk.plugins.kinds.image.dense.network import Decoder
+
+GREY = 114  # Of the canvas, where the photo does not cover it.
 
 
 @dataclass(frozen=True)
@@ -38,5 +39,5 @@ class DenseHead(Head):
         return 1
 
     @abstractmethod
-    def decoder(self, maps: Sequence[FeatureInfo]) -> Decoder:
-        """Return its layers, for maps whose strides are in the pixels of the network's input."""
+    def decoder(self, maps: Sequence[FeatureInfo]) -> Any:
+        """Return its `Decoder`, for maps whose strides are in the pixels of the network's input."""

@@ -13,7 +13,7 @@ from mltk.plugins import Array, Job, Tensors, Training, as_array, fit, inform
 from mltk.plugins.encoders.transfer.recipe import has_bf16
 from mltk.plugins.kinds.image.dense.crops import Crops, Encode, Shelf
 from mltk.plugins.kinds.image.dense.dataset import DenseDataset
-from mltk.plugins.kinds.image.dense.network import DenseNetwork
+from mltk.plugins.kinds.image.dense.network import DenseNetwork, photo_a_core
 from mltk.plugins.kinds.image.dense.shape import DenseShape
 
 _BATCH, _STEPS = 16, 4000
@@ -57,8 +57,7 @@ def fit_dense(job: Job) -> None:
         now, began = time.monotonic(), job.started
         each = max(1, min(32, training.epochs * len(crops) // 24 // len(photos)))
         deadlines = (began + share * job.max_time for share in (_ONE_PASS, _ENCODING))
-        views = crops.fill(each * len(places), random, *deadlines)
-        [views] = world.all_reduce(views)
+        [views] = world.all_reduce(crops.fill(each * len(places), random, *deadlines))
         inform(f"Encoded {views:,.0f} views of the photos in {time.monotonic() - now:.0f} s.")
         if views < len(photos) and math.isfinite(end):
             job.out_of_time(f"--max-time let {views:,.0f} of the {len(photos):,} photos be learnt.")
@@ -80,7 +79,7 @@ def _encoder(job: Job) -> Encode:
     quick = job.training.bf16 and job.device.type == "cpu" and has_bf16()
 
     def encode(image: torch.Tensor) -> list[torch.Tensor]:
-        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=quick):
+        with torch.autocast("cpu", torch.bfloat16, enabled=quick):
             return list(network.encode(image))
 
     return encode
@@ -93,11 +92,15 @@ class _Validation:
         network: Any = job.model
         self._job, self._shelf = job, Shelf()
         self._model = network.decoder if frozen else network
-        for batch in job.valid.in_order(1):
-            with torch.no_grad():
-                tensors = [*batch.inputs, *(network.encode(batch.inputs[0]) if frozen else ())]
-            arrays = (own.movedim(1, -1).numpy(force=True) for own in tensors)
-            self._shelf.add({str(number): own for number, own in enumerate(arrays)})
+
+        def arrays(place: int) -> dict[str, Array]:
+            image, extent = job.valid.batch([place]).inputs
+            tensors = [image, extent, *(network.encode(image) if frozen else ())]
+            return {str(n): own.movedim(1, -1).numpy(force=True) for n, own in enumerate(tensors)}
+
+        with photo_a_core(arrays, range(len(job.valid))) as results:
+            for own in results:
+                self._shelf.add(own)
 
     def _rows(self) -> Iterator[Array]:
         job, valid = self._job, self._job.valid
