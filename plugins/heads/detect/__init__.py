@@ -73,7 +73,7 @@ class Detect(Supervised, DenseHead):
                 f"A photo has {fullest:,} boxes, and the limit is {MOST_BOXES:,}. Cut it up."
             )
         shape, most = target.preprocessor.shape, max(100, round(1.2 * fullest))
-        proposals = min(round(1.5 * most), shape.height * shape.width // 64)
+        proposals = min(2 * most, shape.height * shape.width // 64)
         return cls(
             target.column.name, tuple(sorted(names.values())), min(most, proposals), proposals
         )

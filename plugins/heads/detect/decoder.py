@@ -27,7 +27,8 @@ class BoxDecoder(Decoder):
         self.taps = self.neck.taps
         self.pixels = nn.Sequential(block(3, 24, 4, 4), block(24, _FINE, 3, 2))
         self.fine = block(_FINE, _FINE)
-        self.centres = nn.Conv2d(_FINE, 5, 1)  # A logit, and the log distance to each side.
+        # For each cell: is it a centre, the log distance to each side, and is it inside a box.
+        self.centres = nn.Conv2d(_FINE, 6, 1)
         self.classes = nn.Conv2d(_COARSE, 4 * classes, 1)
         last = nn.Linear(_HIDDEN, 5 + classes)  # The quality, a shift for each side, the classes.
         self.second = nn.Sequential(
@@ -36,7 +37,7 @@ class BoxDecoder(Decoder):
         )
         with torch.no_grad():  # At first, few cells hold an object, and no box is moved.
             self.centres.weight.mul_(0.3)
-            self.centres.get_parameter("bias").copy_(torch.tensor([-3.5, 0, 0, 0, 0]))
+            self.centres.get_parameter("bias").copy_(torch.tensor([-3.5, 0, 0, 0, 0, 0]))
             last.weight.mul_(0.1)
             last.bias.zero_()
 
@@ -45,7 +46,7 @@ class BoxDecoder(Decoder):
         coarse, fine = self.neck(maps, size := pixels.shape[2:])
         fine = self.fine((fine + pixels).relu())
         first, points = self.centres(fine).flatten(2).mT, cell_centres(size, image.device)
-        reach = first[..., 1:].float().clamp(max=4).exp() * 3 * STRIDE
+        reach = first[..., 1:5].float().clamp(max=4).exp() * 3 * STRIDE
         rough = torch.cat([points - reach[..., :2], points + reach[..., 2:]], 2)  # [B, cells, 4]
         classes = resized(pixel_shuffle(self.classes(coarse), 2), size).flatten(2).mT
         # A slope over the cells settles ties on plain ground alike in torch and onnxruntime.
@@ -65,7 +66,7 @@ class BoxDecoder(Decoder):
                 "first_classes": classes,
             }
             second = {"proposals": boxes, "quality": said[..., 0], "classes": said[..., 5:]}
-            return Tensors({"boxes": refined, **stages, **second})
+            return Tensors({"boxes": refined, "inside": first[..., 5], **stages, **second})
         boxes, said = self._refine(self._refine(boxes, fine, coarse)[0], fine, coarse)
         centred = logits.gather(1, places).sigmoid()
         chances = ((_picked(classes, places) + said[..., 5:]) / 2).softmax(2)
@@ -104,7 +105,7 @@ def cell_centres(size: Sequence[int], device: torch.device) -> Tensor:
 def _peaks(logits: Tensor, size: Sequence[int], count: int) -> Tensor:
     """Return the likeliest cells. One beside a likelier one is mostly the same object."""
     around = max_pool2d(logits.unflatten(1, (1, *size)), 3, 1, 1).flatten(1)
-    return torch.where(logits == around, logits, logits - 2.5).topk(count).indices
+    return torch.where(logits == around, logits, logits - 1.2).topk(count).indices
 
 
 def _picked(values: Tensor, places: Tensor) -> Tensor:
@@ -117,6 +118,6 @@ def _centres_and_sides(boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 def _jittered(boxes: Tensor) -> Tensor:
     centres, sides = _centres_and_sides(boxes)
-    centres = centres + 0.06 * sides * torch.randn_like(sides)
-    sides = sides * (0.1 * torch.randn_like(sides)).exp()
+    centres = centres + 0.1 * sides * torch.randn_like(sides)
+    sides = sides * (0.17 * torch.randn_like(sides)).exp()
     return torch.cat([centres - sides / 2, centres + sides / 2], 2)

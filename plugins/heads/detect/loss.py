@@ -46,7 +46,10 @@ def _first_stage(outputs: Tensors, boxes: Tensor, classes: Tensor) -> Tensor:
     misfit = 2 * (1 - iou(outputs["rough"][rows, cells], boxes[own], generalized=True))
     misfit += cross_entropy(outputs["first_classes"][rows, cells], classes[own], reduction="none")
     shares = values / totals
-    return (focal.sum() + (shares * misfit).sum()) / shares.sum().clamp(min=1)
+    # Telling what is inside a box marks objects' edges on the map that the second stage reads.
+    inside = ((points >= boxes[:, :, None, :2]) & (points < boxes[:, :, None, 2:])).all(3).any(1)
+    edges = 3 * binary_cross_entropy_with_logits(outputs["inside"].float(), inside.float())
+    return edges + (focal.sum() + (shares * misfit).sum()) / shares.sum().clamp(min=1)
 
 
 def _second_stage(outputs: Tensors, boxes: Tensor, classes: Tensor) -> Tensor:

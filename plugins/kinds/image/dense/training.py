@@ -16,8 +16,8 @@ from mltk.plugins.kinds.image.dense.dataset import DenseDataset
 from mltk.plugins.kinds.image.dense.network import DenseNetwork, photo_a_core
 from mltk.plugins.kinds.image.dense.shape import DenseShape
 
-_BATCH, _STEPS = 16, 4000
-_ENCODING, _ONE_PASS = 0.55, 0.65  # Of the time: for further views, and for each photo's first.
+_BATCH, _STEPS = 16, 3000
+_ENCODING, _ONE_PASS = 0.68, 0.75  # Of the time: for further views, and for each photo's first.
 
 
 def _crops_an_epoch(photos: int) -> int:
@@ -55,7 +55,7 @@ def fit_dense(job: Job) -> None:
     crops = Crops(photos, places, _encoder(job) if frozen else None, _crops_an_epoch(len(photos)))
     if frozen:
         now, began = time.monotonic(), job.started
-        each = max(1, min(32, training.epochs * len(crops) // 24 // len(photos)))
+        each = max(1, min(32, training.epochs * len(crops) // 12 // len(photos)))
         deadlines = (began + share * job.max_time for share in (_ONE_PASS, _ENCODING))
         [views] = world.all_reduce(crops.fill(each * len(places), random, *deadlines))
         inform(f"Encoded {views:,.0f} views of the photos in {time.monotonic() - now:.0f} s.")
