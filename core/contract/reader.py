@@ -31,7 +31,7 @@ class Reader(ABC):
 
     options: Any  # The kind's.
     reading: ReadOptions
-    # For `recognise`, which has no other: the task as far as the options say it.
+    # The task as far as the options say it, for the methods that are given no other.
     task: Task = field(default=Task(), kw_only=True)
 
     @abstractmethod

@@ -67,7 +67,7 @@ def read_data(config: TrainConfig, fresh: bool, model: Preprocessor | None = Non
         check_pretrained(config, task)
         kind.load("preprocessor", task.level, pretrained=True).prefetch(task)
     reader: Reader = kind.load("reader", task.level)(
-        config.resolve(kind.options()), config.resolve(ReadOptions())
+        config.resolve(kind.options()), config.resolve(ReadOptions()), task=task
     )
     reader = reader.for_model(model) if model else reader
 

@@ -17,6 +17,7 @@ from mltk.plugins import (
     Feeds,
     Layout,
     Metrics,
+    MltkError,
     Output,
     Port,
     Supervised,
@@ -71,6 +72,13 @@ class Segment(Supervised, DenseHead):
     def fit(cls, target: Target, options: MaskOptions) -> Self:
         cells = list(map(json.loads, target.column.texts()))
         return cls(target.column.name, Legend.fit(cells, options.ignore_class))
+
+    def extended(self, target: Target) -> Self:
+        found = self.fit(target, MaskOptions()).classes
+        known = {*self.classes, *(name for _, name in self.legend.values)}
+        if new := [name for name in found if name not in known]:
+            raise MltkError(f"The run of --from lacks the classes {listing(new)}. Train afresh.")
+        return self
 
     @property
     def classes(self) -> tuple[str, ...]:

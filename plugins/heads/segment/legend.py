@@ -28,7 +28,7 @@ class Legend:
     values: tuple[tuple[int, str], ...]  # Each value that a file may hold, with its class.
     two_tone: bool = False  # Whether files are black and white, with any greys from blurring.
     by_colour: bool = False  # Whether a palette's colours count, and not its numbers.
-    ignored: tuple[str, ...] = ()
+    stated: tuple[str, ...] = ()  # The names as training's file of them has them.
 
     @staticmethod
     def fit(cells: Sequence[Cell], ignore: Collection[str]) -> Legend:
@@ -58,7 +58,7 @@ class Legend:
             name: (own := getattr(self, name))[:place] + own[place + 1 :]
             for name in ("names", "numbers", "colours")
         }
-        return replace(self, ignored=(*self.ignored, self.names[place]), **rest)
+        return replace(self, **rest)
 
     def load(self, cell: Cell, *, telling: bool = False) -> Array:
         """Return int16 `[height, width]`: each pixel's place in `names`, or -1 for none."""
@@ -74,7 +74,7 @@ class Legend:
                 mask[rasterize(outline, *cell["drawn"])] = places.get(fold_text(name), -1)
         else:
             found, where = _distinct(_read(cell["file"], self.by_colour)[0])
-            names = self._names_of(found, cell)
+            names = self.names_of(found, cell)
             mask = np.array([places.get(fold_text(name or ""), -1) for name in names], np.int16)[
                 where
             ]
@@ -85,23 +85,22 @@ class Legend:
         image = turned(Image.fromarray(mask.astype(np.int32)), cell["orientation"])
         return np.array(image.resize(cell["size"], Image.Resampling.NEAREST), np.int16)
 
-    def _names_of(self, found: Array, cell: Cell) -> list[str | None]:
-        """Return the class of each value. Another set's own colours count before training's."""
+    def names_of(self, found: Array, cell: Cell) -> list[str | None]:
+        """Return the class of each value. Another set's own names count before training's."""
         learnt = dict(self.values)
         if self.two_tone:
             light = (found > 0) if found.max() == 1 else (_as_colours(found).max(1) >= 128)
             return [learnt[255 * own] for own in light.tolist()]
-        stated = _stated(cell)
-        values = stated if stated and (self.by_colour or _is_reordered(stated, learnt)) else learnt
+        own = _stated(cell)
+        # A labelmap.txt of colours also numbers its lines, for masks that hold numbers.
+        if own and not self.by_colour and min(own) >= _COLOUR:
+            own = dict(enumerate(own.values()))
+        values = own if own and tuple(own.values()) != self.stated else learnt
         if min(values) < _COLOUR:
             return list(map(values.get, found.tolist()))
         known = np.array(list(values))
         apart = np.linalg.norm(_as_colours(found)[:, None] - _as_colours(known), axis=2)
         return [values[known[row.argmin()]] if row.min() <= _NEAR else None for row in apart]
-
-
-def _is_reordered(stated: dict[int, str], values: dict[int, str]) -> bool:
-    return set(stated.values()) == set(values.values()) and min(stated) < _COLOUR
 
 
 def _fit_files(cells: Sequence[Cell]) -> Legend:
@@ -114,8 +113,9 @@ def _fit_files(cells: Sequence[Cell]) -> Legend:
     found = sorted(total)
     if by_colour and stated:
         if found[-1] < len(stated):  # The masks number the lines of a labelmap.txt.
-            return _of(dict(enumerate(stated.values())), dict(enumerate(map(_hex, stated))))
-        legend = _of(stated, {}, by_colour=True)
+            legend = _of(dict(enumerate(stated.values())), dict(enumerate(map(_hex, stated))))
+        else:
+            legend = _of(stated, {}, by_colour=True)
     elif found[-1] >= _COLOUR:
         colours = sorted(
             {value if value >= _COLOUR else _COLOUR + 0x010101 * value for value in found}
@@ -130,16 +130,18 @@ def _fit_files(cells: Sequence[Cell]) -> Legend:
             if found[1:]
             else found
         )
-        if stated and 0 in stated and used[-1] == len(stated):
+        rare = total[used[-1]] < 1e-3 * (total.total() - total[0])  # Then it is a stray value.
+        named_zero = fold_text(stated.get(0, "background")).strip("_") == "background"
+        if used[-1] == len(stated) and not (rare or named_zero):
             notice(f"The masks' numbers go up to {used[-1]}, so the names are read as from 1.")
             stated = {0: "background"} | {number + 1: name for number, name in stated.items()}
             stated = {n: name for n, name in stated.items() if n or 0 in used}
         legend = _of(stated or {number: str(number) for number in used}, palette or {})
 
-    stray = []
+    legend, stray = replace(legend, stated=tuple(cells[0]["names"].values())), []
     for cell, own in zip(cells, counts, strict=True):
         values = np.array(list(own))
-        if text := _strays(values, legend._names_of(values, cell)):
+        if text := _strays(values, legend.names_of(values, cell)):
             stray.append((Path(cell["file"]).name, text))
     if stray:
         notice(

@@ -10,7 +10,12 @@ from mltk.plugins import Array, MltkError
 def rasterize(outline: Any, width: int, height: int) -> Array:
     """Return the mask `[height, width]` of some polygons, or of run lengths."""
     if isinstance(outline, list):
-        return np.asarray(np.any([_inside(own, width, height) for own in outline], axis=0))
+        mask = np.zeros((height, width), bool)
+        for points in (np.reshape(polygon, (-1, 2)) for polygon in outline):
+            corners = np.floor(points.min(0)), np.ceil(points.max(0))
+            (x1, y1), (x2, y2) = np.clip(corners, 0, (width, height)).astype(int)
+            mask[y1:y2, x1:x2] |= _inside(points - (x1, y1), x2 - x1, y2 - y1)
+        return mask
     counts = outline.get("counts", [])
     runs = np.array(_unpacked(counts) if isinstance(counts, str) else counts, np.int64)
     if (runs < 0).any() or runs.sum() != width * height:
@@ -18,12 +23,12 @@ def rasterize(outline: Any, width: int, height: int) -> Array:
     return np.repeat(np.arange(len(runs)) % 2 > 0, runs).reshape(width, height).T
 
 
-def _inside(polygon: list[float], width: int, height: int) -> Array:
+def _inside(points: Array, width: int, height: int) -> Array:
     """Mask the pixels whose centres have an odd number of edges to their left.
 
     Pillow would also fill those that an edge touches, which doubles a thin crack's width.
     """
-    (x1, y1), (x2, y2) = (np.roll(np.reshape(polygon, (-1, 2)), n, 0).T for n in (0, 1))
+    (x1, y1), (x2, y2) = (np.roll(points, n, 0).T for n in (0, 1))
     centres = np.arange(height)[:, None] + 0.5
     rows, edges = np.nonzero((y1 <= centres) != (y2 <= centres))
     along = (rows + 0.5 - y1[edges]) / (y2 - y1)[edges]

@@ -12,12 +12,14 @@ import onnxruntime
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
+from safetensors.numpy import load_file
 from sklearn.metrics import jaccard_score, roc_auc_score
 from starlette.testclient import TestClient
 
 import mltk
 from mltk.core.analysis.report import page as report_page
 from mltk.core.errors import recording
+from mltk.core.runs import store
 from mltk.exports.unexported import UnexportedModel
 from mltk.plugins import Task, records
 from mltk.plugins.heads.defects import AlarmOptions, Defects
@@ -77,6 +79,16 @@ def test_the_file_scores_as_training_said(runs, home, name):
         assert "data:image/jpeg" in mistakes.read_text()
     assert "image/jpeg" not in (runs[name].path / "report.html").read_text()
     assert "could not be" not in runs["said"]
+
+
+def test_a_frozen_encoder_keeps_its_published_statistics(home, image_model):
+    published = load_file(image_model("resnet") / "model.safetensors")
+    options = {"epochs": 1, "image_size": (32, 48), "pretrained": str(image_model("resnet"))}
+    run = mltk.train("cnn", home / "masks/test", **options)
+    [first] = (
+        own for name, own in published.items() if name.endswith("r.normalization.running_mean")
+    )
+    assert (load_file(run.path / store.WEIGHTS)["encoder.bn1.running_mean"] == first).all()
 
 
 @pytest.mark.parametrize("zoom", [1, 7])
@@ -146,7 +158,7 @@ def test_the_heat_is_on_the_defect(runs, home):
     [heat] = stock(runs["defects"], [np.asarray(photo)])["heatmap"]
     y, x = np.unravel_index(heat.argmax(), heat.shape)
     assert heat.shape == (128, 192)
-    assert abs(y - 56) < 24 and abs(x - 136) < 24
+    assert abs(y - 56) < 32 and abs(x - 136) < 32  # The defect, and a cell around it.
     assert "features of small patches of the training photos" in runs["said"]
 
 

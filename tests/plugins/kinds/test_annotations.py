@@ -1,10 +1,12 @@
 """Boxes and masks in each format and layout, and with each fault."""
 
+import copy
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import ExifTags, Image, ImageOps
 from pycocotools import mask as coco_masks
@@ -30,7 +32,9 @@ def read(data, **options):
     with recording() as said:
         raw = read_data(config(data, **options), fresh=True)
     cells = map(json.loads, raw.examples.table[raw.task.target].texts())
-    labels = {photo.stem: cell for photo, cell in zip(raw.examples.items, cells, strict=True)}
+    splits = ["train"] * len(raw.examples) if raw.examples.split is None else raw.examples.split
+    rows = zip(raw.examples.items, cells, splits, strict=True)
+    labels = {photo.stem: cell for photo, cell, split in rows if split == "train"}
     return raw.task.task, labels, " ".join(said)
 
 
@@ -54,6 +58,40 @@ def ultralytics(made, other):
         "set/set.yaml", path="/elsewhere", train="images/train", val="images/val", names=names
     )
     return "set/set.yaml"
+
+
+def described_in_full(made, other):
+    """A set elsewhere, with two training folders, beside another set's description."""
+    for folder, own in {"a": made.scenes[:3], "b": made.scenes[3:], "c": other.scenes}.items():
+        part = copy.copy(made)
+        part.scenes = own
+        part.photos(f"sets/fish/{folder}/images").yolo(f"sets/fish/{folder}/labels")
+    other.photos("sets/cars/images").yolo("sets/cars/labels")
+    made.yaml("cars.yaml", names=["car", "bus"])
+    made.yaml("fish.yaml", path="sets/fish", train=["a/images", "b/images"], val="c/images")
+    return "fish.yaml"
+
+
+def poses_of_cameras(made, other):
+    made.photos("set/images/cam1").yolo("set/labels/cam1")
+    Path("set/images/cam2").mkdir()
+    Path("set/labels/cam2").mkdir()
+    for name in ("images/cam{}/shot000.png", "labels/cam{}/shot000.txt"):
+        Path("set", name.format(1)).rename(Path("set", name.format(2)))
+    for path in Path("set/labels").glob("*/*"):
+        path.write_text(path.read_text().replace("\n", " .4 .4 2 .5 .6 2\n"))
+    Path("set/classes.txt").write_text("blue\nred")
+
+
+def one_table_for_all_parts(made, other):
+    rows = made.photos("set/train").table().assign(filename=lambda own: "train/" + own.filename)
+    more = other.photos("set/valid").table().assign(filename=lambda own: "valid/" + own.filename)
+    pd.concat([rows, more]).to_csv("set/boxes.csv", index=False)
+
+
+def a_table_a_part(made, other):
+    made.photos("set/images").table().to_csv("set/train.csv", index=False)
+    type(made)(3, first=20).photos("set/images").table().to_csv("set/test.csv", index=False)
 
 
 def yolo_from_one(made, other):
@@ -101,6 +139,7 @@ def table_of_sizes(made, other):
     "write",
     [
         *(roboflow, ultralytics, yolo_from_one, coco_2017, coco_beside, coco_file),
+        *(described_in_full, poses_of_cameras, one_table_for_all_parts, a_table_a_part),
         *(voc, voc_by_its_photos, table, table_of_sizes),
     ],
 )
@@ -118,6 +157,46 @@ def test_the_parts_are_read_with_their_own_labels(scenes):
     assert len(prepared.datasets["train"]) == len(made.scenes)
     wanted = [[box[1:5] for box in own] for own in boxes_of(other).values()]
     assert prepared.truths["valid"]["truth"]["boxes"].tolist() == wanted
+
+
+def test_a_test_part_with_no_labels_is_passed_over(scenes):
+    coco_2017(scenes(8), scenes(3).photos("set/test2017"))
+    assert list(prepare(config("set")).datasets) == ["train", "valid"]
+
+
+def test_the_target_names_a_tables_classes_in_every_part(scenes):
+    rows = scenes(8).photos("set").table().rename(columns={"filename": "name", "class": "paint"})
+    rows.assign(label="thing").to_csv("set/boxes.csv", index=False)
+    given = {"task": "detect", "valid": "set/boxes.csv"}
+    assert prepare(config("set/boxes.csv", **given)).spec.head.classes == ("thing",)
+    prepared = prepare(config("set/boxes.csv", target="Paint", **given))
+    assert prepared.spec.head.classes == ("blue", "red")
+    assert set(prepared.truths["valid"]["truth"]["classes"].ravel()) == {0, 1}
+
+
+def test_a_label_goes_only_to_the_photo_of_its_folder_and_numbers(scenes):
+    made = scenes(6).photos("set/images/a").masks("set/masks/a")
+    made.photos("set/images/b").masks("set/masks/b")
+    for path in ("images/b/shot000.png", "masks/a/shot000.png"):
+        Path("set", path).unlink()
+    for number, name in ((1, "t_1_11"), (2, "t_11_1")):
+        Path(f"set/images/a/shot00{number}.png").rename(f"set/images/a/{name}.png")
+        Path(f"set/masks/a/shot00{number}.png").rename(f"set/masks/a/{name}_mask.png")
+    task, labels, _ = read("set")
+    assert task == "segment"
+    assert "shot000" not in labels
+    assert labels["t_11_1"]["file"].endswith("t_11_1_mask.png")
+
+
+def test_one_stray_number_moves_no_class(scenes):
+    made = scenes(6).photos("set/images").masks("set/masks")
+    Path("set/classes.txt").write_text("ground\nblue\nred")
+    wanted = np.array(made.numbers(), int)
+    wanted[0, 0, 0] = 3
+    Image.fromarray(np.uint8(wanted[0])).save("set/masks/shot000.png")
+    legend, found, _ = masks("set", made)
+    assert legend.names == ("ground", "blue", "red")
+    assert np.array_equal(found, np.where(wanted == 3, -1, wanted))
 
 
 def test_lists_of_photos_choose_the_parts(scenes):
@@ -313,6 +392,8 @@ def test_good_photos_are_known_by_their_folder(scenes):
     with recording() as said:
         assert len(read_data(config("mixed", task="score"), fresh=True).examples) == 8
     assert "not from 8 others: 'crack'" in " ".join(said)
+    scenes(8).photos("deep/good/images").photos("deep/bad/images")
+    assert len(read_data(config("deep", task="score"), fresh=True).examples) == 8
 
 
 def test_a_family_for_whole_images_names_the_labels_that_it_cannot_learn(scenes):

@@ -1,7 +1,7 @@
 """A table with a row for each box."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +26,7 @@ _FORMS = {  # The names of the four columns, less any spaces, underscores and "b
     ),
     "corner": ("x|xmin|x1|left", "y|ymin|y1|top", "w|width", "h|height"),
 }
-_CLASS = "(class|label|category)(name)?|name|prediction|object|(class|label|category)id"
+_CLASS = "(class|label|category)(name)? name prediction object (class|label|category)id"  # In turn.
 _FILE = "(file|image|img|photo)(name|id|path)?|path"
 
 
@@ -59,7 +59,7 @@ def has_boxes(table: Table) -> bool:
 
 
 def is_class_column(name: str) -> bool:
-    return bool(re.fullmatch(_CLASS, _key(name)))
+    return bool(re.fullmatch(_CLASS.replace(" ", "|"), _key(name)))
 
 
 def _key(name: str) -> str:
@@ -72,9 +72,7 @@ def photo_column(table: Table, found: str | None) -> str:
     return name
 
 
-def read(
-    table: Table, photos: str, path: Path | None, expected: Collection[str]
-) -> Iterator[Annotation]:
+def read(table: Table, photos: str, path: Path | None, target: str | None) -> Iterator[Annotation]:
     """Yield each photo's boxes. A row with no box says that its photo has none."""
     if (found := _box_columns(table)) is None:
         raise MltkError(
@@ -85,9 +83,8 @@ def read(
     given = np.asarray(~np.isnan(boxes).all(1))
     if len(partial := np.flatnonzero(given & np.isnan(boxes).any(1))):
         raise table[photos].fault(partial[0], "has a box that lacks some of its four numbers.")
-    # --target names the column of classes, and comes first among those that are expected.
-    named = next((name for name in list(expected)[:1] if name != photos and table.find(name)), None)
-    classes = _find(table, _CLASS) or named
+    named = (_find(table, pattern) for pattern in _CLASS.split(" "))
+    classes = (target and table.find(target)) or next((n for n in named if n and n != photos), None)
     names = table[classes].texts() if classes else np.full(len(table), "object")
     if classes and len(unnamed := np.flatnonzero(given & (names == ""))):
         raise table[classes].fault(unnamed[0], "is missing, and every box needs a class.")

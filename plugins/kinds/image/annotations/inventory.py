@@ -4,13 +4,16 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mltk.plugins import MltkError, error_summary, files_in, is_data
 from mltk.plugins.kinds.image.annotations.regions import Faults
-from mltk.plugins.kinds.image.folders import images_in, is_image, part_named, subfolders
+from mltk.plugins.kinds.image.folders import is_image, part_named, subfolders
 
 _PHOTOS = re.compile(
     r"(jpe?g|png|(train|val|valid|test)[_ -]?)?(images?|imgs?|photos|frames)(_dir)?|leftimg8bit"
@@ -25,7 +28,7 @@ _LABELS = re.compile(
 _MASK_FILE = re.compile(r"(.+)[_ .-](mask|seg|segmentation|gt|label)", re.IGNORECASE)
 _ROLE = re.compile(  # Words by which a photo's name may differ from its label's.
     r"(?<![a-z])(mask|seg|segmentation|gt|label|annotation|image|img|leftimg8bit|gtfine_labelids)"
-    r"(?![a-z])|[_ .-]"
+    r"(?![a-z])"
 )
 GOOD = re.compile(r"good|normal|ok|okay|pass|nominal|no[_ -]?defects?|defect[_ -]?free", re.I)
 YAML = (".yaml", ".yml")
@@ -40,9 +43,41 @@ class Inventory:
     photos: list[Path]
     masks: list[Path]
     others: list[Path]
+    splits: dict[Path, str] = field(default_factory=dict)  # Of the photos, if a YAML file says.
 
     @staticmethod
-    def of(folder: Path) -> "Inventory":
+    def of(path: Path) -> "Inventory":
+        """Take stock of a folder, or of the set that a YAML file or a COCO file describes."""
+        if described := _description_of(path):
+            return Inventory._of_description(described)
+        return Inventory._of_folder(home_of(path))
+
+    @staticmethod
+    def _of_description(path: Path) -> "Inventory":
+        splits, folders = dict[Path, str](), dict[Path, Inventory]()
+        for split, source in _described_sources(path):
+            named = (
+                [] if source.is_dir() else [_found(own, source.parent) for own in _lines(source)]
+            )
+            listed = list(filter(None, named))
+            for folder in {source} if source.is_dir() else {photo.parent for photo in listed}:
+                folders[folder] = folders.get(folder) or Inventory._of_folder(folder)
+            splits = (
+                dict.fromkeys(folders[source].photos if source.is_dir() else listed, split) | splits
+            )
+        if "train" not in splits.values():
+            raise MltkError(
+                f"The training photos that {path} names are not found. Correct its paths."
+            )
+        masks = {mask for own in folders.values() for mask in own.masks}
+        others = {
+            file for own in folders.values() for file in own.others if file.suffix not in YAML
+        }
+        home = path.parent
+        return Inventory(home, home, sorted(splits), sorted(masks), [path, *sorted(others)], splits)
+
+    @staticmethod
+    def _of_folder(folder: Path) -> "Inventory":
         root, files = folder, list(files_in(folder))
         for root, beside in _surroundings(folder):  # noqa: B007
             files += beside
@@ -72,9 +107,11 @@ class Inventory:
 
     def paired(self, labels: Iterable[Path], faults: Faults) -> Iterator[tuple[Path, Path]]:
         """Yield each photo with the label file of its name."""
-        taken = set()
+        taken, homes = set(), {self._home(photo) for photo in self.photos}
         for label in labels:
-            if (photo := self.photo_for(label)) is None or photo in taken:
+            photo, home = self.photo_for(label), self._home(label)
+            # labels/b/1.txt is not for images/a/1.jpg, even where images/b has no such photo.
+            if photo is None or photo in taken or (home in homes and home != self._home(photo)):
                 faults.add("Label files with no photo", "They are left out.", label)
             else:
                 taken.add(photo)
@@ -82,9 +119,9 @@ class Inventory:
 
     def photo_for(self, named: Path) -> Path | None:
         """Return the photo that a path names, but for its suffix and its folders."""
-        stem = named.stem.casefold()
-        keys = (stem, named.name.casefold(), f"/{_ROLE.sub('', stem)}")
-        photos = next((self._by_stem[key] for key in keys if key in self._by_stem), [])
+        names = (named.stem.casefold(), named.name.casefold(), _bare(named.stem))
+        keys = [(home, name) for home in (self._home(named), None) for name in names]
+        photos = next((self._index[key] for key in keys if key in self._index), [])
         if len(photos) < 2:
             return photos[0] if photos else None
         context = _context(named)
@@ -92,26 +129,56 @@ class Inventory:
         best = max(likeness)
         return photos[likeness.index(best)] if likeness.count(best) == 1 else None
 
+    def _home(self, path: Path) -> tuple[str, ...]:
+        return _telling_folders(path.parent, self.root)
+
     @functools.cached_property
-    def _by_stem(self) -> dict[str, list[Path]]:
-        index = defaultdict(list)
+    def _index(self) -> dict[tuple[object, str], list[Path]]:
+        index: dict[tuple[object, str], list[Path]] = defaultdict(list)
         for path in self.photos:
-            stem = path.stem.casefold()
-            index[stem].append(path)
-            index[f"/{_ROLE.sub('', stem)}"].append(path)
+            for key in product((self._home(path), None), (path.stem.casefold(), _bare(path.stem))):
+                index[key].append(path)
         return dict(index)
 
     def listed_splits(self) -> dict[Path, str]:
         """Return the split of each photo that a list such as `ImageSets/Main/val.txt` names."""
         splits = {}
-        for path in self.ending(".txt"):
+        for path in () if self.splits else self.ending(".txt"):
             if re.fullmatch(r"train|val|valid|test", path.stem.lower()) and not self.photo_for(
                 path
             ):
-                for line in filter(None, map(str.strip, read_text(path).splitlines())):
-                    if photo := self.photo_for(Path(line.replace("\\", "/"))):
-                        splits[photo] = split_named(path.stem)
-        return splits
+                for photo in filter(None, (self.photo_for(Path(own)) for own in _lines(path))):
+                    splits[photo] = split_named(path.stem)
+        return self.splits or splits
+
+    def label_of(self, photo: Path) -> str:
+        """Return the name of the folder that says that a photo is good, or else what it shows."""
+        below = [
+            name
+            for name in photo.parent.relative_to(self.folder).parts
+            if not _PHOTOS.fullmatch(name)
+        ]
+        own = self.folder.resolve()
+        names = below or [own.parent.name if _PHOTOS.fullmatch(own.name) else own.name]
+        return next(filter(GOOD.fullmatch, names), names[-1])
+
+
+def _bare(stem: str) -> str:
+    return "/" + "_".join(re.findall(r"[^_ .-]+", _ROLE.sub("_", stem.casefold())))
+
+
+@functools.lru_cache(4096)
+def _telling_folders(folder: Path, root: Path) -> tuple[str, ...]:
+    """Return the folders below the root that a photo and its label file both lie in."""
+    names = folder.relative_to(root).parts if folder.is_relative_to(root) else folder.parts
+    plain = (name for name in names if not (_PHOTOS.fullmatch(name) or _LABELS.fullmatch(name)))
+    return tuple(part_named(name) or name.casefold() for name in plain)
+
+
+def _lines(path: Path) -> list[str]:
+    return [
+        line.strip().replace("\\", "/") for line in read_text(path).splitlines() if line.strip()
+    ]
 
 
 def split_named(name: str) -> str:
@@ -176,33 +243,42 @@ def home_of(path: Path) -> Path:
 
 
 def parts_of(path: Path) -> dict[str, Path]:
-    """Return the folders of photos under "data", "valid" and "test", if the set has such."""
-    if not (path.is_dir() or path.suffix.lower() in YAML):
+    """Return the folders of photos under "data", "valid" and "test", if no YAML file says."""
+    if not path.is_dir() or _description_of(path):
         return {}
-    root = home_of(path)
-    described = sorted(root.glob("data*.y*ml")) if path.is_dir() else [path]
-    if described and "data" in (parts := _described_parts(described[0])):
-        return parts
-    inner = subfolders(root)
+    inner = subfolders(home_of(path))
     inner += [own for f in inner if _PHOTOS.fullmatch(f.name) for own in subfolders(f)]
     named = [(part_named(f.name), f) for f in reversed(inner) if not _LABELS.fullmatch(f.name)]
     parts = {part: folder for part, folder in named if part}
-    if "data" in parts:
-        return dict(sorted(parts.items()))
-    return {} if path.is_dir() else {"data": root}
+    return dict(sorted(parts.items())) if "data" in parts else {}
 
 
-def _described_parts(path: Path) -> dict[str, Path]:
-    """Return the parts that a YOLO `data.yaml` names. Its paths are often another machine's."""
-    described, parts = read_yaml(path), dict[str, Path]()
-    for part, key in (("data", "train"), ("valid", "val"), ("test", "test")):
-        words = Path(str(described.get(key) or "").replace("\\", "/")).parts
-        words = tuple(word for word in words if word not in ("..", "/"))
-        tails = (path.parent.joinpath(*words[start:]) for start in range(len(words)))
-        folder = next((f for f in tails if f.is_dir() and any(images_in(f))), None)
-        if folder and folder not in parts.values():
-            parts[part] = folder
-    return parts
+def _description_of(path: Path) -> Path | None:
+    """Return the YAML file that is named, or that says where a folder's training photos are."""
+    if not path.is_dir():
+        return path if path.suffix.lower() in YAML else None
+    files = sorted(home_of(path).glob("data*.y*ml"))
+    return next((file for file in files if "train" in dict(_described_sources(file))), None)
+
+
+def _described_sources(path: Path) -> Iterator[tuple[str, Path]]:
+    """Yield each split with a folder of its photos or a list of them, as YOLO's file has it."""
+    described = read_yaml(path)
+    base = _found(str(described.get("path", "")), path.parent) or path.parent
+    for split, key in (("train", "train"), ("valid", "val"), ("valid", "valid"), ("test", "test")):
+        for named in np.ravel(described.get(key, [])).tolist():
+            if source := _found(str(named), base) or _found(str(named), path.parent):
+                yield split, source
+
+
+def _found(written: str, base: Path) -> Path | None:
+    """Find a path, or the longest end of it, below a folder. It is often another machine's."""
+    whole = Path(written.replace("\\", "/"))
+    words = [word for word in whole.parts if word not in ("..", whole.anchor)]
+    tails = [base.joinpath(*words[start:]) for start in range(len(words))]
+    return next(
+        (own for own in [*tails[:1], base / whole, *tails[1:]] if words and own.exists()), None
+    )
 
 
 def read_text(path: Path) -> str:

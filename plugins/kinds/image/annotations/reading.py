@@ -26,15 +26,15 @@ from mltk.plugins import (
     silenced,
     text_array,
 )
-from mltk.plugins.kinds.image import sources
+from mltk.plugins.kinds.image import ImageOptions, sources
 from mltk.plugins.kinds.image.annotations import box_table, coco, voc, yolo
 from mltk.plugins.kinds.image.annotations.inventory import (
     GOOD,
     YAML,
     Inventory,
-    home_of,
     parts_of,
     read_text,
+    split_named,
 )
 from mltk.plugins.kinds.image.annotations.regions import (
     Annotation,
@@ -60,42 +60,49 @@ def is_set(path: Path) -> bool:
 
 def level_of(path: Path) -> str | None:
     """Return "box", "pixel", or "density" for good photos alone, if a set is laid out so."""
-    inventory = Inventory.of(home_of(parts_of(path).get("data", path)))
-    names = inventory.classes or {inventory.folder.resolve().name}
-    if not inventory.photos or len(names) > 1:
+    inventory = Inventory.of(parts_of(path).get("data", path))
+    if not inventory.photos:
         return None
-    if GOOD.fullmatch(min(names)):
+    if all(GOOD.fullmatch(inventory.label_of(photo)) for photo in inventory.photos):
         return "density"
     if inventory.masks and not voc.files(inventory):
         return "pixel"
-    with silenced():
-        labelled = islice(_annotations(path, inventory, Faults(path), ReadOptions()), 200)
-        outlines = [is_shaped(region.outline) for each in labelled for region in each.regions]
+    # Class folders may come with boxes too, but not as YOLO lays those out.
+    as_yolo = inventory.splits or any("labels" in own.parts for own in inventory.ending(".txt"))
+    if len(inventory.classes) > 1 and path.is_dir() and not as_yolo:
+        return None
+    outlines = _outlines(path, inventory)
     return None if not outlines else "pixel" if all(outlines) else "box"
 
 
+def has_labels(path: Path) -> bool:
+    inventory = Inventory.of(path)
+    return any(map(inventory.photo_for, inventory.masks)) or bool(_outlines(path, inventory))
+
+
+def _outlines(path: Path, inventory: Inventory) -> list[bool]:
+    """Say of each of the first objects whether it has an outline that is more than its box."""
+    with silenced():
+        labelled = _annotations(path, inventory, Faults(path), ReadOptions(), None)
+        return list(islice((is_shaped(own.outline) for a in labelled for own in a.regions), 500))
+
+
 def read_labelled(
-    data: Data,
-    level: str,
-    reading: ReadOptions,
-    expected: Collection[str] = (),
-    image_column: str | None = None,
-    background: bool = False,
+    data: Data, level: str, reading: ReadOptions, options: ImageOptions, target: str | None
 ) -> Examples:
-    """Read photos with their labels. With `background`, one with no label file has no objects."""
+    """Read photos with their labels. In a table, `target` names the classes or the masks."""
     path = path_of(data)
     cell: Cell = _boxes_cell if level == "box" else _regions_cell
     if path is None or not is_set(path):
-        table = read_table(data, reading, expected)
-        return _read_table(table, path, level, expected, image_column)
-    inventory = Inventory.of(home_of(path))
+        return _read_table(read_table(data, reading), path, level, target, options.image_column)
+    inventory = Inventory.of(path)
     faults = Faults(inventory.root)
-    if level == "pixel" and inventory.masks:
+    if masked := level == "pixel" and inventory.masks:
         paired = inventory.paired(inventory.masks, faults)
         annotations: Iterable[Annotation] = (Annotation(*pair) for pair in paired)
         cell = _mask_cell(_value_names(inventory))
     else:
-        annotations = _annotations(path, inventory, faults, reading)
+        annotations = _annotations(path, inventory, faults, reading, target)
     found: dict[Path, Annotation] = {}
     for annotation in annotations:
         found.setdefault(annotation.photo, annotation)
@@ -106,19 +113,19 @@ def read_labelled(
             f"{path} has no photo with labels. They are read as {wanted}, from the same folder or "
             "from one beside it, such as labels/, annotations/ or masks/."
         )
-    for photo in inventory.photos if path.is_dir() else ():
-        if photo not in found and background and not inventory.masks:
+    for photo in () if coco.is_coco(path) else inventory.photos:
+        if photo not in found and options.unlabelled == "background" and not masked:
             found[photo] = Annotation(photo, photo)
         elif photo not in found:
-            mend = "" if inventory.masks else " If they show nothing, pass --unlabelled background."
+            mend = "" if masked else " If they show nothing, pass --unlabelled background."
             faults.add("Photos with no labels", f"They are left out.{mend}", photo)
     splits = inventory.listed_splits()
-    listed = [replace(a, split=a.split or splits.get(photo, "")) for photo, a in found.items()]
+    listed = [replace(a, split=splits.get(photo, a.split)) for photo, a in found.items()]
     return _as_examples(path, listed, level, cell, faults)
 
 
 def _annotations(
-    path: Path, inventory: Inventory, faults: Faults, reading: ReadOptions
+    path: Path, inventory: Inventory, faults: Faults, reading: ReadOptions, target: str | None
 ) -> Iterator[Annotation]:
     """Yield the labels in the first format that the set has."""
     if coco.is_coco(path):
@@ -128,9 +135,15 @@ def _annotations(
         if files := each.files(inventory):
             yield from each.read(inventory, files, faults)
             return
-    for file in box_table.files(inventory):
-        table = read_table(file, reading)
-        yield from box_table.read(table, _photo_column(table, None), file, ())
+    files = box_table.files(inventory)
+    own = {photo.resolve(): photo for photo in (inventory.photos if files else ())}
+    for file in files:
+        table, split = read_table(file, reading), split_named(file.stem) if files[1:] else ""
+        for listed in box_table.read(table, _photo_column(table, None), file, target):
+            if photo := own.get(listed.photo.resolve()):  # The table may list other parts too.
+                yield replace(listed, photo=photo, split=listed.split or split)
+            elif not listed.photo.exists():
+                faults.add("Labels with no photo", "They are left out.", file, listed.photo.name)
 
 
 def _photo_column(table: Table, named: str | None, aside: Collection[str] = ()) -> str:
@@ -139,7 +152,7 @@ def _photo_column(table: Table, named: str | None, aside: Collection[str] = ()) 
 
 
 def _read_table(
-    table: Table, path: Path | None, level: str, expected: Collection[str], image_column: str | None
+    table: Table, path: Path | None, level: str, target: str | None, image_column: str | None
 ) -> Examples:
     """Read a table of boxes, one of photos and their masks, or one that has the cells already."""
     column, faults = COLUMNS[level], Faults(path.parent if path else Path())
@@ -150,10 +163,10 @@ def _read_table(
     cell: Cell = _boxes_cell
     if level == "box":
         photos = _photo_column(table, image_column)
-        annotations = list(box_table.read(table, photos, path, expected))
+        annotations = list(box_table.read(table, photos, path, target))
     else:
         masks = [name for name in file_columns(table, ()) if name != image_column]
-        masks.sort(key=lambda name: name in expected or bool(re.search("(?i)mask|seg|label", name)))
+        masks.sort(key=lambda name: name == target or bool(re.search("(?i)mask|seg|label", name)))
         if len(masks) + bool(image_column) < 2:
             raise MltkError(f"{table.source} must name a photo and its mask in each row.")
         photos, finder = _photo_column(table, image_column, masks[-1:]), Finder(path)

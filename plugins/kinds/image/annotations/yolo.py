@@ -33,9 +33,10 @@ def files(inventory: Inventory) -> list[Path]:
 def read(inventory: Inventory, paths: list[Path], faults: Faults) -> Iterator[Annotation]:
     lines = {pair: _lines(pair[1]) for pair in inventory.paired(paths, faults)}
     names = _names(inventory, {int(line[0]) for own in lines.values() for line in own})
+    poses = any("kpt_shape" in read_yaml(path) for path in inventory.ending(*YAML))
     for (photo, path), own in lines.items():
         if not names or all(int(line[0]) in names for line in own):
-            regions = [_region(names.get(int(n), str(int(n))), rest) for n, *rest in own]
+            regions = [_region(names.get(int(n), str(int(n))), rest, poses) for n, *rest in own]
             yield Annotation(photo, path, regions, relative=True)
         else:
             what = f"Label files with a class beyond the {len(names):,} that have names"
@@ -63,10 +64,10 @@ def _lines(path: Path) -> list[list[float]]:
     return lines
 
 
-def _region(name: str, values: list[float]) -> Region:
-    if len(values) >= 6 and not len(values) % 2:
+def _region(name: str, values: list[float], poses: bool) -> Region:
+    if len(values) >= 6 and not (len(values) % 2 or poses or 2 in values):  # 2 is a visible joint.
         return Region(name, bounds_of([values]), [values])
-    x, y, width, height = values[:4]  # A fifth is a detector's score.
+    x, y, width, height = values[:4]  # Any more are a score or a pose.
     return Region(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
 
 
@@ -85,7 +86,7 @@ def _names(inventory: Inventory, used: set[int]) -> dict[int, str]:
 
 def listed_names(inventory: Inventory) -> tuple[Path | None, dict[int, str]]:
     """Return the file that names the classes, and each name by its number."""
-    for path in inventory.ending(*YAML):
+    for path in sorted(inventory.ending(*YAML), key=lambda own: not own.name.startswith("data")):
         if isinstance(names := read_yaml(path).get("names"), list):
             return path, dict(enumerate(map(str, names)))
         if isinstance(names, dict) and all(map(str.isdigit, names)):

@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from mltk.plugins import Array, Batch, Dataset, Progress, Tensors
-from mltk.plugins.kinds.image.dense.dataset import DenseDataset, View
+from mltk.plugins.kinds.image.dense.dataset import DenseDataset, View, visible
 from mltk.plugins.kinds.image.dense.network import photo_a_core
 
 Encode = Callable[[Tensor], list[Tensor]]  # From images to their maps `[B, C, h, w]`.
@@ -32,11 +32,11 @@ _ANCHORS = 8  # Of each class in a mask.
 class Shelf:
     """Records of equal shapes in a temporary file, so that memory does not grow with them."""
 
-    def __init__(self) -> None:
+    def __init__(self, share: float = 1) -> None:
         # It has no name, so even a kill leaves nothing behind.
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._room = min(_MOST_BYTES, shutil.disk_usage(tempfile.gettempdir()).free // 3)
+        self._room = share * min(_MOST_BYTES, shutil.disk_usage(tempfile.gettempdir()).free // 3)
         self._dtype: Any = np.dtype(np.uint8)
         self.count = 0
 
@@ -76,11 +76,12 @@ class Crops(Dataset):
     static_shapes = False
 
     def __init__(
-        self, photos: DenseDataset, places: Array, encode: Encode | None, count: int
+        self, photos: DenseDataset, places: Array, encode: Encode | None, count: int, share: float
     ) -> None:
         super().__init__({}, np.zeros(count))
         self._photos, self._places, self._encode = photos, places, encode
-        self._shelf, self._made, self._stale = Shelf(), 0, encode is None
+        self._shelf, self._made, self._stale = Shelf(share), 0, encode is None
+        self._seconds, self.deadline = 0.0, math.inf  # What filling took, and when all must end.
         self._labels: list[tuple[Array, Array]] = []  # The boxes and classes of each view.
         self._anchors = np.zeros((0, 4))  # A view's number, x, y and a class.
 
@@ -95,12 +96,17 @@ class Crops(Dataset):
         """
         first_by, more_by = deadlines or (math.inf, math.inf)
         self._shelf.count, self._labels, anchors = 0, [], []
+        began = time.monotonic()
         first, seeds = self._made, random.integers(2**63, size=views)
 
         def made(number: int) -> tuple[View, dict[str, Array]]:
+            changes = np.random.default_rng(seeds[number])
             turn, place = divmod(first + number, len(self._places))
-            changes = np.random.default_rng(seeds[number]) if turn else None
-            return (view := self._photos.view(self._places[place], changes)), self._arrays(view)
+            view = self._photos.view(self._places[place], changes if turn else None)
+            if turn and self._encode and self._has_small_objects:
+                others = changes.choice(self._places, 3)
+                view = _mosaic([view, *(self._photos.view(n, changes) for n in others)], changes)
+            return view, self._arrays(view)
 
         with (
             Progress(views, 1, "encoding") if self._encode else nullcontext() as progress,
@@ -115,10 +121,15 @@ class Crops(Dataset):
                 deadline = first_by if len(self._labels) < len(self._places) else more_by
                 if self._shelf.is_full or time.monotonic() > deadline:
                     break
-        self._made += len(self._labels)
+        self._made, self._seconds = self._made + len(self._labels), time.monotonic() - began
         self._anchors = np.concatenate(anchors)
         self._stale |= self._shelf.is_full and len(self._labels) < len(self._places)
         return len(self._labels)
+
+    @property
+    def _has_small_objects(self) -> bool:
+        shape = self._photos.shape
+        return 1.8 * shape.crop <= min(shape.height, shape.width)
 
     def _arrays(self, view: View) -> dict[str, Array]:
         arrays = {"pixels": view.pixels} | ({} if view.mask is None else {"mask": view.mask})
@@ -129,7 +140,8 @@ class Crops(Dataset):
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
         random = np.random.default_rng([int(torch.randint(2**31, ())), self.share.start or 0])
-        if self._stale:
+        in_time = time.monotonic() + 2 * self._seconds < self.deadline
+        if self._stale and (in_time or not self._labels):
             self.fill(max(len(self._labels), len(self) // 8), random)
         views, x, y, classes = self._anchors.T
         # Rare classes, and objects in photos that have few, are drawn more often.
@@ -179,6 +191,27 @@ class Crops(Dataset):
         device = inputs[0].device
         target: Any = stacked("mask") if "mask" in crops[0] else _padded(boxes, classes)
         return Batch(Tensors(inputs.as_dict() | _loaded_maps(crops, device)), target.to(device))
+
+
+def _mosaic(views: list[View], random: np.random.Generator) -> View:
+    """Join a quarter of each of four views, around an object, to encode less background."""
+    pixels, masks = np.empty_like(views[0].pixels), [view.mask for view in views]
+    mask = None if masks[0] is None else np.empty_like(masks[0])
+    sides, boxes, classes = np.array(pixels.shape[1::-1]) // 2, [], []
+    for quarter, view in zip(np.ndindex(2, 2), views, strict=True):
+        anchors = _anchors(view, random)
+        centre = random.choice(anchors)[:2] if len(anchors) else 2 * sides * random.random(2)
+        start = (centre - sides * random.uniform(0.25, 0.75, 2)).astype(int).clip(0, sides)
+        source, place = (
+            np.s_[y : y + sides[1], x : x + sides[0]] for x, y in (start, quarter * sides)
+        )
+        pixels[place] = view.pixels[source]
+        if mask is not None and view.mask is not None:
+            mask[place] = view.mask[source]
+        inside, kept = visible(view.boxes - np.tile(start, 2), sides)
+        boxes.append(inside + np.tile(quarter * sides, 2).astype(np.float32))
+        classes.append(view.classes[kept])
+    return View(pixels, np.concatenate(boxes), np.concatenate(classes), mask)
 
 
 def _turned(crop: dict[str, Array], random: np.random.Generator) -> dict[str, Array]:

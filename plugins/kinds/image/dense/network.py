@@ -38,7 +38,7 @@ class DenseNetwork(nn.Module):
         super().__init__()
         self.encoder, self.size = backbone, (shape.height, shape.width)
         if shape.encoder:
-            self.encoder = build_encoder(shape.encoder).requires_grad_(False)
+            self.encoder = build_encoder(shape.encoder).requires_grad_(False).eval()
             self.size = shape.encoder.view(ImageConfig).size
         self._zoom = shape.height / self.size[0]
         maps = [

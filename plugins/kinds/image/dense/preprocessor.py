@@ -26,11 +26,12 @@ from mltk.plugins import (
     Session,
     Task,
     evenly_spaced,
+    notice,
     path_of,
     run_in_parts,
 )
 from mltk.plugins.kinds.image import KIND, ImageOptions, sources, statistics
-from mltk.plugins.kinds.image.annotations.inventory import Inventory, home_of
+from mltk.plugins.kinds.image.annotations.inventory import Inventory
 from mltk.plugins.kinds.image.annotations.reading import is_set
 from mltk.plugins.kinds.image.decoding import Unreadable, in_parallel, read_header, thumbnail
 from mltk.plugins.kinds.image.dense import canvas
@@ -148,7 +149,7 @@ class DensePreprocessor(ImagePreprocessor):
         """Yield the photos and not their masks. Each has a `file` or a `row` to know it by."""
         path, seen = path_of(data), set[Path]()
         parts = self._examples(data, reading, expected)
-        if path and is_set(path) and (photos := Inventory.of(home_of(path)).photos):
+        if path and is_set(path) and (photos := Inventory.of(path).photos):
             parts = iter(
                 [sources.as_examples(path, photos, {sources.FILE: map(printable, photos)})]
             )
@@ -170,15 +171,13 @@ class DensePreprocessor(ImagePreprocessor):
         options = ImageOptions(
             image_column=self.column, unlabelled="background" if self.background else "skip"
         )
-        examples = KIND.load("reader", self.level)(options, reading).read(data, expected)
-        if examples.target and (
-            self.level != "density" or not examples.table.find(next(iter(expected)))
-        ):
-            examples.table.cells[next(iter(expected))] = examples.table.cells[examples.target]
-        start = 0
-        for block in self._blocks(examples.table, pictures_of(examples, self.pixels)):
-            own = slice(start, start := start + len(block.table))
-            yield replace(block, split=None if examples.split is None else examples.split[own])
+        task = Task(target=next(iter(expected)))
+        examples = KIND.load("reader", self.level)(options, reading, task=task).read(data, expected)
+        splits = () if examples.split is None else examples.split
+        if part := next((name for name in ("test", "valid") if name in splits), None):
+            notice(f"Scoring the photos whose split is '{part}'.")
+            examples = examples.take(np.flatnonzero(examples.split == part))
+        yield from self._blocks(examples.table, pictures_of(examples, self.pixels))
 
 
 @dataclass(frozen=True, kw_only=True)

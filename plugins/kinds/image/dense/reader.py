@@ -23,7 +23,7 @@ from mltk.plugins import (
 )
 from mltk.plugins.kinds.image import sources
 from mltk.plugins.kinds.image.annotations import inventory
-from mltk.plugins.kinds.image.annotations.reading import is_set, read_labelled
+from mltk.plugins.kinds.image.annotations.reading import has_labels, is_set, read_labelled
 from mltk.plugins.kinds.image.dense.example import shapes
 from mltk.plugins.kinds.image.dense.frames import FrameSketch
 from mltk.plugins.kinds.image.folders import printable
@@ -47,20 +47,26 @@ class DenseReader(ImageReader):
 
     @staticmethod
     def parts(data: Data) -> dict[str, Path]:
-        return inventory.parts_of(path) if (path := path_of(data)) else {}
+        parts = inventory.parts_of(path) if (path := path_of(data)) else {}
+        if "test" in parts and not has_labels(parts["test"]):
+            notice(f"Passed over {parts.pop('test')}, which has no labels.")
+        return parts
 
     def read(self, data: Data, expected: Collection[str]) -> Examples:
-        background = self.options.unlabelled == "background"
-        return read_labelled(
-            data, self.level, self.reading, expected, self.options.image_column, background
-        )
+        target = self.task.target
+        examples = read_labelled(data, self.level, self.reading, self.options, target)
+        if target:  # The labels take the place of the table's column that they came from.
+            labels = examples.table.cells[str(examples.target)]
+            examples.table.cells[examples.table.find(target) or target] = labels
+        return examples
 
     def read_or_sample(self, data: Data, expected: Collection[str], task: Task) -> Examples:
-        examples = self.read(data, expected)
-        if task.target:  # It names the classes of a table, or nothing.
-            examples.table.cells[task.target] = examples.table.cells[str(examples.target)]
+        examples = self.to_learn(self.read(data, expected))
         share = min(self.valid_share, max(0.03, _MOST_HELD_OUT / len(examples)))
         return replace(examples, valid_share=share)
+
+    def to_learn(self, examples: Examples) -> Examples:
+        return examples
 
     def check_unread(self, examples: Examples, task: Task) -> None:
         return
@@ -82,23 +88,27 @@ class GoodReader(DenseReader):
 
     level, valid_share = "density", 0.2
 
+    @staticmethod
+    def parts(data: Data) -> dict[str, Path]:
+        return inventory.parts_of(path) if (path := path_of(data)) else {}
+
     def read(self, data: Data, expected: Collection[str]) -> Examples:
-        path = path_of(data)
+        path, column = path_of(data), self.task.target or sources.LABEL
         if path and is_set(path):
-            photos = inventory.Inventory.of(path).photos
-            if not photos:
+            found = inventory.Inventory.of(path)
+            if not found.photos:
                 raise MltkError(f"{path} holds no image files, such as .jpg or .png.")
-            names = [printable(photo.resolve().parent.name) for photo in photos]
-            columns = {sources.FILE: map(printable, photos), sources.LABEL: names}
-            return sources.as_examples(path, photos, columns, sources.LABEL)
+            names = (printable(found.label_of(photo)) for photo in found.photos)
+            columns = {sources.FILE: map(printable, found.photos), column: names}
+            return sources.as_examples(path, found.photos, columns, column)
         table = read_table(data, self.reading, expected)
         examples = with_files(table, find_file_column(table, self.options), Finder(path))
-        return replace(examples, target=table.find(sources.LABEL))
+        return replace(examples, target=table.find(column))
 
-    def read_or_sample(self, data: Data, expected: Collection[str], task: Task) -> Examples:
-        examples = self.read(data, expected)
-        column = (task.target and examples.table[task.target].name) or examples.target
-        names = examples.table[column].texts() if column else np.full(len(examples), "good")
+    def to_learn(self, examples: Examples) -> Examples:
+        table = examples.table
+        column = table[self.task.target].name if self.task.target else examples.target
+        names = table[column].texts() if column else np.full(len(examples), "good")
         if (good := np.array([is_good(name) for name in names])).any() and not good.all():
             notice(
                 f"Learning from the good photos, and not from {counted(sum(~good), 'other')}: "
@@ -107,10 +117,8 @@ class GoodReader(DenseReader):
             examples = examples.take(np.flatnonzero(good))
         elif len(set(names)) > 1:
             notice(f"Taking all the photos as good: {listing(dict.fromkeys(names), 3)}.")
-        column = column or sources.LABEL
-        examples.table.cells[column] = text_array(["good"] * len(examples))
-        share = min(self.valid_share, max(0.03, _MOST_HELD_OUT / len(examples)))
-        return replace(examples, target=column, valid_share=share)
+        examples.table.cells[column or sources.LABEL] = text_array(["good"] * len(examples))
+        return replace(examples, target=column or sources.LABEL)
 
 
 def is_good(label: str) -> bool:

@@ -2,20 +2,22 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import torch
 
-from mltk.plugins import Array, Job, Tensors, Training, as_array, fit, inform
+from mltk.plugins import Array, Job, Training, as_array, evenly_spaced, fit, inform
 from mltk.plugins.encoders.transfer.recipe import has_bf16
 from mltk.plugins.kinds.image.dense.crops import Crops, Encode, Shelf
 from mltk.plugins.kinds.image.dense.dataset import DenseDataset
 from mltk.plugins.kinds.image.dense.network import DenseNetwork, photo_a_core
 from mltk.plugins.kinds.image.dense.shape import DenseShape
 
+_JUDGING = 150  # Validation photos by which epochs are compared.
 _BATCH, _STEPS = 16, 3000
 _ENCODING, _ONE_PASS = 0.68, 0.75  # Of the time: for further views, and for each photo's first.
 
@@ -52,7 +54,12 @@ def fit_dense(job: Job) -> None:
     validation = _Validation(job, frozen) if world.is_main else None
     random = np.random.default_rng(job.seed)
     places = random.permutation(len(photos))[world.rank % len(photos) :: world.size]
-    crops = Crops(photos, places, _encoder(job) if frozen else None, _crops_an_epoch(len(photos)))
+    encode = _encoder(job) if frozen else None
+    crops = Crops(photos, places, encode, _crops_an_epoch(len(photos)), 1 / world.size)
+    # Scoring the validation photos that are not kept may overrun, and must not take all the time.
+    crops.deadline = end = end - min(
+        validation.seconds_left if validation else 0, job.max_time / 10
+    )
     if frozen:
         now, began = time.monotonic(), job.started
         each = max(1, min(32, training.epochs * len(crops) // 12 // len(photos)))
@@ -70,7 +77,7 @@ def fit_dense(job: Job) -> None:
     model = network.decoder if frozen else network
     fit(replace(job, model=model, train=crops, training=hurried), validate=validate)
     if validation:
-        job.valid_outputs(validation.outputs())
+        job.valid_outputs(validation.outputs(range(len(job.valid))))
 
 
 def _encoder(job: Job) -> Encode:
@@ -86,39 +93,41 @@ def _encoder(job: Job) -> Encode:
 
 
 class _Validation:
-    """The validation photos' tensors, kept in full precision, so that scores are the file's."""
+    """Keeps some validation photos' tensors, in full precision, so that scores are the file's."""
 
     def __init__(self, job: Job, frozen: bool) -> None:
         network: Any = job.model
-        self._job, self._shelf = job, Shelf()
-        self._model = network.decoder if frozen else network
+        valid: Any = job.valid
+        self._job, self._valid, self._shelf = job, valid, Shelf(0.25)
+        self._model, self._encode = (network.decoder, network.encode) if frozen else (network, None)
+        began, some = time.monotonic(), evenly_spaced(len(valid), _JUDGING).tolist()
+        with photo_a_core(self._arrays, some) as results:
+            for arrays in takewhile(lambda _: not self._shelf.is_full, results):
+                self._shelf.add(arrays)
+        self._kept = {place: number for number, place in enumerate(some[: self._shelf.count])}
+        self.seconds_left = (time.monotonic() - began) * (len(valid) / len(self._kept) - 1)
 
-        def arrays(place: int) -> dict[str, Array]:
-            image, extent = job.valid.batch([place]).inputs
-            tensors = [image, extent, *(network.encode(image) if frozen else ())]
-            return {str(n): own.movedim(1, -1).numpy(force=True) for n, own in enumerate(tensors)}
+    def _arrays(self, place: int) -> dict[str, Array]:
+        image, extent = self._valid.batch([place]).inputs
+        tensors = [image, extent, *(self._encode(image) if self._encode else ())]
+        return {str(n): own.movedim(1, -1).numpy(force=True) for n, own in enumerate(tensors)}
 
-        with photo_a_core(arrays, range(len(job.valid))) as results:
-            for own in results:
-                self._shelf.add(own)
-
-    def _rows(self) -> Iterator[Array]:
-        job, valid = self._job, self._job.valid
-        assert isinstance(valid, DenseDataset)
-        for place in range(len(valid)):
-            stored = self._shelf[place].values()
-            inputs = (torch.from_numpy(own.copy()).movedim(-1, 1).to(job.device) for own in stored)
-            with torch.no_grad():
-                outputs: Tensors = self._model.eval()(*inputs)
-                yield as_array(job.head.layout.flatten(outputs, valid.target_of([place]))[0])  # type: ignore[arg-type]
-
-    def outputs(self) -> Array:
-        return np.concatenate(list(self._rows()))
+    @torch.no_grad()
+    def outputs(self, places: Iterable[int]) -> Array:
+        job, rows = self._job, []
+        for place in places:
+            arrays = self._shelf[self._kept[place]] if place in self._kept else self._arrays(place)
+            inputs = (torch.from_numpy(own.copy()).movedim(-1, 1) for own in arrays.values())
+            outputs = self._model.eval()(*(tensor.to(job.device) for tensor in inputs))
+            rows.append(
+                as_array(job.head.layout.flatten(outputs, self._valid.target_of([place]))[0])
+            )
+        return np.concatenate(rows)
 
     def error(self) -> float:
         """Return 1 less the head's first metric."""
-        head, valid = self._job.head, self._job.valid
-        truth = valid.target.numpy(force=True)
+        head, valid = self._job.head, self._valid
+        truth = valid.target[list(self._kept)].numpy(force=True)
         truth = truth if valid.named_target is None else valid.named_target[truth[:, 0]]
-        scorer = head.scorer.of_outputs(head, {"outputs": self.outputs(), "truth": truth})
+        scorer = head.scorer.of_outputs(head, {"outputs": self.outputs(self._kept), "truth": truth})
         return 1 - (next(iter(scorer.metrics().values())) or 0)
