@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from mltk.plugins import Array, Batch, Dataset, Progress, Tensors
-from mltk.plugins.kinds.image.dense.dataset import DenseDataset, View, visible
+from mltk.plugins.kinds.image.dense.dataset import DenseDataset, View
 from mltk.plugins.kinds.image.dense.network import photo_a_core
 
 Encode = Callable[[Tensor], list[Tensor]]  # From images to their maps `[B, C, h, w]`.
@@ -103,9 +103,6 @@ class Crops(Dataset):
             changes = np.random.default_rng(seeds[number])
             turn, place = divmod(first + number, len(self._places))
             view = self._photos.view(self._places[place], changes if turn else None)
-            if turn and self._encode and self._has_small_objects:
-                others = changes.choice(self._places, 3)
-                view = _mosaic([view, *(self._photos.view(n, changes) for n in others)], changes)
             return view, self._arrays(view)
 
         with (
@@ -125,11 +122,6 @@ class Crops(Dataset):
         self._anchors = np.concatenate(anchors)
         self._stale |= self._shelf.is_full and len(self._labels) < len(self._places)
         return len(self._labels)
-
-    @property
-    def _has_small_objects(self) -> bool:
-        shape = self._photos.shape
-        return 1.8 * shape.crop <= min(shape.height, shape.width)
 
     def _arrays(self, view: View) -> dict[str, Array]:
         arrays = {"pixels": view.pixels} | ({} if view.mask is None else {"mask": view.mask})
@@ -191,27 +183,6 @@ class Crops(Dataset):
         device = inputs[0].device
         target: Any = stacked("mask") if "mask" in crops[0] else _padded(boxes, classes)
         return Batch(Tensors(inputs.as_dict() | _loaded_maps(crops, device)), target.to(device))
-
-
-def _mosaic(views: list[View], random: np.random.Generator) -> View:
-    """Join a quarter of each of four views, around an object, to encode less background."""
-    pixels, masks = np.empty_like(views[0].pixels), [view.mask for view in views]
-    mask = None if masks[0] is None else np.empty_like(masks[0])
-    sides, boxes, classes = np.array(pixels.shape[1::-1]) // 2, [], []
-    for quarter, view in zip(np.ndindex(2, 2), views, strict=True):
-        anchors = _anchors(view, random)
-        centre = random.choice(anchors)[:2] if len(anchors) else 2 * sides * random.random(2)
-        start = (centre - sides * random.uniform(0.25, 0.75, 2)).astype(int).clip(0, sides)
-        source, place = (
-            np.s_[y : y + sides[1], x : x + sides[0]] for x, y in (start, quarter * sides)
-        )
-        pixels[place] = view.pixels[source]
-        if mask is not None and view.mask is not None:
-            mask[place] = view.mask[source]
-        inside, kept = visible(view.boxes - np.tile(start, 2), sides)
-        boxes.append(inside + np.tile(quarter * sides, 2).astype(np.float32))
-        classes.append(view.classes[kept])
-    return View(pixels, np.concatenate(boxes), np.concatenate(classes), mask)
 
 
 def _turned(crop: dict[str, Array], random: np.random.Generator) -> dict[str, Array]:

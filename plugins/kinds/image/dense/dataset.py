@@ -118,8 +118,10 @@ class DenseDataset(Dataset):
             own = self.named_target[int(self.target[place, 0])]
             real = (own["classes"] >= 0) & (own["crowds"] < 1)
             boxes, classes = own["boxes"][real] * np.tile(fitted / size, 2), own["classes"][real]
-        inside, kept = visible(_moved(boxes, matrix), canvas)
-        return View(pixels, inside, classes[kept], mask)
+        boxes = _moved(boxes, matrix)
+        inside = boxes.clip(0, np.tile(canvas, 2))
+        kept = _areas(inside) > _VISIBLE * _areas(boxes)
+        return View(pixels, inside[kept].astype(np.float32), classes[kept], mask)
 
     def _placement(self, fitted: Array, canvas: Array, random: np.random.Generator) -> Array:
         """Return the 3x3 map from the resized photo to the canvas.
@@ -133,13 +135,6 @@ class DenseDataset(Dataset):
         slack = np.abs(canvas - fitted) / 2 + self._amounts["shift"] * canvas / 2
         centre = canvas / 2 + slack * random.uniform(-1, 1, 2)
         return np.vstack([np.c_[turn, (centre - turn @ (fitted / 2)).round()], [0, 0, 1]])
-
-
-def visible(boxes: Array, size: Array) -> tuple[Array, Array]:
-    """Return the boxes that stay in a frame of this width and height, cut to it, and which."""
-    inside = boxes.clip(0, np.tile(size, 2))
-    kept = _areas(inside) > _VISIBLE * _areas(boxes)
-    return inside[kept].astype(np.float32), kept
 
 
 def _moved(boxes: Array, matrix: Array) -> Array:
