@@ -79,7 +79,9 @@ def switches(name):
 @pytest.mark.parametrize(
     ("name", "kind", "task"),
     [
-        pytest.param(*case, marks=[pytest.mark.matrix] * (case[1:] == ("image", "regress")))
+        pytest.param(
+            *case, marks=[pytest.mark.matrix] * (case[1] == "image" and case[2] != "classify")
+        )
         for case in CASES
         if case[0] not in SMALL or case in QUICK
     ],

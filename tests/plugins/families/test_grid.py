@@ -52,7 +52,9 @@ def trainings(monkeypatch):
 @pytest.mark.parametrize("name", [n for n, f in FAMILIES.items() if not f.description.delegate])
 def test_any_other_pair_is_refused_at_once(name, trainings):
     for kind in KINDS:
-        for task in (task for task in TASKS if (name, kind, task) not in PAIRS):
+        heads = FAMILIES[name].heads_for(KINDS[kind]) if kind in FAMILIES[name].kinds else {}
+        taken = {*heads, *(head.stands_for for head in heads.values())}
+        for task in (task for task in TASKS if task not in taken):
             with pytest.raises(mltk.MltkError, match=f"The family '{name}' takes --(kind|task)"):
                 mltk.train(name, kind=kind, task=task)
     assert not trainings
