@@ -42,7 +42,7 @@ class Shelf:
 
     @property
     def is_full(self) -> bool:
-        return self.count * self._dtype.itemsize > self._room
+        return bool(self.count * self._dtype.itemsize > self._room)
 
     def add(self, arrays: dict[str, Array]) -> None:
         self._dtype = np.dtype([(name, own.dtype, own.shape) for name, own in arrays.items()])

@@ -99,7 +99,8 @@ class _Validation:
         network: Any = job.model
         valid: Any = job.valid
         self._job, self._valid, self._shelf = job, valid, Shelf(0.25)
-        self._model, self._encode = (network.decoder, network.encode) if frozen else (network, None)
+        self._model = network.decoder if frozen else network
+        self._encode: Encode | None = network.encode if frozen else None
         began, some = time.monotonic(), evenly_spaced(len(valid), _JUDGING).tolist()
         with photo_a_core(self._arrays, some) as results:
             for arrays in takewhile(lambda _: not self._shelf.is_full, results):
