@@ -1,5 +1,6 @@
 """Finds the column to predict, the type of answer that it holds, and the head for it."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -38,7 +39,8 @@ def named_task(config: TrainConfig, task: Task) -> Task:
 def _implied_task(config: TrainConfig, task: Task) -> str | None:
     options = config.resolve(config.kind.options()), config.resolve(ReadOptions())
     reader = config.kind.load("reader", None)(*options, task=task)
-    with silenced():  # The data is read again, with all that there is to say of it.
+    level = None
+    with silenced(), suppress(MltkError):  # The data is read again, and its faults are told then.
         level = None if config.example else reader.implied_level(config.sources["data"])
     heads = config.family.heads_for(config.kind).values()
     if head := next((head for head in heads if head.level == level), None):

@@ -148,16 +148,23 @@ def test_written_masks_give_the_printed_score_and_replace_no_label(runs, home, s
     assert "would overwrite" in refused.stderr
 
 
-def test_the_heat_is_on_the_defect(runs, home):
+def test_the_heat_is_on_the_defect(runs, home, scenes):
     model = mltk.load(runs["defects"])
     rows = model.predict(home / "defects/test")
     wanted = roc_auc_score(rows["file"].str.contains("mould"), rows["prediction"])
     assert runs["defects"].metrics["test"]["auc"] == pytest.approx(wanted)
     assert wanted > 0.7  # The encoder's weights are random.
-    photo = Image.open(home / "defects/test/mould/shot000.png").resize((192, 128))
-    [heat] = stock(runs["defects"], [np.asarray(photo)])["heatmap"]
-    y, x = np.unravel_index(heat.argmax(), heat.shape)
-    assert heat.shape == (128, 192)
+    # The same scenes without their mould say where the heat has risen.
+    heats = [
+        stock(runs["defects"], [pixels.repeat(2, 0).repeat(2, 1) for pixels in photos])["heatmap"]
+        for photos in (
+            [np.asarray(Image.open(path)) for path in sorted(home.glob("defects/test/mould/*"))],
+            [pixels for _, pixels, _ in scenes(10, 1)],
+        )
+    ]
+    rise = (heats[0] - heats[1]).mean(0)
+    y, x = np.unravel_index(rise.argmax(), rise.shape)
+    assert rise.shape == (128, 192)
     assert abs(y - 56) < 32 and abs(x - 136) < 32  # The defect, and a cell around it.
     assert "features of small patches of the training photos" in runs["said"]
 
