@@ -72,6 +72,13 @@ def described_in_full(made, other):
     return "fish.yaml"
 
 
+def described_from_afar(made, other):
+    ultralytics(made, other)
+    Path("configs").mkdir()
+    made.yaml("configs/set.yaml", path=str(Path("set").resolve()), train="images/train")
+    return "configs/set.yaml"
+
+
 def poses_of_cameras(made, other):
     made.photos("set/images/cam1").yolo("set/labels/cam1")
     Path("set/images/cam2").mkdir()
@@ -140,7 +147,7 @@ def table_of_sizes(made, other):
     [
         *(roboflow, ultralytics, yolo_from_one, coco_2017, coco_beside, coco_file),
         *(described_in_full, poses_of_cameras, one_table_for_all_parts, a_table_a_part),
-        *(voc, voc_by_its_photos, table, table_of_sizes),
+        *(voc, voc_by_its_photos, table, table_of_sizes, described_from_afar),
     ],
 )
 def test_every_format_gives_the_same_boxes(scenes, write):

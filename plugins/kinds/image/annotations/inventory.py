@@ -153,13 +153,12 @@ class Inventory:
 
     def label_of(self, photo: Path) -> str:
         """Return the name of the folder that says that a photo is good, or else what it shows."""
-        below = [
-            name
-            for name in photo.parent.relative_to(self.folder).parts
-            if not _PHOTOS.fullmatch(name)
-        ]
-        own = self.folder.resolve()
-        names = below or [own.parent.name if _PHOTOS.fullmatch(own.name) else own.name]
+        folder = photo.parent  # A YAML file may name photos that are far from it.
+        top = self.folder if folder.is_relative_to(self.folder) else folder.parent
+        names = [name for name in folder.relative_to(top).parts if not _PHOTOS.fullmatch(name)]
+        if not names:
+            own = top.resolve()
+            names = [own.parent.name if _PHOTOS.fullmatch(own.name) else own.name]
         return next(filter(GOOD.fullmatch, names), names[-1])
 
 
