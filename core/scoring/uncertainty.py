@@ -82,9 +82,8 @@ def interval(models: Sequence[Scorer[Any]], metric: str) -> tuple[float | None, 
     slow = answers["truth"].dtype == object or sum(v.size for v in answers.values()) > _MOST_CELLS
     for units in _groupings(answers):
         count = (blocks := bundled(units, _BLOCKS)).max() + 1
-        if (
-            slow and not models[0].pooled
-        ):  # Each block's own metric, which is near enough on so many answers.
+        # Each block's own metric is near enough on so many answers.
+        if slow and not models[0].pooled:
             spread = np.std([measure(blocks == block) for block in range(count)]) / (count - 1)
         else:
             spread = np.std([measure(blocks != block) for block in range(count)])

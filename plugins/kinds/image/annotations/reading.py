@@ -156,9 +156,10 @@ def _read_table(
 ) -> Examples:
     """Read a table of boxes, one of photos and their masks, or one that has the cells already."""
     column, faults = COLUMNS[level], Faults(path.parent if path else Path())
+    finder = Finder(path)
     if table.find(column) and re.match(r'\[(\[\s*"|\])|\{', table[column].texts()[0]):
         names = file_columns(table, [column])
-        items = [Finder(path).find(cell) for cell in table[names[0]].texts()] if names else []
+        items = [finder.find(cell) for cell in table[names[0]].texts()] if names else []
         return Examples(table, sources.as_items(items) if items else None, column, "annotation")
     cell: Cell = _boxes_cell
     if level == "box":
@@ -169,13 +170,13 @@ def _read_table(
         masks.sort(key=lambda name: name == target or bool(re.search("(?i)mask|seg|label", name)))
         if len(masks) + bool(image_column) < 2:
             raise MltkError(f"{table.source} must name a photo and its mask in each row.")
-        photos, finder = _photo_column(table, image_column, masks[-1:]), Finder(path)
+        photos = _photo_column(table, image_column, masks[-1:])
         pairs = zip(table[photos].texts(), table[masks[-1]].texts(), strict=True)
         annotations = [Annotation(finder.find(photo), finder.find(mask)) for photo, mask in pairs]
         cell = _mask_cell(_value_names(Inventory.of(path.parent)) if path else {})
     examples = _as_examples(path or Path("the data"), annotations, level, cell, faults)
     # Other columns stay, as their photo's first row has them, for --group, --by and --keep.
-    found = list(map(Finder(path).find, table[photos].texts()))
+    found = list(map(finder.find, table[photos].texts()))
     first = {photo: row for row, photo in reversed(list(enumerate(found)))}
     assert examples.items is not None
     own = table.take(np.array([first[photo] for photo in examples.items]))
