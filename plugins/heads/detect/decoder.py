@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import grid_sample, max_pool2d, pixel_shuffle
+from torch.nn.functional import grid_sample, max_pool2d, normalize, pixel_shuffle
 
 from mltk.plugins import Decoder, FeatureInfo, Tensors
 from mltk.plugins.kinds.image.dense.network import Neck, block, resized
@@ -78,7 +78,7 @@ class BoxDecoder(Decoder):
         return Tensors(
             {
                 "boxes": boxes / limits * torch.cat([photo, photo], 2),
-                "scores": chances * (scores * has_area.float())[..., None],
+                "scores": chances * _softened(scores * has_area.float(), boxes, chances)[..., None],
             }
         )
 
@@ -100,6 +100,33 @@ def cell_centres(size: Sequence[int], device: torch.device) -> Tensor:
     """Return x and y, `[cells, 2]`, for a map of this height and width."""
     cells = torch.arange(size[0] * size[1], device=device)
     return (torch.stack([cells % size[1], cells // size[1]], 1).float() + 0.5) * STRIDE
+
+
+def iou(boxes: Tensor, others: Tensor, *, generalized: bool = False) -> Tensor:
+    """The generalized form (Rezatofighi et al., 2019) goes on falling as boxes move apart."""
+
+    def area(starts: Tensor, ends: Tensor) -> Tensor:
+        width, height = (ends - starts).clamp(min=0).unbind(-1)
+        return width * height
+
+    (start, end), (other_start, other_end) = boxes.split(2, -1), others.split(2, -1)
+    shared = area(start.maximum(other_start), end.minimum(other_end))
+    union = area(start, end) + area(other_start, other_end) - shared + 1e-6
+    if not generalized:
+        return shared / union
+    hull = area(start.minimum(other_start), end.maximum(other_end)) + 1e-6
+    return shared / union - (hull - union) / hull
+
+
+def _softened(scores: Tensor, boxes: Tensor, chances: Tensor) -> Tensor:
+    """Lower a box's score by its overlap with a better one of its class (Bodla et al., 2017).
+
+    An object that is partly behind another so ranks lower, where suppression would lose it.
+    """
+    alike = normalize(chances, dim=2)
+    overlaps = iou(boxes[:, :, None], boxes[:, None]) * (alike @ alike.mT)
+    worst = (overlaps * (scores[:, None] > scores[:, :, None]).float()).amax(2)
+    return scores * (-worst.square() / 0.3).exp()
 
 
 def _peaks(logits: Tensor, size: Sequence[int], count: int) -> Tensor:

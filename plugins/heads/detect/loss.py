@@ -10,7 +10,7 @@ from torch.nn.functional import (
 )
 
 from mltk.plugins import Tensors
-from mltk.plugins.heads.detect.decoder import STRIDE, cell_centres
+from mltk.plugins.heads.detect.decoder import STRIDE, cell_centres, iou
 
 _FAR = -1e4  # Where padding is put, so that it is near no cell and overlaps no box.
 
@@ -65,19 +65,3 @@ def _second_stage(outputs: Tensors, boxes: Tensor, classes: Tensor) -> Tensor:
     return 2 * binary_cross_entropy_with_logits(outputs["quality"], quality) + misfit / max(
         len(fit), 8
     )
-
-
-def iou(boxes: Tensor, others: Tensor, *, generalized: bool = False) -> Tensor:
-    """The generalized form (Rezatofighi et al., 2019) goes on falling as boxes move apart."""
-
-    def area(starts: Tensor, ends: Tensor) -> Tensor:
-        width, height = (ends - starts).clamp(min=0).unbind(-1)
-        return width * height
-
-    (start, end), (other_start, other_end) = boxes.split(2, -1), others.split(2, -1)
-    shared = area(start.maximum(other_start), end.minimum(other_end))
-    union = area(start, end) + area(other_start, other_end) - shared + 1e-6
-    if not generalized:
-        return shared / union
-    hull = area(start.minimum(other_start), end.maximum(other_end)) + 1e-6
-    return shared / union - (hull - union) / hull

@@ -21,7 +21,7 @@ _FLIPS = 0.05  # The share of boxes that a near-tie in ranking or suppressing ma
 class BoxScorer(Scorer["Detect"]):
     """Average precision is over all the candidates. Precision and recall are at the threshold."""
 
-    pooled = True
+    pooled, limits = True, (0, 1)
 
     @classmethod
     def of_outputs(cls, head: Detect, kept: Feeds) -> Self:

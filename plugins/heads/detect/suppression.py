@@ -11,7 +11,7 @@ from mltk.plugins import Array
 if TYPE_CHECKING:
     from mltk.plugins import Value
 
-OVERLAP = 0.45  # A box goes if its IoU with a better one of its class is above this.
+OVERLAP = 0.7  # A box goes if its IoU with a better one of its class is above this.
 FLOOR = 0.001  # A lower score is not even a candidate.
 
 

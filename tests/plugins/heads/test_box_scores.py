@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -9,6 +10,7 @@ from mltk import MltkError
 from mltk.core.contract.head import scored
 from mltk.plugins import GraphBuilder, Port, Session, records
 from mltk.plugins.heads.detect import BoxOptions, Detect
+from mltk.plugins.heads.detect.decoder import _softened
 
 HEAD = Detect("boxes", ("a", "b", "c"), 40, 60, threshold=0.4)
 
@@ -100,3 +102,10 @@ def test_a_threshold_reaches_its_goal():
     validation["outputs"]["scores"][:5] = 0
     with pytest.raises(MltkError, match=r"No threshold reaches --threshold recall=0.99.* is 0\.\d"):
         reached("recall=0.99")
+
+
+def test_a_box_behind_a_better_one_of_its_class_ranks_lower():
+    boxes = torch.tensor([[[0.0, 0, 30, 10], [10, 0, 40, 10], [10, 0, 40, 10], [50, 0, 60, 10]]])
+    scores, chances = torch.tensor([[0.9, 0.8, 0.7, 0.6]]), torch.eye(2)[None, [0, 0, 1, 0]]
+    wanted = [0.9, 0.8 * np.exp(-(0.5**2) / 0.3), 0.7, 0.6]
+    assert _softened(scores, boxes, chances)[0].tolist() == pytest.approx(wanted, abs=1e-5)

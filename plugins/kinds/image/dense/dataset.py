@@ -17,6 +17,7 @@ from mltk.plugins.kinds.image.dense.shape import GREY, DenseShape
 
 _USUAL = {"shift": 0.1, "rotate": 0.0, "scale": 0.25, "colour": 0.2, "flip": True}
 _VISIBLE = 0.3  # The share of a box that must stay on the canvas.
+_TWINNED = 0.25  # The share of views in which an object may meet its mirror image.
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,15 @@ class DenseDataset(Dataset):
 
     def view(self, place: int, random: np.random.Generator | None) -> View:
         """Return a photo as the file would see it or, given a generator, changed at random."""
-        photo = Image.fromarray(self._decode(self._pictures[place]))
+        pixels = self._decode(self._pictures[place])
+        boxes, classes = np.zeros((0, 4)), np.zeros(0, np.int64)
+        if self.named_target is not None:
+            own = self.named_target[int(self.target[place, 0])]
+            real = (own["classes"] >= 0) & (own["crowds"] < 1)
+            boxes, classes = own["boxes"][real], own["classes"][real]
+        if random and self.flips and len(boxes) and random.random() < _TWINNED:
+            pixels, boxes, classes = _twinned(pixels, boxes, classes, random)
+        photo = Image.fromarray(pixels)
         canvas, size = np.array([self.shape.width, self.shape.height]), np.array(photo.size)
         zoom = 1 + self._amounts["scale"] * random.uniform(-1, 1) if random else 1
         fitted = np.maximum(1, (size * (canvas / size).min() * zoom).round()).astype(int)
@@ -110,18 +119,11 @@ class DenseDataset(Dataset):
             for change in (ImageEnhance.Color, ImageEnhance.Contrast, ImageEnhance.Brightness):
                 photo = change(photo).enhance(1 + self._amounts["colour"] * random.uniform(-1, 1))
         pixels, mask = placed(photo, Image.Resampling.BILINEAR, (GREY,) * 3), None
-        boxes, classes = np.zeros((0, 4)), np.zeros(0, np.int64)
         if self._masks is not None:
             whole = Image.fromarray(self._masks[place]().astype(np.int32))
             mask = placed(whole, Image.Resampling.NEAREST, -1).astype(np.int16)
-        elif self.named_target is not None:
-            own = self.named_target[int(self.target[place, 0])]
-            real = (own["classes"] >= 0) & (own["crowds"] < 1)
-            boxes, classes = own["boxes"][real] * np.tile(fitted / size, 2), own["classes"][real]
-        boxes = _moved(boxes, matrix)
-        inside = boxes.clip(0, np.tile(canvas, 2))
-        kept = _areas(inside) > _VISIBLE * _areas(boxes)
-        return View(pixels, inside[kept].astype(np.float32), classes[kept], mask)
+        boxes, kept = _cut(_moved(boxes * np.tile(fitted / size, 2), matrix), canvas)
+        return View(pixels, boxes.astype(np.float32), classes[kept], mask)
 
     def _placement(self, fitted: Array, canvas: Array, random: np.random.Generator) -> Array:
         """Return the 3x3 map from the resized photo to the canvas.
@@ -135,6 +137,32 @@ class DenseDataset(Dataset):
         slack = np.abs(canvas - fitted) / 2 + self._amounts["shift"] * canvas / 2
         centre = canvas / 2 + slack * random.uniform(-1, 1, 2)
         return np.vstack([np.c_[turn, (centre - turn @ (fitted / 2)).round()], [0, 0, 1]])
+
+
+def _twinned(
+    pixels: Array, boxes: Array, classes: Array, random: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """Stand a mirror at an object's side, so that it touches a twin. Few sets show enough of that.
+
+    The photo stays as it is if the mirror would halve another object, and so make one of the two.
+    """
+    (height, width), (starts, ends) = pixels.shape[:2], boxes[:, ::2].T
+    start, end = boxes[random.integers(len(boxes)), ::2]
+    seam = math.ceil(end - (end - start) * random.uniform(0, 0.25))
+    if ((starts < seam) & (ends - seam > 0.3 * (ends - starts))).any():
+        return pixels, boxes, classes
+    left = max(0, min(int(start), seam - width // 2))
+    half = pixels[:, left:seam]
+    boxes, kept = _cut(boxes - [left, 0, left, 0], np.array([seam - left, height]))
+    twins = _moved(boxes, np.array([[-1, 0, 2 * (seam - left)], [0, 1, 0]]))
+    return np.hstack([half, half[:, ::-1]]), np.vstack([boxes, twins]), np.tile(classes[kept], 2)
+
+
+def _cut(boxes: Array, size: Array) -> tuple[Array, Array]:
+    """Return the boxes that show enough within a width and a height, and which those are."""
+    inside = boxes.clip(0, np.tile(size, 2))
+    kept = _areas(inside) > _VISIBLE * _areas(boxes)
+    return inside[kept], kept
 
 
 def _moved(boxes: Array, matrix: Array) -> Array:
