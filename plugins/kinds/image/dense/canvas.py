@@ -3,12 +3,14 @@
 import json
 import math
 import time
+import timeit
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
-from mltk.plugins import Array, EncoderSpec, MltkError, Task, notice, silenced
+from mltk.plugins import Array, EncoderSpec, MltkError, Session, Task, notice, silenced
 from mltk.plugins.kinds.image.dense.shape import DenseShape
 from mltk.plugins.kinds.image.pretrained import DEFAULT
 from mltk.plugins.kinds.image.shape import ImageConfig, ImageShape
@@ -19,7 +21,7 @@ _PATCH = 16
 _AREAS = {"box": (400, 1300), "pixel": (200, 1200), "density": (576, 576)}
 _SMALL_OBJECT = 1.7  # Patches across, which a small object is to have.
 _ENCODING = {"box": 0.5, "pixel": 0.2, "density": 0.75}  # The share of --max-time, for one pass.
-_FEWEST = 36
+_FEWEST, _TIMED = 36, 256
 
 
 @dataclass(frozen=True)
@@ -84,14 +86,15 @@ def for_encoder(wanted: Wanted, photos: int, given: tuple[int, ...], task: Task)
     from mltk.plugins import fetch_encoder
 
     source = str(task.pretrained)
-    if source == "auto" and task.max_latency and not given:
-        with silenced():
-            usual = fetch_encoder(DEFAULT, "image", DEFAULT)[1]
-        shape, area = _fitted(wanted, usual, photos, given, task)
-        if area < min(0.25 * wanted.area, 150):
-            source = FAST
-    encoder = fetch_encoder(source, "image", DEFAULT)[1]
+    may_switch = source == "auto" and task.max_latency and not given
+    with silenced() if may_switch else nullcontext():
+        encoder = fetch_encoder(source, "image", DEFAULT)[1]
     shape, area = _fitted(wanted, encoder, photos, given, task)
+    if may_switch and area < min(0.25 * wanted.area, 150):
+        encoder = fetch_encoder(FAST, "image", DEFAULT)[1]
+        shape, area = _fitted(wanted, encoder, photos, given, task)
+    elif may_switch:
+        fetch_encoder(source, "image", DEFAULT)  # This time it says which was chosen.
     if area < _FEWEST:
         raise MltkError(
             f"{encoder.origin.name} cannot answer a photo in {task.max_latency:g} ms on this "
@@ -116,20 +119,30 @@ def _fitted(
         sized = encoder.changed(size=tuple((grid * stride).tolist()))
         return DenseShape(3, height, width, config.mean, config.std, cell, crop, sized)
 
-    # Where the photos are very many, it is better to see some of them well.
-    limits = [(_ENCODING[wanted.level] * task.max_time / photos, 0.4 * wanted.area)]
-    limits = [] if _on_gpu(task) or math.isinf(task.max_time) else limits
-    if task.max_latency:  # The rest is for resizing and the decoder.
-        limits.append((0.78 * task.max_latency / 1000 - 0.006, 0))
     area = wanted.area
-    for seconds, least in () if given else limits:
-        while (
-            area > max(least, _FEWEST - 1)
-            and (ratio := _seconds(shape_at(area)) / max(seconds, 1e-4)) > 1
-        ):
+    if math.isfinite(task.max_time) and not (given or _on_gpu(task)):
+        # Where the photos are very many, it is better to see some of them well.
+        each, least = max(_ENCODING[wanted.level] * task.max_time / photos, 1e-4), 0.4 * area
+        while area > least and (ratio := _seconds(shape_at(area)) / each) > 1:
             # Whole steps, so that a slightly slower moment seldom changes the model.
             area = max(least, area * 0.9 ** math.ceil(math.log(ratio) / 1.3 / -math.log(0.9)))
+    if task.max_latency and not given:
+        timed = shape_at(min(area, _TIMED))  # Once, since it must be converted.
+        # The rest is for resizing and the decoder.
+        share = _latency(timed) / max(0.9 * task.max_latency - 12, 0.1)
+
+        def excess(shape: DenseShape) -> float:
+            growth = _pixels(shape) / _pixels(timed)
+            return float(share * growth * max(1, growth) ** 0.12)  # Attention grows faster.
+
+        while area >= _FEWEST and excess(shape_at(area)) > 1:
+            area *= 0.9
     return shape_at(area), area
+
+
+def _pixels(shape: DenseShape) -> int:
+    assert shape.encoder
+    return math.prod(shape.encoder.view(ImageConfig).size)
 
 
 def _on_gpu(task: Task) -> bool:
@@ -139,7 +152,7 @@ def _on_gpu(task: Task) -> bool:
 
 
 def _seconds(shape: DenseShape) -> float:
-    """Return the time that the encoder takes for one photo, on this machine's CPU."""
+    """Return the time that the encoder takes for one photo in training, on the CPU."""
     import torch
 
     from mltk.plugins import build_encoder
@@ -153,3 +166,16 @@ def _seconds(shape: DenseShape) -> float:
             encoder.features(image.contiguous(memory_format=torch.channels_last))
             times.append(time.perf_counter() - began)
     return min(times)
+
+
+def _latency(shape: DenseShape) -> float:
+    """Return its milliseconds on onnxruntime, which may be a quarter of torch's or more than it."""
+    import torch
+
+    from mltk.plugins import build_encoder, to_onnx
+
+    assert shape.encoder
+    images = torch.zeros(2, 3, *shape.encoder.view(ImageConfig).size)
+    graph = to_onnx(build_encoder(shape.encoder).eval(), {"image": images})
+    session, feeds = Session(graph.proto.SerializeToString()), {"image": images[:1].numpy()}
+    return 1000 * min(timeit.repeat(lambda: session.run(feeds), repeat=15, number=1))
