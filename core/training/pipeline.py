@@ -65,7 +65,8 @@ def run_training(
     device = torch_device(
         config.values.get("device", "auto"), world.local if world.size > 1 else None
     )
-    started, prepared = time.monotonic(), _prepare_together(config, world)
+    started = time.monotonic()
+    prepared = _prepare_together(config, world, folder if resume else None)
     with new_job(config, prepared, device) as job:
         if refuse_unused:
             check_options_are_used(config, prepared, job)
@@ -135,16 +136,22 @@ def _suggest_pretrained(config: TrainConfig, prepared: PreparedData) -> None:
         )
 
 
-def _prepare_together(config: TrainConfig, world: World) -> PreparedData:
-    """Fit in the main process alone. The others read their copies of the data by its result."""
+def _prepare_together(config: TrainConfig, world: World, stopped: Path | None) -> PreparedData:
+    """Fit in the main process alone. The others read their copies of the data by its result.
+
+    A `stopped` run keeps what it fitted, some of which may have gone by the clock.
+    """
+    head = config.family.own_head(config.options)
+    schema = stopped and store.read_json(store.training_folder(stopped) / store.SCHEMA)
+    known = read_spec(schema, head) if schema else None
     if world.size == 1:
-        return prepare(config)
-    own = prepare_held(config) if world.is_main else None
+        return prepare(config, known)
+    own = prepare_held(config, known) if world.is_main else None
     text = json.dumps(own and [own.spec.to_json(), asdict(own.plan)]).encode()
     spec, plan = json.loads(world.broadcast(text))
     prepared = own or prepare_held(
         replace(config, plan=SplitPlan.of_record({"split": plan})),
-        read_spec(spec, config.family.own_head(config.options)),
+        read_spec(spec, head),
     )
     sizes = [len(prepared.datasets[part]) for part in ("train", "valid")]
     if json.loads(world.broadcast(json.dumps(sizes).encode())) != sizes:
