@@ -149,6 +149,8 @@ def prepare_held(
     parts = {n: split.examples.take(at) for n, at in places.items() if len(at) or n != "test"}
     if config.start and isinstance(head, Supervised):
         parts = {name: drop_unknown(part, head)[0] for name, part in parts.items() if len(part)}
+    if fold:  # It takes the place of any test part, which is not for choosing a model.
+        data = replace(data, sources={n: own for n, own in data.sources.items() if n != "test"})
     others, unknown_share = read_other_parts(data, head)
     if not config.plan:
         apart = {n: p for n, p in (parts | others).items() if n != "valid" or not split.drawn}
