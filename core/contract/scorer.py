@@ -40,6 +40,7 @@ class Scorer(Generic[H]):
 
     judged_by: ClassVar[str | None] = None  # The metric that compares models, if not the first.
     pooled: ClassVar[bool] = False  # Whether its metrics mean little on a few answers, as mAP does.
+    limits: ClassVar[tuple[float, float]] = (-np.inf, np.inf)  # Of its metrics' values.
     head: H
     answers: Feeds
 
@@ -128,6 +129,11 @@ class Scorer(Generic[H]):
     def difference(self, other: Feeds) -> float:
         """Return how far other answers are from these, on the scale of export's tolerance."""
         return tensor_difference(other, self.answers)
+
+
+def headline_metric(scores: Mapping[str, Any]) -> str:
+    """Return the first of some examples' metrics that has a value."""
+    return str(min(scores["baseline"], key=lambda name: scores[name] is None))
 
 
 def score_table(parts: Mapping[str, Mapping[str, Any]]) -> tuple[list[str], list[list[object]]]:

@@ -4,7 +4,7 @@ import html
 from collections.abc import Mapping
 from typing import Any
 
-from mltk.core.contract.scorer import score_table
+from mltk.core.contract.scorer import headline_metric, score_table
 from mltk.core.errors import format_value
 
 
@@ -13,7 +13,7 @@ def headline(about: Mapping[str, Any]) -> str:
     scores = about.get("metrics", {}).get("valid")
     if not scores:
         return f"{about['family']}, unfinished"
-    metric = min(scores["baseline"], key=lambda name: scores[name] is None)
+    metric = headline_metric(scores)
     return f"{about['family']}, validation {metric} {format_value(scores[metric])}"
 
 

@@ -42,7 +42,8 @@ def intervals(scorer: Scorer[Any], scores: Mapping[str, Any]) -> dict[str, list[
     means = [mean for mean in scorer.mean_metrics() if mean.name in scores]
     found = dict(zip((m.name for m in means), mean_intervals(means, scorer.answers), strict=True))
     if (first := next(iter(scores["baseline"]))) not in found:
-        found[first] = interval([scorer], first)[1]
+        ends = np.clip(interval([scorer], first)[1], *scorer.limits).tolist()
+        found[first] = ends if len(set(ends)) > 1 else []  # A perfect score still leaves doubt.
     return {name: ends for name, ends in found.items() if ends and scores[name] is not None}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mltk.core.analysis.report.markup import Safe, folded, join, table, tag
 from mltk.core.contract.head import Head, Supervised
-from mltk.core.contract.scorer import Scorer, score_table, span
+from mltk.core.contract.scorer import Scorer, headline_metric, score_table, span
 from mltk.core.errors import counted, format_value, listing, quoted
 from mltk.core.runs.config import EVENTS
 from mltk.core.scoring.segments import scores_by, segments
@@ -33,7 +33,7 @@ def scores(
 ) -> Iterator[Safe]:
     """Yield the top of the report. `as_trained` has the run's metrics if an export changed them."""
     part, own = list(metrics.items())[-1]
-    name, baseline = min(own["baseline"].items(), key=lambda pair: own[pair[0]] is None)
+    baseline = own["baseline"][name := headline_metric(own)]
     against = f", against {format_value(baseline)} for {head.baseline_name}"
     if as_trained:  # The baseline takes the same threshold, which is no longer its best.
         against = ", as exported"

@@ -47,7 +47,7 @@ class DefectScorer(AnomalyScorer):
     """The truth is 1 for a defect. Validation mostly has none, and so no AUC."""
 
     head: Defects
-    pooled = True
+    pooled, limits = True, (0, 1)
 
     @classmethod
     def of_outputs(cls, head: Any, kept: Feeds) -> Self:

@@ -39,7 +39,7 @@ def _ious(confusion: Array) -> Array:
 
 
 class MaskScorer(Scorer["Segment"]):
-    pooled = True
+    pooled, limits = True, (0, 1)
 
     @classmethod
     def of_outputs(cls, head: Segment, kept: Feeds) -> Self:
