@@ -17,7 +17,9 @@ from mltk.core.errors import recording
 from mltk.core.training.config import resolve_config
 from mltk.core.training.prepare import prepare
 from mltk.core.training.reading import read_data
+from mltk.core.training.split import Fold
 from mltk.plugins.heads.segment.rasters import rasterize
+from mltk.plugins.kinds.image.dense.dataset import _twinned
 
 RGB = np.uint8([(0, 0, 0), (0, 0, 255), (255, 0, 0)])
 LABELMAP = "# label:color_rgb:parts:actions\nbackground:0,0,0::\nblue:0,0,255::\nred:255,0,0::\n"
@@ -130,6 +132,21 @@ def voc_by_its_photos(made, other):
     return "set/train/images"
 
 
+def cvat(made, other):
+    made.photos("set/images")
+    lines = ["<annotations>", "<version>1.1</version>"]
+    for name, pixels, ((a, *first), (b, x1, y1, x2, y2)) in made:
+        x, y, dx, dy = (x1 + x2) / 2, (y1 + y2) / 2, (y2 - y1) / 2, (x2 - x1) / 2
+        lines += [
+            f'<image name="{name}.png" width="{pixels.shape[1]}" height="{len(pixels)}">',
+            '<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'.format(a, *first),
+            f'<box label="{b}" xtl="{x - dx}" ytl="{y - dy}" xbr="{x + dx}" ybr="{y + dy}"',
+            'rotation="90.0"/><tag label="sunny"/></image>',
+        ]
+    Path("set/annotations.xml").write_text("\n".join([*lines, "</annotations>"]))
+    return "set"
+
+
 def table(made, other):
     made.photos("set/photos").table().to_csv("set/boxes.csv", index=False, sep=";")
     return "set/boxes.csv"
@@ -147,7 +164,7 @@ def table_of_sizes(made, other):
     [
         *(roboflow, ultralytics, yolo_from_one, coco_2017, coco_beside, coco_file),
         *(described_in_full, poses_of_cameras, one_table_for_all_parts, a_table_a_part),
-        *(voc, voc_by_its_photos, table, table_of_sizes, described_from_afar),
+        *(voc, voc_by_its_photos, table, table_of_sizes, described_from_afar, cvat),
     ],
 )
 def test_every_format_gives_the_same_boxes(scenes, write):
@@ -164,6 +181,12 @@ def test_the_parts_are_read_with_their_own_labels(scenes):
     assert len(prepared.datasets["train"]) == len(made.scenes)
     wanted = [[box[1:5] for box in own] for own in boxes_of(other).values()]
     assert prepared.truths["valid"]["truth"]["boxes"].tolist() == wanted
+
+
+def test_a_fold_is_of_the_training_photos_and_not_the_test_part(scenes):
+    for part, made in {"train": scenes(12), "test": scenes(3, seed=1)}.items():
+        made.photos(f"set/{part}/images").voc(f"set/{part}/annotations")
+    assert len(prepare(config("set"), fold=Fold(0, 2)).datasets["test"]) == 6
 
 
 def test_a_test_part_with_no_labels_is_passed_over(scenes):
@@ -403,6 +426,13 @@ def test_good_photos_are_known_by_their_folder(scenes):
     assert len(read_data(config("deep", task="score"), fresh=True).examples) == 8
 
 
+def test_a_table_with_a_category_id_is_not_coco(scenes):
+    made = scenes(8).photos("photos")
+    rows = [{"file": f"photos/{own[0]}.png", "category_id": n % 2} for n, own in enumerate(made)]
+    Path("listing.json").write_text(json.dumps(rows))
+    assert prepare(config("listing.json")).spec.head.task == "classify"
+
+
 def test_a_family_for_whole_images_names_the_labels_that_it_cannot_learn(scenes):
     scenes(6).photos("set/images").masks("set/masks")
     with pytest.raises(MltkError, match="holds photos with masks, which cnn and auto learn from"):
@@ -428,3 +458,21 @@ def test_labels_move_with_their_photos(scenes, task):
         ):
             drawn[y1:y2, x1:x2] = 1 + number
         assert (drawn != seen).sum() < 0.12 * (seen > 0).sum()
+
+
+def test_a_mirrored_twin_has_a_box_of_its_own_and_halves_no_other():
+    pixels, boxes = (
+        np.zeros((60, 100, 3), np.uint8),
+        np.array([[10.0, 5, 40, 25], [30, 35, 70, 55]]),
+    )
+    pixels[5:25, 10:40], pixels[35:55, 30:70] = 1, 2
+    counts = set()
+    for seed in range(20):
+        photo, own, classes = _twinned(pixels, boxes, np.array([1, 2]), np.random.default_rng(seed))
+        drawn = np.zeros_like(photo)
+        for (x1, y1, x2, y2), number in zip(own.astype(int), classes, strict=True):
+            drawn[y1:y2, x1:x2] = number
+        assert (drawn == photo).all()
+        assert (own[classes == 2, 2] - own[classes == 2, 0] >= 28).all()
+        counts.add(len(own))
+    assert counts == {2, 4}

@@ -38,7 +38,9 @@ class _File(msgspec.Struct):
 
 
 def is_coco(path: Path) -> bool:
-    return path.suffix.lower() == ".json" and holds(path, rb'"(category_id|supercategory)"')
+    """A table in JSON may have a column `category_id` too, but has none of COCO's lists."""
+    marks = rb'"(category_id|supercategory)"', rb'"(images|annotations|categories)"\s*:\s*\[\s*\{'
+    return path.suffix.lower() == ".json" and all(holds(path, mark) for mark in marks)
 
 
 def files(inventory: Inventory) -> list[Path]:

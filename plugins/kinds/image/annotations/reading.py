@@ -27,7 +27,7 @@ from mltk.plugins import (
     text_array,
 )
 from mltk.plugins.kinds.image import ImageOptions, sources
-from mltk.plugins.kinds.image.annotations import box_table, coco, voc, yolo
+from mltk.plugins.kinds.image.annotations import box_table, coco, cvat, voc, yolo
 from mltk.plugins.kinds.image.annotations.inventory import (
     GOOD,
     YAML,
@@ -49,7 +49,7 @@ from mltk.plugins.kinds.image.folders import printable
 from mltk.plugins.kinds.image.listings import Finder, file_columns
 
 COLUMNS = {"box": "boxes", "pixel": "mask"}  # Of the labels, at each level.
-_FORMATS = (coco, voc, yolo)
+_FORMATS = (coco, voc, cvat, yolo)
 Cell = Callable[[Annotation, Header, Faults], Any]  # None leaves the photo out.
 
 
@@ -108,7 +108,7 @@ def read_labelled(
         found.setdefault(annotation.photo, annotation)
     if not found:
         faults.report()
-        wanted = "COCO, YOLO or Pascal VOC" if level == "box" else "masks, or COCO polygons"
+        wanted = "COCO, YOLO, Pascal VOC or CVAT" if level == "box" else "masks, or COCO polygons"
         raise MltkError(
             f"{path} has no photo with labels. They are read as {wanted}, from the same folder or "
             "from one beside it, such as labels/, annotations/ or masks/."
