@@ -11,7 +11,7 @@ from mltk.core.contract.head import Head
 from mltk.core.data.dataset import Dataset
 from mltk.core.data.examples import evenly_spaced
 from mltk.core.data.ragged import Ragged
-from mltk.core.errors import silenced
+from mltk.core.errors import MltkError, silenced
 from mltk.core.files import temporary_folder
 from mltk.core.onnx.ports import Array
 from mltk.core.settings import Training
@@ -39,6 +39,11 @@ def experiment(
         run_job(job := replace(job, folder=folder, scratch=True, observer=observer))
     job.model.eval()
     return job
+
+
+def check_rankable(config: TrainConfig, head: Head) -> None:
+    if not (head.has_loss or "loss" in config.family.own_hooks):
+        raise MltkError(f"The task '{head.task}' has no loss by which to rank models. Train one.")
 
 
 def losses(job: Job, data: Dataset, *, baseline: bool = False) -> Array:

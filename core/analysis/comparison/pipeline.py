@@ -12,7 +12,7 @@ import numpy as np
 from torch import Tensor
 
 from mltk.core.analysis.comparison.candidates import Candidate, candidates, option_names
-from mltk.core.analysis.experiments import experiment
+from mltk.core.analysis.experiments import check_rankable, experiment
 from mltk.core.arguments import checked
 from mltk.core.contract.head import Supervised, scored
 from mltk.core.contract.kind import KINDS
@@ -149,6 +149,7 @@ class _CrossValidator:
         if key not in self.prepared:
             self.prepared[key] = prepare(config, fold=fold)
         prepared, start = self.prepared[key], time.monotonic()
+        check_rankable(config, prepared.head)
         share = (self._deadline - start) / left
         if loops and share < math.inf:
             values["max_time"] = max(share - self._overhead, share / 4)

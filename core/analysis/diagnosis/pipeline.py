@@ -57,6 +57,12 @@ def diagnose(
     began, trained = time.monotonic(), load_run(run, plugin)
     if run is None:
         notice(f"Diagnosing the newest run, {trained.path}.")
+    if trained.spec.head.scorer.pooled:
+        raise MltkError(
+            f"diagnose goes by the losses of single answers, which say little of the task "
+            f"'{trained.spec.head.task}'. Look at {trained.path / 'report.html'}, and at the "
+            "photos in the file of mistakes beside it."
+        )
     start, finish = (datetime.fromisoformat(trained.record[key]) for key in ("started", "finished"))
     history = store.Run(trained.path).history
     in_loop = max((line.get("seconds", np.inf) for line in history), default=np.inf)

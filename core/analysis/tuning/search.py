@@ -94,6 +94,8 @@ class Search:
 def _validation_loss(job: Job) -> float:
     """Return the head's loss with no smoothing or, for a head that has none, the family's."""
     head = job.head.for_training(Training())
+    if head.scorer.pooled and job.history:  # Training has judged its epochs as well as can be.
+        return min(line["valid_loss"] for line in job.history)
     if head.output_names or not head.has_loss:
         return mean_loss(job, job.valid)
     if job.held_out:

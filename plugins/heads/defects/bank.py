@@ -47,10 +47,11 @@ class MemoryBank(Decoder):
 
     @torch.no_grad()
     def fit(self, job: Job, deadline: float) -> bool:
-        """Keep patches that are drawn evenly from all the photos."""
+        """Keep patches that are drawn evenly from the photos. With --from, half are kept."""
         network: Any = job.model
         photos, began = job.train, time.monotonic()
-        if job.shape.encoder is None:  # Its weights stay random, and its norms learn the scale.
+        # An encoder that was not pretrained stays random, and its norms learn the scale.
+        if job.shape.encoder is None and not job.warm_start:
             for batch in itertools.islice(photos.batches(1, shuffle=True), 50):
                 network.train().encode(batch.inputs[0])
         network.eval()
@@ -80,5 +81,6 @@ class MemoryBank(Decoder):
                         f"--max-time let {done:,} of the {len(photos):,} photos be learnt."
                     )
                     break
-        self.bank.copy_(kept[0][torch.arange(len(self.bank)) % len(kept[0])])
+        places = torch.randperm(len(self.bank))[: len(self.bank) // (1 + job.warm_start)]
+        self.bank[places] = kept[0][torch.arange(len(places)) % len(kept[0])]
         return True

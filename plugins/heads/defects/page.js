@@ -6,8 +6,8 @@ const clamp = (value) => Math.max(0, Math.min(1, value));
 export function draw({ example, parts: [{ values, outputs }] }) {
   const threshold = outputs.heatmap.thresholds.alarm;
   const photo = overPhoto(example.image, "The photo, with its strange places", (pen) => {
-    tint(pen, values.heatmap, "#ffd21f", (heat) => 0.45 * clamp((heat / threshold) * 4 - 3));
-    tint(pen, values.heatmap, "#e01010", (heat) => 0.6 * clamp((heat / threshold) * 4 - 3.8));
+    tint(pen, values.heatmap, "#ffd21f", (heat) => 0.3 * clamp((heat / threshold) * 4 - 3));
+    tint(pen, values.heatmap, "#e01010", (heat) => 0.4 * clamp((heat / threshold) * 4 - 3.8));
   });
   const share = values.percentile / 100;
   return [

@@ -24,6 +24,7 @@ from mltk.plugins import (
     counted,
     fold_text,
     listing,
+    notice,
     option,
 )
 from mltk.plugins.heads.classify.options import THRESHOLD_HELP
@@ -134,7 +135,13 @@ class Detect(Supervised, DenseHead):
                 f"No threshold reaches {flag} on validation. The most is {found:.3f}. Ask for "
                 "less, or train a better model."
             )
-        return replace(self, threshold=threshold)
+        head = replace(self, threshold=threshold)
+        scores = self.scorer.of_outputs(head, validation).metrics()
+        notice(
+            f"Boxes are given from a score of {threshold:g}. In validation that has a precision "
+            f"of {scores['precision'] or 0:.3f} and a recall of {scores['recall'] or 0:.3f}."
+        )
+        return head
 
     def to_onnx(self, graph: GraphBuilder, outputs: Any) -> None:
         from mltk.plugins import op, take

@@ -2,12 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    cross_entropy,
-    one_hot,
-)
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
 from mltk.plugins import Tensors
 from mltk.plugins.heads.detect.decoder import STRIDE, cell_centres, iou
@@ -17,11 +12,11 @@ _FAR = -1e4  # Where padding is put, so that it is near no cell and overlaps no 
 
 def detection_loss(outputs: Tensors, target: Tensors) -> Tensor:
     boxes, classes = target["boxes"].nan_to_num(_FAR), target["classes"].clamp(min=0)
-    if "scores" in outputs.names:  # Out of training: the log loss of each being a right box.
+    if "scores" in outputs.names:  # Out of training: a Dice loss, on each object's best box.
         scores = outputs["scores"]
-        overlap, nearest = iou(outputs["boxes"][:, :, None], boxes[:, None]).max(2)
-        right = one_hot(classes.gather(1, nearest), scores.shape[2] + 1)[..., :-1]
-        return binary_cross_entropy(scores, (right * (overlap > 0.5)[..., None]).float())
+        own = one_hot(classes, scores.shape[2] + 1)[..., :-1].float() @ scores.mT
+        found = (own * iou(boxes[:, :, None], outputs["boxes"][:, None])).amax(2)
+        return 1 - 2 * found.sum() / (scores.square().sum() + (target["classes"] >= 0).sum() + 1e-6)
     return _first_stage(outputs, boxes, classes) + _second_stage(outputs, boxes, classes)
 
 

@@ -86,6 +86,9 @@ def _read_folder(folder: Path, label: str) -> Examples:
 
 
 def _read_in_memory(data: Any) -> Examples | None:
+    if isinstance(data, Mapping) and list(data) == ["image"]:  # As the file names its input.
+        pixels = data["image"]
+        data = pixels if isinstance(pixels, Image.Image) or getattr(pixels, "ndim", 0) > 2 else data
     if isinstance(data, np.ndarray) and data.ndim > 2:
         one = data.ndim == 3 and data.shape[2] in (1, 3, 4)
         data = [data] if one else list(data)

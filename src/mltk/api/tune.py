@@ -16,6 +16,7 @@ from optuna.trial import TrialState
 
 from mltk.api.run import Run
 from mltk.core import files
+from mltk.core.analysis.experiments import check_rankable
 from mltk.core.analysis.report import page
 from mltk.core.analysis.tuning.search import Search
 from mltk.core.analysis.tuning.space import search_space
@@ -83,6 +84,7 @@ def tune(
             raise MltkError(f"{folder} holds a search. Pass --resume or --overwrite.")
         lifecycle.check_free(folder, overwrite)
     prepared = prepare_inner(resolved)
+    check_rankable(resolved, prepared.head)
     if unused := loaded.description.unused:
         idle = unused(resolved.options, prepared.spec.preprocessor.shape, prepared.spec.head)
         space = {name: values for name, values in space.items() if name not in idle} or space

@@ -24,6 +24,7 @@ from mltk.exports.unexported import UnexportedModel
 from mltk.plugins import Task, records
 from mltk.plugins.heads.defects import AlarmOptions, Defects
 from mltk.plugins.kinds.image.dense import canvas
+from mltk.plugins.kinds.image.dense.crops import Crops
 
 SIZES = [(96, 64), (120, 90), (64, 80)]
 
@@ -169,6 +170,34 @@ def test_the_heat_is_on_the_defect(runs, home, scenes):
     assert "features of small patches of the training photos" in runs["said"]
 
 
+@pytest.mark.parametrize("name", ["boxes", "masks"])
+def test_drift_sees_darker_photos(runs, scenes, name):
+    model, photos = mltk.load(runs[name]), [pixels for _, pixels, _ in scenes(40, 7, SIZES)]
+    assert not any(row["drifted"] for row in model.drift(photos))
+    scores = {row["column"]: row["score"] for row in model.drift([own // 3 for own in photos])}
+    assert scores["brightness"] > 0.7
+    assert model.predict({"image": photos[0]}).equals(model.predict(photos[0]))
+
+
+def test_going_on_with_defects_keeps_the_features_and_half_the_patches(home):
+    first = mltk.train("cnn", home / "defects", image_size=(32, 64), widths=(8, 8), out="first")
+    second = mltk.train("cnn", home / "defects/test/good", from_=first, out="second")
+    old, new = (load_file(run.path / store.WEIGHTS) for run in (first, second))
+    assert (old.pop("decoder.bank") == new["decoder.bank"]).all(1).mean() == pytest.approx(
+        0.5, 0.05
+    )
+    assert all((own == new[name]).all() for name, own in old.items())
+
+
+def test_what_needs_a_loss_says_so(runs, home):
+    with pytest.raises(mltk.MltkError, match="say little of the task 'detect'"):
+        mltk.diagnose(runs["boxes"])
+    with pytest.raises(mltk.MltkError, match="no loss by which to rank"):
+        mltk.tune("cnn", home / "defects")
+    with pytest.raises(mltk.MltkError, match="no loss by which to rank"):
+        mltk.compare(home / "defects", family="cnn")
+
+
 def test_the_alarm_holds_its_rate_on_new_good_photos():
     random, rates, head = np.random.default_rng(0), [], Defects("label")
     for _ in range(400):
@@ -222,12 +251,27 @@ def test_the_size_follows_the_objects_and_the_limits(image_model, monkeypatch):
         return shape.height * shape.width / 1e6
 
     monkeypatch.setattr(canvas, "_seconds", seconds)
+    monkeypatch.setattr(canvas, "_latency", lambda shape: 1000 * seconds(shape))
     assert shape(20).width > 1.5 * shape(300).width
     assert shape(20).width / shape(20).height == pytest.approx(4 / 3, abs=0.05)
     assert 0.05 < seconds(shape(20, max_latency=100)) < 0.1
     assert 0.15 < seconds(shape(20, max_time=40)) <= 0.2
     with pytest.raises(mltk.MltkError, match="cannot answer a photo in 5 ms"):
         shape(20, max_latency=5)
+
+
+def test_a_stopped_run_keeps_the_size_that_the_clock_chose(home, image_model, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    options = {"epochs": 1, "max_time": 60, "pretrained": str(image_model("dinov2")), "out": "run"}
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(canvas, "_seconds", lambda shape: 100.0)
+        patched.setattr(Crops, "fill", stop)
+        mltk.train("cnn", home / "masks/test", **options)
+    before = store.read_json(store.training_folder(Path("run")) / store.SCHEMA)["schema"]
+    run = mltk.train("cnn", out="run", resume=True)
+    assert store.read_json(run.path / store.SCHEMA)["schema"] == before
 
 
 @pytest.mark.matrix

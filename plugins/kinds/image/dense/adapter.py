@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mltk.plugins import Feeds, Runner, check_limit
+from mltk.plugins import Adapter, Feeds, Runner, check_limit
 from mltk.plugins.kinds.image.adapter import ImageAdapter
 
 MAX_ANSWERED = 25_000_000  # Pixels of a request, where each gets a number in the answer.
@@ -33,6 +33,4 @@ class DenseAdapter(ImageAdapter):
             )
         return outputs
 
-    def answer_tensors(self, feeds: Feeds, run: Runner) -> Feeds:
-        outputs: Feeds = self.preprocessor.batching.run(feeds, run)
-        return outputs
+    answer_tensors = Adapter.answer_tensors  # The preprocessor's batches, which are smaller.

@@ -65,8 +65,8 @@ class Sheet:
 
     def heat(self, heat: Array, threshold: float) -> None:
         """Tint what comes near the threshold in yellow, and what passes it in red."""
-        self.tint(0.45 * (heat / threshold * 4 - 3).clip(0, 1), "#ffd21f")
-        self.tint(0.6 * (heat / threshold * 4 - 3.8).clip(0, 1), "#e01010")
+        self.tint(0.3 * (heat / threshold * 4 - 3).clip(0, 1), "#ffd21f")
+        self.tint(0.4 * (heat / threshold * 4 - 3.8).clip(0, 1), "#e01010")
 
 
 def _font(size: int) -> ImageFont.FreeTypeFont:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from mltk.plugins import Examples, Feeds, MltkError, Output
+from mltk.plugins import Array, Examples, Feeds, MltkError, Output
 from mltk.plugins.kinds.image.dense import drawing
 from mltk.plugins.kinds.image.inspector import ImageInspector
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class DenseInspector(ImageInspector):
+    held_out = True  # Those photos are few, and each must be decoded.
+
     def describe_inputs(self) -> dict[str, str]:
         [line] = super().describe_inputs().values()
         return {"image": line.replace("resized to", "fitted whole into")}
@@ -28,6 +30,13 @@ class DenseInspector(ImageInspector):
         assert examples.items is not None
         photos = np.fromiter(map(self.preprocessor.decode, examples.items), object, len(examples))
         return super().preview(replace(examples, items=photos))
+
+    def profiled(self, feeds: Feeds) -> Feeds:
+        return _looks(feeds["image"])
+
+    def reference(self, examples: Examples) -> Feeds:
+        assert examples.items is not None
+        return _looks(map(self.preprocessor.decode, examples.items))
 
     def features(self, batch: Batch) -> tuple[list[str], Tensor]:
         return super().features(batch._replace(inputs=batch.inputs[:1]))  # type: ignore[arg-type]
@@ -65,3 +74,12 @@ class DenseInspector(ImageInspector):
                 picture.box(own["boxes"][place], f"{name} {own['scores'][place]:.2f}", colour)
             pictures.append(picture.image)
         return pictures
+
+
+def _looks(photos: Iterable[Array]) -> Feeds:
+    """Return what a change of camera or light moves, whatever the photos' size."""
+    rows = []
+    for pixels in photos:
+        grey = np.asarray(Image.fromarray(pixels).convert("L").resize((128, 128)), float)
+        rows.append((grey.mean(), grey.std(), np.abs(np.diff(grey)).mean()))
+    return dict(zip(("brightness", "contrast", "sharpness"), np.transpose(rows), strict=True))
