@@ -34,6 +34,7 @@ class Preprocessor(ABC):
 
     follows_rows: ClassVar[bool] = True  # Or else answers are new rows, named by a block's columns.
     leading: ClassVar[tuple[str, ...]] = ()  # Those of a block's columns that `predict` puts first.
+    timed: ClassVar[bool] = False  # Whether `fit` goes by the clock, so that --resume skips it.
 
     @classmethod
     @abstractmethod

@@ -19,7 +19,7 @@ from mltk.core.onnx.ports import Feeds
 from mltk.core.options import override
 from mltk.core.runs import lifecycle, store
 from mltk.core.runs.config import SOURCES, START, config_text
-from mltk.core.runs.spec import read_spec
+from mltk.core.runs.spec import ModelSpec, read_spec
 from mltk.core.settings import ReadOptions, TaskOptions
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.devices import torch_device
@@ -137,13 +137,8 @@ def _suggest_pretrained(config: TrainConfig, prepared: PreparedData) -> None:
 
 
 def _prepare_together(config: TrainConfig, world: World, stopped: Path | None) -> PreparedData:
-    """Fit in the main process alone. The others read their copies of the data by its result.
-
-    A `stopped` run keeps what it fitted, some of which may have gone by the clock.
-    """
-    head = config.family.own_head(config.options)
-    schema = stopped and store.read_json(store.training_folder(stopped) / store.SCHEMA)
-    known = read_spec(schema, head) if schema else None
+    """Fit in the main process alone. The others read their copies of the data by its result."""
+    known = _timed_spec(config, stopped) if stopped and world.is_main else None
     if world.size == 1:
         return prepare(config, known)
     own = prepare_held(config, known) if world.is_main else None
@@ -151,12 +146,19 @@ def _prepare_together(config: TrainConfig, world: World, stopped: Path | None) -
     spec, plan = json.loads(world.broadcast(text))
     prepared = own or prepare_held(
         replace(config, plan=SplitPlan.of_record({"split": plan})),
-        read_spec(spec, head),
+        read_spec(spec, config.family.own_head(config.options)),
     )
     sizes = [len(prepared.datasets[part]) for part in ("train", "valid")]
     if json.loads(world.broadcast(json.dumps(sizes).encode())) != sizes:
         raise MltkError(f"Process {world.rank} has other data than process 0. Give all the same.")
     return prepared.completed(world)
+
+
+def _timed_spec(config: TrainConfig, stopped: Path) -> ModelSpec | None:
+    """Return what a stopped run fitted, if fitting it again might give something else."""
+    stored = store.read_json(store.training_folder(stopped) / store.SCHEMA)
+    timed = config.kind.load("preprocessor", stored.get("level")).timed
+    return read_spec(stored, config.family.own_head(config.options)) if timed else None
 
 
 def _write_example(folder: Path, example: Example) -> None:

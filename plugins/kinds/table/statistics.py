@@ -24,7 +24,7 @@ class ColumnStats:
     edges: tuple[float, ...]
     gaps: bool  # Whether any was missing, in which case the network is told which are.
     sparse: bool = False  # Whether most were.
-    fill: float = 0.0  # What a missing value is scaled to.
+    fill: float = 0  # What a missing value is scaled to.
     drawn: tuple[float, ...] = ()  # Where samples end, since the edges reach past the data.
 
     def for_density(self, values: Array, privacy: Privacy) -> ColumnStats:

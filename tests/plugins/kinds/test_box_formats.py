@@ -104,18 +104,19 @@ def voc_by_its_photos(made, other):
 
 
 def cvat(made, other):
-    made.photos("set/images")
     lines = ["<annotations>", "<version>1.1</version>"]
-    for name, pixels, ((a, *first), (b, x1, y1, x2, y2)) in made:
-        x, y, dx, dy = (x1 + x2) / 2, (y1 + y2) / 2, (y2 - y1) / 2, (x2 - x1) / 2
-        lines += [
-            f'<image name="{name}.png" width="{pixels.shape[1]}" height="{len(pixels)}">',
-            '<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'.format(a, *first),
-            f'<box label="{b}" xtl="{x - dx}" ytl="{y - dy}" xbr="{x + dx}" ybr="{y + dy}"',
-            'rotation="90.0"/><tag label="sunny"/></image>',
-        ]
+    for subset, own in {"Validation": other, "Train": made}.items():
+        own.photos(f"set/images/{subset}")
+        for name, pixels, ((a, *first), (b, x1, y1, x2, y2)) in own:
+            x, y, dx, dy = (x1 + x2) / 2, (y1 + y2) / 2, (y2 - y1) / 2, (x2 - x1) / 2
+            lines += [
+                f'<image name="{name}.png" subset="{subset}"',
+                f'width="{pixels.shape[1]}" height="{len(pixels)}">',
+                '<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'.format(a, *first),
+                f'<box label="{b}" xtl="{x - dx}" ytl="{y - dy}" xbr="{x + dx}" ybr="{y + dy}"',
+                'rotation="90.0"/><tag label="sunny"/></image>',
+            ]
     Path("set/annotations.xml").write_text("\n".join([*lines, "</annotations>"]))
-    return "set"
 
 
 def table(made, other):

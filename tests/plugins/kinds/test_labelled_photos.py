@@ -14,6 +14,7 @@ from mltk.core.errors import recording
 from mltk.core.training.config import resolve_config
 from mltk.core.training.prepare import prepare
 from mltk.core.training.reading import read_data
+from mltk.plugins.kinds.image.annotations.coco import is_coco
 from mltk.plugins.kinds.image.dense.dataset import _twinned
 
 from .annotations import config
@@ -60,6 +61,8 @@ def test_a_table_with_a_category_id_is_not_coco(scenes):
     rows = [{"file": f"photos/{own[0]}.png", "category_id": n % 2} for n, own in enumerate(made)]
     Path("listing.json").write_text(json.dumps(rows))
     assert prepare(config("listing.json")).spec.head.task == "classify"
+    Path("shop.json").write_text(json.dumps([row | {"images": [{"url": "a"}]} for row in rows]))
+    assert not is_coco(Path("shop.json"))
 
 
 def test_a_family_for_whole_images_names_the_labels_that_it_cannot_learn(scenes):

@@ -1,5 +1,6 @@
 """Masks in each form, and with each fault."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +8,10 @@ import pytest
 from PIL import Image
 from pycocotools import mask as coco_masks
 
+from mltk.core.training.reading import read_data
 from mltk.plugins.heads.segment.rasters import rasterize
 
-from .annotations import boxes_of, masks, read
+from .annotations import boxes_of, config, masks, read
 
 RGB = np.uint8([(0, 0, 0), (0, 0, 255), (255, 0, 0)])
 LABELMAP = "# label:color_rgb:parts:actions\nbackground:0,0,0::\nblue:0,0,255::\nred:255,0,0::\n"
@@ -101,3 +103,20 @@ def test_outlines_agree_with_pycocotools():
         wanted = coco_masks.decode(packed) > 0
         assert (rasterize([polygon], 90, 60) != wanted).mean() < 0.01
         assert (rasterize({"counts": packed["counts"].decode()}, 90, 60) == wanted).all()
+
+
+def test_cvats_brush_in_subsets_of_any_name(scenes):
+    images = []
+    for left, subset in enumerate(["day", "night"]):
+        for name, *_ in (made := scenes(4).photos(f"set/images/{subset}")):
+            images.append(
+                f'<image name="{name}.png" subset="{subset}" width="96" height="64"><mask '
+                f'label="a" rle="1, 3, 2" left="{left}" top="7" width="3" height="2"/></image>'
+            )
+    Path("set/annotations.xml").write_text(f"<annotations>{''.join(images)}</annotations>")
+    examples = read_data(config("set"), fresh=True).examples
+    assert len(examples) == 2 * len(made.scenes)
+    for photo, cell in zip(examples.items, examples.table["mask"].texts(), strict=True):
+        [(_, outline)], left = json.loads(cell)["regions"], int(photo.parent.name == "night")
+        wanted = [[7, left + 1], [7, left + 2], [8, left]]
+        assert np.argwhere(rasterize(outline, 96, 64)).tolist() == wanted

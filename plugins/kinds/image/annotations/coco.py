@@ -38,8 +38,9 @@ class _File(msgspec.Struct):
 
 
 def is_coco(path: Path) -> bool:
-    """A table in JSON may have a column `category_id` too, but has none of COCO's lists."""
-    marks = rb'"(category_id|supercategory)"', rb'"(images|annotations|categories)"\s*:\s*\[\s*\{'
+    """A table in JSON may have a `category_id` too, but is not one object with COCO's lists."""
+    lists = rb'"(images|annotations|categories)"\s*:\s*\[\s*\{'
+    marks = rb"\A(\xef\xbb\xbf)?\s*\{", rb'"(category_id|supercategory)"', lists
     return path.suffix.lower() == ".json" and all(holds(path, mark) for mark in marks)
 
 

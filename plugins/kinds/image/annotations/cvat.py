@@ -9,7 +9,8 @@ import numpy as np
 
 from mltk.plugins import MltkError, error_summary
 from mltk.plugins.kinds.image.annotations.inventory import Inventory, holds, split_named
-from mltk.plugins.kinds.image.annotations.regions import Annotation, Faults, Region, bounds_of
+from mltk.plugins.kinds.image.annotations.regions import Annotation, Faults, Region, Size, bounds_of
+from mltk.plugins.kinds.image.decoding import MAX_PIXELS
 
 
 def files(inventory: Inventory) -> list[Path]:
@@ -28,22 +29,44 @@ def _read(inventory: Inventory, path: Path, faults: Faults) -> Iterator[Annotati
     root = ElementTree.parse(path)
     if root.find("track") is not None:
         raise MltkError(f"{path} is in CVAT's format for video. Export as 'CVAT for images'.")
+    # A project's photos lie in a folder for each subset, and these may be only one of those.
+    folders = {name for photo in inventory.photos for name in photo.parent.parts}
+    subsets = folders & {image.get("subset") for image in root.iterfind("image")}
     for image in root.iterfind("image"):
-        name, split = Path(image.attrib["name"]), split_named(image.get("subset", ""))
+        name, subset = Path(image.attrib["name"]), image.get("subset", "")
+        if subsets and subset not in subsets:
+            continue
         shapes = [shape for shape in image if shape.tag != "tag"]
-        if not (photo := inventory.photo_for(Path(split) / name.relative_to(name.anchor))):
+        photo = inventory.photo_for(Path(subset) / name.relative_to(name.anchor))
+        if not photo or (subsets and subset not in photo.parts):
             faults.add("Labels with no photo", "They are left out.", path, name.name)
-        elif any(shape.tag not in ("box", "polygon") for shape in shapes):
-            done = "They are left out; as COCO, CVAT exports its masks too."
-            faults.add("Photos with shapes other than boxes and polygons", done, path, name.name)
+        elif any(shape.tag not in ("box", "polygon", "mask") for shape in shapes):
+            what = "Photos with shapes other than boxes, polygons and masks"
+            faults.add(what, "They are left out.", path, name.name)
             yield Annotation(photo, path, usable=False)
         else:
             size = int(image.attrib["width"]), int(image.attrib["height"])
-            yield Annotation(photo, path, list(map(_region, shapes)), size, split=split)
+            regions = [_region(shape, size) for shape in shapes]
+            yield Annotation(photo, path, regions, size, split=split_named(subset))
 
 
-def _region(shape: ElementTree.Element) -> Region:
+def _brushed(name: str, shape: ElementTree.Element, size: Size) -> Region:
+    """CVAT's runs go along the rows of the object's box, and COCO's down the photo's columns."""
+    left, top, width, height = (int(shape.attrib[n]) for n in ("left", "top", "width", "height"))
+    runs = np.array(shape.attrib["rle"].split(","), int)
+    if runs.sum() != width * height or width * height > MAX_PIXELS:
+        raise ValueError("a mask's run lengths do not fill its box")
+    x, y = np.repeat(np.arange(len(runs)) % 2 > 0, runs).reshape(height, width).T.nonzero()
+    places = (x + left) * size[1] + y + top
+    changes = np.setxor1d(places, places + 1)
+    counts = np.diff(changes, prepend=0, append=math.prod(size)).tolist()
+    return Region(name, (left, top, left + width, top + height), {"counts": counts})
+
+
+def _region(shape: ElementTree.Element, size: Size) -> Region:
     name = shape.attrib["label"].strip()
+    if shape.tag == "mask":
+        return _brushed(name, shape, size)
     if shape.tag == "polygon":
         outline = [list(map(float, shape.attrib["points"].replace(";", ",").split(",")))]
         return Region(name, bounds_of(outline), outline)

@@ -67,9 +67,9 @@ def level_of(path: Path) -> str | None:
         return "density"
     if inventory.masks and not voc.files(inventory):
         return "pixel"
-    # Class folders may come with boxes too, but not as YOLO lays those out.
+    # Class folders may come with boxes too, but not as YOLO and CVAT lay those out.
     as_yolo = inventory.splits or any("labels" in own.parts for own in inventory.ending(".txt"))
-    if len(inventory.classes) > 1 and path.is_dir() and not as_yolo:
+    if len(inventory.classes) > 1 and path.is_dir() and not (as_yolo or cvat.files(inventory)):
         return None
     outlines = _outlines(path, inventory)
     return None if not outlines else "pixel" if all(outlines) else "box"

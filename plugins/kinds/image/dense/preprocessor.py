@@ -59,7 +59,7 @@ class FewAtOnce(Batching):
 @dataclass(frozen=True, kw_only=True)
 class DensePreprocessor(ImagePreprocessor):
     SAMPLE: ClassVar[int] = 5
-    leading = ("file", "row")
+    leading, timed = ("file", "row"), True
 
     image: DenseShape
     level: str
