@@ -23,6 +23,9 @@ from mltk.core.training.weights import MovingAverage, snapshot
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
 _GAIN = 1e-3  # Patience is renewed by a loss that is lower by this share,
 _FLOOR = 1e-4  # and by this much, so that a problem that is solved does not run on.
+# The first steps are slow. The rate ignores this share of a time limit, so that a limit that is
+# not needed leaves the weights as the seed has them.
+_GRACE = 0.02
 
 
 def fit(
@@ -97,7 +100,8 @@ def fit(
             for step, batch in enumerate(batches, len(history) * steps):
                 if world.size > 1 and not losses:  # The order is drawn; dropout must now differ.
                     torch.manual_seed(own[world.rank])
-                rate = rate_at(training, max(step / total, time_used()), 1 / total)
+                clock = used if (used := time_used()) > _GRACE else 0
+                rate = rate_at(training, max(step / total, clock), 1 / total)
                 loss = (update or descend)(batch, rate)
                 state.average.update(step)
                 losses.append(loss.detach())

@@ -173,6 +173,14 @@ def test_max_time_stops_within_an_epoch(penguins):
     assert len(mltk.train("mlp", penguins, target="species", max_time=0).history) == 1
 
 
+def test_a_time_limit_that_is_not_needed_changes_no_weight(penguins):
+    free, limited = (
+        weights(mltk.train("mlp", penguins, warmup=0.3, **SMALL, **limit))
+        for limit in ({}, {"max_time": 3600})
+    )
+    assert free == limited
+
+
 def test_class_weights_buy_recall(shop):
     plain, weighted = (
         mltk.train("mlp", shop, target="Churn", epochs=4, class_weights=w).metrics["valid"]

@@ -124,6 +124,12 @@ def table(made, other):
     return "set/boxes.csv"
 
 
+def table_under_a_title(made, other):
+    rows = made.photos("set").table().to_csv(index=False)
+    Path("set/boxes.csv").write_text(f"Shapes, second batch\n\n{rows}")
+    Path("set/cameras.csv").write_text("camera,room\nx1,hall\n")
+
+
 def table_of_sizes(made, other):
     rows = made.photos("set").table()
     rows = rows.assign(xmax=rows.xmax - rows.xmin, ymax=rows.ymax - rows.ymin, width=96, height=64)
@@ -137,6 +143,7 @@ def table_of_sizes(made, other):
         *(roboflow, ultralytics, yolo_from_one, coco_2017, coco_beside, coco_file),
         *(described_in_full, poses_of_cameras, one_table_for_all_parts, a_table_a_part),
         *(voc, voc_by_its_photos, table, table_of_sizes, described_from_afar, cvat),
+        table_under_a_title,
     ],
 )
 def test_every_format_gives_the_same_boxes(scenes, write):
@@ -174,6 +181,12 @@ def test_the_target_names_a_tables_classes_in_every_part(scenes):
     prepared = prepare(config("set/boxes.csv", target="Paint", **given))
     assert prepared.spec.head.classes == ("blue", "red")
     assert set(prepared.truths["valid"]["truth"]["classes"].ravel()) == {0, 1}
+
+
+def test_a_category_with_no_name_is_known_by_its_id(scenes):
+    scenes(6).photos("set").coco(file := Path("set/boxes.json"))
+    file.write_text(file.read_text().replace('"blue"', '" "'))
+    assert prepare(config("set")).spec.head.classes == ("1", "red")
 
 
 def test_a_label_goes_only_to_the_photo_of_its_folder_and_numbers(scenes):

@@ -31,7 +31,7 @@ _FILE = "(file|image|img|photo)(name|id|path)?|path"
 
 
 def files(inventory: Inventory) -> list[Path]:
-    heading = rb"(?i)\A.*\b(x[_ ]?min|x1|bbox_x|x_cent)"
+    heading = rb"(?im)^(?=.*\b(x[_ ]?(min|cent|1)|bbox_x))(?=.*\b(y[_ ]?(min|cent|1)|bbox_y))"
     return [path for path in inventory.ending(".csv", ".tsv") if holds(path, heading)]
 
 

@@ -81,7 +81,7 @@ def read(inventory: Inventory, paths: list[Path], faults: Faults) -> Iterator[An
 
 def _names(listed: _File, path: Path, faults: Faults) -> dict[int, str]:
     """Return each category's name, by the id that its objects have."""
-    names = {category.id: str(category.name).strip() for category in listed.categories}
+    names = {own.id: str(own.name).strip() or str(own.id) for own in listed.categories}
     used = {each.category_id for each in listed.annotations}
     if used <= names.keys():
         return names
