@@ -24,7 +24,7 @@ def command(model: Path, as_json: bool) -> None:
         print_json(about)
         return
     target = repr(about["head"]["target"]) if "target" in about["head"] else about["kind"]
-    click.echo(f"{loaded.path}: {about['family']}, to {about['task']} {target}")
+    click.echo(f"{loaded.path}: {about['family']}, task {about['task']}, on {target}")
     if loaded.missing_kind:
         click.echo(loaded.missing_kind)
     elif origin := loaded.spec.preprocessor.origin:

@@ -81,8 +81,8 @@ def run_training(
             )
         if config.start:
             notice(
-                f"Going on from {config.start}, with its inputs, scaling and vocabulary. "
-                "Categories and words that it never saw count as unknown."
+                f"Going on from {config.start}, and reading the data as it does. Any category or "
+                "word that it never saw counts as unknown."
             )
         # The folder is made last, so that a mistake in the data or the options leaves none.
         folder = folder or lifecycle.claim(prefix or family.name, config.name)
