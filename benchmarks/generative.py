@@ -17,6 +17,7 @@ from sklearn.metrics import roc_auc_score
 import mltk
 from mltk.core.settings import ReadOptions
 from mltk.plugins.kinds.text import TextOptions
+from mltk.plugins.kinds.text.reader import LinesReader
 
 FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     "distribution": ("distribution", {}),
@@ -107,9 +108,8 @@ def language(data: Path, folder: str) -> str:
     model, took = fitted("transformer", parts[0], folder, valid=parts[1], task="language")
     preprocessor, pairs = model.spec.preprocessor, []
     for path in parts[::2]:
-        ids = preprocessor.encoding.ids(
-            preprocessor.read(path, ReadOptions(), TextOptions(), []).table["text"].texts()
-        )
+        examples = LinesReader(TextOptions(), ReadOptions()).read(path, [])
+        ids = preprocessor.encoding.ids(examples.table["text"].texts())
         stream = np.insert(ids.values, [*ids.starts, len(ids.values)], 0).tolist()
         pairs.append(list(itertools.pairwise(stream)))
     counts, size = Counter(pairs[0]), 2 + len(preprocessor.shape.tokens)
