@@ -87,7 +87,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_kind_tutorial_shows_what_mltk_new_writes(cli):
-    """tests/exports/checks/test_kinds.py runs that package, and test_manual.py the commands."""
+    """tests/exports/checks/test_kinds.py runs that package, and tests/manual the commands."""
     cli("new", "signal", "--data-kind")
     source = "".join(file.read_text("utf-8") for file in Path("mltk-signal/src").rglob("*.py"))
     listings = [" ".join(block.split()) for block in blocks("hooks/kinds.md", "python")]
