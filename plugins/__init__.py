@@ -303,6 +303,26 @@ if TYPE_CHECKING:
     from mltk.plugins.heads.generate import Generate as Generate
     from mltk.plugins.heads.generate.distillation import Teacher as Teacher
     from mltk.plugins.heads.regress import Regress as Regress
+    from mltk.plugins.kinds.files.cells import FileCell as FileCell, FileCells as FileCells
+    from mltk.plugins.kinds.files.decoding import (
+        Unreadable as Unreadable,
+        in_parallel as in_parallel,
+        readable as readable,
+        sent_bytes as sent_bytes,
+    )
+    from mltk.plugins.kinds.files.folders import (
+        FILE as FILE,
+        LABEL as LABEL,
+        FileType as FileType,
+        as_examples as as_examples,
+        as_items as as_items,
+        printable as printable,
+    )
+    from mltk.plugins.kinds.files.listings import (
+        Finder as Finder,
+        file_column as file_column,
+        file_columns as file_columns,
+    )
     from mltk.plugins.kinds.forecast.layers import Forecaster as Forecaster
     from mltk.plugins.kinds.forecast.shape import (
         ForecastShape as ForecastShape,

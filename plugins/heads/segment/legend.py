@@ -10,7 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from mltk.plugins import Array, MltkError, fold_text, listing, notice, quoted, suggestion
+from mltk.plugins import (
+    Array,
+    MltkError,
+    Unreadable,
+    fold_text,
+    listing,
+    notice,
+    quoted,
+    suggestion,
+)
 
 MOST_CLASSES = 255
 _COLOUR = 2**24  # Is added to a colour's bits, to tell it from a number.
@@ -194,7 +203,7 @@ def _is_two_tone(total: Counter[int]) -> bool:
 
 def _read(file: str, by_colour: bool) -> tuple[Array, list[int] | None]:
     """Return a mask's numbers or colours, and its palette if the numbers are of one."""
-    from mltk.plugins.kinds.image.decoding import MAX_PIXELS, Unreadable, opened, upright
+    from mltk.plugins.kinds.image.decoding import MAX_PIXELS, opened, upright
 
     try:
         with opened(Path(file), MAX_PIXELS) as stored:

@@ -16,12 +16,14 @@ from mltk.plugins import (
     LimitError,
     MltkError,
     Runner,
+    Unreadable,
     object_schema,
     quoted,
     read_table,
     run_in_parts,
+    sent_bytes,
 )
-from mltk.plugins.kinds.image.decoding import TooLarge, Unreadable
+from mltk.plugins.kinds.image.decoding import TooLarge
 from mltk.plugins.kinds.records import cells, member
 
 MAX_PIXELS = 64_000_000  # Of all the images of a request.
@@ -73,7 +75,7 @@ def decode_sent(
             yield None
             continue
         try:
-            pixels = decode(io.BytesIO(_content(value, field)), room)
+            pixels = decode(io.BytesIO(sent_bytes(value, field, "an image file")), room)
         except TooLarge:
             raise LimitError(f"The images are over the limit of {MAX_PIXELS:,} pixels.") from None
         except Unreadable as error:
@@ -81,15 +83,3 @@ def decode_sent(
             raise MltkError(f"The {quoted(field)}{which} cannot be used: {error}.") from None
         room -= pixels.shape[0] * pixels.shape[1]
         yield pixels
-
-
-def _content(value: Any, field: str) -> bytes:
-    if isinstance(value, bytes):
-        return value
-    try:
-        text = value.partition(",")[2] if value.startswith("data:") else value
-        return base64.b64decode("".join(text.split()).rstrip("=") + "==", b"-_")
-    except (AttributeError, ValueError):
-        raise MltkError(
-            f"The field {quoted(field)} takes an image file's bytes, in base64."
-        ) from None

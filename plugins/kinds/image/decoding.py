@@ -1,33 +1,33 @@
 """An image file to the pixels that a viewer shows."""
 
 import contextlib
-import os
 import re
 import sys
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from mltk.plugins import Array, error_summary
+from mltk.plugins import Array, FileType, Unreadable, error_summary
 
 Picture = Path | Image.Image | Array
 Levels = tuple[float, float]  # The values of black and white, in images of over 8 bits.
-T = TypeVar("T")
 
 MAX_PIXELS = 150_000_000
-MOST_THREADS = 8
 # A file's content decides its format. These are all that are tried: EPS would start Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
-SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".pbm", ".avif"),
-    *(".heic", ".heif"),  # Not read, but to pass them over would hide a phone's photos.
+IMAGES = FileType(
+    "image",
+    (
+        *(".jpg", ".png", ".jpeg", ".jpe", ".jfif", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
+        *(".ppm", ".pgm", ".pbm", ".avif"),
+        *(".heic", ".heif"),  # Not read, but to pass them over would hide a phone's photos.
+    ),
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|BM....\0{4}|....ftyp(avif|heic)",
+    "--image-column",
 )
 FULL_RANGE = (0.0, 65535.0)
 _UPRIGHT = {  # By EXIF's orientation.
@@ -45,10 +45,6 @@ _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L
 # Pillow warns from a lower size than the limit here. catch_warnings is not safe in threads.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", "(Possibly c|C)orrupt EXIF", module="PIL")
-
-
-class Unreadable(Exception):
-    """One image cannot be used, for the reason in the message. The others still can."""
 
 
 class TooLarge(Unreadable):
@@ -193,27 +189,3 @@ def _own_levels(mode: str, greatest: float) -> Levels:
     if mode.startswith("I;16") or greatest > 510:
         return FULL_RANGE
     return 0, 1 if mode == "F" and greatest <= 2 else 255
-
-
-def in_parallel(
-    work: Callable[[Any], T], pictures: Iterable[Any], workers: int = 0
-) -> Iterator[T | Unreadable]:
-    """Map `work` in threads, in order, a few images at a time. Pillow frees the GIL."""
-
-    def attempt(picture: Picture) -> T | Unreadable:
-        try:
-            return work(picture)
-        except Unreadable as error:
-            return error
-
-    workers = workers or min(os.cpu_count() or 1, MOST_THREADS)
-    pending: deque[Future[T | Unreadable]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
-        for picture in pictures:
-            if isinstance(picture, np.ndarray) and not pending:  # Already decoded: no thread pays.
-                yield attempt(picture)
-                continue
-            pending.append(pool.submit(attempt, picture))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)

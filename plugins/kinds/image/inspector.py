@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mltk.plugins import Examples, Feeds, Inspector, inform, text_columns
+from mltk.plugins import FILE, Examples, Feeds, Inspector, inform, text_columns
 from mltk.plugins.kinds.image.preprocessor import ImagePreprocessor
 from mltk.plugins.kinds.image.shape import PretrainedImageShape
-from mltk.plugins.kinds.image.sources import FILE
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, ClassVar, Self
@@ -19,6 +19,7 @@ from mltk.plugins import (
     Data,
     Examples,
     Feeds,
+    Finder,
     MltkError,
     Port,
     Preprocessor,
@@ -26,25 +27,19 @@ from mltk.plugins import (
     Session,
     Table,
     Task,
-    counted,
+    Unreadable,
     evenly_spaced,
-    inform,
+    file_column,
+    in_parallel,
     notice,
     path_of,
+    printable,
     read_blocks,
+    readable,
     with_layout,
 )
 from mltk.plugins.kinds.image import ImageOptions, sources, statistics
-from mltk.plugins.kinds.image.decoding import (
-    MAX_PIXELS,
-    Levels,
-    Picture,
-    Unreadable,
-    decode,
-    in_parallel,
-)
-from mltk.plugins.kinds.image.folders import printable
-from mltk.plugins.kinds.image.listings import Finder, file_column
+from mltk.plugins.kinds.image.decoding import IMAGES, MAX_PIXELS, Levels, Picture, decode
 from mltk.plugins.kinds.image.pixels import PixelColumns, pictures_of
 from mltk.plugins.kinds.image.reader import find_file_column, find_pixel_columns, with_files
 from mltk.plugins.kinds.image.shape import ImageShape
@@ -58,7 +53,6 @@ if TYPE_CHECKING:
 IN_MEMORY = 2**29  # Bytes. A larger cache is a temporary file, mapped into memory.
 _BLOCK = 64  # Images of one size that are answered together,
 _BLOCK_BYTES = 2**25  # if they are no larger than this in all.
-_NAMED = 10  # Unreadable images that are named, in training.
 
 
 @dataclass(frozen=True)
@@ -130,7 +124,7 @@ class ImagePreprocessor(Preprocessor):
 
         cache = _allocate((len(examples), shape.height, shape.width, shape.channels))
         kept: list[int] = []
-        for position, pixels in readable(resized, pictures, examples.table):
+        for position, pixels in readable(resized, pictures, examples.table, "image"):
             cache[len(kept)] = pixels
             kept.append(position)
         return replace(examples.take(np.array(kept)), items=cache[: len(kept)])
@@ -160,11 +154,11 @@ class ImagePreprocessor(Preprocessor):
         if (examples := sources.read_untabled(data, self.target)) is not None:
             yield examples
             return
-        finder = Finder(path_of(data))
+        finder = Finder(path_of(data), IMAGES)
         for table in read_blocks(data, reading, {*expected, *self.layout}):
             if len(table.cells) > 1:
                 table = with_layout(table, self.layout, self.target)
-            column = (self.column and table.find(self.column)) or file_column(table)
+            column = (self.column and table.find(self.column)) or file_column(table, IMAGES)
             yield with_files(table, column, finder)
 
     def _blocks(self, table: Table, pictures: Array) -> Iterator[Block]:
@@ -195,24 +189,6 @@ class ImagePreprocessor(Preprocessor):
                 held.append(result)
         if held:
             yield block(start, len(held), {"image": np.stack(held)})
-
-
-def readable(
-    work: Callable[[Picture], Array], pictures: Array, table: Table
-) -> Iterator[tuple[int, Array]]:
-    """Yield the position and the result of each picture that can be read, and name the others."""
-    skipped = 0
-    for position, result in enumerate(in_parallel(work, pictures)):
-        if not isinstance(result, Unreadable):
-            yield position, result
-        elif (skipped := skipped + 1) <= _NAMED:
-            notice(f"Skipped {printable(pictures[position])}: {result}.")
-        if position % 10_000 == 9_999 and isinstance(pictures[position], Path):
-            inform(f"Decoded {position + 1:,} of {len(pictures):,} images.")
-    if skipped == len(pictures):
-        raise MltkError(f"No image is left in a part of {table.source}. Mend those named.")
-    if skipped > _NAMED:
-        notice(f"Skipped {counted(skipped - _NAMED, 'more image')} that cannot be read.")
 
 
 def _allocate(shape: tuple[int, ...]) -> Array:

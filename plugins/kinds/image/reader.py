@@ -9,12 +9,16 @@ from mltk.plugins import (
     Data,
     Example,
     Examples,
+    Finder,
     Level,
     MltkError,
     Reader,
     Sketch,
     Table,
     Task,
+    as_items,
+    file_column,
+    file_columns,
     listing,
     notice,
     path_of,
@@ -22,10 +26,10 @@ from mltk.plugins import (
     read_blocks,
     read_table,
 )
-from mltk.plugins.kinds.image import ImageOptions, folders, idx, sources
+from mltk.plugins.kinds.image import ImageOptions, idx, sources
 from mltk.plugins.kinds.image.annotations.box_table import has_boxes, is_class_column
 from mltk.plugins.kinds.image.annotations.reading import is_set, level_of
-from mltk.plugins.kinds.image.listings import Finder, file_column, file_columns
+from mltk.plugins.kinds.image.decoding import IMAGES
 from mltk.plugins.kinds.image.pixels import PixelColumns
 from mltk.plugins.kinds.image.sketch import ImageSketch
 
@@ -46,7 +50,7 @@ class ImageReader(Reader):
     @staticmethod
     def parts(data: Data) -> dict[str, Path]:
         path = path_of(data)
-        return (idx.parts_of(path) or folders.parts_of(path)) if path and path.is_dir() else {}
+        return (idx.parts_of(path) or IMAGES.parts(path)) if path and path.is_dir() else {}
 
     def implied_level(self, data: Data) -> Level | None:
         """Know boxes, masks, and good photos alone."""
@@ -57,7 +61,7 @@ class ImageReader(Reader):
             return None
         table = next(read_blocks(data, self.reading))
         target = self.task.target and table.find(self.task.target)
-        boxed = has_boxes(table) and file_columns(table, ())
+        boxed = has_boxes(table) and file_columns(table, IMAGES)
         return "box" if boxed and (not target or is_class_column(target)) else None
 
     def recognise(self, data: Data) -> Level | None:
@@ -65,14 +69,14 @@ class ImageReader(Reader):
         if level := self.implied_level(data):
             return level
         if (path := path_of(data)) and path.is_dir():
-            return "example" if idx.parts_of(path) or any(folders.images_in(path)) else None
+            return "example" if idx.parts_of(path) or any(IMAGES.files_in(path)) else None
         if path and idx.is_idx(path):
             return "example"
         table = next(read_blocks(data, self.reading))
         if sum(name.lower().startswith("pixel") for name in table.cells) >= 64:
             return "example"
         dropped = [table.find(name) or name for name in self.options.drop]
-        if not (names := file_columns(table, dropped)):
+        if not (names := file_columns(table, IMAGES, dropped)):
             return None
         # With no --target, one of the others is that.
         others = _unread(
@@ -81,7 +85,8 @@ class ImageReader(Reader):
         if len(names) > 1 or len(others) > (not self.task.target):
             return None  # They are photos beside a table's columns.
         first = next(filter(None, table[names[0]].texts()))
-        return "example" if len(table.cells) == 2 or Finder(path).find(first).is_file() else None
+        found = len(table.cells) == 2 or Finder(path, IMAGES).find(first).is_file()
+        return "example" if found else None
 
     def read(self, data: Data, expected: Collection[str]) -> Examples:
         path = path_of(data)
@@ -91,10 +96,13 @@ class ImageReader(Reader):
                 "For one answer an image, put the images in a folder for each class."
             )
         if (examples := sources.read_untabled(data)) is not None:
-            sources.check_classes(examples)
+            otherwise = "To find defects, with good photos alone, pass --task score."
+            IMAGES.check_classes(examples, otherwise)
             return examples
         table = read_table(data, self.reading, expected)
-        return with_files(table, find_file_column(table, self.options), Finder(path_of(data)))
+        return with_files(
+            table, find_file_column(table, self.options), Finder(path_of(data), IMAGES)
+        )
 
     def check_unread(self, examples: Examples, task: Task) -> None:
         table = examples.table
@@ -137,7 +145,7 @@ def find_pixel_columns(
 def find_file_column(table: Table, options: ImageOptions) -> str | None:
     if options.image_column:
         return table[options.image_column].name
-    return file_column(table, [table.find(name) or name for name in options.drop])
+    return file_column(table, IMAGES, [table.find(name) or name for name in options.drop])
 
 
 def with_files(table: Table, column: str | None, finder: Finder) -> Examples:
@@ -145,5 +153,5 @@ def with_files(table: Table, column: str | None, finder: Finder) -> Examples:
     if column is None:
         return Examples(table)
     others = [name for name in table.cells if name != column]
-    files = sources.as_items([finder.find(cell) for cell in table[column].texts()])
+    files = as_items([finder.find(cell) for cell in table[column].texts()])
     return Examples(table, files, others[0] if len(others) == 1 else None)

@@ -6,9 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from mltk.plugins import Array, Examples, Sketch, connected, evenly_spaced, first_equal
+from mltk.plugins import (
+    Array,
+    Examples,
+    Sketch,
+    Unreadable,
+    connected,
+    evenly_spaced,
+    first_equal,
+    in_parallel,
+)
 from mltk.plugins.kinds.hashing import hash_rows
-from mltk.plugins.kinds.image.decoding import Picture, Unreadable, in_parallel, thumbnail
+from mltk.plugins.kinds.image.decoding import Picture, thumbnail
 from mltk.plugins.kinds.image.pixels import PixelColumns, pictures_of
 
 _SIDE = 16

@@ -5,16 +5,9 @@ import math
 
 import numpy as np
 
-from mltk.plugins import Array, MltkError, evenly_spaced, notice
+from mltk.plugins import Array, MltkError, Unreadable, evenly_spaced, in_parallel, notice
 from mltk.plugins.kinds.image import ImageOptions
-from mltk.plugins.kinds.image.decoding import (
-    Levels,
-    Picture,
-    Unreadable,
-    decode,
-    in_parallel,
-    value_range,
-)
+from mltk.plugins.kinds.image.decoding import Levels, Picture, decode, value_range
 from mltk.plugins.kinds.image.shape import ImageShape
 
 SAMPLE = 200

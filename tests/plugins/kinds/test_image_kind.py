@@ -17,13 +17,12 @@ from mltk.core.onnx.sessions import Session
 from mltk.core.settings import ReadOptions
 from mltk.core.training.config import resolve_config
 from mltk.core.training.prepare import prepare
+from mltk.plugins import Finder, Unreadable, as_items
 from mltk.plugins.kinds.image import ImageOptions, preprocessor as image_schema
 from mltk.plugins.kinds.image.augment import Augmentation
-from mltk.plugins.kinds.image.decoding import Unreadable, decode
-from mltk.plugins.kinds.image.listings import Finder
+from mltk.plugins.kinds.image.decoding import IMAGES, decode
 from mltk.plugins.kinds.image.preprocessor import ImagePreprocessor
 from mltk.plugins.kinds.image.shape import ImageShape
-from mltk.plugins.kinds.image.sources import as_items
 from mltk.plugins.kinds.image.statistics import measure_levels
 
 RANDOM = np.random.default_rng(0)
@@ -293,10 +292,10 @@ def test_a_class_may_be_called_train_or_na_and_test_images_may_have_no_class():
 def test_a_listing_never_takes_a_like_named_file_for_a_missing_one():
     for name in ("cat/1.png", "cat/2.png", "dog/2.png"):
         save(f"set/{name}", PIXELS[0])
-    assert not Finder(Path("set/all.csv")).find("dog/1.png").exists()
-    assert Finder(Path("set/dog.csv")).find("2.png") == Path("set/dog/2.png")
+    assert not Finder(Path("set/all.csv"), IMAGES).find("dog/1.png").exists()
+    assert Finder(Path("set/dog.csv"), IMAGES).find("2.png") == Path("set/dog/2.png")
     with pytest.raises(MltkError, match="could be"):
-        Finder(Path("set/all.csv")).find("2.png")
+        Finder(Path("set/all.csv"), IMAGES).find("2.png")
 
 
 def test_mixed_sizes_and_a_corrupt_file(caplog):

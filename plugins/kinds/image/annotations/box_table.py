@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from mltk.plugins import Array, MltkError, Table, read_numbers
+from mltk.plugins import Array, Finder, MltkError, Table, read_numbers
 from mltk.plugins.kinds.image.annotations.inventory import Inventory, holds, split_named
 from mltk.plugins.kinds.image.annotations.regions import Annotation, Region
-from mltk.plugins.kinds.image.listings import Finder
+from mltk.plugins.kinds.image.decoding import IMAGES
 
 _FORMS = {  # The names of the four columns, less any spaces, underscores and "bbox".
     "corners": (
@@ -93,7 +93,11 @@ def read(table: Table, photos: str, path: Path | None, target: str | None) -> It
     splits = table["split"].texts() if table.find("split") else np.full(len(table), "")
     relative = bool(given.any() and np.abs(boxes[given]).max() <= 1.01)
 
-    finder, cells, annotations = Finder(path), table[photos].texts(), dict[str, Annotation]()
+    finder, cells, annotations = (
+        Finder(path, IMAGES),
+        table[photos].texts(),
+        dict[str, Annotation](),
+    )
     for row, cell in enumerate(cells):
         if cell not in annotations:
             known = len(stated) == 2 and all(side[row] > 0 for side in stated)

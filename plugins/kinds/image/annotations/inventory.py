@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from mltk.plugins import MltkError, error_summary, files_in, is_data
+from mltk.plugins.kinds.files.folders import part_named
 from mltk.plugins.kinds.image.annotations.regions import Faults
-from mltk.plugins.kinds.image.folders import is_image, part_named, subfolders
+from mltk.plugins.kinds.image.decoding import IMAGES
 
 _PHOTOS = re.compile(
     r"(jpe?g|png|(train|val|valid|test)[_ -]?)?(images?|imgs?|photos|frames)(_dir)?|leftimg8bit"
@@ -81,7 +82,7 @@ class Inventory:
         root, files = folder, list(files_in(folder))
         for root, beside in _surroundings(folder):  # noqa: B007
             files += beside
-        images = [path for path in files if is_image(path)]
+        images = [path for path in files if IMAGES.matches(path)]
         masks = _masks_among(images, root)
         return Inventory(
             folder,
@@ -200,7 +201,7 @@ def _surroundings(folder: Path) -> Iterator[tuple[Path, list[Path]]]:
         files = []
         for entry in filter(is_data, sorted(above.iterdir())):
             if not entry.is_dir():
-                files += [] if is_image(entry) else [entry]
+                files += [] if IMAGES.matches(entry) else [entry]
             elif entry != inner and _LABELS.fullmatch(entry.name):
                 files += files_in(entry)
         yield above, [path for path in files if _is_for(part, path.relative_to(above))]
@@ -245,8 +246,8 @@ def parts_of(path: Path) -> dict[str, Path]:
     """Return the folders of photos under "data", "valid" and "test", if no YAML file says."""
     if not path.is_dir() or _description_of(path):
         return {}
-    inner = subfolders(home_of(path))
-    inner += [own for f in inner if _PHOTOS.fullmatch(f.name) for own in subfolders(f)]
+    inner = IMAGES.subfolders(home_of(path))
+    inner += [own for f in inner if _PHOTOS.fullmatch(f.name) for own in IMAGES.subfolders(f)]
     named = [(part_named(f.name), f) for f in reversed(inner) if not _LABELS.fullmatch(f.name)]
     parts = {part: folder for part, folder in named if part}
     return dict(sorted(parts.items())) if "data" in parts else {}

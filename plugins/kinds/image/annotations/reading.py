@@ -16,17 +16,25 @@ from typing import Any
 import numpy as np
 
 from mltk.plugins import (
+    FILE,
     Data,
     Examples,
+    Finder,
     MltkError,
     ReadOptions,
     Table,
+    Unreadable,
+    as_examples,
+    as_items,
+    file_columns,
+    in_parallel,
     path_of,
+    printable,
     read_table,
     silenced,
     text_array,
 )
-from mltk.plugins.kinds.image import ImageOptions, sources
+from mltk.plugins.kinds.image import ImageOptions
 from mltk.plugins.kinds.image.annotations import box_table, coco, cvat, voc, yolo
 from mltk.plugins.kinds.image.annotations.inventory import (
     GOOD,
@@ -44,9 +52,7 @@ from mltk.plugins.kinds.image.annotations.regions import (
     orientation_of,
     upright_boxes,
 )
-from mltk.plugins.kinds.image.decoding import Header, Unreadable, in_parallel, read_header
-from mltk.plugins.kinds.image.folders import printable
-from mltk.plugins.kinds.image.listings import Finder, file_columns
+from mltk.plugins.kinds.image.decoding import IMAGES, Header, read_header
 
 COLUMNS = {"box": "boxes", "pixel": "mask"}  # Of the labels, at each level.
 _FORMATS = (coco, voc, cvat, yolo)
@@ -147,7 +153,7 @@ def _annotations(
 
 
 def _photo_column(table: Table, named: str | None, aside: Collection[str] = ()) -> str:
-    found = table[named].name if named else next(iter(file_columns(table, aside)), None)
+    found = table[named].name if named else next(iter(file_columns(table, IMAGES, aside)), None)
     return box_table.photo_column(table, found)
 
 
@@ -156,17 +162,17 @@ def _read_table(
 ) -> Examples:
     """Read a table of boxes, one of photos and their masks, or one that has the cells already."""
     column, faults = COLUMNS[level], Faults(path.parent if path else Path())
-    finder = Finder(path)
+    finder = Finder(path, IMAGES)
     if table.find(column) and re.match(r'\[(\[\s*"|\])|\{', table[column].texts()[0]):
-        names = file_columns(table, [column])
+        names = file_columns(table, IMAGES, [column])
         items = [finder.find(cell) for cell in table[names[0]].texts()] if names else []
-        return Examples(table, sources.as_items(items) if items else None, column, "annotation")
+        return Examples(table, as_items(items) if items else None, column, "annotation")
     cell: Cell = _boxes_cell
     if level == "box":
         photos = _photo_column(table, image_column)
         annotations = list(box_table.read(table, photos, path, target))
     else:
-        masks = [name for name in file_columns(table, ()) if name != image_column]
+        masks = [name for name in file_columns(table, IMAGES, ()) if name != image_column]
         masks.sort(key=lambda name: name == target or bool(re.search("(?i)mask|seg|label", name)))
         if len(masks) + bool(image_column) < 2:
             raise MltkError(f"{table.source} must name a photo and its mask in each row.")
@@ -201,7 +207,7 @@ def _as_examples(
     if not kept:
         raise MltkError(f"No photo of {origin} is left. Mend what is named above.")
     photos, column = [each.photo for each in kept], COLUMNS[level]
-    examples = sources.as_examples(origin, photos, {sources.FILE: map(printable, photos)})
+    examples = as_examples(origin, photos, {FILE: map(printable, photos)})
     examples.table.cells[column] = text_array(cells)
     splits = np.array([each.split or "train" for each in kept], object)
     split = splits if "train" in splits and len(set(splits)) > 1 else None

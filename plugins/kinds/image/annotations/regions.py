@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mltk.plugins import listing, notice
+from mltk.plugins import listing, notice, printable
 from mltk.plugins.kinds.image.decoding import Header, turned_points
-from mltk.plugins.kinds.image.folders import printable
 
 Size = tuple[int, int]  # The width and the height.
 _SLACK = 1.5  # Pixels by which rounding may put a box past an edge.

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, interpolate, linear, pixel_shuffle
 
 from mltk.plugins import FeatureInfo, Job, Tensors, build_encoder
-from mltk.plugins.kinds.image.decoding import MOST_THREADS, in_parallel
+from mltk.plugins.kinds.files.decoding import MOST_THREADS, in_parallel
 from mltk.plugins.kinds.image.dense.shape import DenseHead, DenseShape
 from mltk.plugins.kinds.image.shape import ImageConfig
 

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from mltk.plugins import (
+    FILE,
     PREFIX,
     Array,
     Batching,
@@ -25,20 +26,24 @@ from mltk.plugins import (
     Runner,
     Session,
     Task,
+    Unreadable,
+    as_examples,
     evenly_spaced,
+    in_parallel,
     notice,
     path_of,
+    printable,
+    readable,
     run_in_parts,
 )
-from mltk.plugins.kinds.image import KIND, ImageOptions, sources, statistics
+from mltk.plugins.kinds.image import KIND, ImageOptions, statistics
 from mltk.plugins.kinds.image.annotations.inventory import Inventory
 from mltk.plugins.kinds.image.annotations.reading import is_set
-from mltk.plugins.kinds.image.decoding import Unreadable, in_parallel, read_header, thumbnail
+from mltk.plugins.kinds.image.decoding import read_header, thumbnail
 from mltk.plugins.kinds.image.dense import canvas
 from mltk.plugins.kinds.image.dense.shape import GREY, DenseShape
-from mltk.plugins.kinds.image.folders import printable
 from mltk.plugins.kinds.image.pixels import pictures_of
-from mltk.plugins.kinds.image.preprocessor import ImagePreprocessor, readable
+from mltk.plugins.kinds.image.preprocessor import ImagePreprocessor
 from mltk.plugins.kinds.image.reader import find_pixel_columns
 
 if TYPE_CHECKING:
@@ -124,7 +129,7 @@ class DensePreprocessor(ImagePreprocessor):
     def load(self, examples: Examples) -> Examples:
         """Leave out the photos that cannot be read. The others are decoded when they are needed."""
         pictures = pictures_of(examples, self.pixels)
-        tried = readable(lambda picture: thumbnail(picture, 8), pictures, examples.table)
+        tried = readable(lambda picture: thumbnail(picture, 8), pictures, examples.table, "image")
         kept = np.array([position for position, _ in tried])
         return replace(examples.take(kept), items=pictures[kept])
 
@@ -150,9 +155,7 @@ class DensePreprocessor(ImagePreprocessor):
         path, seen = path_of(data), set[Path]()
         parts = self._examples(data, reading, expected)
         if path and is_set(path) and (photos := Inventory.of(path).photos):
-            parts = iter(
-                [sources.as_examples(path, photos, {sources.FILE: map(printable, photos)})]
-            )
+            parts = iter([as_examples(path, photos, {FILE: map(printable, photos)})])
         for examples in parts:
             pictures = pictures_of(examples, self.pixels)
             # A table of boxes names a photo once for each.

@@ -8,26 +8,29 @@ from typing import ClassVar
 import numpy as np
 
 from mltk.plugins import (
+    FILE,
+    LABEL,
     Data,
     Example,
     Examples,
+    Finder,
     MltkError,
     Sketch,
     Task,
+    as_examples,
     counted,
     listing,
     notice,
     path_of,
+    printable,
     read_table,
     text_array,
 )
-from mltk.plugins.kinds.image import sources
 from mltk.plugins.kinds.image.annotations import inventory
 from mltk.plugins.kinds.image.annotations.reading import has_labels, is_set, read_labelled
+from mltk.plugins.kinds.image.decoding import IMAGES
 from mltk.plugins.kinds.image.dense.example import shapes
 from mltk.plugins.kinds.image.dense.frames import FrameSketch
-from mltk.plugins.kinds.image.folders import printable
-from mltk.plugins.kinds.image.listings import Finder
 from mltk.plugins.kinds.image.reader import (
     ImageReader,
     find_file_column,
@@ -93,16 +96,16 @@ class GoodReader(DenseReader):
         return inventory.parts_of(path) if (path := path_of(data)) else {}
 
     def read(self, data: Data, expected: Collection[str]) -> Examples:
-        path, column = path_of(data), self.task.target or sources.LABEL
+        path, column = path_of(data), self.task.target or LABEL
         if path and is_set(path):
             found = inventory.Inventory.of(path)
             if not found.photos:
                 raise MltkError(f"{path} holds no image files, such as .jpg or .png.")
             names = (printable(found.label_of(photo)) for photo in found.photos)
-            columns = {sources.FILE: map(printable, found.photos), column: names}
-            return sources.as_examples(path, found.photos, columns, column)
+            columns = {FILE: map(printable, found.photos), column: names}
+            return as_examples(path, found.photos, columns, column)
         table = read_table(data, self.reading, expected)
-        examples = with_files(table, find_file_column(table, self.options), Finder(path))
+        examples = with_files(table, find_file_column(table, self.options), Finder(path, IMAGES))
         return replace(examples, target=table.find(column))
 
     def to_learn(self, examples: Examples) -> Examples:
@@ -117,8 +120,8 @@ class GoodReader(DenseReader):
             examples = examples.take(np.flatnonzero(good))
         elif len(set(names)) > 1:
             notice(f"Taking all the photos as good: {listing(dict.fromkeys(names), 3)}.")
-        examples.table.cells[column or sources.LABEL] = text_array(["good"] * len(examples))
-        return replace(examples, target=column or sources.LABEL)
+        examples.table.cells[column or LABEL] = text_array(["good"] * len(examples))
+        return replace(examples, target=column or LABEL)
 
 
 def is_good(label: str) -> bool:

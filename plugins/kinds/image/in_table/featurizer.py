@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -16,6 +16,8 @@ from mltk.plugins import (
     Features,
     Featurizer,
     Feeds,
+    FileCell,
+    FileCells,
     Json,
     MltkError,
     Port,
@@ -24,17 +26,14 @@ from mltk.plugins import (
     Task,
     check_limit,
     counted,
-    evenly_spaced,
     inform,
     listing,
     notice,
-    quoted,
 )
 from mltk.plugins.encoders.hub import INSTALL, has_extra
 from mltk.plugins.kinds.hashing import chained, hash_rows
 from mltk.plugins.kinds.image.adapter import decode_sent
-from mltk.plugins.kinds.image.decoding import SUFFIXES, Unreadable, decode, in_parallel, thumbnail
-from mltk.plugins.kinds.image.listings import Finder
+from mltk.plugins.kinds.image.decoding import IMAGES, decode, thumbnail
 from mltk.plugins.kinds.records import member
 from mltk.plugins.kinds.table.inputs import runner
 
@@ -43,32 +42,8 @@ if TYPE_CHECKING:
 
 MAX_SENT = 256  # Photos in a request, of which each takes about a tenth of a second.
 _PHOTOS, _ROWS = 32, 128  # In a batch: different photos, and rows that may share them.
-_NAMED = 10  # Photos of a file that are named when they cannot be used.
+_CELLS = FileCells(IMAGES, "photo")
 _SIDE = 8  # Of a thumbnail.
-
-
-@dataclass(frozen=True, eq=False)
-class Photo:
-    """One cell's photo. Its file is opened only when its batch is run."""
-
-    content: Path | Array | None  # A request's is pixels at once. None is a missing one.
-    column: Column | None = None
-    position: int = 0
-
-    @property
-    def size(self) -> int:
-        return self.content.size if isinstance(self.content, np.ndarray) else 0
-
-    def report(self, cause: str) -> None:
-        """Name the row of a photo that cannot be used."""
-        assert self.column
-        source = self.column.table.source
-        named, cell = source.cache.setdefault("photos", set()), self.column.cite(self.position)
-        if len(named) < _NAMED or cell in named:
-            named.add(cell)
-            source.notice(f"{quoted(self.column.name)} has {cell}: {cause}. It counts as missing.")
-        else:
-            source.notice("more photos cannot be used, and count as missing.")
 
 
 @dataclass(frozen=True)
@@ -88,17 +63,11 @@ class PhotoFeaturizer(Featurizer):
 
     @classmethod
     def recognise(cls, column: Column, rows: Array, options: Any, task: Task) -> bool | str:
-        names = [text for text in column.distinct[0] if not column.is_missing(text)]
-        some = [names[place] for place in evenly_spaced(len(names), 20)]
-        if 2 * sum(name.lower().endswith(SUFFIXES) for name in some) <= len(some):
-            return False
-        distinct = 2 * len(names) > column.present().sum()  # Or else they may be categories.
-        if not any(_is_file(_finder(column).find(name)) for name in some):
-            return distinct and f"names of photos that were not found, such as {quoted(some[0])}"
-        if not distinct and (
-            len(names) <= 20 or options.try_pretrained is False or not has_extra()
-        ):
-            return False
+        if (found := _CELLS.recognise(column)) is not True:
+            return found
+        repeated = 2 * len(column.distinct[0]) <= column.present().sum()
+        if repeated and (options.try_pretrained is False or not has_extra()):
+            return False  # They will do as categories.
         if not has_extra():
             return f"photos, which need an extra ({INSTALL})"
         if options.try_pretrained is False and not options.pretrained:
@@ -111,25 +80,7 @@ class PhotoFeaturizer(Featurizer):
         return Port(name, "uint8", ("batch", f"{name}_height", f"{name}_width", 3))
 
     def decode(self, column: Column) -> Array:
-        (texts, codes), finder = column.distinct, _finder(column)
-        photos, lost = np.full(len(texts), Photo(None)), []
-        firsts = np.unique(codes, return_index=True)[1]
-        for code, text in enumerate(texts):
-            if not column.is_missing(text):
-                photo = Photo(path := finder.find(text), column, int(firsts[code]))
-                if _is_file(path):
-                    photos[code] = photo
-                else:
-                    lost.append(photo)
-        if len(lost) >= _NAMED and not any(photo.content for photo in photos):
-            raise column.fault(
-                lost[0].position,
-                "does not exist, nor does any other photo of that column. Give each cell one "
-                "path, from the table's own folder.",
-            )
-        for photo in lost:
-            photo.report("it does not exist")
-        return np.take(photos, codes)
+        return _CELLS.decode(column)
 
     def batches(self, inputs: Feeds) -> Iterator[slice]:
         """The graph encodes a photo once, however many rows in turn have it."""
@@ -145,7 +96,7 @@ class PhotoFeaturizer(Featurizer):
     def pack(self, inputs: Feeds) -> Feeds:
         """Photos of several sizes cannot be stacked, so each is resized as the file would."""
         photos = [photo for values in inputs.values() for photo in values]
-        pixels = _opened(photos, self._resized, np.zeros((*self.side, 3), np.uint8))
+        pixels = np.stack(_CELLS.opened(photos, self._resized, np.zeros((*self.side, 3), np.uint8)))
         return dict(zip(inputs, np.split(pixels, len(inputs)), strict=True))
 
     def _resized(self, picture: Any) -> Array:
@@ -220,39 +171,14 @@ class PhotoFeaturizer(Featurizer):
         check_limit((len(examples) - 1) * len(self.columns) + 1, MAX_SENT, "photos or more")
         sent = [member(example, [name]) for example in examples]
         pixels = decode_sent(sent, name, lambda file, room: decode(file, 3, room), optional=True)
-        return np.array([Photo(None if own is None else self._resized(own)) for own in pixels])
+        return np.array([FileCell(None if own is None else self._resized(own)) for own in pixels])
 
 
-def _finder(column: Column) -> Finder:
-    source = column.table.source
-    finder: Finder = source.cache.setdefault("finder", Finder(source.path))
-    return finder
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # The cell is too long to be a name.
-        return False
-
-
-def _identity(photo: Photo | Array) -> int:
+def _identity(photo: FileCell | Array) -> int:
     """Return a number that copies of a photo share, and that other photos seldom have."""
-    return id(photo) if isinstance(photo, Photo) else hash(photo[::16, ::16].tobytes())
-
-
-def _opened(photos: Sequence[Photo] | Array, work: Callable[[Any], Array], blank: Array) -> Array:
-    """Stack `work` of each photo's file, or the `blank` if it is missing or cannot be used."""
-    files = {photo: photo.content for photo in photos if isinstance(photo.content, Path)}
-    results = {p: p.content for p in photos if isinstance(p.content, np.ndarray)}
-    for photo, result in zip(files, in_parallel(work, files.values()), strict=True):
-        if isinstance(result, Unreadable):
-            photo.report(str(result))
-        else:
-            results[photo] = result
-    return np.stack([results.get(photo, blank) for photo in photos])
+    return id(photo) if isinstance(photo, FileCell) else hash(photo[::16, ::16].tobytes())
 
 
 def _thumbnails(photos: Array) -> Array:  # -> uint8 [rows, 3 * _SIDE**2]
     blank = np.zeros(3 * _SIDE**2, np.uint8)
-    return _opened(photos, lambda path: thumbnail(path, _SIDE).ravel(), blank)
+    return np.stack(_CELLS.opened(photos, lambda path: thumbnail(path, _SIDE).ravel(), blank))

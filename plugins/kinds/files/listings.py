@@ -1,4 +1,4 @@
-"""Tables that name image files."""
+"""Tables that name files."""
 
 import contextlib
 import functools
@@ -7,30 +7,30 @@ from collections.abc import Collection
 from pathlib import Path
 
 from mltk.plugins import MltkError, Table, listing, quoted
-from mltk.plugins.kinds.image.decoding import SUFFIXES
-from mltk.plugins.kinds.image.folders import images_in
+from mltk.plugins.kinds.files.folders import FileType
 
 
-def file_columns(table: Table, aside: Collection[str]) -> list[str]:
-    """Return the columns whose cells mostly end as image files' names do."""
-    candidates = []
+def file_columns(table: Table, file_type: FileType, aside: Collection[str] = ()) -> list[str]:
+    """Return the columns whose cells mostly end as the names of such files do."""
+    candidates, suffixes = [], file_type.suffixes
     for name, cells in table.cells.items():
         texts = [text.lower() for text in cells[:20].to_pylist() if text]
-        if name.lower().endswith(SUFFIXES):
+        if name.lower().endswith(suffixes):
             raise MltkError(
                 f"{table.source} begins with {quoted(name)}, not a header. Pass --no-header."
             )
-        if 2 * sum(text.endswith(SUFFIXES) for text in texts) > len(texts) and name not in aside:
+        if 2 * sum(text.endswith(suffixes) for text in texts) > len(texts) and name not in aside:
             candidates.append(name)
     return candidates
 
 
-def file_column(table: Table, aside: Collection[str] = ()) -> str | None:
-    if len(candidates := file_columns(table, aside)) > 1:
+def file_column(table: Table, file_type: FileType, aside: Collection[str] = ()) -> str | None:
+    """Return the one such column, if there is one."""
+    if len(candidates := file_columns(table, file_type, aside)) > 1:
         raise MltkError(
-            f"{table.source} names images in {listing(candidates)}. This model takes one. In "
-            "training, choose it with --image-column, or train auto, which takes them all; later, "
-            "give it the name that it had in training."
+            f"{table.source} names {file_type.noun}s in {listing(candidates)}. This model takes "
+            f"one. In training, choose it with {file_type.flag}, or train auto, which takes them "
+            "all; later, give it the name that it had in training."
         )
     return candidates[0] if candidates else None
 
@@ -38,7 +38,8 @@ def file_column(table: Table, aside: Collection[str] = ()) -> str | None:
 class Finder:
     """Finds the files that a table names: by their path, or else by a search below its folder."""
 
-    def __init__(self, table: Path | None) -> None:
+    def __init__(self, table: Path | None, file_type: FileType) -> None:
+        self._type = file_type
         self._folder = table.parent if table else Path()
         self._stem = table.name.split(".")[0].casefold() if table else ""
 
@@ -65,7 +66,7 @@ class Finder:
     def _index(self) -> tuple[dict[tuple[str, str], list[Path]], set[str]]:
         """Files by folder and name, and the folders. A table may leave out a folder, or `.jpg`."""
         files: dict[tuple[str, str], list[Path]] = {}
-        for path in images_in(self._folder):
+        for path in self._type.files_in(self._folder):
             for folder, name in itertools.product({path.parent.name, ""}, (path.name, path.stem)):
                 files.setdefault((folder.casefold(), name.casefold()), []).append(path)
         return files, {folder for folder, _ in files}

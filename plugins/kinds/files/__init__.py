@@ -1,0 +1,1 @@
+"""What kinds share whose examples are files, as images and sound are."""
