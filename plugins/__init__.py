@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from mltk.core.contract.featurizer import (
         Features as Features,
         Featurizer as Featurizer,
+        Grouping as Grouping,
         Timeline as Timeline,
     )
     from mltk.core.contract.head import Head as Head, Supervised as Supervised, Target as Target
@@ -284,14 +285,21 @@ if TYPE_CHECKING:
     from mltk.exports.onnx.loop import run_loop as run_loop, to_onnx_loop as to_onnx_loop
     from mltk.exports.onnx.stack import export_part as export_part, stack_graphs as stack_graphs
     from mltk.exports.teaching import TeachingRun as TeachingRun
+    from mltk.plugins.encoders.attention import attend as attend
     from mltk.plugins.encoders.hub import (
         PretrainedPreprocessor as PretrainedPreprocessor,
         fetch_encoder as fetch_encoder,
+        source_for as source_for,
     )
     from mltk.plugins.encoders.image import ImageEncoder as ImageEncoder
     from mltk.plugins.encoders.text import TextEncoder as TextEncoder
     from mltk.plugins.encoders.text_config import TextConfig as TextConfig
     from mltk.plugins.encoders.transfer.network import PretrainedNetwork as PretrainedNetwork
+    from mltk.plugins.encoders.transfer.probe import (
+        Encoded as Encoded,
+        choose_penalty as choose_penalty,
+        fit_layer as fit_layer,
+    )
     from mltk.plugins.encoders.transfer.recipe import (
         fine_tune as fine_tune,
         fine_tuning as fine_tuning,
@@ -303,6 +311,7 @@ if TYPE_CHECKING:
     from mltk.plugins.heads.generate import Generate as Generate
     from mltk.plugins.heads.generate.distillation import Teacher as Teacher
     from mltk.plugins.heads.regress import Regress as Regress
+    from mltk.plugins.kinds.audio.shape import AudioConfig as AudioConfig, AudioShape as AudioShape
     from mltk.plugins.kinds.files.cells import FileCell as FileCell, FileCells as FileCells
     from mltk.plugins.kinds.files.decoding import (
         Unreadable as Unreadable,
@@ -343,6 +352,7 @@ if TYPE_CHECKING:
         fit_dense as fit_dense,
     )
     from mltk.plugins.kinds.image.shape import ImageConfig as ImageConfig, ImageShape as ImageShape
+    from mltk.plugins.kinds.records import member as member
     from mltk.plugins.kinds.sequences.adversarial import adversarial_loss as adversarial_loss
     from mltk.plugins.kinds.sequences.layers import (
         Pooling as Pooling,
@@ -356,6 +366,12 @@ if TYPE_CHECKING:
         SeriesShape as SeriesShape,
         TextShape as TextShape,
     )
+    from mltk.plugins.kinds.table.embeddings import (
+        add_projection as add_projection,
+        encode_present as encode_present,
+        fit_embeddings as fit_embeddings,
+    )
+    from mltk.plugins.kinds.table.inputs import featurizer_runner as featurizer_runner
     from mltk.plugins.kinds.table.latent import Levels as Levels, RowSpace as RowSpace
     from mltk.plugins.kinds.table.layers import TableEncoder as TableEncoder
     from mltk.plugins.kinds.table.shape import Number as Number, TableShape as TableShape

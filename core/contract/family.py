@@ -68,13 +68,19 @@ class Family:
             ),
             mltk_train=hookspecs.hookimpl(lambda job: kind.resolve(recipe.fit)(job)),
         )
+        own_hooks = ["build", "train"]
+        if export := recipe.export:
+            own_hooks.append("export")
+            hooks.mltk_export = hookspecs.hookimpl(
+                lambda model, example: kind.resolve(export)(model, example)
+            )
 
         def training(options: Any, shape: Any, examples: int) -> Training:
             return backbone.training(options, kind.resolve(recipe.training)(shape, examples))
 
         family = copy.copy(self)
         family.heads, family._audience = self.heads, self._audience
-        family._manager, family.own_hooks = _manager(self.entry, hooks), ["build", "train"]
+        family._manager, family.own_hooks = _manager(self.entry, hooks), own_hooks
         family.export_options = []
         family.description = replace(
             self.description,

@@ -41,6 +41,13 @@ class Timeline(NamedTuple):
     key: str
 
 
+class Grouping(NamedTuple):
+    """A column whose rows must stay on one side of every split, and a sentence that says why."""
+
+    column: str
+    reason: str
+
+
 @dataclass(frozen=True)
 class Featurizer(ABC):
     """Makes numbers of all the columns that hold one kind, so that they can share an encoder.
@@ -154,6 +161,10 @@ class Featurizer(ABC):
     @property
     def timeline(self) -> Timeline | None:
         """If its rows are the same things at later and later times: the columns that say so."""
+        return None
+
+    def grouping(self, table: Table, task: Task) -> Grouping | None:
+        """If a column says where its examples come from, as a clip's speaker: that column."""
         return None
 
     # What is shown of it, and how a client sends it.

@@ -34,6 +34,7 @@ class Recipe:
     network: Component  # From the shape, the head, the backbone and its width to the network.
     training: Component  # From the shape and the number of examples to the default `Training`.
     fit: Component  # Takes the `Job`.
+    export: Component | None = None  # From the network and an example to its `Graph`.
 
 
 @dataclass(frozen=True, kw_only=True)

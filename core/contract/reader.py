@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from mltk.core.contract.featurizer import Timeline
+from mltk.core.contract.featurizer import Grouping, Timeline
 from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.data.examples import Examples
 from mltk.core.data.fingerprints import first_equal
@@ -58,6 +58,10 @@ class Reader(ABC):
     def recognise(self, data: Data) -> Level | None:
         """Return the level of the answers, if a quick look shows that the data is of this kind."""
         return None
+
+    def can_read(self, data: Data) -> bool:
+        """Say whether the data holds this kind, if perhaps beside others."""
+        return self.recognise(data) is not None
 
     def implied_level(self, data: Data) -> Level | None:
         """Return the level, if the data's layout settles it, as a folder of masks does."""
@@ -119,3 +123,7 @@ class Sketch(ABC):
     def with_keys(self, examples: Examples) -> Examples:
         """Add derived columns by which the examples may be grouped, as a molecule's scaffold."""
         return examples
+
+    def grouping(self, examples: Examples) -> Grouping | None:
+        """If the data says which examples belong together, so that no test need: the column."""
+        return None

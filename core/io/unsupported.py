@@ -30,7 +30,7 @@ IMAGE = Format(
 )
 SOUND = Format(
     "sound",
-    "Sound is not supported. Train on a table of its features, or on spectrograms as images.",
+    "It is for a family that takes sound, such as cnn.",
     "wav flac mp3 ogg opus m4a aac aif aiff wma",
     rb"RIFF....WAVE|fLaC[\0\x80]|OggS\0|ID3[\x02-\x04]\0|FORM....AIF|....ftypM4A",
 )

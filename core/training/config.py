@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ import pandas as pd
 from mltk.core import files, registry
 from mltk.core.contract.family import Family
 from mltk.core.contract.kind import KINDS, Kind, flags_of, load_kind
+from mltk.core.contract.reader import Reader
 from mltk.core.contract.tasks import load_head
 from mltk.core.contract.types import Example
 from mltk.core.data.task import Level, Task
@@ -179,9 +180,12 @@ def _kind(family: Family, values: Mapping[str, Any], sources: Mapping[str, Data]
     if hands_on and named and named in KINDS and kinds[0] in KINDS[named].contains:
         return KINDS[named]  # The family has handed the data on to itself.
     unlisted = [kind for kind in kinds if kind not in family.description.kinds]
-    if named is None and data is not None and (found := recognise(unlisted, data, values)):
-        notice(f"Reading the data as the kind '{found[0]}'; --kind picks another.")
-        named = found[0]
+    by_files = [kind for kind in kinds[1:] if KINDS[kind].suffixes]  # Flags need not pick these.
+    if named is None and data is not None:
+        found = recognise(unlisted, data, values)
+        named = found[0] if found else _ask(by_files, values, lambda r: r.can_read(data))[0]
+        if named:
+            notice(f"Reading the data as the kind '{named}'; --kind picks another.")
     if named is not None and named.lower() not in kinds:
         load_kind(named.lower())  # It says if the kind is not installed, or is broken.
         raise MltkError(
@@ -191,14 +195,17 @@ def _kind(family: Family, values: Mapping[str, Any], sources: Mapping[str, Data]
     given = {*values, *sources} & set().union(*own.values())
 
     def suits(kind: str) -> tuple[bool, int, bool]:
-        takes_task = str(values.get("task")).lower() in family.heads_for(KINDS[kind])
+        heads = family.heads_for(KINDS[kind]).values()
+        takes_task = any(str(values.get("task")).lower() in (h.task, h.stands_for) for h in heads)
         return KINDS[kind].requires in given, len(given & own[kind]), takes_task
 
     kind = (named or max(kinds, key=suits)).lower()
     for name in sorted(given - own[kind]):
         notice(f"Ignoring --{name.replace('_', '-')}, which is not for the kind '{kind}'.")
     others = [
-        other for other in kinds if other not in (kind, *unlisted) and not KINDS[other].requires
+        other
+        for other in kinds
+        if other not in (kind, *unlisted, *by_files) and not KINDS[other].requires
     ]
     if (
         named is None
@@ -214,19 +221,27 @@ def recognise(
     kinds: Iterable[str], data: Data, values: Mapping[str, Any]
 ) -> tuple[str, Level] | None:
     """Return the first of the kinds that knows the data at sight, and the level of its answers."""
+    kind, level = _ask(kinds, values, lambda reader: reader.recognise(data))
+    return (kind, level) if kind else None
+
+
+def _ask(
+    kinds: Iterable[str], values: Mapping[str, Any], question: Callable[[Reader], Any]
+) -> tuple[str | None, Any]:
+    """Return the first kind whose reader has an answer, and that answer."""
     for kind in map(KINDS.__getitem__, kinds):
         options, reading = override(kind.options(), values), override(ReadOptions(), values)
         try:
             reader = kind.load("reader", None)(options, reading, task=given_task(values))
             # Whichever kind is chosen says what is wrong with the data.
             with silenced(), suppress(MltkError):
-                if level := reader.recognise(data):
-                    return kind.name, level
+                if answer := question(reader):
+                    return kind.name, answer
         except Exception as error:  # Another package's fault must not stop the reading of a table.
             if registry.entries(registry.KINDS)[kind.name].built_in:
                 raise
             notice(f"Going on without the kind '{kind.name}' ({error_summary(error)}).")
-    return None
+    return None, None
 
 
 def given_task(values: Mapping[str, Any], task: Task | None = None) -> Task:

@@ -16,7 +16,7 @@ from mltk.core.training.memory import Memory
 from mltk.core.training.reading import RawData
 from mltk.core.training.row_weights import ready_to_split
 from mltk.core.training.split import independent_units, stretches, times_of
-from mltk.core.training.validation.choosing import along_timeline, choose_split
+from mltk.core.training.validation.choosing import along_timeline, by_grouping, choose_split
 from mltk.core.training.validation.plan import SplitPlan
 
 _PERIODS = 10
@@ -125,7 +125,11 @@ def _new_plan(data: RawData, examples: Examples, sketch: Sketch | None, strict: 
     if not strict or "valid" in data.sources or (split is not None and (split == "valid").any()):
         return replace(choose_split(examples, task, sketch, test=False), twins=strict)
     training = examples if split is None else examples.take(np.flatnonzero(split == "train"))
-    plan = along_timeline(training, task, sketch) or choose_split(training, task, sketch, test=True)
+    plan = (
+        along_timeline(training, task, sketch)
+        or by_grouping(training, task, sketch)
+        or choose_split(training, task, sketch, test=True)
+    )
     if examples.twins is None:
         return plan
     copies = _examples_among(examples, slice(None)) - len(np.unique(examples.twins))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mltk.plugins import (
+    KINDS,
     Checkpoint,
     EncoderSpec,
     MltkError,
@@ -34,6 +35,7 @@ _UNWANTED = ["onnx/*", "openvino/*", "coreml/*"]
 PINNED = {
     "distilbert/distilroberta-base": "fb53ab8802853c8e4fbdbcd0529f21fc6f459b2b",
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "openai/whisper-tiny": "169d4a4341b33bc18d8881c4b69c2e104e1cc0af",
     "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": (
         "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
@@ -83,17 +85,17 @@ def fetch_encoder(
 
 
 def source_for(source: str | None, kind: str) -> str | None:
-    """Return the encoder that a table's options name, unless it is meant for the other kind."""
+    """Return the encoder that a table's options name, unless it is meant for another kind."""
     from mltk.plugins import find_encoder
 
     if source is None or source == DEFAULT_ENCODER:
         return source
-    checkpoint, other = fetch_checkpoint(source), "image" if kind == "text" else "text"
-    for own in (kind, other):
+    checkpoint = fetch_checkpoint(source)
+    for own in (kind, *(name for name, other in KINDS.items() if other.pretrained)):
         with contextlib.suppress(MltkError):
             find_encoder(checkpoint, own)
-            if own == other:
-                notice(f"--pretrained names an encoder for {other} columns, and not {kind} ones.")
+            if own != kind:
+                notice(f"--pretrained names an encoder for {own} columns, and not {kind} ones.")
             return source if own == kind else None
     return source
 

@@ -73,7 +73,7 @@ class Score(Head):
 
     task: ClassVar[str] = "score"
     level: ClassVar[Level] = "density"
-    kinds: ClassVar[tuple[str, ...]] = ("table",)
+    kinds: ClassVar[tuple[str, ...]] = ("table", "audio")
     scorer: ClassVar[type[AnomalyScorer]] = AnomalyScorer
     script: ClassVar[Path] = Path(__file__).with_name("score.js")
     knots: tuple[float, ...] = (0, 1)  # Rising scores,

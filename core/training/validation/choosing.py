@@ -109,6 +109,18 @@ def along_timeline(examples: Examples, task: Task, sketch: Sketch) -> SplitPlan 
     return replace(tested, group=None, order=named, gap=gap, key=line.key, reasons=(reason,))
 
 
+def by_grouping(examples: Examples, task: Task, sketch: Sketch) -> SplitPlan | None:
+    """Return the plan by groups, if the data says what they are."""
+    if task.group or task.order or (grouping := sketch.grouping(examples)) is None:
+        return None
+    reason = (
+        f"{grouping.reason} Each such group stays on one side of every split, so that the score "
+        "holds for new ones. If the same ones will come again, pass --split random."
+    )
+    untested = choose_split(examples, task, sketch, test=False)
+    return replace(untested, group=grouping.column, key=None, reasons=(reason,))
+
+
 @dataclass(frozen=True)
 class _Fading:
     gap: float  # After this long, a thing's target says no more about its next than it ever will.

@@ -34,7 +34,7 @@ class Options:
     processes: int | None = option(
         None, "Members to train at once. By default one a core, up to 6.", min=1, max=64
     )
-    from_scratch: bool = option(False, "Download no pretrained model for text or images.")
+    from_scratch: bool = option(False, "Download no pretrained model for text, images or sound.")
 
 
 def delegate(
@@ -43,7 +43,7 @@ def delegate(
     """Name the family for data that is not a table, pretrained if the extra is installed."""
     text = kind == "text" and level in ("example", "position")
     photos = kind == "image" and not also_a_table  # Columns of pixels are seldom photographs.
-    if (text or photos) and not options.from_scratch:
+    if (text or photos or kind == "audio") and not options.from_scratch:
         from mltk.plugins.encoders.hub import INSTALL, has_extra  # It would slow `--help`.
 
         if has_extra():
@@ -56,6 +56,8 @@ def delegate(
         return None  # The ensemble takes it, on n-grams.
     if kind == "graph" and also_a_table:  # Molecules, whose ensemble has graph networks too.
         return "auto", {}
+    if kind == "audio":
+        return "cnn", {}
     by_level = {"sequence": "transformer", "density": "transformer", "corpus": "word2vec"}
     by_kind = {"image": "cnn", "graph": "gnn", "forecast": "mlp"}
     return by_level.get(level) or by_kind.get(kind, "rnn"), {}

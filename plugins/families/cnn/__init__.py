@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from mltk import plugins
@@ -41,7 +41,8 @@ class Options(Stages):
     pretrained: str | None = option(
         None,
         "Start from this encoder: NAME[@REVISION] on Hugging Face, or a folder. With no name, "
-        "DINOv2-small. Also resnet18, or a safetensors file of a ResNet-18's weights.",
+        "DINOv2-small, or Whisper-tiny for sound. Also resnet18, or a "
+        "safetensors file of a ResNet-18's weights.",
         const="auto",
     )
     freeze: bool = option(False, "With --pretrained, train only the head.")
@@ -125,9 +126,13 @@ def smaller(options: Stages, shape: plugins.ImageShape) -> dict[str, object]:
 
 
 def larger(options: Stages, shape: plugins.ImageShape) -> dict[str, object]:
-    from .model import default_widths
+    from .model import SPECTROGRAM_WIDTHS, default_widths
 
-    default = tuple(default_widths(shape))
+    default = (
+        SPECTROGRAM_WIDTHS
+        if isinstance(shape, plugins.AudioShape)
+        else tuple(default_widths(shape))
+    )
     widths = tuple(min(512, 2 * width) for width in options.widths or default)
     return {"widths": max(widths, default, key=sum), "blocks": max(1, options.blocks)}
 
@@ -136,13 +141,31 @@ def unused(options: Stages, shape: plugins.ImageShape, head: plugins.Head) -> di
     return {} if options.blocks else {"block": "--blocks of 1 or more"}
 
 
+def backbone(options: Options, shape: plugins.AudioShape) -> tuple[nn.Module | None, int]:
+    from .model import SpectrogramCNN
+
+    if options.pretrained:
+        return None, 0
+    network = SpectrogramCNN(options, shape)
+    return network, network.feature_info[-1].channels
+
+
+def unused_for_sound(options: Options, shape: object, head: plugins.Head) -> dict[str, str]:
+    uses = {"pooling": "images"}
+    if options.pretrained or not head.has_loss:
+        names = (field.name for field in (*fields(Stages), *fields(plugins.Training)))
+        uses |= {n: "a network that is trained from scratch" for n in names if n != "max_time"}
+    return uses
+
+
 @plugins.hookimpl
 def mltk_describe() -> plugins.Description:
-    summary = "Convolutional network, from scratch; or a pretrained image encoder."
+    summary = "Convolutional network, from scratch; or a pretrained encoder of images or sound."
     return plugins.Description(
         summary=summary,
-        kinds=("image",),
-        tasks=("classify", "regress", "detect", "segment", "defects"),
+        kinds=("image", "audio"),
+        tasks=("classify", "regress", "detect", "segment", "defects", "score"),
+        backbones={"audio": plugins.Backbone(backbone, unused_for_sound)},
         options=Options,
         refit=True,
         data=data,

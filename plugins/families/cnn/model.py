@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from mltk.plugins import DISCRETE, FeatureInfo, Head, ImageShape
+from mltk.plugins import DISCRETE, AudioShape, FeatureInfo, Head, ImageShape, real_positions
 
 from . import Stages
+
+SPECTROGRAM_WIDTHS = (16, 32, 48)
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
@@ -92,6 +95,53 @@ class Pyramid(nn.Module):
 
     def features(self, image: Tensor) -> list[Tensor]:
         return [image := stage(image) for stage in self.stages]
+
+
+class SpectrogramCNN(nn.Module):
+    """Stages that each halve the bands, and then convolutions over time alone.
+
+    Padding is set to 0 before each convolution, as the edge of a clip that is alone would be.
+    """
+
+    def __init__(self, options: Stages, shape: AudioShape) -> None:
+        super().__init__()
+        channels, bands, self.residual = 1, shape.config.mels, options.block == "residual"
+        self.stages = nn.ModuleList()
+        for width in options.widths or SPECTROGRAM_WIDTHS:
+            stride = 2 if len(self.stages) < 2 else 1  # In time, to a frame every 40 ms.
+            first = nn.Conv2d(channels, width, 3, (stride, 2), padding=1, bias=False)
+            layers = [first, *(convolution(width, width) for _ in range(options.blocks))]
+            self.stages.append(
+                nn.ModuleList(nn.Sequential(c, nn.BatchNorm2d(width)) for c in layers)
+            )
+            channels, bands = width, (bands + 1) // 2
+        width = 2 * channels
+        over_time = [
+            nn.Conv1d(channels * bands, width, 1, bias=False),
+            *(nn.Conv1d(width, width, 3, padding=d, dilation=d, bias=False) for d in (1, 2, 4)),
+        ]
+        self.over_time = nn.ModuleList(nn.Sequential(c, nn.BatchNorm1d(width)) for c in over_time)
+        self.dropout = nn.Dropout(options.dropout)
+        self.feature_info = [FeatureInfo(width, 2 ** min(2, len(self.stages)))]
+
+    def features(self, spectrogram: Tensor, lengths: Tensor) -> list[Tensor]:
+        """Take `[B, frames, mels]`, and give one tensor `[B, frames / 4, width]`."""
+        x = (spectrogram * real_positions(lengths, spectrogram.shape[1])[..., None])[:, None]
+        for number, stage in enumerate(self.stages):
+            lengths = (lengths + 1) // 2 if number < 2 else lengths
+            x = self._through(stage, x, lengths)
+        x = self._through(self.over_time, self.dropout(x.transpose(2, 3).flatten(1, 2)), lengths)
+        return [x.mT]
+
+    def _through(self, layers: Any, x: Tensor, lengths: Tensor) -> Tensor:  # [B, C, frames, ...]
+        first, *blocks = layers
+        x = first(x)
+        real = real_positions(lengths, x.shape[2]).float()[:, None]
+        real = real[..., None] if x.ndim == 4 else real
+        x = torch.relu(x) * real
+        for block in blocks:
+            x = torch.relu(x + block(x) if self.residual else block(x)) * real
+        return x
 
 
 @contextmanager

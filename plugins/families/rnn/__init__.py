@@ -1,4 +1,4 @@
-"""Recurrent networks, for text and series."""
+"""Recurrent networks, for text, series and sound."""
 
 from __future__ import annotations
 
@@ -71,17 +71,28 @@ def backbone(options: Options, shape: plugins.ForecastShape) -> tuple[nn.Module,
     return LastState(options, shape), options.width
 
 
+def audio_backbone(options: Options, shape: plugins.AudioShape) -> tuple[nn.Module, int]:
+    from .model import SpectrogramRNN
+
+    return SpectrogramRNN(options, shape), options.width
+
+
 @plugins.hookimpl
 def mltk_describe() -> plugins.Description:
     return plugins.Description(
         summary="Recurrent network: Elman, GRU or LSTM cells, in one direction or both.",
-        kinds=("text", "series", "forecast"),
+        kinds=("text", "series", "forecast", "audio"),
         tasks=("classify", "regress", "tag", "forecast"),
         options=Options,
         any_head=True,
         refit=True,
         unused=unused,
-        backbones={"forecast": plugins.Backbone(backbone, lambda *_: _FOR_SEQUENCES)},
+        backbones={
+            "forecast": plugins.Backbone(backbone, lambda *_: _FOR_SEQUENCES),
+            "audio": plugins.Backbone(
+                audio_backbone, lambda *_: dict.fromkeys(_FOR_SEQUENCES, "text and series")
+            ),
+        },
         training=training,
         smaller=lambda options, _: {"layers": 1, "width": max(1, options.width // 2)},
         larger=lambda options, _: {

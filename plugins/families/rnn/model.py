@@ -3,10 +3,22 @@
 import torch
 from torch import Tensor, nn
 
-from mltk.plugins import Dropout, ForecastShape, Head, Pooling, SequenceEncoder, SequenceShape
+from mltk.plugins import (
+    AudioShape,
+    Dropout,
+    FeatureInfo,
+    ForecastShape,
+    Head,
+    Pooling,
+    SequenceEncoder,
+    SequenceShape,
+    real_positions,
+)
 
 from . import Options
 from .cells import CELLS
+
+_STEM = 24  # Channels.
 
 
 class Recurrent(nn.Module):
@@ -70,6 +82,36 @@ class LastState(nn.Module):
         for layer in self.layers:
             states = layer(self.dropout(states), lengths)
         return states[-1]
+
+
+class SpectrogramRNN(nn.Module):
+    """A backbone for sound: two convolutions make a step of every four frames, read forwards."""
+
+    def __init__(self, options: Options, shape: AudioShape) -> None:
+        super().__init__()
+        self.stem = nn.ModuleList(
+            nn.Sequential(
+                nn.Conv2d(n, _STEM, 5 if n == 1 else 3, 2, 2 if n == 1 else 1, bias=False),
+                nn.BatchNorm2d(_STEM),
+                nn.ReLU(),
+            )
+            for n in (1, _STEM)
+        )
+        self.embed = nn.Linear(_STEM * ((shape.config.mels + 3) // 4), options.embedding)
+        inputs = [options.embedding, *[options.width] * (options.layers - 1)]
+        self.layers = nn.ModuleList(Recurrent(options.cell, n, options.width, 1) for n in inputs)
+        self.dropout = Dropout(options.dropout)
+        self.feature_info = [FeatureInfo(options.width, 4)]
+
+    def features(self, spectrogram: Tensor, lengths: Tensor) -> list[Tensor]:
+        x = spectrogram[:, None]  # [B, 1, frames, mels]
+        for layer in self.stem:
+            x = layer(x * real_positions(lengths, x.shape[2])[:, None, :, None])
+            lengths = (lengths + 1) // 2
+        states = self.embed(x.permute(2, 0, 1, 3).flatten(2))
+        for layer in self.layers:
+            states = layer(self.dropout(states), lengths)
+        return [states.transpose(0, 1)]
 
 
 class RNN(nn.Module):

@@ -36,7 +36,7 @@ from mltk.plugins.kinds.events.joining import History, Join, read_events
 from mltk.plugins.kinds.events.sent import SentEvents
 from mltk.plugins.kinds.hashing import chained
 from mltk.plugins.kinds.sequences.batching import consecutive
-from mltk.plugins.kinds.table.inputs import runner
+from mltk.plugins.kinds.table.inputs import featurizer_runner
 
 if TYPE_CHECKING:
     from mltk.plugins import Value
@@ -153,7 +153,9 @@ class EventFeaturizer(Featurizer):
 
         # Rows with about as many events need little padding.
         order = np.argsort([row.size for row in inputs[self.columns[0]]], kind="stable")
-        [values] = runner(self, build)({name: rows[order] for name, rows in inputs.items()})
+        [values] = featurizer_runner(self, build)(
+            {name: rows[order] for name, rows in inputs.items()}
+        )
         return self, [Features(self.name, titles, values[np.argsort(order)])]
 
     def to_onnx(self, inputs: Mapping[str, Value]) -> Value:

@@ -27,7 +27,7 @@ from mltk.plugins.kinds.hashing import chained, hash_texts
 from mltk.plugins.kinds.pair.columns import Comparison, find, overlap
 from mltk.plugins.kinds.table.adapter import control, typical
 from mltk.plugins.kinds.table.fields import DateField, NumberField
-from mltk.plugins.kinds.table.inputs import runner
+from mltk.plugins.kinds.table.inputs import featurizer_runner
 from mltk.plugins.kinds.text.in_table.featurizer import TextFeaturizer, text_batches, text_lengths
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class PairFeaturizer(Featurizer):
         from mltk.plugins.kinds.pair import fitting  # It imports onnx.
 
         def run(build: fitting.Build) -> list[Array]:
-            return runner(self, build)(inputs)
+            return featurizer_runner(self, build)(inputs)
 
         fitted, features = fitting.fit_transform(self.comparison, inputs, run, supervision, options)
         origin = fitted.published.origin if fitted.published else None

@@ -45,7 +45,7 @@ class TableAdapter(Adapter):
         self._records = Records(self._plain, reading.missing)
         self._names = [field.name for field in self._plain.fields]
         self.takes_tables = not self._others
-        self.empty_axes = tuple(str(port.shape[-1]) for port in preprocessor.more_ports)
+        self.empty_axes = tuple(str(n) for port in preprocessor.more_ports for n in port.shape[1:])
 
     @property
     def further_scripts(self) -> dict[str, Path]:

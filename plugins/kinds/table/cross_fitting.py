@@ -15,7 +15,7 @@ from mltk.plugins.kinds.table import TableOptions, target_statistics
 from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.encoders import describe, standardise
 from mltk.plugins.kinds.table.fields import MAX_LEVELS
-from mltk.plugins.kinds.table.inputs import FurtherInputs, runner
+from mltk.plugins.kinds.table.inputs import FurtherInputs, featurizer_runner
 
 T = TypeVar("T", bound=TableColumns)
 _MUCH, _BY_CHANCE = 0.01, 10  # A share of the variance, and one times the number of rows.
@@ -102,7 +102,7 @@ def _recall(inputs: FurtherInputs, own: Feeds) -> Array:
     places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
     matrix: Array = seen["values"][first[places]]
     if (new := keys[places] != wanted).any():
-        run = runner(featurizer, lambda values: [featurizer.to_onnx(values)], threads=0)
+        run = featurizer_runner(featurizer, lambda values: [featurizer.to_onnx(values)], threads=0)
         [matrix[new]] = run({name: values[new] for name, values in own.items()})
     return matrix
 

@@ -139,7 +139,7 @@ def _in_batches(
     return concatenate([run(_packed(featurizer, names, batch)) for batch in batches])
 
 
-def runner(
+def featurizer_runner(
     featurizer: Featurizer,
     build: Callable[[Mapping[str, Value]], Sequence[Value]],
     threads: int = 1,

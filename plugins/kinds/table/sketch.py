@@ -14,6 +14,7 @@ from mltk.plugins import (
     Array,
     Examples,
     Feeds,
+    Grouping,
     Preprocessor,
     Sketch,
     Table,
@@ -42,7 +43,7 @@ class TableSketch(Sketch):
     """Rows with equal inputs are twins, unless such rows will come in new data too."""
 
     table: Table  # Of the training data.
-    targets: tuple[str, ...]
+    task: Task
     parts: Sequence[Part]
     _hashed: dict[tuple[object, ...], Array]  # The columns of `table`, each as one type of part.
 
@@ -50,7 +51,7 @@ class TableSketch(Sketch):
     def of(table: Table, options: TableOptions, task: Task) -> TableSketch:
         some = set(evenly_spaced(len(table.cells), _COLUMNS).tolist())
         others = [name for place, name in enumerate(table.cells) if place not in some]
-        sketch = TableSketch(table, task.targets, _fit(table, options, task, others), {})
+        sketch = TableSketch(table, task, _fit(table, options, task, others), {})
         if others and len(np.unique(sketch._hash_rows(table))) < len(table):
             return replace(sketch, parts=_fit(table, options, task, []))
         return sketch
@@ -63,6 +64,12 @@ class TableSketch(Sketch):
     def timeline(self) -> Timeline | None:
         lines = (p.featurizer.timeline for p in self.parts if isinstance(p, FurtherInputs))
         return next(filter(None, lines), None)
+
+    def grouping(self, examples: Examples) -> Grouping | None:
+        further = (part.featurizer for part in self.parts if isinstance(part, FurtherInputs))
+        return next(
+            filter(None, (own.grouping(examples.table, self.task) for own in further)), None
+        )
 
     def fingerprints(self, examples: Examples) -> Array:
         if self._common is None:
@@ -83,7 +90,7 @@ class TableSketch(Sketch):
             codes = pd.factorize(self._hash_part(table, part))[0]
             expected *= (np.bincount(codes)[codes] - 1) / (len(table) - 1)
         common = expected[first] >= _COMMON
-        for name in self.targets:
+        for name in self.task.targets:
             target = table[name].distinct[1]
             differing = np.bincount(places, target != target[first][places])
             common |= (sizes >= _OFTEN) & (differing > 0)

@@ -16,7 +16,7 @@ import mltk
 from mltk.core.errors import recording
 from mltk.core.runs.loading import load_run
 from mltk.plugins.kinds.image.in_table import vectors
-from mltk.plugins.kinds.table.inputs import runner
+from mltk.plugins.kinds.table.inputs import featurizer_runner
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +67,7 @@ def test_the_vectors_are_those_of_transformers(run, table, image_model):
     photos = load_run(run).spec.preprocessor.further[0].featurizer
     images = [Image.open(table.parent / f"front {n}.png").resize((32, 32)) for n in (0, 0, 1)]
     batch = np.stack([*images, np.zeros((32, 32, 3), np.uint8)])
-    run = runner(
+    run = featurizer_runner(
         photos, lambda v: vectors.add_vectors(photos.resizing, photos.encoder, [*v.values()])
     )
     front, garden = run({"front": batch, "garden": batch[::-1].copy()})

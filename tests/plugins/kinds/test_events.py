@@ -12,7 +12,7 @@ from starlette.testclient import TestClient
 import mltk
 from mltk.core.errors import MltkError, recording
 from mltk.core.runs.loading import load_run
-from mltk.plugins.kinds.table.inputs import runner
+from mltk.plugins.kinds.table.inputs import featurizer_runner
 
 START = pd.Timestamp("2024-01-01")
 DAYS = [START + pd.Timedelta(days=n) for n in (120, 180, 240)]
@@ -103,7 +103,7 @@ def test_the_features_are_those_of_pandas(run, rows, log):
     [inputs] = load_run(run).spec.preprocessor.further
     events, feeds = inputs.featurizer, in_file(rows, log)
     del feeds["age"]
-    [values] = runner(events, lambda given: [events.to_onnx(given)])(feeds)
+    [values] = featurizer_runner(events, lambda given: [events.to_onnx(given)])(feeds)
     names = [number.name.removeprefix("events: ") for number in inputs.numbers]
     found = pd.DataFrame(np.sign(values) * np.expm1(np.abs(values)), columns=names)
 

@@ -35,7 +35,7 @@ from mltk.plugins.kinds.hashing import chained, hash_rows
 from mltk.plugins.kinds.image.adapter import decode_sent
 from mltk.plugins.kinds.image.decoding import IMAGES, decode, thumbnail
 from mltk.plugins.kinds.records import member
-from mltk.plugins.kinds.table.inputs import runner
+from mltk.plugins.kinds.table.inputs import featurizer_runner
 
 if TYPE_CHECKING:
     from mltk.plugins import Value
@@ -114,6 +114,7 @@ class PhotoFeaturizer(Featurizer):
     def fit_transform(
         self, inputs: Feeds, supervision: Supervision, options: Any
     ) -> tuple[Self, list[Features]]:
+        from mltk.plugins import fit_embeddings
         from mltk.plugins.kinds.image.in_table import vectors
 
         count = len({p for values in inputs.values() for p in values if p.content is not None})
@@ -131,14 +132,18 @@ class PhotoFeaturizer(Featurizer):
         def build(values: Mapping[str, Value]) -> list[Value]:
             return vectors.add_vectors(found.resizing, found.encoder, [*values.values()])
 
-        encoded = dict(zip(inputs, runner(frozen, build, threads=0)(inputs), strict=True))
-        columns, projection, features = vectors.fit_transform(encoded, supervision)
+        encoded = dict(
+            zip(inputs, featurizer_runner(frozen, build, threads=0)(inputs), strict=True)
+        )
+        columns, projection, features = fit_embeddings(encoded, supervision, "photos")
         return replace(frozen, columns=columns, projection=projection), features
 
     def to_onnx(self, inputs: Mapping[str, Value]) -> Value:
+        from mltk.plugins import add_projection
         from mltk.plugins.kinds.image.in_table import vectors
 
-        return vectors.to_onnx(self.resizing, self.encoder, self.projection, [*inputs.values()])
+        own = vectors.add_vectors(self.resizing, self.encoder, [*inputs.values()])
+        return add_projection(own, self.projection)
 
     def for_metadata(self) -> Self:
         return replace(self, encoder=b"", projection=b"")

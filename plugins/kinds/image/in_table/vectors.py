@@ -1,32 +1,22 @@
-"""Columns of photos as a few numbers: scores of a frozen encoder's vectors, and which are there.
+"""The graph from columns of photos to a frozen encoder's vectors."""
 
-One linear model reads the vectors of all a row's photos. With a few hundred rows, that one score
-serves a model better than a score for each photo does, or the vectors' leading directions.
-"""
-
-import math
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import onnx
-from safetensors.numpy import load, save
 
 from mltk.plugins import (
-    Array,
     EncoderSpec,
-    Features,
-    Feeds,
     GraphBuilder,
     MltkError,
     Origin,
     Port,
     Session,
-    Supervision,
     Value,
+    encode_present,
     include,
-    listing,
     notice,
     op,
 )
@@ -41,8 +31,6 @@ if TYPE_CHECKING:
 _SCALES = (1, 0.75, 0.5)  # Of the published side, for when there is too little time for that.
 _CONVERTING = 20  # Seconds.
 _TOLERANCE = 1e-3
-_ROWS_A_TOPIC = 1000
-_SURE = 2.5  # Standard errors, by which a column's score must agree with the target.
 
 
 class Converted(NamedTuple):
@@ -108,66 +96,8 @@ def _loaded(spec: EncoderSpec, checkpoint: "Checkpoint") -> tuple["Encoder", Any
         return encoder.eval(), torch.randn(5, 3, *spec.view(ImageConfig).size)
 
 
-def fit_transform(
-    vectors: Feeds, supervision: Supervision
-) -> tuple[tuple[str, ...], bytes, list[Features]]:
-    """Return the columns that help, the projection of their vectors, and its values out of fold."""
-    from mltk.plugins.kinds.table.projection import fit_projection
-
-    supervision = supervision.unskewed
-    if not (kept := _helpful(vectors, supervision)):
-        return (), b"", []
-    joined = np.hstack([vectors[name] for name in kept]) / np.float32(math.sqrt(len(kept)))
-    projection, values, titles = fit_projection(joined, supervision, _ROWS_A_TOPIC)
-    there = np.column_stack([vectors[name].any(1) for name in kept])
-    titles += [f"{name} is there" for name in kept]
-    source = " and ".join(kept) if len(kept) < 3 else "photos"
-    features = [Features(source, titles, np.hstack([values, there]))]
-    weights = np.ascontiguousarray(projection / math.sqrt(len(kept)), np.float32)
-    return tuple(kept), save({"projection": weights}), features
-
-
-def _helpful(vectors: Feeds, supervision: Supervision) -> list[str]:
-    """Return the columns that tell of the target, if together they tell what the others do not."""
-    from mltk.plugins.kinds.table.projection import fit_projection
-    from mltk.plugins.kinds.table.relevance import Judge
-
-    assert supervision.beside is not None
-    judge, target, kept = Judge(supervision), supervision.residuals, []
-    for name, own in vectors.items():
-        values = fit_projection(own, supervision, _ROWS_A_TOPIC)[1]
-        if _agreement(values, target) > _SURE and judge.gain(values).share > 0:
-            kept.append(name)
-    if not (kept or supervision.beside.size):  # They are all that there is.
-        return list(vectors)
-    if idle := [name for name in vectors if name not in kept]:
-        notice(f"Left out the photos of {listing(idle)}, which did not help in validation.")
-    return kept
-
-
-def _agreement(values: Array, target: Array) -> float:
-    """Return by how many standard errors out-of-fold scores go the way of the target."""
-    scores = values[:, : target.shape[1]]
-    if scores.shape != target.shape:  # The head has too many outputs for scores.
-        return math.inf
-    products = ((scores - scores.mean(0)) * target).sum(1)
-    return float(products.mean() / (products.std() or 1) * math.sqrt(len(products)))
-
-
-def to_onnx(resizing: bytes, encoder: bytes, projection: bytes, photos: Sequence[Value]) -> Value:
-    """Add the nodes from each column's pixels to the matrix `[batch, features]`."""
-    vectors = add_vectors(resizing, encoder, photos)
-    there = [own.op("Abs").max(1).op("Sign").unsqueeze(1) for own in vectors]
-    return op(
-        "Concat", op("Concat", *vectors, axis=1) @ load(projection)["projection"], *there, axis=1
-    )
-
-
 def add_vectors(resizing: bytes, encoder: bytes, photos: Sequence[Value]) -> list[Value]:
-    """Return each column's unit vectors, which are 0 for a missing photo.
-
-    The encoder passes over those, and over a photo that is the same as the one before it.
-    """
+    """Return each column's unit vectors, which are 0 for a missing photo."""
     graph, resized = photos[0].graph, []
     for number, pixels in enumerate(photos):
         lacking = (1 - pixels.op("Shape")).op("Max", 0) * np.array([0, 1, 1, 0])
@@ -175,15 +105,9 @@ def add_vectors(resizing: bytes, encoder: bytes, photos: Sequence[Value]) -> lis
         resized += include(graph, onnx.load_from_string(resizing), f"resize_{number}", padded)
     pixels = op("Concat", *resized, axis=0)
     flat = pixels.op("Flatten").cast("float32")
-    present = flat.max(1) > 0.0
-    # With none present, the first stands in, since an encoder may not take an empty batch.
-    none = present.cast("int64").max() < 1
-    rows = (present | (none & (flat.size().arange() < 1))).nonzero()
-    changed = (flat[rows] - flat[rows.shift(1, 0)]).op("Abs").max(1) > 0.0
-    fresh = changed | (rows.size().arange() < 1)
-    [vectors] = include(
-        graph, onnx.load_from_string(encoder), "photo", pixels[rows.compress(fresh)]
-    )
-    slots = (fresh.cumsum() - 1)[(present.cumsum() - 1).op("Max", 0)]
-    every = vectors[slots] * present.cast("float32").unsqueeze(1)
+
+    def encode(rows: Value) -> Value:
+        return include(graph, onnx.load_from_string(encoder), "photo", pixels[rows])[0]
+
+    every = encode_present(flat, flat.max(1) > 0.0, encode)
     return graph.ops("Split", len(photos), every, axis=0, num_outputs=len(photos))
