@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu
+from torch.nn.functional import embedding, gelu, pad
 
 from mltk.plugins import AudioConfig, Checkpoint, Encoder, FeatureInfo, attend, real_positions
 
 _LOUDNESS = 0.375  # Whisper's scale is absolute, and on it speech peaks this much above 1.
+_MARGIN = 30  # Frames of silence at each end. It never heard a word with nothing around it.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,15 +91,17 @@ class Whisper(Encoder):
 
     def features(self, spectrogram: Tensor, lengths: Tensor) -> list[Tensor]:
         """Return the states `[B, frames / 2, D]` after the convolutions, and after each block."""
-        real = real_positions(lengths, spectrogram.shape[1])[:, None].float()
-        x = gelu(self.conv1((spectrogram.mT + _LOUDNESS) * real)) * real
-        layers = [gelu(self.conv2(x)).mT]
-        length = layers[0].shape[1]
-        bias = (real_positions((lengths + 1) // 2, length).float()[:, None, None] - 1) * 1e9
-        x = layers[0] + nn.functional.embedding(
-            torch.arange(length, device=x.device), self.positions
+        silent = torch.where(
+            real_positions(lengths, spectrogram.shape[1])[..., None], spectrogram, -1
         )
-        return layers + [x := block(x, bias) for block in self.blocks]
+        x, lengths = pad(silent.mT, (_MARGIN, _MARGIN), value=-1), lengths + 2 * _MARGIN
+        real = real_positions(lengths, x.shape[2])[:, None].float()
+        x = gelu(self.conv2(gelu(self.conv1((x + _LOUDNESS) * real)) * real)).mT
+        bias = (real_positions((lengths + 1) // 2, x.shape[1]).float()[:, None, None] - 1) * 1e9
+        layers = [x]
+        x = x + embedding(torch.arange(x.shape[1], device=x.device), self.positions)
+        layers += [x := block(x, bias) for block in self.blocks]
+        return [states[:, _MARGIN // 2 : -_MARGIN // 2] for states in layers]
 
     def forward(self, spectrogram: Tensor, lengths: Tensor) -> Tensor:  # -> [B, D]
         """Return the mean of the last states."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from mltk.plugins import real_positions
 from mltk.plugins.kinds.audio.shape import DECIBELS, AudioShape
 
-WAYS = ("pitch", "timbre", "noise", "timing")
+WAYS = ("pitch", "timbre", "noise", "timing", "bandwidth")
 _PITCH, _TEMPO = 0.15, 0.25  # Natural logarithms of the greatest factors.
 _EQUALISER = 5 / DECIBELS  # The spread of each of three cosines over the bands.
 _NOISE = (25 / DECIBELS, 80 / DECIBELS)  # Below the strongest cell.
@@ -45,7 +45,7 @@ class Augmentation:
             x = torch.where(x > -2, x + _curves(len(x), x.shape[2], _EQUALISER), x)
         if "noise" in self.ways:
             x = _with_noise(x)
-        if "timbre" in self.ways:
+        if "bandwidth" in self.ways:
             narrow = torch.rand(len(x), 1, 1) < _NARROWED
             heard = heard & ~(narrow & torch.from_numpy(edges[:-2] > _TELEPHONE))
         real = real_positions(lengths, x.shape[1])[..., None]

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -37,7 +37,8 @@ _MOST_VECTORS, _CHOOSING = 25_000, 4000  # That a head is fitted to, and its pen
 _COPIES, _COPIED_FRAMES = 4, 600_000  # Varied copies of few clips, for a head on frozen vectors.
 _ENCODING = 0.7  # Its share of --max-time.
 _TRIED = 600  # Clips, on which each way to vary them is tried.
-_STATISTICS_GAIN = 1.5  # They are a twelfth of a vector, and would be drowned.
+# A published encoder knows real noise and real rooms, and tells made ones from them.
+_FOR_FROZEN = ("pitch", "timing", "bandwidth")
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -87,7 +88,7 @@ def _say_refit(job: Job) -> None:
 def _fit_backbone(job: Job) -> None:
     """Run the shared loop; and for few clips once more, with those that validated."""
     (train, valid), start, began = _parts(job), snapshot(job.model), time.monotonic()
-    train.augmentation = Augmentation(job.shape, _safe_ways(job), masks=True)
+    train.augmentation = Augmentation(job.shape, _safe_ways(job, WAYS), masks=True)
     if not (job.may_refit and len(train) <= _FEW and not job.head.output_names):
         fit(job)
         return
@@ -106,7 +107,7 @@ def _fit_head(job: Job, network: AudioNetwork) -> None:
     (train, valid), loss, outputs = _parts(job), _plain_loss(job), job.head.outputs
     deadline = job.started + _ENCODING * job.max_time
     next(job.stages)  # Like the loop, it fits whatever loss the head has.
-    augmentation = Augmentation(job.shape, _safe_ways(job))
+    augmentation = Augmentation(job.shape, _safe_ways(job, _FOR_FROZEN))
     held = None if job.refitting else _encode(network, valid.in_order(_BATCH))
     own = _encode(network, _in_time(job, train, deadline))
     frames = int(train.frames.sum() + valid.frames.sum())
@@ -198,9 +199,8 @@ def _standardise(network: AudioEmbedder, own: Encoded, balanced: bool = False) -
     """
     spread, network.mean = torch.std_mean(own.vectors, 0, correction=0)
     network.spread = spread.clamp(min=0.01)
-    if network.encoder:
-        share = network.width / (4 * network.mels) - 1
-        network.spread[network.statistics] /= math.sqrt(share) if balanced else _STATISTICS_GAIN
+    if balanced and network.encoder:
+        network.spread[network.statistics] /= math.sqrt(network.width / (4 * network.mels) - 1)
     return Encoded(own.vectors.sub_(network.mean).div_(network.spread), own.target)
 
 
@@ -208,7 +208,7 @@ def _scale(network: AudioEmbedder, vectors: Tensor) -> Tensor:
     return (vectors - network.mean) / network.spread
 
 
-def _safe_ways(job: Job) -> list[str]:
+def _safe_ways(job: Job, offered: Sequence[str]) -> list[str]:
     """Return the ways to vary the clips that do not change their answers.
 
     A note's pitch is its class, and a word's is not. So a linear model of the spectrogram's
@@ -216,7 +216,7 @@ def _safe_ways(job: Job) -> list[str]:
     """
     train, valid = _parts(job)
     if train.augment is not None or job.head.output_names or job.head.layers:
-        return list(WAYS) if train.augment else []
+        return list(offered) if train.augment else []
     if job.refitting:
         return list(job.choices["ways"])
     own = {name: getattr(job.shape, name) for name in AudioShape.__dataclass_fields__}
@@ -235,10 +235,10 @@ def _safe_ways(job: Job) -> list[str]:
         )
 
     # Statistics show little of timing, and a number may well be a duration or a count.
-    tried = [way for way in WAYS if train.classes or way != "timing"]
+    tried = [way for way in offered if train.classes or way != "timing"]
     bearable = 1.25 * loss_with([]) + (0.05 if train.classes else 0.002)
     ways = job.choices["ways"] = [way for way in tried if loss_with([way]) <= bearable]
-    kept = [way for way in WAYS if way not in ways]
+    kept = [way for way in offered if way not in ways]
     inform(
         f"Varying the clips' {listing(ways) or 'nothing'}"
         + (f", and not their {listing(kept)}, on which the answers may depend" if kept else "")
