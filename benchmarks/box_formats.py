@@ -12,8 +12,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-from common import arguments, run_command
-from dense import unpack
+from common import arguments, run_command, unpack
 from safetensors.numpy import load_file
 
 Boxes = dict[str, list[tuple[Any, ...]]]  # Each photo's class, x1, y1, x2 and y2.

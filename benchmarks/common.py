@@ -6,6 +6,7 @@ import re
 import resource
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -40,6 +41,12 @@ def run_command(*words: object) -> str:
     return (
         f"{time.perf_counter() - began:.0f} s ({cpu:.0f} s of CPU) and {peak * 1024 / 1e9:.2f} GB"
     )
+
+
+def unpack(data: Path, name: str, scratch: Path) -> Path:
+    with tarfile.open(next((data / name).glob("*.tar.gz"))) as archive:
+        archive.extractall(scratch / name, filter="data")
+    return next((scratch / name).iterdir())
 
 
 def split(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -5,7 +5,6 @@ The part that is scored is never given to training, which holds out its own vali
 
 import json
 import statistics
-import tarfile
 import tempfile
 from pathlib import Path
 from time import perf_counter
@@ -13,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from common import arguments, run_command
+from common import arguments, run_command, unpack
 from PIL import Image
 
 import mltk
@@ -27,12 +26,6 @@ SETS = {  # The part that is scored, and --max-time.
     "mvtec_bottle": ("test", 120),
     "magnetic_tile": ("test", 120),
 }
-
-
-def unpack(data: Path, name: str, scratch: Path) -> Path:
-    with tarfile.open(next((data / name).glob("*.tar.gz"))) as archive:
-        archive.extractall(scratch / name, filter="data")
-    return next((scratch / name).iterdir())
 
 
 def photos_in(folder: Path) -> list[np.ndarray]:

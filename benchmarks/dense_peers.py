@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from common import arguments
-from dense import SETS, milliseconds, photos_in, stock, unpack
+from common import arguments, unpack
+from dense import SETS, milliseconds, photos_in, stock
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval

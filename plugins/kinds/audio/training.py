@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from mltk.plugins import (
     Batch,
     Encoded,
+    Head,
     Job,
     Progress,
     Training,
@@ -36,11 +37,10 @@ _FEW = 5000  # Examples, up to which a backbone is trained again on those that v
 _MOST_VECTORS, _CHOOSING = 25_000, 4000  # That a head is fitted to, and its penalty chosen on.
 _COPIES, _COPIED_FRAMES = 4, 600_000  # Varied copies of few clips, for a head on frozen vectors.
 _ENCODING = 0.7  # Its share of --max-time.
-_TRIED = 600  # Clips, on which each way to vary them is tried.
+_TRIED, _PENALTY = 400, 0.01  # Each way to vary clips is tried on so many, with this L2 penalty,
+_BEARABLE = 0.25  # and may raise the loss by this share.
 # A published encoder knows real noise and real rooms, and tells made ones from them.
 _FOR_FROZEN = ("pitch", "timing", "bandwidth")
-
-Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 def default_training(shape: AudioShape, examples: int) -> Training:
@@ -74,8 +74,8 @@ def _parts(job: Job) -> tuple[AudioDataset, AudioDataset]:
     return job.train, job.valid
 
 
-def _plain_loss(job: Job) -> Loss:
-    return job.head.for_training(replace(job.training, label_smoothing=0)).loss
+def _plain_head(job: Job) -> Head:
+    return job.head.for_training(replace(job.training, label_smoothing=0))
 
 
 def _say_refit(job: Job) -> None:
@@ -104,7 +104,7 @@ def _fit_backbone(job: Job) -> None:
 
 def _fit_head(job: Job, network: AudioNetwork) -> None:
     """Fit the last layer to the vectors of the clips and, if those are few, of varied copies."""
-    (train, valid), loss, outputs = _parts(job), _plain_loss(job), job.head.outputs
+    (train, valid), loss, outputs = _parts(job), _plain_head(job).loss, job.head.outputs
     deadline = job.started + _ENCODING * job.max_time
     next(job.stages)  # Like the loop, it fits whatever loss the head has.
     augmentation = Augmentation(job.shape, _safe_ways(job, _FOR_FROZEN))
@@ -120,7 +120,10 @@ def _fit_head(job: Job, network: AudioNetwork) -> None:
             late += _encode(network, _varied(valid, augmentation))
     own = _standardise(network, own)
     if held is not None:
-        held, late = (Encoded(_scale(network, part.vectors), part.target) for part in (held, late))
+        held, late = (
+            Encoded((part.vectors - network.mean) / network.spread, part.target)
+            for part in (held, late)
+        )
         some = own.take(torch.randperm(len(own))[:_CHOOSING])
         job.choices["penalty"] = choose_penalty([(some, held)], loss, outputs)
 
@@ -204,10 +207,6 @@ def _standardise(network: AudioEmbedder, own: Encoded, balanced: bool = False) -
     return Encoded(own.vectors.sub_(network.mean).div_(network.spread), own.target)
 
 
-def _scale(network: AudioEmbedder, vectors: Tensor) -> Tensor:
-    return (vectors - network.mean) / network.spread
-
-
 def _safe_ways(job: Job, offered: Sequence[str]) -> list[str]:
     """Return the ways to vary the clips that do not change their answers.
 
@@ -220,24 +219,24 @@ def _safe_ways(job: Job, offered: Sequence[str]) -> list[str]:
     if job.refitting:
         return list(job.choices["ways"])
     own = {name: getattr(job.shape, name) for name in AudioShape.__dataclass_fields__}
-    embedder, loss = AudioEmbedder(AudioShape(**own)).to(job.device), _plain_loss(job)
+    embedder, head = AudioEmbedder(AudioShape(**own)).to(job.device), _plain_head(job)
     train, valid = (data.subset(torch.randperm(len(data))[:_TRIED]) for data in (train, valid))
     held = _encode(embedder, _varied(valid, None))
 
-    def loss_with(ways: list[str]) -> float:
-        learnt = _encode(embedder, _varied(train, Augmentation(job.shape, ways)))
-        layer = fit_layer(_standardise(embedder, learnt), loss, 0.01, job.head.outputs)
-        return float(
-            loss(
-                torch.addmm(layer[1], _scale(embedder, held.vectors), layer[0].T).detach(),
-                held.target,
-            )
-        )
+    def losses_with(ways: list[str]) -> Tensor:
+        copies = (_varied(train, Augmentation(job.shape, ways)) for _ in range(2 if ways else 1))
+        learnt = _standardise(embedder, _encode(embedder, itertools.chain(*copies)))
+        weight, bias = fit_layer(learnt, head.loss, _PENALTY, head.outputs)
+        return head.losses((embedder.read(held.vectors) @ weight.T + bias).detach(), held.target)
+
+    def is_harmless(way: str) -> bool:
+        rises = losses_with([way]) - usual
+        surely = rises.mean() - 2 * rises.std(correction=0) / math.sqrt(len(rises))
+        return bool(surely <= _BEARABLE * (usual.mean() + (0.2 if train.classes else 0.01)))
 
     # Statistics show little of timing, and a number may well be a duration or a count.
-    tried = [way for way in offered if train.classes or way != "timing"]
-    bearable = 1.25 * loss_with([]) + (0.05 if train.classes else 0.002)
-    ways = job.choices["ways"] = [way for way in tried if loss_with([way]) <= bearable]
+    usual, tried = losses_with([]), [way for way in offered if train.classes or way != "timing"]
+    ways = job.choices["ways"] = list(filter(is_harmless, tried))
     kept = [way for way in offered if way not in ways]
     inform(
         f"Varying the clips' {listing(ways) or 'nothing'}"

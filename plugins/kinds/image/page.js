@@ -1,5 +1,5 @@
 // The form's controls for images: one file or several, chosen or dropped.
-import { labelled, make, onDrop, quiet } from "../plugins.js";
+import { dataUrl, labelled, make, onDrop, quiet } from "../plugins.js";
 
 export const controls = { image: images, photo };
 
@@ -21,14 +21,6 @@ function images(field, _, leaving) {
   const advice = quiet("Choose one image or several, or drop them on the page.");
   return { ...labelled({ ...field, wide: true }, input, advice, previews), read: () => chosen, captions };
 }
-
-const dataUrl = (file) =>
-  new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result);
-    reader.onerror = () => reject(new Error(`${file.name} could not be read. Choose it again.`));
-    reader.readAsDataURL(file);
-  });
 
 // One photo beside a table's other fields. It may be left out.
 function photo(field) {

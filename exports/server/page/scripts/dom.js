@@ -40,6 +40,14 @@ export function download(name, ...parts) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
+export const dataUrl = (file) =>
+  new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result);
+    reader.onerror = () => reject(new Error(`${file.name} could not be read. Choose it again.`));
+    reader.readAsDataURL(file);
+  });
+
 // Has `take` called with the files that are dropped anywhere on the page, until `leaving` aborts.
 export function onDrop(take, leaving) {
   const forFiles = (act) => (event) => {
