@@ -33,7 +33,7 @@ RATES = (8000, 16_000, 44_100, 48_000)
 
 
 def clips_in(folder: Path) -> list[tuple[np.ndarray, int]]:
-    return [soundfile.read(file, dtype="float32") for file in sorted(folder.glob("*/*"))]
+    return [soundfile.read(file, dtype="float32") for file in sorted(folder.rglob("*.*"))]
 
 
 def at_rate(clip: tuple[np.ndarray, int], rate: int) -> tuple[np.ndarray, int]:
@@ -132,41 +132,23 @@ def classes(name: str, root: Path, out: Path, scratch: Path, words: list[str]) -
 
 
 def scores(root: Path, out: Path) -> None:
-    """Learn one steady sound as normal, and find its test clips that have faint knocks added."""
+    """Learn one steady sound as normal. Find its test clips with ticks added, and other sounds."""
+    test = {folder.name: clips_in(folder) for folder in sorted((root / "test").iterdir())}
     for words in ((), ("--from-scratch",)):
         areas = []
         for name in ("helicopter", "rain", "sea_waves", "chainsaw"):
-            run_command(
-                "train",
-                "auto",
-                root / "train" / name,
-                "--task",
-                "score",
-                "--out",
-                out,
-                "--overwrite",
-                *words,
-            )
-            normal = [soundfile.read(file) for file in sorted((root / "test" / name).iterdir())]
-            knocks = clips_in(root / "test")
-            ticks = [soundfile.read(f)[0] for f in sorted((root / "test" / "clock_tick").iterdir())]
-            strange = [
+            flags = ("--task", "score", "--out", out, "--overwrite", *words)
+            run_command("train", "auto", root / "train" / name, *flags)
+            ticking = [
                 (samples + 0.5 * samples.std() / tick.std() * np.resize(tick, len(samples)), rate)
-                for (samples, rate), tick in zip(normal, ticks, strict=True)
+                for (samples, rate), (tick, _) in zip(test[name], test["clock_tick"], strict=True)
             ]
-            others = [
-                clip
-                for clip in knocks
-                if not any(np.allclose(clip[0][:999], s[:999]) for s, _ in normal)
-            ]
+            others = [clip for other in test if other != name for clip in test[other]]
             model = mltk.load(mltk.export(out))
-            own, *found = (
-                model.predict(clips)["prediction"] for clips in (normal, strange, others)
-            )
+            own, *found = (model.predict(c)["prediction"] for c in (test[name], ticking, others))
             areas.append([roc_auc_score([0] * len(own) + [1] * len(f), [*own, *f]) for f in found])
-        print(
-            f"scores {' '.join(words)}: AUC for added ticks, and for other classes, {np.mean(areas, 0).round(3)}"
-        )
+        ticks, sounds = np.mean(areas, 0)
+        print(f"scores {' '.join(words)}: AUC {ticks:.3f} for ticks, {sounds:.3f} for other sounds")
 
 
 def ten_hours(root: Path, scratch: Path) -> None:

@@ -1,5 +1,6 @@
 """Fits a network for sound: a backbone from scratch, a head on frozen vectors, or a Gaussian."""
 
+import itertools
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ from mltk.plugins import (
     Encoded,
     Head,
     Job,
+    MltkError,
     Progress,
     Training,
     choose_penalty,
@@ -61,6 +63,11 @@ def default_training(shape: AudioShape, examples: int) -> Training:
 def fit_network(job: Job) -> None:
     if getattr(job.options, "max_latency", None):
         notice("Ignoring --max-latency, which is not for this data.")
+    if job.warm_start and getattr(job.model, "frozen", False):
+        raise MltkError(
+            "This model of sound is fitted in one go, so it would forget the old clips. Leave out "
+            "--from, and train on the old and the new ones together."
+        )
     if isinstance(job.model, AnomalyNetwork):
         _fit_gaussian(job, job.model)
     elif isinstance(job.model, AudioNetwork) and job.model.frozen:
