@@ -49,6 +49,8 @@ class Kind:
         batch_sizes: Those that `mltk bench` times.
         order: Kinds are asked to recognise data in this order, lowest first.
         suffixes: Those of files that it reads, such as "wav", which would otherwise be refused.
+        packages: Libraries that it decodes with, which its package's extra of the same name
+            installs. `mltk doctor` looks for them, and `export --docker` pins them.
         requires: An option that it cannot do without, and that therefore picks it.
         pretrained: Its classes for each level at which it can feed a published encoder,
         pretrained_family: and the family to suggest for that.
@@ -70,6 +72,7 @@ class Kind:
     batch_sizes: tuple[int, ...] = (1, 32, 128)
     order: int = 0
     suffixes: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
     requires: str = ""
     pretrained: Mapping[Level, Components] = field(default_factory=dict)
     pretrained_family: str = ""

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from mltk.core import registry
+from mltk.core.contract.kind import KINDS
 from mltk.core.errors import error_summary
 
 _REINSTALL = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime"
@@ -42,11 +44,17 @@ def examine() -> Iterator[Check]:
 
 def examine_extras() -> Iterator[Check]:
     """Say which optional packages are installed, and how to install the others."""
-    for extra, (modules, use) in _EXTRAS.items():
+    extras = [("mltk-onnx", extra, modules, use) for extra, (modules, use) in _EXTRAS.items()]
+    for name, kind in KINDS.items():
+        package = registry.entries(registry.KINDS)[name].package
+        extras += (
+            [(str(package), name, kind.packages, f"the kind '{name}'")] if kind.packages else []
+        )
+    for package, extra, modules, use in extras:
         if all(map(importlib.util.find_spec, modules)):
             yield Check(extra, "ok", f"The extra for {use}.")
         else:
-            install = f'pip install "mltk-onnx[{extra}]"'
+            install = f'pip install "{package}[{extra}]"'
             yield Check(extra, "absent", f"The extra for {use}.", install)
 
 

@@ -7,12 +7,13 @@ import io
 import re
 import sys
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
 
 from mltk.core import files
+from mltk.core.contract.kind import KINDS
 from mltk.core.errors import MltkError, inform, notice
 
 # What serving imports. rdkit and tokenizers serve some models only, and are pinned if installed.
@@ -47,11 +48,13 @@ def check_context(folder: Path) -> None:
         raise MltkError(f"{folder} is in use. Give --docker a folder of its own.")
 
 
-def write_context(model: Path, folder: Path, plugins: Iterable[str] = ()) -> None:
+def write_context(model: Path, folder: Path, kinds: Mapping[str, str] | None = None) -> None:
     """The installed mltk goes along as a wheel, so the image runs the code that was verified.
 
-    `plugins` are the packages of the model's kinds of data.
+    `kinds` are the model's kinds of data, each with its package.
     """
+    kinds = kinds or {}
+    needed = [*PACKAGES, *(name for kind in kinds for name in KINDS[kind].packages)]
     version = importlib.metadata.version("mltk-onnx")
     wheel, python = f"mltk_onnx-{version}-py3-none-any.whl", "{}.{}".format(*sys.version_info)
     dockerfile, requirements = folder / "Dockerfile", folder / "requirements.txt"
@@ -61,11 +64,11 @@ def write_context(model: Path, folder: Path, plugins: Iterable[str] = ()) -> Non
         notice(f"Kept the edits in {dockerfile}. Delete it for a new one.")
     files.write(dockerfile, (earlier if edited else usual).encode())
     listed = requirements.read_text("utf-8").splitlines() if requirements.exists() else []
-    added = [f"{line}\n" for line in listed if _name(line) not in ("onnxruntime", *PACKAGES)]
-    files.write(requirements, "".join([*_pins(), *added]).encode())
+    added = [f"{line}\n" for line in listed if _name(line) not in ("onnxruntime", *needed)]
+    files.write(requirements, "".join([*_pins(needed), *added]).encode())
     files.write(folder / wheel, _wheel(f"mltk_onnx-{version}.dist-info"))
     files.write(folder / "model.onnx", model.read_bytes())
-    if lacking := set(plugins) - {"mltk-onnx", *map(_name, listed)}:
+    if lacking := set(kinds.values()) - {"mltk-onnx", *map(_name, listed)}:
         notice(
             f"Add {' and '.join(sorted(lacking))} to {requirements}. Without it the image cannot "
             "read this kind of data, and answers only tensors."
@@ -81,11 +84,11 @@ def _name(requirement: str) -> str:
     return re.split(r"[^\w-]", requirement.strip().lower())[0]
 
 
-def _pins() -> Iterator[str]:
+def _pins(packages: Iterable[str]) -> Iterator[str]:
     import onnxruntime  # Its distribution has several names, and the image is for the CPU.
 
     yield f"onnxruntime=={onnxruntime.__version__}\n"
-    for name in PACKAGES:
+    for name in packages:
         with suppress(importlib.metadata.PackageNotFoundError):
             yield f"{name}=={importlib.metadata.version(name)}\n"
 

@@ -195,7 +195,7 @@ def _write_extras(path: Path, metadata: dict[str, Any], flags: ExportOptions) ->
         name = metadata["run_name"] if path.name in (store.MODEL, store.TENSORS) else path.stem
         inform(f"Wrote a Triton model to {write_repository(path, metadata, flags.triton, name)}.")
     if flags.docker is not None:
-        write_context(path, flags.docker, metadata["packages"].values())
+        write_context(path, flags.docker, metadata["packages"])
         inform(f"Wrote a build context. Next: docker build {shlex.quote(str(flags.docker))}")
 
 

@@ -168,10 +168,14 @@ def _unsupervised(
 ) -> dict[str, Any]:
     parts, labels = [], []
     for block, answers in model.stream_answers(data, [target] if target else [], reading):
+        if not block.feeds:
+            continue
         parts.append(answers)
         if target:
             table = block.table
             labels.append(Table(table.source, {target: table[target].cells}, table.rows))
+    if not parts:
+        raise MltkError("No example can be read, so there is nothing to score.")
     scorer = head.scorer(head, concatenate(parts))
     scores = scorer.evaluate_against(Table.join(labels)[target]) if target else scorer.evaluate()
     if not scores:

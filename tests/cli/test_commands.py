@@ -177,7 +177,7 @@ def test_help_cuts_no_summary_short(cli):
 
 
 def test_each_missing_extra_is_named_with_its_command(cli, monkeypatch, penguins):
-    for module in ("transformers", "rdkit", "mlflow", "tensorboard"):
+    for module in ("transformers", "rdkit", "mlflow", "tensorboard", "soundfile"):
         monkeypatch.setitem(sys.modules, module, None)  # As if it were not installed.
     extras = metadata("mltk-onnx").get_all("Provides-Extra")
     install = {name: f'pip install "mltk-onnx[{name}]"' for name in extras if name != "dev"}

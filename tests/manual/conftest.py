@@ -1,5 +1,6 @@
 """What a manual takes for granted: the flags, data of the names that it uses, and pip."""
 
+import base64
 import re
 import shutil
 import tomllib
@@ -38,7 +39,11 @@ def flags():
 def _stand_ins(shop, stored, monkeypatch):
     def example(kind, task):
         return resolve_config(
-            load_family({"table": "mlp", "image": "cnn", "graph": "gnn"}.get(kind, "transformer")),
+            load_family(
+                {"table": "mlp", "image": "cnn", "audio": "cnn", "graph": "gnn"}.get(
+                    kind, "transformer"
+                )
+            ),
             {"kind": kind, "task": task},
             None,
         ).example.data
@@ -100,6 +105,9 @@ def _stand_ins(shop, stored, monkeypatch):
     for number, pixels in enumerate(load_digits().images[:60]):
         Path(f"photos/{number % 10}").mkdir(parents=True, exist_ok=True)
         Image.fromarray((15 * pixels).astype(np.uint8)).save(f"photos/{number % 10}/{number}.png")
+    for number, (clip, bend) in enumerate(example("audio", "classify")[:30].to_numpy()):
+        Path(f"clips/{bend}").mkdir(parents=True, exist_ok=True)
+        Path(f"clips/{bend}/{number}.wav").write_bytes(base64.b64decode(clip.partition(",")[2]))
     shutil.copytree("photos", "holiday")
     shutil.copy(stored / "table/model.onnx", "churn.onnx")
     shutil.copy(stored / "text/model.onnx", "reviews.onnx")

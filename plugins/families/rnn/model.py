@@ -18,7 +18,7 @@ from mltk.plugins import (
 from . import Options
 from .cells import CELLS
 
-_STEM = 24  # Channels.
+_STEM = ((16, 2), (32, 2), (48, 1), (64, 1))  # Each convolution's channels, and its stride in time.
 
 
 class Recurrent(nn.Module):
@@ -85,19 +85,16 @@ class LastState(nn.Module):
 
 
 class SpectrogramRNN(nn.Module):
-    """A backbone for sound: two convolutions make a step of every four frames, read forwards."""
+    """A backbone for sound: convolutions make a step of every four frames, read forwards."""
 
     def __init__(self, options: Options, shape: AudioShape) -> None:
         super().__init__()
-        self.stem = nn.ModuleList(
-            nn.Sequential(
-                nn.Conv2d(n, _STEM, 5 if n == 1 else 3, 2, 2 if n == 1 else 1, bias=False),
-                nn.BatchNorm2d(_STEM),
-                nn.ReLU(),
-            )
-            for n in (1, _STEM)
-        )
-        self.embed = nn.Linear(_STEM * ((shape.config.mels + 3) // 4), options.embedding)
+        self.stem, channels, bands = nn.ModuleList(), 1, shape.config.mels
+        for width, stride in _STEM:
+            convolution = nn.Conv2d(channels, width, 3, (stride, 2), padding=1, bias=False)
+            self.stem.append(nn.Sequential(convolution, nn.BatchNorm2d(width), nn.ReLU()))
+            channels, bands = width, (bands + 1) // 2
+        self.embed = nn.Linear(channels * bands, options.embedding)
         inputs = [options.embedding, *[options.width] * (options.layers - 1)]
         self.layers = nn.ModuleList(Recurrent(options.cell, n, options.width, 1) for n in inputs)
         self.dropout = Dropout(options.dropout)
@@ -105,9 +102,9 @@ class SpectrogramRNN(nn.Module):
 
     def features(self, spectrogram: Tensor, lengths: Tensor) -> list[Tensor]:
         x = spectrogram[:, None]  # [B, 1, frames, mels]
-        for layer in self.stem:
+        for layer, (_, stride) in zip(self.stem, _STEM, strict=True):
             x = layer(x * real_positions(lengths, x.shape[2])[:, None, :, None])
-            lengths = (lengths + 1) // 2
+            lengths = (lengths + (stride - 1)) // stride
         states = self.embed(x.permute(2, 0, 1, 3).flatten(2))
         for layer in self.layers:
             states = layer(self.dropout(states), lengths)

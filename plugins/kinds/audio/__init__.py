@@ -49,6 +49,7 @@ KIND = Kind(
     options=AudioOptions,
     batch_sizes=(1, 8, 32),
     suffixes=SUFFIXES,
+    packages=("soundfile",),
     levels=_LEVELS,
     pretrained={level: replace(own, preprocessor=_PRETRAINED) for level, own in _LEVELS.items()},
     pretrained_family="cnn",

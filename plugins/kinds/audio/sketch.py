@@ -35,7 +35,8 @@ _SHAPE = AudioShape(
 _FLOOR = -0.2  # 48 dB down. Lossy formats and 8 bits change what is fainter.
 # A copy in another format or at another rate rises and falls as its original does, and has its
 # spectrum. Another take of a word does the first less well, and another piece of a hum not at all.
-_CORRELATION, _DECIBELS_APART = 0.998, 0.5
+_CORRELATION, _DECIBELS_APART = 0.98, 0.7
+_COPIES = 8  # More clips than this that are so alike are a sound that comes again, as a beep does.
 _PROJECTED, _CANDIDATES = 12, 4
 
 
@@ -99,7 +100,8 @@ class AudioSketch(Sketch):
                 apart = DECIBELS * np.sqrt(np.square(spectra[rows] - spectra[others]).mean(1))
                 alike = (courses[rows] * courses[others]).sum(1) > _CORRELATION
                 link[rows] = np.where(alike & (apart < _DECIBELS_APART), others, rows)
-        return connected(len(equal), *links)
+        near = connected(len(equal), *links)
+        return np.where(np.bincount(near[rows], minlength=len(near))[near] <= _COPIES, near, equal)
 
     def with_keys(self, examples: Examples) -> Examples:
         assert examples.items is not None

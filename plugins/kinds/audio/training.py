@@ -38,6 +38,7 @@ _FRAMES = 5_000_000  # That a training from scratch goes through by default, for
 _FEW = 5000  # Examples, up to which a backbone is trained again on those that validated too.
 _MOST_VECTORS, _CHOOSING = 25_000, 4000  # That a head is fitted to, and its penalty chosen on.
 _COPIES, _COPIED_FRAMES = 4, 600_000  # Varied copies of few clips, for a head on frozen vectors.
+_MEASURED = ("pitch", "timing")
 _ENCODING = 0.7  # Its share of --max-time.
 _TRIED, _PENALTY = 400, 0.01  # Each way to vary clips is tried on so many, with this L2 penalty,
 _BEARABLE = 0.25  # and may raise the loss by this share.
@@ -241,8 +242,11 @@ def _safe_ways(job: Job, offered: Sequence[str]) -> list[str]:
         surely = rises.mean() - 2 * rises.std(correction=0) / math.sqrt(len(rises))
         return bool(surely <= _BEARABLE * (usual.mean() + (0.2 if train.classes else 0.01)))
 
-    # Statistics show little of timing, and a number may well be a duration or a count.
-    usual, tried = losses_with([]), [way for way in offered if train.classes or way != "timing"]
+    # A number is often a frequency, a duration or a count, which a linear model is slow to show.
+    usual, tried = (
+        losses_with([]),
+        [way for way in offered if train.classes or way not in _MEASURED],
+    )
     ways = job.choices["ways"] = list(filter(is_harmless, tried))
     kept = [way for way in offered if way not in ways]
     inform(

@@ -111,10 +111,11 @@ def folder(*patterns, **texts):
 VOC = {"xml": "<annotation><object><bndbox></bndbox></object></annotation>"}
 
 
-@pytest.mark.parametrize("family", ["auto", "cnn"])
-def test_a_folder_of_sound_is_named(family):
-    with recording() as notices, pytest.raises(MltkError, match=r"8 files like .* is sound"):
-        mltk.train(family, folder("yes/{}.wav", "no/{}.wav", "list.csv", csv="a,b"))
+@pytest.mark.parametrize(("family", "suffix"), [("auto", "mp4"), ("cnn", "mp4"), ("mlp", "wav")])
+def test_a_folder_that_the_family_cannot_read_is_named(family, suffix):
+    data = folder(f"yes/{{}}.{suffix}", f"no/{{}}.{suffix}", "list.csv", csv="a,b")
+    with recording() as notices, pytest.raises(MltkError, match=r"8 files .* is (sound|video)"):
+        mltk.train(family, data)
     assert not notices
 
 
@@ -138,9 +139,9 @@ def test_a_folder_of_texts_is_not_taken_for_a_graph():
     assert not notices
 
 
-def test_tables_that_list_images_beside_columns_or_masks_or_sound():
+def test_tables_that_list_images_beside_columns_or_masks_or_video():
     folder("{}.png")
-    names = {suffix: [f"{n}.{suffix}" for n in range(4)] for suffix in ("png", "wav")}
+    names = {suffix: [f"{n}.{suffix}" for n in range(4)] for suffix in ("png", "mp4")}
     rows = pd.DataFrame({"id": range(4), "file": names["png"], "y": list("abab")})
 
     def read(family, frame, **options):
@@ -169,6 +170,6 @@ def test_tables_that_list_images_beside_columns_or_masks_or_sound():
         assert (other[1]["kind"] if other else "table") == kind
     with pytest.raises(MltkError, match="'y' names an image as each answer"):
         read("cnn", rows.assign(y=names["png"]), image_column="file")
-    with pytest.raises(MltkError, match=r"'file' names files of sound.*--drop file"):
-        read("trees", aged.assign(file=names["wav"]))
-    assert len(read("trees", aged.assign(file=names["wav"]), drop="file").examples) == 4
+    with pytest.raises(MltkError, match=r"'file' names files of video.*--drop file"):
+        read("trees", aged.assign(file=names["mp4"]))
+    assert len(read("trees", aged.assign(file=names["mp4"]), drop="file").examples) == 4
