@@ -229,17 +229,20 @@ def _safe_ways(job: Job, offered: Sequence[str]) -> list[str]:
     own = {name: getattr(job.shape, name) for name in AudioShape.__dataclass_fields__}
     embedder, head = AudioEmbedder(AudioShape(**own)).to(job.device), _plain_head(job)
     train, valid = (data.subset(torch.randperm(len(data))[:_TRIED]) for data in (train, valid))
-    held = _encode(embedder, _varied(valid, None))
 
     def losses_with(ways: list[str]) -> Tensor:
-        copies = (_varied(train, Augmentation(job.shape, ways)) for _ in range(2 if ways else 1))
-        learnt = _standardise(embedder, _encode(embedder, itertools.chain(*copies)))
-        weight, bias = fit_layer(learnt, head.loss, _PENALTY, head.outputs)
+        """Return each validation clip's loss: as it is, and varied."""
+        varied = Augmentation(job.shape, ways)
+        learnt, held = (
+            _encode(embedder, itertools.chain(_varied(data, first), _varied(data, varied)))
+            for data, first in ((train, varied), (valid, None))
+        )
+        weight, bias = fit_layer(_standardise(embedder, learnt), head.loss, _PENALTY, head.outputs)
         return head.losses((embedder.read(held.vectors) @ weight.T + bias).detach(), held.target)
 
     def is_harmless(way: str) -> bool:
         rises = losses_with([way]) - usual
-        surely = rises.mean() - 2 * rises.std(correction=0) / math.sqrt(len(rises))
+        surely = rises.mean() - rises.std() / math.sqrt(len(rises))
         return bool(surely <= _BEARABLE * (usual.mean() + (0.2 if train.classes else 0.01)))
 
     # A number is often a frequency, a duration or a count, which a linear model is slow to show.

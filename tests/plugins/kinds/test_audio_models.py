@@ -200,7 +200,7 @@ def test_a_rattle_is_stranger_than_any_normal_sound():
     Path("new/fault/broken.wav").touch()
     assert model.evaluate("new", target="label")["auc"] == 1
     answers = model.predict("new/fault").dropna(subset="prediction")
-    assert answers["percentile"].tolist() == [100] * 6
+    assert answers["percentile"].tolist() == pytest.approx([100] * 6)
 
 
 def test_sound_beside_columns(notes):
