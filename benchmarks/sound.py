@@ -18,6 +18,7 @@ import torch
 from common import arguments, run_command, unpack
 from scipy.signal import resample_poly
 from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_limits
 
 import mltk
 from mltk.core.runs.loading import load_run
@@ -103,6 +104,7 @@ def speed(run: Path, clips: list[tuple[np.ndarray, int]], scratch: Path) -> str:
         feeds = {"audio": samples[None], "lengths": [len(samples)], "rate": [rate]}
         return session.run(["probabilities"], feeds)[0]
 
+    threadpool_limits(1, "blas")  # Or numpy's threads would fight onnxruntime's, and slow the peer.
     answers, lines = (stock, by_hand(run, scratch)), []
     second = np.concatenate([samples for samples, _ in clips[:9]])[: clips[0][1]], clips[0][1]
     for rate in (16_000, 44_100):

@@ -322,9 +322,11 @@ if TYPE_CHECKING:
     from mltk.plugins.kinds.files.folders import (
         FILE as FILE,
         LABEL as LABEL,
+        NORMAL as NORMAL,
         FileType as FileType,
         as_examples as as_examples,
         as_items as as_items,
+        part_named as part_named,
         printable as printable,
     )
     from mltk.plugins.kinds.files.listings import (

@@ -29,6 +29,7 @@ class Task(TaskOptions):
     max_latency: float | None = None  # and the milliseconds that its file may take, if limited.
     gap_size: float = 0  # `gap`, in days or in the units of the column `order`.
     order_found: bool = False  # Whether nobody named `order`, so that some of it may be missing.
+    group_found: bool = False  # Whether nobody named `group`.
     load_run: RunLoader | None = None  # For an option that names another run.
 
     @property

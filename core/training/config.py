@@ -180,19 +180,23 @@ def _kind(family: Family, values: Mapping[str, Any], sources: Mapping[str, Data]
     if hands_on and named and named in KINDS and kinds[0] in KINDS[named].contains:
         return KINDS[named]  # The family has handed the data on to itself.
     unlisted = [kind for kind in kinds if kind not in family.description.kinds]
+    own = {kind: flags_of(KINDS[kind], sources) for kind in kinds}
+    given = {*values, *sources} & set().union(*own.values())
     by_files = [kind for kind in kinds[1:] if KINDS[kind].suffixes]  # Flags need not pick these.
     if named is None and data is not None:
-        found = recognise(unlisted, data, values)
-        named = found[0] if found else _ask(by_files, values, lambda r: r.can_read(data))[0]
-        if named:
+        able = (kind for kind in by_files if given <= own[kind])
+        # A table can take such files beside its columns, so there they must be all that there is.
+        beside = KINDS[kinds[0]].joins_inputs
+        found = recognise(unlisted, data, values) or _first(
+            able, values, lambda reader: reader.recognise(data) if beside else reader.can_read(data)
+        )
+        if named := found and found[0]:
             notice(f"Reading the data as the kind '{named}'; --kind picks another.")
     if named is not None and named.lower() not in kinds:
         load_kind(named.lower())  # It says if the kind is not installed, or is broken.
         raise MltkError(
             f"The family '{family.name}' takes --kind {' or '.join(kinds)}, not {named!r}."
         )
-    own = {kind: flags_of(KINDS[kind], sources) for kind in kinds}
-    given = {*values, *sources} & set().union(*own.values())
 
     def suits(kind: str) -> tuple[bool, int, bool]:
         heads = family.heads_for(KINDS[kind]).values()
@@ -221,13 +225,12 @@ def recognise(
     kinds: Iterable[str], data: Data, values: Mapping[str, Any]
 ) -> tuple[str, Level] | None:
     """Return the first of the kinds that knows the data at sight, and the level of its answers."""
-    kind, level = _ask(kinds, values, lambda reader: reader.recognise(data))
-    return (kind, level) if kind else None
+    return _first(kinds, values, lambda reader: reader.recognise(data))
 
 
-def _ask(
+def _first(
     kinds: Iterable[str], values: Mapping[str, Any], question: Callable[[Reader], Any]
-) -> tuple[str | None, Any]:
+) -> tuple[str, Any] | None:
     """Return the first kind whose reader has an answer, and that answer."""
     for kind in map(KINDS.__getitem__, kinds):
         options, reading = override(kind.options(), values), override(ReadOptions(), values)
@@ -241,7 +244,7 @@ def _ask(
             if registry.entries(registry.KINDS)[kind.name].built_in:
                 raise
             notice(f"Going on without the kind '{kind.name}' ({error_summary(error)}).")
-    return None, None
+    return None
 
 
 def given_task(values: Mapping[str, Any], task: Task | None = None) -> Task:

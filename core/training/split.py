@@ -188,6 +188,8 @@ def hold_out(examples: Examples, task: Task) -> Array:
             valid[next(splitter.split(groups, groups=groups))[1]] = True
             if task.group and not 2 / 3 < valid.mean() / share < 3 / 2:
                 valid = _small_groups(groups, share, task.seed, valid)
+            if task.group_found:
+                valid = _with_every_class(_strata(examples, task), groups, share, task.seed, valid)
     else:
         first, places = _draws(examples)
         valid = np.isin(places, _stratified(_strata(examples, task)[first], share, task.seed))
@@ -200,6 +202,22 @@ def hold_out(examples: Examples, task: Task) -> Array:
             "and validation examples. Give more data, or validation data with --valid."
         )
     return valid
+
+
+def _with_every_class(strata: Array, groups: Array, share: float, seed: int, valid: Array) -> Array:
+    """If the groups that were drawn leave a class on one side, return a stratified draw."""
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    def on_both_sides(mask: Array) -> int:
+        return len(np.intersect1d(strata[mask], strata[~mask]))
+
+    folds = min(max(2, round(1 / share)), groups.max() + 1, np.bincount(strata).max())
+    if folds < 2 or on_both_sides(valid) == len(np.unique(strata)):
+        return valid
+    splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=seed)
+    with warnings.catch_warnings(action="ignore"):  # About a class with fewer rows than folds.
+        held = np.isin(np.arange(len(groups)), next(splitter.split(groups, strata, groups))[1])
+    return held if on_both_sides(held) > on_both_sides(valid) else valid
 
 
 def _of_unlearnt(examples: Examples, task: Task, groups: Array | None, share: float) -> Array:

@@ -111,11 +111,17 @@ def _scores(scorer: Scorer[Any], by: str | None) -> dict[str, Any]:
     return scores | {"per_segment": scores_by(scorer, segments(table[by]))}
 
 
+def _part_to_score(model: ExportedFile, data: Data) -> Data:
+    if not (parts := KINDS[model.spec.kind].load("reader", model.spec.level).parts(data)):
+        return data
+    part = next(name for name in ("test", "valid", "data") if name in parts)
+    notice(f"Scoring {parts[part]}{', which is the training part' if part == 'data' else ''}.")
+    found: Path = parts[part]
+    return found
+
+
 def _answers(model: ExportedFile, head: Supervised, data: Data, asked: Evaluation) -> Feeds:
-    if parts := KINDS[model.spec.kind].load("reader", model.spec.level).parts(data):
-        part = next(name for name in ("test", "valid", "data") if name in parts)
-        data = parts[part]
-        notice(f"Scoring {data}{', which is the training part' if part == 'data' else ''}.")
+    data = _part_to_score(model, data)
     scored, truths, names = [], [], listing(head.targets)
     reading = {"all_rows": False, **asked.reading}  # Totals are not scored, even in a DataFrame.
     expected = [*head.targets, *filter(None, [head.weight, asked.by])]
@@ -166,7 +172,7 @@ def _answers(model: ExportedFile, head: Supervised, data: Data, asked: Evaluatio
 def _unsupervised(
     model: ExportedFile, head: Head, data: Data, target: str | None, reading: dict[str, Any]
 ) -> dict[str, Any]:
-    parts, labels = [], []
+    parts, labels, data = [], [], _part_to_score(model, data)
     for block, answers in model.stream_answers(data, [target] if target else [], reading):
         if not block.feeds:
             continue

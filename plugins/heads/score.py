@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from mltk.plugins import (
+    NORMAL,
     Array,
     Charts,
     Feeds,
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from mltk.plugins import Column, GraphBuilder, Value
 
 _KNOTS = 201
-_NORMAL = re.compile("normal|good|ok|healthy", re.IGNORECASE)
 
 
 class AnomalyScorer(Scorer["Score"]):
@@ -149,9 +148,9 @@ def _auc(answers: Feeds, column: Column) -> float:
             "--target takes a column of two classes, strange and normal. "
             f"{quoted(column.name)} has more."
         )
-    if len(usual := [name for name in head.classes if _NORMAL.fullmatch(name)]) == 1:
+    if len(usual := [name for name in head.classes if NORMAL.fullmatch(name)]) == 1:
         head = replace(head, positive=head.classes[head.classes[0] == usual[0]])
-    notice(f"Taking {quoted(head.positive)} as the strange class.")
+    notice(f"Taking {quoted(str(head.positive))} as the strange class.")
     truth, present = head.read(column)
     anomalous = truth[present] == head.positive_index
     return float(roc_auc_score(anomalous, answers["prediction"][present]))

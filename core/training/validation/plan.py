@@ -57,8 +57,8 @@ class SplitPlan:
         """Return the task with what was found, and with its gap as a number."""
         order, gap = task.order or self.order, task.gap or self.gap
         size = gap_size(str(gap), table, order) if gap else 0
-        found = {"group": task.group or self.group, "order_found": bool(self.order)}
-        return replace(task, order=order, gap=gap, gap_size=size, **found)  # type: ignore[arg-type]
+        task = replace(task, group=task.group or self.group, group_found=bool(self.group))
+        return replace(task, order=order, gap=gap, gap_size=size, order_found=bool(self.order))
 
 
 def gap_size(gap: str, table: Table, order: str | None) -> float:

@@ -48,6 +48,7 @@ KIND = Kind(
     summary="Sound, in folders or named in a table.",
     options=AudioOptions,
     batch_sizes=(1, 8, 32),
+    order=2,
     suffixes=SUFFIXES,
     packages=("soundfile",),
     levels=_LEVELS,

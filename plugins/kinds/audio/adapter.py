@@ -17,15 +17,24 @@ from mltk.plugins import (
     array_schema,
     concatenate,
     member,
+    notice,
     object_schema,
     quoted,
     sent_bytes,
 )
-from mltk.plugins.kinds.audio.decoding import Clip, TooLong, as_feeds, decode, fitting_runs
+from mltk.plugins.kinds.audio.decoding import (
+    Clip,
+    TooLong,
+    as_feeds,
+    decode,
+    fitting_runs,
+    padded_size,
+)
 from mltk.plugins.kinds.audio.example import as_wav
 from mltk.plugins.kinds.audio.sources import of_example
 
 MAX_SENT = 1200  # Seconds, of all the clips of a request.
+_LEAST = 0.25  # Each counts for so many at least, since resampling has a price of its own.
 SCRIPT = Path(__file__).with_name("page.js")
 FILE_SCHEMA = {"type": "string", "contentEncoding": "base64"}
 
@@ -40,11 +49,11 @@ class AudioAdapter(Adapter):
             own if type(value) is list else value for own, value in zip(examples, sent, strict=True)
         ]
         clips = list(decode_sent(given, "audio"))
-        self.preprocessor.check_rate(min((clip.rate for clip in clips), default=np.inf))
+        self._warn(clips)
         return clips
 
     def answer(self, items: list[Clip], run: Runner) -> Feeds:
-        runs = fitting_runs([clip.size for clip in items])
+        runs = fitting_runs([padded_size(clip.rate, clip.seconds) for clip in items])
         return concatenate([self.answer_tensors(as_feeds(items[own]), run) for own in runs])
 
     def size(self, items: list[Clip]) -> int:
@@ -53,9 +62,14 @@ class AudioAdapter(Adapter):
     def check(self, feeds: Feeds) -> None:
         if len({len(values) for values in feeds.values()}) > 1:
             raise MltkError("There must be a length and a rate for each clip.")
-        if (feeds["lengths"] / feeds["rate"].clip(1)).sum() > MAX_SENT:
+        if (feeds["lengths"] / feeds["rate"].clip(1)).clip(_LEAST).sum() > MAX_SENT:
             raise _too_much()
-        self.preprocessor.check_rate(int(feeds["rate"].min()))
+        rows = zip(feeds["audio"], feeds["lengths"], feeds["rate"].clip(1).tolist(), strict=True)
+        self._warn([Clip(samples[:length], rate) for samples, length, rate in rows])
+
+    def _warn(self, clips: list[Clip]) -> None:
+        for doubt in dict.fromkeys(filter(None, map(self.preprocessor.doubt, clips))):
+            notice(f"A clip {doubt}.")
 
     def example(self) -> Json:
         return {"audio": as_wav(0.5 * np.sin(np.arange(160) / 2))}
@@ -87,7 +101,7 @@ def decode_sent(sent: list[Any], field: str, optional: bool = False) -> Iterator
         except Unreadable as error:
             which = f" of example {number}" if len(sent) > 1 else ""
             raise MltkError(f"The {quoted(field)}{which} cannot be used: {error}.") from None
-        room -= max(clip.seconds, clip.size / 48_000)
+        room -= max(clip.seconds, clip.size / 48_000, _LEAST)
         yield clip
 
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -31,7 +31,8 @@ CLIPS = FileType(
     "--audio-column",
 )
 _BLOCK = 2**20  # Frames that are decoded at once.
-_CUT_SHORT = re.compile(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
+_CUT_SHORT = re.compile(r"^ *(?:data|SSND|Data Size) +: (\d+) \(should be (\d+)\)", re.MULTILINE)
+_UNKNOWN = 2**63 - 1  # The frames of a file that does not state them.
 _STREAMED = 2**31 - 2**12  # A writer that cannot go back to its header states such a size.
 
 
@@ -68,12 +69,13 @@ def check_extra() -> None:
 
 
 def read_header(sound: Sound) -> tuple[int, float]:
-    """Return the rate and the seconds that a file states."""
-    if isinstance(sound, Clip):
-        return sound.rate, sound.seconds
-    with _opened(sound) as file:
-        _check_rate(file.samplerate)
-        return file.samplerate, file.frames / file.samplerate
+    """Return the rate and the seconds, as a file states them if it does."""
+    if not isinstance(sound, Clip):
+        with _opened(sound) as (file, _):
+            if file.frames != _UNKNOWN:
+                return file.samplerate, file.frames / file.samplerate
+        sound = decode(sound)
+    return sound.rate, sound.seconds
 
 
 def decode(sound: Sound, most: float = MAX_SECONDS, first: float = np.inf) -> Clip:
@@ -82,20 +84,40 @@ def decode(sound: Sound, most: float = MAX_SECONDS, first: float = np.inf) -> Cl
         _check_rate(sound.rate)
         clip = Clip(sound.samples[: _wanted(sound.size, sound.rate, most, first)], sound.rate)
     else:
-        with _opened(sound) as file:
-            _check_rate(file.samplerate)
-            samples = np.empty(_wanted(file.frames, file.samplerate, most, first), np.float32)
-            weights, filled = np.full(file.channels, 1 / file.channels, np.float32), 0
-            step = _BLOCK // file.channels
-            # A compressed file may hold fewer frames than it states.
-            while len(block := file.read(min(step, len(samples) - filled), "float32", True)):
-                np.dot(block, weights, out=samples[filled : (filled := filled + len(block))])
-            clip = Clip(samples[:filled], file.samplerate)
+        with _opened(sound) as (file, stream):
+            clip = _read(file, most, first)
+            if file.format in ("MP3", "OGG") and first == np.inf:
+                _check_whole(stream, clip.size < 0.9 * file.frames)
     if not clip.size:
         raise Unreadable("it has no samples")
     if not max(clip.samples.max(), -clip.samples.min()) < 2**32:
         raise Unreadable("it has samples that are NaN or far too large")
     return clip
+
+
+def _read(file: Any, most: float, first: float) -> Clip:
+    rate, stated = file.samplerate, file.frames != _UNKNOWN
+    unstated = int(min(1 + min(most * rate, MAX_SAMPLES), first * rate))
+    samples = np.empty(_wanted(file.frames, rate, most, first) if stated else unstated, np.float32)
+    weights, filled = np.full(file.channels, 1 / file.channels, np.float32), 0
+    step = _BLOCK // file.channels
+    while len(block := file.read(min(step, len(samples) - filled), "float32", True)):
+        np.dot(block, weights, out=samples[filled : (filled := filled + len(block))])
+    return Clip(
+        samples[:filled] if stated else samples[: _wanted(filled, rate, most, first)].copy(), rate
+    )
+
+
+def _check_whole(stream: IO[bytes], short: bool) -> None:
+    """libsndfile stops at the length that a header states, or that it guesses for an MP3."""
+    place, rest, size = stream.tell(), stream.read(8), stream.seek(0, os.SEEK_END)
+    if size - place > 1024 + 0.02 * size and not rest.startswith((b"TAG", b"APETAG", b"LYRICS")):
+        raise Unreadable(
+            "it holds more than its header says, as files that were joined do. Convert it to WAV"
+        )
+    stream.seek(0)
+    if short and re.search(b"Xing|Info", stream.read(2**18)):  # The length was then no guess.
+        raise Unreadable("the file is cut short")
 
 
 def _wanted(frames: int, rate: int, most: float, first: float) -> int:
@@ -110,9 +132,14 @@ def _check_rate(rate: int) -> None:
 
 
 @contextlib.contextmanager
-def _opened(sound: Path | bytes) -> Iterator[Any]:
+def _opened(sound: Path | bytes) -> Iterator[tuple[Any, IO[bytes]]]:
     check_extra()
     import soundfile
+
+    class InOrder(soundfile.SoundFile):  # type: ignore[misc]
+        def seekable(self) -> bool:
+            """Or else each read ends in a seek, which spoils an MP3's next frames."""
+            return False
 
     head = b""
     try:
@@ -122,11 +149,12 @@ def _opened(sound: Path | bytes) -> Iterator[Any]:
             stream.seek(0)
             # By its descriptor, a file is read with the GIL free, and its name says nothing.
             source = stream if isinstance(sound, bytes) else os.dup(stream.fileno())
-            with soundfile.SoundFile(source) as file:
+            with InOrder(source) as file:
                 sizes = _CUT_SHORT.search(file.extra_info)
                 if sizes and int(sizes[2]) < 0.99 * int(sizes[1]) and int(sizes[1]) < _STREAMED:
                     raise Unreadable("the file is cut short")
-                yield file
+                _check_rate(file.samplerate)
+                yield file, stream
     except soundfile.SoundFileError:
         if re.match(rb"....ftyp|\xff[\xf1\xf9]|0&\xb2u|\x1aE\xdf\xa3", head, re.DOTALL):
             raise Unreadable("M4A, AAC, WMA and WebM are not read. Convert it to WAV") from None
@@ -173,6 +201,11 @@ def measures(feeds: Feeds) -> Feeds:
     power = np.array([np.dot(row, row) / max(1, len(row)) for row in rows], float)
     rate, level = feeds["rate"].astype(float), 10 * np.log10(power.clip(1e-12))
     return {"seconds": feeds["lengths"] / rate.clip(1), "rate": rate, "level": level}
+
+
+def padded_size(rate: float, seconds: float) -> int:
+    """Return what a clip counts for in a batch. At a low rate, its spectrogram is the larger."""
+    return int(max(rate, 16_000) * seconds)
 
 
 def fitting_runs(sizes: Sequence[int]) -> Iterator[slice]:

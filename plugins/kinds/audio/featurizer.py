@@ -38,6 +38,7 @@ from mltk.plugins.kinds.audio.decoding import (
     decode,
     fitting_runs,
     has_extra,
+    padded_size,
     read_header,
 )
 from mltk.plugins.kinds.audio.groups import find_grouping
@@ -137,7 +138,7 @@ class AudioFeaturizer(Featurizer):
         return np.hstack([[own.spectrum for own in _outlines(cells)] for cells in inputs.values()])
 
     def grouping(self, table: Table, task: Task) -> Grouping | None:
-        return find_grouping(table, task, self.columns)
+        return find_grouping(table, task)
 
     def summary(self, kind: str) -> str:
         return f"Clips: {listing(self.columns, 20)}"
@@ -183,7 +184,7 @@ def _seconds(cell: FileCell) -> float:
 
 
 def _size(cell: FileCell) -> int:
-    return int(np.prod(_header(cell)))
+    return padded_size(*_header(cell))
 
 
 def _outlines(cells: Array) -> list[Outline]:

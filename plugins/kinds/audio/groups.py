@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mltk.plugins import Array, Grouping, Table, Task, listing, name_key, quoted
+from mltk.plugins import Array, Grouping, Table, Task, name_key, quoted
 
 DERIVED = "source by file name"  # The column that is made of the names.
 _SOURCE = re.compile(
-    "(speaker|spk|talker|actor|reader|singer|artist|performer|subject|participant|patient|client"
+    "(speaker|spk|talker|sprecher|locuteur|locutor|hablante|actor|reader|singer|artist|performer|subject|participant|patient|client"
     "|individual|recording|session|(source|src|orig(inal)?|parent)(clip|file|recording)"
     "|video|song|track|fs(?=id)|yt(?=id)|user(?=id|name))(id|name|no|nr|number)?"
 )
+_FEW = 5  # Groups.
 _WORDS = 6  # Of a name, that are tried.
 _COMPARED = 2000  # Clips.
 _EVIDENT = 0.3  # The share of the way from chance to certainty.
@@ -24,16 +25,16 @@ def names_a_source(column: str) -> bool:
     return bool(_SOURCE.fullmatch(name_key(column)))
 
 
-def find_grouping(table: Table, task: Task, aside: Sequence[str] = ()) -> Grouping | None:
+def find_grouping(table: Table, task: Task) -> Grouping | None:
     """Return the column of speakers or recordings that has the fewest, and can be held out."""
     if table.find(DERIVED):
-        some = listing(dict.fromkeys(table[DERIVED].texts()), 3)
+        # The reason is stored in the exported file, so it must name nobody.
         return Grouping(
             DERIVED,
-            f"Clips whose names share a part ({some}) sound alike, as those of one speaker or one "
-            "recording do.",
+            f"A part of the clips' names puts them in {len(table[DERIVED].distinct[0]):,} groups "
+            "that each sound alike, as one speaker or one recording does.",
         )
-    taken = {table.find(name) for name in (*task.aside, *aside)}
+    taken = {table.find(name) for name in task.aside}
     names = [name for name in table.cells if names_a_source(name) and name not in taken]
     codes = {name: _codes(table[name].texts()) for name in names}
     able = [name for name in names if _can_hold_out(codes[name], _classes(table, task))]
@@ -52,8 +53,12 @@ def sources_in_names(
     most like another of its own source.
     """
     classes, found = _classes(table, task), []
+    targets = [_codes(table[name].texts()) for name in task.targets]
     for parts in _name_parts(paths):
-        if _can_hold_out(codes := _codes(parts), classes):
+        codes = _codes(parts)
+        # A few folders that each have their own number or labels are the answers, and no sources.
+        answers = codes.max() < _FEW and not all(_can_hold_out(codes, own) for own in targets)
+        if np.sum(np.bincount(codes) > 1) > 2 and _can_hold_out(codes, classes) and not answers:
             found.append((_likeness(codes, classes, features), codes.max(), parts))
     least = max(_EVIDENT, 0.8 * max((likeness for likeness, *_ in found), default=0))
     evident = [each for each in found if each[0] >= least]
@@ -61,9 +66,10 @@ def sources_in_names(
 
 
 def _name_parts(paths: Sequence[Path]) -> Iterator[Array]:
-    """Yield each way to take a part of the paths: a folder, a word, or all but the last word."""
+    """Yield each way to take a part of the paths: a folder, a word, or all but the end."""
     words = [re.split(r"[\s_.-]+", path.stem) for path in paths]
     ways = [[path.parent.name for path in paths], ["_".join(own[:-1]) for own in words]]
+    ways.append([path.stem.rstrip("0123456789") for path in paths])
     ways += [["".join(own[n : n + 1]) for own in words] for n in range(_WORDS)]
     return (np.array(parts, object) for parts in ways)
 
@@ -74,8 +80,10 @@ def _codes(texts: Array) -> Array:
 
 
 def _classes(table: Table, task: Task) -> Array:
-    has_classes = task.target and task.target_type == "categorical"
-    return _codes(table[str(task.target)].texts()) if has_classes else np.zeros(len(table), int)
+    """Number the combinations of those targets that are classes."""
+    named = [str(part.target) for part in task.parts or [task] if part.target_type == "categorical"]
+    columns = [np.zeros(len(table), int), *(_codes(table[name].texts()) for name in named)]
+    return np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
 
 
 def _can_hold_out(codes: Array, classes: Array) -> bool:

@@ -64,7 +64,11 @@ class AudioEmbedder(nn.Module):
     def read(self, vectors: Tensor) -> Tensor:
         return (vectors - self.mean) / self.spread
 
-    def of_windows(self, windows: Tensor, sizes: Tensor) -> Tensor:  # [N, T, mels] -> [N, width]
+    def of_windows(self, windows: Tensor, sizes: Tensor) -> Tensor:
+        """Return what is pooled of each window."""
+        return self.features(windows, sizes)
+
+    def features(self, windows: Tensor, sizes: Tensor) -> Tensor:  # [N, T, mels] -> [N, width]
         real = real_positions(sizes, windows.shape[1])[..., None]
         windows, means, maxima = torch.where(real, windows, -1.0), [], []
         layers = self.encoder.features(windows, sizes) if self.encoder else []
@@ -82,8 +86,10 @@ class AudioEmbedder(nn.Module):
             maxima.insert(0, maximum)
         return torch.cat(means + maxima, 1)
 
-    def each_window(self, spectrogram: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the vectors of all the windows, clip after clip, and how many each clip has."""
+    def each_window(
+        self, spectrogram: Tensor, lengths: Tensor, function: Callable[[Tensor, Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Return `function` of all the windows, clip after clip, and how many each clip has."""
         counts = (lengths + (self.window - 1)) // self.window
         owners, numbers = real_positions(counts, int(counts.max())).nonzero().T
         starts, stops = (n * lengths[owners] // counts[owners] for n in (numbers, numbers + 1))
@@ -93,11 +99,11 @@ class AudioEmbedder(nn.Module):
             sizes = stops[own] - starts[own]
             places = starts[own, None] + torch.arange(int(sizes.max()), device=sizes.device)
             windows = spectrogram[owners[own, None], places.clamp(max=spectrogram.shape[1] - 1)]
-            vectors.append(self.of_windows(windows, sizes))
+            vectors.append(function(windows, sizes))
         return torch.cat(vectors), counts
 
     def pooled(self, spectrogram: Tensor, lengths: Tensor) -> Tensor:  # -> [B, width]
-        vectors, counts = self.each_window(spectrogram, lengths)
+        vectors, counts = self.each_window(spectrogram, lengths, self.of_windows)
         if len(vectors) == len(counts):
             return vectors
         mean, maximum = _pool(
@@ -170,10 +176,7 @@ class AnomalyNetwork(AudioEmbedder):
         self.register_buffer("shrinkage", torch.zeros(_DIRECTIONS))
 
     def of_windows(self, windows: Tensor, sizes: Tensor) -> Tensor:  # -> [N, 1]
-        return self.distance(super().of_windows(windows, sizes))
-
-    def distance(self, vectors: Tensor) -> Tensor:
-        scaled = (vectors - self.mean) / self.spread
+        scaled = (self.features(windows, sizes) - self.mean) / self.spread
         whitened = scaled - (scaled @ self.directions * self.shrinkage) @ self.directions.T
         return (whitened.square().mean(1, keepdim=True) + 1e-6).sqrt()
 

@@ -28,7 +28,9 @@ _CHUNK = 3000  # Frames.
 # The resampler's sinc has so many zeros a side, under the window exp(beta (sqrt(1 - x²) - 1)).
 # It is flat up to 0.9 of the lower rate's band, and 80 dB down from 1.1 of it.
 _ZEROS, _BETA = 28, 8.5
-_GRID = 25  # Rates are rounded to a multiple of this. Every usual one is one.
+_GRID = (
+    25  # Rates are rounded to a multiple of this, or of more at higher rates. No usual one moves.
+)
 _SILENCE, _FULL_SCALE = -60.0, 15.0  # In dB: the least that a clip is scaled up from, and speech.
 
 
@@ -46,7 +48,8 @@ def add_spectrogram(graph: GraphBuilder, shape: AudioShape) -> tuple[Value, Valu
     audio, lengths, rates = map(graph.input, INPUTS)
     config, batch = shape.config, audio.size()
     lengths, rates = _checked(audio, lengths, rates)
-    rates = (rates + _GRID // 2) / _GRID * _GRID
+    grid = where(rates < 16_000, _GRID, where(rates < 32_000, 2 * _GRID, 4 * _GRID))
+    rates = (rates + grid / 2) / grid * grid
     counts = lengths * config.rate / (rates * config.hop) + 1
     longest, basis = counts.max(), _fourier_basis(graph, shape)
     frequencies = _frequencies(shape)

@@ -94,7 +94,7 @@ function asWav(sound) {
 function preview(name, decoding, leaving) {
   const element = make("div", { className: "clip" });
   decoding.then((sound) => {
-    if (!sound) return element.append(quiet(`This browser cannot show ${name}.`));
+    if (!sound) return element.append(quiet(`This browser cannot show ${name}. The model may still read it.`));
     const caption = quiet(`${name}: ${sound.duration.toFixed(1)} s across, and 0 to ${RATE / 2000} kHz upwards on the mel scale.`);
     element.append(spectrogram(mono(sound), `The spectrogram of ${name}`), caption, player(sound, leaving));
   });

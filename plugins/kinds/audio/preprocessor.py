@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -34,6 +34,8 @@ from mltk.plugins import (
     concatenate,
     evenly_spaced,
     fetch_encoder,
+    inform,
+    listing,
     notice,
     path_of,
     printable,
@@ -50,10 +52,13 @@ from mltk.plugins.kinds.audio.decoding import (
     Sound,
     as_feeds,
     decode,
+    fitting_runs,
     measures,
+    padded_size,
     read_header,
 )
 from mltk.plugins.kinds.audio.fitting import DEFAULT, measure_shape
+from mltk.plugins.kinds.audio.normal import with_verdicts
 from mltk.plugins.kinds.audio.reader import find_column
 from mltk.plugins.kinds.audio.shape import PASSBAND, AudioShape, PretrainedAudioShape
 from mltk.plugins.kinds.audio.sources import clip_column, read_untabled, with_clips
@@ -66,6 +71,7 @@ if TYPE_CHECKING:
 
 _BLOCK = 256  # Clips.
 _SAMPLE = 16  # Clips that an export is verified on.
+_SILENT, _BRIEF = 1e-4, 10  # The range of samples that is 80 dB below full scale; and frames.
 _LONG = 120  # Seconds. Longer clips are decoded one at a time, whatever the number of cores.
 
 
@@ -76,8 +82,11 @@ class AudioBatching(Batching):
         """Run clips of like duration together, since the network pads to the longest."""
         if len(feeds["rate"]) == 1:
             return run(feeds)
-        order = np.argsort(feeds["lengths"] / feeds["rate"].clip(1), kind="stable")
-        parts = (order[start : start + _SAMPLE] for start in range(0, len(order), _SAMPLE))
+        seconds = feeds["lengths"] / feeds["rate"].clip(1)
+        order = np.argsort(seconds, kind="stable")
+        sizes = list(map(padded_size, feeds["rate"][order], seconds[order]))
+        runs = (order[own] for own in fitting_runs(sizes))
+        parts = (own[n : n + _SAMPLE] for own in runs for n in range(0, len(own), _SAMPLE))
         outputs = concatenate([run(self.take(feeds, part)) for part in parts])
         return {name: values[np.argsort(order)] for name, values in outputs.items()}
 
@@ -97,7 +106,12 @@ class AudioPreprocessor(Preprocessor):
     def fit(cls, examples: Examples, rows: Array, options: AudioOptions, task: Task) -> Self:
         assert examples.items is not None
         shape = cls.measure(examples.items[rows], options, task)
-        table = examples.table
+        table, named = examples.table, isinstance(examples.items[0], Path)
+        if named and task.split == "auto" and not (task.group or task.order):
+            inform(
+                "The clips are taken as unrelated. If some share a speaker or a recording, name "
+                "that in a table's column for --group, or the score may flatter."
+            )
         return cls(shape, task.target, tuple(table.cells), find_column(table, options))
 
     @classmethod
@@ -166,26 +180,34 @@ class AudioPreprocessor(Preprocessor):
     def stream(
         self, data: Data, reading: ReadOptions, expected: Collection[str]
     ) -> Iterator[Block]:
-        lowest = math.inf
+        doubts: dict[str, list[str]] = {}
         for examples in self._examples(data, reading, expected):
-            for block in _blocks(examples):
-                lowest = min(lowest, block.feeds["rate"].min()) if block.feeds else lowest
-                yield block
-        self.check_rate(lowest)
-
-    def check_rate(self, rate: float) -> None:
-        """Tell the user if a clip holds clearly less than the model was trained to hear."""
-        if rate / 2 < PASSBAND * self.audio.bandwidth:
-            notice(
-                f"A clip at {rate:,} Hz holds nothing above {rate // 2:,} Hz, and the model "
-                f"listens up to {self.audio.bandwidth:,.0f}. Its answer is less sure."
+            yield from _blocks(
+                examples, lambda name, clip: doubts.setdefault(self.doubt(clip), []).append(name)
             )
+        for doubt, names in doubts.items():
+            if doubt:
+                notice(f"{listing(names, 3)}: {'it' if len(names) == 1 else 'each'} {doubt}.")
+
+    def doubt(self, clip: Clip) -> str:
+        """Return why the answer to a clip may be unsound, or "" if there is no reason."""
+        shape, samples = self.audio, clip.samples
+        if not samples.size or samples.max() - samples.min() < _SILENT:
+            return "is silent, so its answer is a guess unless training had such clips"
+        if shape.config.frames(clip.seconds) < min(_BRIEF, shape.usual / 4):
+            return "is far shorter than those of training, so its answer is a guess"
+        if clip.rate / 2 < PASSBAND * shape.bandwidth:
+            return (
+                f"holds nothing above {clip.rate // 2:,} Hz, and the model listens up to "
+                f"{shape.bandwidth:,.0f}, so its answer is less sure"
+            )
+        return ""
 
     def _examples(
         self, data: Data, reading: ReadOptions, expected: Collection[str]
     ) -> Iterator[Examples]:
         if (examples := read_untabled(data, self.target or "label")) is not None:
-            yield examples
+            yield examples if self.target else with_verdicts(examples)
             return
         finder = Finder(path_of(data), CLIPS)
         for table in read_blocks(data, reading, {*expected, *self.layout}):
@@ -206,7 +228,7 @@ class PretrainedAudioPreprocessor(PretrainedPreprocessor, AudioPreprocessor):
         return measure_shape(sounds, encoder, options.sample_rate, options.keep_level)
 
 
-def _blocks(examples: Examples) -> Iterator[Block]:
+def _blocks(examples: Examples, heard: Callable[[str, Clip], None]) -> Iterator[Block]:
     """Yield runs of clips that fit in memory. An unreadable one is a block with no inputs."""
     sounds = examples.items
     assert sounds is not None
@@ -219,18 +241,22 @@ def _blocks(examples: Examples) -> Iterator[Block]:
         return Block(examples.table.take(rows), as_feeds(clips) if clips else {}, shown)
 
     held: list[Clip] = []
+    longest = 0
     for row, sound in enumerate(sounds):
+        name = names[row] or f"clip {row}"
         try:
-            clip = decode(sound)
+            heard(name, clip := decode(sound))
         except Unreadable as error:
             yield from [block(row, held)] if held else ()
-            notice(f"No answer for {names[row] or f'clip {row}'}: {error}.")
+            notice(f"No answer for {name}: {error}.")
             yield block(row + 1, held := [], str(error))
             continue
-        if held and (len(held) + 1) * max(own.size for own in (clip, *held)) > BATCH_SAMPLES:
+        longest = max(clip.size, longest if held else 0)
+        if held and (len(held) + 1) * longest > BATCH_SAMPLES:
             yield block(row, held)
-            held = []
+            held, longest = [], clip.size
         held.append(clip)
-        if len(held) == _BLOCK or clip.size > BATCH_SAMPLES or row + 1 == len(sounds):
+        del clip  # Or a long one would still be held while the next is decoded.
+        if len(held) == _BLOCK or longest > BATCH_SAMPLES or row + 1 == len(sounds):
             yield block(row + 1, held)
-            held, clip = [], replace(clip, samples=np.zeros(0))  # A long one is let go.
+            held = []

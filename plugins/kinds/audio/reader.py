@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from mltk.plugins import (
-    FILE,
     ID_NAME,
     LABEL,
     Data,
@@ -23,7 +22,6 @@ from mltk.plugins import (
     Table,
     Task,
     counted,
-    file_columns,
     files_in,
     listing,
     name_key,
@@ -37,16 +35,22 @@ from mltk.plugins.kinds.audio import AudioOptions
 from mltk.plugins.kinds.audio.decoding import CLIPS, check_extra
 from mltk.plugins.kinds.audio.example import tones
 from mltk.plugins.kinds.audio.groups import names_a_source
+from mltk.plugins.kinds.audio.normal import find_faulty
 from mltk.plugins.kinds.audio.sketch import AudioSketch
-from mltk.plugins.kinds.audio.sources import DATA_URL, clip_column, read_untabled, with_clips
+from mltk.plugins.kinds.audio.sources import (
+    clip_column,
+    clip_columns,
+    read_untabled,
+    with_clips,
+    with_listed_columns,
+)
 
 _LOOKED_AT = 2000  # Files of a folder.
 # What listings say of their clips, and a model is not to learn from.
 _BOOKKEEPING = re.compile(
     r".*(split|fold|subset|licen[cs]e|samplerate|samplingrate)|take|duration(ms|s|sec)?|channels|sr"
 )
-_NORMAL = re.compile(r"(?<![a-z])(normal|good|ok|healthy)(?![a-z])", re.IGNORECASE)
-_STRANGE = re.compile(r"(?<![a-z])(ab|not.?|non.?)(normal|ok|good)|anomal", re.IGNORECASE)
+_NOTES = (".txt", ".json", ".csv", ".tsv", ".lab", ".xml", ".textgrid", ".md", ".pdf", "")
 
 
 class AudioReader(Reader):
@@ -59,9 +63,10 @@ class AudioReader(Reader):
         return CLIPS.parts(path) if path and path.is_dir() else {}
 
     def can_read(self, data: Data) -> bool:
-        if (path := path_of(data)) and path.is_dir():  # Each clip may have a file of notes.
+        if (path := path_of(data)) and path.is_dir():
             files = list(itertools.islice(files_in(path), _LOOKED_AT))
-            return 3 * sum(map(CLIPS.matches, files)) >= len(files) > 0
+            others = sum(not (CLIPS.matches(own) or own.suffix.lower() in _NOTES) for own in files)
+            return sum(map(CLIPS.matches, files)) > others
         if self.options.audio_column or (path and CLIPS.matches(path)):
             return True
         return bool(self._columns(next(read_blocks(data, self.reading))))
@@ -80,15 +85,18 @@ class AudioReader(Reader):
         return "example" if len(names) == 1 and (others <= 0 or self.task.task == "score") else None
 
     def _columns(self, table: Table) -> list[str]:
-        dropped = [table.find(name) or name for name in self.options.drop]
-        held = [name for name, cells in table.cells.items() if str(cells[0]).startswith(DATA_URL)]
-        return file_columns(table, CLIPS, dropped) or held
+        return clip_columns(table, [table.find(name) or name for name in self.options.drop])
 
     def read(self, data: Data, expected: Collection[str]) -> Examples:
         check_extra()
         if (examples := read_untabled(data)) is None:
             table = read_table(data, self.reading, expected)
             return with_clips(table, find_column(table, self.options), Finder(path_of(data), CLIPS))
+        if (path := path_of(data)) and path.is_dir():
+            asked = set(map(name_key, expected)) - {name_key(self.task.target or LABEL)}
+            examples = with_listed_columns(
+                examples, path, lambda n: names_a_source(n) or name_key(n) in asked
+            )
         return self._of_folder(examples)
 
     def _of_folder(self, examples: Examples) -> Examples:
@@ -123,7 +131,7 @@ class AudioReader(Reader):
         ]
 
     def sketch(self, examples: Examples, task: Task) -> Sketch:
-        return AudioSketch(task, tuple(self.options.drop))
+        return AudioSketch(task)
 
 
 class NormalReader(AudioReader):
@@ -136,20 +144,19 @@ class NormalReader(AudioReader):
 
     def read(self, data: Data, expected: Collection[str]) -> Examples:
         examples = super().read(data, expected)
-        table = examples.table
-        names = table[FILE].texts() if table.find(FILE) else np.full(len(table), "")
-        labels = table[LABEL].texts() if table.find(LABEL) else np.full(len(table), "")
-        strange = np.array([bool(_STRANGE.search("/".join(Path(n).parts[-2:]))) for n in names])
-        normal = np.array([bool(_NORMAL.search(x) and not _STRANGE.search(x)) for x in labels])
-        kept = normal if normal.any() else ~strange
-        if not kept.any():
-            raise MltkError(f"No clip of {table.source} is normal, going by their names.")
-        if not kept.all():
+        source, faulty = examples.table.source, find_faulty(examples)
+        if faulty.all():
+            raise MltkError(f"No clip of {source} is normal, going by their names.")
+        if faulty.any():
             notice(
-                f"Left out {counted(int((~kept).sum()), 'clip')} of {table.source} not named as "
-                "normal. `mltk evaluate --target label` says how well such ones are found."
+                f"Left out {counted(int(faulty.sum()), 'clip')} of {source} marked as not normal. "
+                "`mltk evaluate` with --target says how well such ones are found."
             )
-        return examples.take(np.flatnonzero(kept))
+        elif unread := self._unread(
+            examples.table, [find_column(examples.table, self.options)], self.task
+        ):
+            notice(f"Every clip of {source} is learnt as normal, whatever its {listing(unread)}.")
+        return examples.take(np.flatnonzero(~faulty))
 
     def _of_folder(self, examples: Examples) -> Examples:
         return examples

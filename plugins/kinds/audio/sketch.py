@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,17 +16,16 @@ from mltk.plugins import (
     Grouping,
     Session,
     Sketch,
-    Table,
     Task,
     Unreadable,
     connected,
     first_equal,
     in_parallel,
-    text_array,
 )
 from mltk.plugins.kinds.audio import groups
 from mltk.plugins.kinds.audio.decoding import Sound, as_feeds, decode, read_header
 from mltk.plugins.kinds.audio.shape import DECIBELS, AudioConfig, AudioShape
+from mltk.plugins.kinds.audio.sources import with_columns
 
 _SECONDS, _MELS, _BANDS, _STEPS = 10, 32, 8, 32
 _SHAPE = AudioShape(
@@ -76,7 +75,6 @@ def _session() -> Session:
 @dataclass(frozen=True)
 class AudioSketch(Sketch):
     task: Task
-    dropped: tuple[str, ...]
     _outlines: dict[Sound, Outline] = field(default_factory=dict)
 
     def fingerprints(self, examples: Examples) -> Array:
@@ -112,11 +110,10 @@ class AudioSketch(Sketch):
         features = self.features(examples)
         if (parts := groups.sources_in_names(paths, table, self.task, features)) is None:
             return examples
-        cells = table.cells | {groups.DERIVED: text_array(parts.tolist())}
-        return replace(examples, table=Table(table.source, cells, table.rows))
+        return with_columns(examples, {groups.DERIVED: parts.tolist()})
 
     def grouping(self, examples: Examples) -> Grouping | None:
-        return groups.find_grouping(examples.table, self.task, self.dropped)
+        return groups.find_grouping(examples.table, self.task)
 
     def _of(self, examples: Examples) -> list[Outline]:
         assert examples.items is not None

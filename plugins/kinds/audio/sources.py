@@ -1,7 +1,11 @@
 """Every form that sound comes in, as examples whose items are files, their bytes or samples."""
 
+import contextlib
+import io
 import os
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +17,25 @@ from mltk.plugins import (
     Examples,
     Finder,
     MltkError,
+    ReadOptions,
     Table,
     as_examples,
     as_items,
     file_column,
+    file_columns,
+    name_key,
+    part_named,
     path_of,
     printable,
+    read_table,
     sent_bytes,
+    silenced,
+    text_array,
 )
 from mltk.plugins.kinds.audio.decoding import CLIPS, Clip, Sound, from_samples
 
 DATA_URL = "data:audio/"  # Begins a cell that holds its clip.
+_FILE_COLUMN = re.compile("f(ile)?name|(file|audio|clip|wav)(name|path|file|id)?|path")
 
 
 def read_untabled(data: Any, label: str = LABEL) -> Examples | None:
@@ -62,7 +74,10 @@ def _sound(item: Any) -> Sound | None:
         return from_samples(*item)
     if isinstance(item, Mapping) and "rate" in item and not isinstance(item.get("audio", ""), str):
         return of_example(item)
-    return item if isinstance(item, bytes) else None
+    if isinstance(item, Mapping) and {"array", "sampling_rate"} <= item.keys():  # Of `datasets`.
+        return from_samples(item["array"], item["sampling_rate"])
+    content = item.read() if isinstance(item, io.BufferedIOBase | io.RawIOBase) else item
+    return content if isinstance(content, bytes) else None
 
 
 def of_feeds(feeds: Mapping[str, Any]) -> list[Sound]:
@@ -83,10 +98,53 @@ def of_example(example: Mapping[str, Any]) -> Clip:
     return Clip(clip.samples[:length], clip.rate)
 
 
+def clip_columns(table: Table, aside: Collection[str] = ()) -> list[str]:
+    """Return the columns that name clips, if perhaps without their endings, or that hold them."""
+    firsts = {name: str(cells[0]) for name, cells in table.cells.items() if name not in aside}
+    held = (name for name, cell in firsts.items() if cell.startswith(DATA_URL))
+    named = (name for name in firsts if _FILE_COLUMN.fullmatch(name_key(name)))
+    folder = table.source.path.parent
+    bare = (name for name in named if _names_a_clip(firsts[name], folder))
+    return file_columns(table, CLIPS, aside) or [*held, *bare]
+
+
+def _names_a_clip(stem: str, folder: Path) -> bool:
+    """Look no deeper than two folders, since the table may be any, and lie anywhere."""
+    if not re.fullmatch(r"\w[\w /+-]{0,200}", stem):
+        return False
+    paths = (path for above in ("", "*/", "*/*/") for path in folder.glob(f"{above}{stem}.*"))
+    return any(map(CLIPS.matches, paths))
+
+
 def clip_column(table: Table, aside: Collection[str] = ()) -> str | None:
-    """Return the column that names clips, or holds them."""
-    holding = (n for n, cells in table.cells.items() if str(cells[0]).startswith(DATA_URL))
-    return file_column(table, CLIPS, aside) or next(holding, None)
+    return file_column(table, CLIPS, aside) or next(iter(clip_columns(table, aside)), None)
+
+
+def with_listed_columns(
+    examples: Examples, folder: Path, wanted: Callable[[str], bool]
+) -> Examples:
+    """Add the `wanted` columns of a table that lies with a folder's clips, and names them."""
+    assert examples.items is not None
+    above = [folder / ".."] if part_named(folder.resolve().name) else []
+    homes = dict.fromkeys([folder, CLIPS.unwrapped(folder), *above])
+    for path in (path for home in homes for path in sorted(home.glob("*.[ct]sv"))):
+        with silenced(), contextlib.suppress(MltkError):  # It need not be a table of these clips.
+            listed = read_table(path, ReadOptions())
+            names = [n for n in listed.cells if wanted(n) and not examples.table.find(n)]
+            if names and (column := clip_column(listed)):
+                finder = Finder(path, CLIPS)
+                rows = {finder.find(c).resolve(): n for n, c in enumerate(listed[column].texts())}
+                places = np.array([rows.get(own.resolve(), -1) for own in examples.items])
+                if (places >= 0).mean() > 0.5:
+                    texts = {n: np.append(listed[n].texts(), "")[places].tolist() for n in names}
+                    return with_columns(examples, texts)
+    return examples
+
+
+def with_columns(examples: Examples, columns: Mapping[str, list[str]]) -> Examples:
+    table = examples.table
+    cells = table.cells | {name: text_array(texts) for name, texts in columns.items()}
+    return replace(examples, table=Table(table.source, cells, table.rows))
 
 
 def with_clips(table: Table, column: str, finder: Finder) -> Examples:

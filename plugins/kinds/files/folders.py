@@ -24,6 +24,9 @@ from mltk.plugins import (
 )
 
 LABEL, FILE = "label", "file"  # The columns that a folder is read as.
+NORMAL = re.compile(
+    r"good|normal|ok|okay|pass|nominal|healthy|no[_ -]?defects?|defect[_ -]?free", re.I
+)
 _PARTS = {"data": "train(ing)?", "valid": "val(id(ation)?)?|dev", "test": "test(ing)?"}
 _SUFFIX = re.compile(r"\.[a-z][a-z0-9]{0,3}~?", re.IGNORECASE)  # Not .0042 or .jpg_large.
 

@@ -113,7 +113,7 @@ VOC = {"xml": "<annotation><object><bndbox></bndbox></object></annotation>"}
 
 @pytest.mark.parametrize(("family", "suffix"), [("auto", "mp4"), ("cnn", "mp4"), ("mlp", "wav")])
 def test_a_folder_that_the_family_cannot_read_is_named(family, suffix):
-    data = folder(f"yes/{{}}.{suffix}", f"no/{{}}.{suffix}", "list.csv", csv="a,b")
+    data = folder(f"yes/{{}}.{suffix}", f"no/{{}}.{suffix}", "list.csv", csv="a,b", mp4="")
     with recording() as notices, pytest.raises(MltkError, match=r"8 files .* is (sound|video)"):
         mltk.train(family, data)
     assert not notices

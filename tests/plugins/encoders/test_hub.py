@@ -13,6 +13,7 @@ import mltk
 from mltk.core.errors import MltkError
 from mltk.plugins.encoders import hub
 from mltk.plugins.families import cnn
+from mltk.plugins.kinds.audio import fitting
 from mltk.plugins.kinds.image import pretrained
 from mltk.plugins.kinds.text import published
 
@@ -112,7 +113,7 @@ FILES = {"config.json": b"{}", "model.safetensors": b"weights", "modules.json": 
 
 def test_a_default_model_is_pinned_and_then_needs_no_network(serve, monkeypatch, caplog):
     defaults = (published._ENGLISH, published._ENGLISH_WORDS, published._MULTILINGUAL)
-    assert hub.PINNED.keys() == {*defaults, pretrained.DEFAULT, cnn.RESNET18}
+    assert hub.PINNED.keys() == {*defaults, pretrained.DEFAULT, cnn.RESNET18, fitting.DEFAULT}
     monkeypatch.setitem(hub.PINNED, "some/model", COMMIT)
     serve(repository(FILES, asked := []))
     assert hub.fetch_checkpoint("some/model").origin.revision == COMMIT

@@ -91,7 +91,7 @@ def test_no_part_of_a_long_clip_is_passed_over(small):
     network, random = load_run(small).model, np.random.default_rng(0)
     spectrogram = torch.from_numpy(random.uniform(-1, 1, (1, 5003, 64)).astype(np.float32))
     with torch.no_grad():
-        vectors, [count] = network.each_window(spectrogram, torch.tensor([5003]))
+        vectors, [count] = network.each_window(spectrogram, torch.tensor([5003]), network.features)
     assert count == len(vectors) == 25
     model, quiet = mltk.load(small), note(300, seconds=100) / 100
     usual = model.predict((quiet, 16_000))["probability_high"][0]
@@ -119,6 +119,9 @@ def test_predict_takes_every_form_and_names_a_broken_clip(small):
         "it does not e",
     ]
     assert "b.wav" in notices[0] and listed["prediction"][0] == "middle"
+    with recording() as notices:
+        model.predict([(np.zeros(9000), 16_000), (samples[3000:3050], 16_000)])
+    assert "'clip 0': it is silent" in notices[0] and "'clip 1': it is far shorter" in notices[1]
     with pytest.raises(MltkError, match="need their rate"):
         model.predict(samples)
 
@@ -199,8 +202,31 @@ def test_a_rattle_is_stranger_than_any_normal_sound():
         write(f"new/{'fault' if number % 2 else 'normal'}/{number}.wav", pump(1, number % 2))
     Path("new/fault/broken.wav").touch()
     assert model.evaluate("new", target="label")["auc"] == 1
+    for number in range(12):  # As DCASE lays them out.
+        write(f"set/train/normal_{number}.wav", pump())
+        write(
+            f"set/test/{'anomaly' if number % 3 else 'normal'}_{number}.wav",
+            pump(1, number % 3 > 0),
+        )
+    assert model.evaluate("set", target="label").items() >= {"auc": 1, "examples": 12}.items()
     answers = model.predict("new/fault").dropna(subset="prediction")
     assert answers["percentile"].tolist() == pytest.approx([100] * 6)
+
+
+def test_loudness_is_pointed_out_and_can_be_learnt(whisper):
+    levels = np.linspace(-30, 0, 60)
+    files = [
+        str(write(f"{n}.wav", note(440, seed=n) * 10 ** (db / 20))) for n, db in enumerate(levels)
+    ]
+    table = pd.DataFrame(
+        {"file": files, "y": levels, "w": 1 + np.arange(60) % 2, "day": np.arange(60) * 7 % 60}
+    )
+    given = {"target": "y", "weight": "w", "order": "day", "pretrained": str(whisper[0])}
+    for keep_level in (False, True):
+        with recording() as notices:
+            run = mltk.train("cnn", table, keep_level=keep_level, **given)
+        assert any("train with --keep-level" in text for text in notices) != keep_level
+        assert (run.metrics["valid"]["r2"] > 0.9) == keep_level
 
 
 def test_sound_beside_columns(notes):

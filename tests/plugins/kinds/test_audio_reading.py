@@ -19,6 +19,8 @@ from mltk.plugins.kinds.audio.decoding import decode, from_samples
 
 from .sounds import PITCHES, as_bytes, note, write, write_notes
 
+LONG_MP3 = as_bytes(note(440, seconds=3), format="MP3")
+
 
 def prepared(data, **options):
     return prepare(resolve_config(load_family("cnn"), {"data": data, **options}, None))
@@ -58,19 +60,25 @@ def test_a_file_is_the_mean_of_its_channels_whatever_its_name(form, subtype, err
         (b"<html>Not found</html>", "damaged"),
         (as_bytes(note(440))[:5000], "cut short"),
         (as_bytes(note(440), format="FLAC")[:3000], "damaged|cut short"),
+        (LONG_MP3[: len(LONG_MP3) // 2], "cut short"),
+        (LONG_MP3 * 2, "more than its header says"),
+        (as_bytes(note(440, seconds=9), format="OGG") * 2, "more than its header says"),
         (b"\0\0\0\x1cftypM4A " + bytes(99), "Convert it"),
         (as_bytes(np.full(9, np.nan), subtype="FLOAT"), "NaN"),
         (as_bytes(np.zeros(9), 100), "100 Hz"),
         (as_bytes(np.zeros(3_600_001), 1000, "FLAC"), "60 minutes"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_an_unusable_file_has_its_cause(content, cause):
     with pytest.raises(Unreadable, match=cause):
         decode(content)
 
 
-def test_a_wav_that_was_streamed_is_whole():
+def test_a_file_that_was_streamed_is_whole():
+    flac = bytearray(as_bytes(note(440), format="FLAC"))
+    flac[22:26] = bytes(4)  # Its number of samples.
+    assert decode(bytes(flac)).size == 6400
     content = bytearray(as_bytes(note(440)))
     content[4:8] = content[40:44] = b"\xff" * 4
     assert decode(bytes(content)).size == 6400
@@ -106,9 +114,15 @@ def voices():
     return pd.DataFrame(rows)
 
 
-@pytest.mark.parametrize("by", ["names", "a column"])
+@pytest.mark.parametrize("by", ["names", "a column", "a dropped column", "a table beside"])
 def test_a_speaker_stays_on_one_side(voices, by):
-    given = {"data": "voices"} if by == "names" else {"data": voices, "target": "note"}
+    given = {"data": voices, "target": "note"} if "column" in by else {"data": "voices"}
+    given |= {"drop": "Speaker ID"} if "dropped" in by else {}
+    if by == "a table beside":
+        voices.assign(path=[Path(p).stem for p in voices["path"]]).to_csv("voices/all.csv", sep=";")
+    plan = prepared(**given).plan
+    assert plan.group == ("source by file name" if by == "names" else "Speaker ID")
+    assert "ann" not in str(plan)  # It is stored in the exported file.
 
     def speakers(**options):
         data = prepared(**given, **options)
@@ -177,7 +191,47 @@ def test_scores_are_learnt_from_the_normal_clips_alone():
         name = "abnormal" if number < 8 else "Normal"
         write(f"pump/{name}/{number}.wav", note(300, seed=number))
         write(f"flat/{'anomaly' if number < 8 else 'normal'}_{number}.wav", note(300, seed=number))
-    for folder in ("pump", "flat"):
-        data = prepared(folder, task="score")
+        write(f"anomalies/id_0/{name}/left/{number}.wav", note(300, seed=number))
+    files = pd.DataFrame(
+        {"file": [write(f"{n}.wav", note(300, seed=n)) for n in range(20)]}, dtype=str
+    )
+    faulty = np.arange(20) < 8
+    tables = files.assign(is_anomaly=1 * faulty), files.assign(state=np.where(faulty, "worn", "OK"))
+    for given in ("pump", "flat", "anomalies", *tables):
+        data = prepared(given, task="score")
         kept = [*names_in(data, "train"), *names_in(data, "valid")]
         assert sorted(int(path.stem.split("_")[-1]) for path in kept) == list(range(8, 20))
+
+
+def test_folders_that_are_the_answers_are_not_held_out():
+    files = sorted(write_notes("notes").glob("*/*"))
+    table = pd.DataFrame({"file": map(str, files), "name": [file.parent.name for file in files]})
+    table["hz"] = table["name"].map(PITCHES) + 0.5
+    assert prepared(table, target=["name", "hz"]).plan.group is None
+    assert prepared(table, target="hz", task="regress", drop="name").plan.group is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_class_validates_though_recordings_stay_whole(seed):
+    for number in range(100):
+        recording, pitch = number // 4, 300 + 500 * (number // 20)
+        samples = note(pitch, seed=number) + note(100 + 115 * recording, seed=number)
+        write(f"calls/{pitch}/tape{recording}part{number % 4}.wav", samples)
+    data = prepared("calls", seed=seed)
+    train, valid = (names_in(data, part) for part in ("train", "valid"))
+    assert not {path.stem[:-1] for path in train} & {path.stem[:-1] for path in valid}
+    assert len({path.parent for path in valid}) == 5
+
+
+def test_flags_and_photos_still_pick_their_own_kinds():
+    def kind(family, data, **options):
+        return resolve_config(load_family(family), {"data": data, **options}, None).kind.name
+
+    songs = pd.DataFrame({"name": [f"song {n}.mp3" for n in range(9)], "y": range(9)})
+    assert [kind("rnn", songs), kind("rnn", songs, text="name")] == ["audio", "text"]
+    for file in list(write_notes("notes").glob("*/*")):
+        file.with_suffix(".txt").touch()
+    assert kind("cnn", "notes") == "audio"
+    for file in list(Path("notes").glob("*/*.wav")):
+        file.with_suffix(".png").touch()
+    assert kind("cnn", "notes") == "image"

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mltk.plugins import MltkError, error_summary, files_in, is_data
+from mltk.plugins import NORMAL, MltkError, error_summary, files_in, is_data
 from mltk.plugins.kinds.files.folders import part_named
 from mltk.plugins.kinds.image.annotations.regions import Faults
 from mltk.plugins.kinds.image.decoding import IMAGES
@@ -31,7 +31,6 @@ _ROLE = re.compile(  # Words by which a photo's name may differ from its label's
     r"(?<![a-z])(mask|seg|segmentation|gt|label|annotation|image|img|leftimg8bit|gtfine_labelids)"
     r"(?![a-z])"
 )
-GOOD = re.compile(r"good|normal|ok|okay|pass|nominal|no[_ -]?defects?|defect[_ -]?free", re.I)
 YAML = (".yaml", ".yml")
 
 
@@ -160,7 +159,7 @@ class Inventory:
         if not names:
             own = top.resolve()
             names = [own.parent.name if _PHOTOS.fullmatch(own.name) else own.name]
-        return next(filter(GOOD.fullmatch, names), names[-1])
+        return next(filter(NORMAL.fullmatch, names), names[-1])
 
 
 def _bare(stem: str) -> str:
@@ -236,7 +235,7 @@ def home_of(path: Path) -> Path:
         return path.parent.parent if _LABELS.fullmatch(path.parent.name) else path.parent
     # Unpacking an archive leaves a wrapper.
     while len(inner := list(filter(is_data, path.iterdir()))) == 1 and inner[0].is_dir():
-        if part_named(inner[0].name) or GOOD.fullmatch(inner[0].name):
+        if part_named(inner[0].name) or NORMAL.fullmatch(inner[0].name):
             break
         path = inner[0]
     return path

@@ -17,6 +17,7 @@ import numpy as np
 
 from mltk.plugins import (
     FILE,
+    NORMAL,
     Data,
     Examples,
     Finder,
@@ -37,7 +38,6 @@ from mltk.plugins import (
 from mltk.plugins.kinds.image import ImageOptions
 from mltk.plugins.kinds.image.annotations import box_table, coco, cvat, voc, yolo
 from mltk.plugins.kinds.image.annotations.inventory import (
-    GOOD,
     YAML,
     Inventory,
     parts_of,
@@ -69,7 +69,7 @@ def level_of(path: Path) -> str | None:
     inventory = Inventory.of(parts_of(path).get("data", path))
     if not inventory.photos:
         return None
-    if all(GOOD.fullmatch(inventory.label_of(photo)) for photo in inventory.photos):
+    if all(NORMAL.fullmatch(inventory.label_of(photo)) for photo in inventory.photos):
         return "density"
     if inventory.masks and not voc.files(inventory):
         return "pixel"

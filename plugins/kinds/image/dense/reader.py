@@ -10,6 +10,7 @@ import numpy as np
 from mltk.plugins import (
     FILE,
     LABEL,
+    NORMAL,
     Data,
     Example,
     Examples,
@@ -125,4 +126,4 @@ class GoodReader(DenseReader):
 
 
 def is_good(label: str) -> bool:
-    return bool(inventory.GOOD.fullmatch(label.strip())) or label.lower() in ("0", "false", "no")
+    return bool(NORMAL.fullmatch(label.strip())) or label.lower() in ("0", "false", "no")
