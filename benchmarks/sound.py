@@ -30,6 +30,7 @@ CASES = {  # The set, and the words of `mltk train`.
     "fsdd-cnn": ("fsdd", "auto", "--from-scratch"),
     "fsdd-rnn": ("fsdd", "rnn", "--max-time", "300"),
 }
+LONG = {"long-1s": (1, 16_000), "long-5s": (5, 16_000), "long-1h": (3600, 48_000)}  # Of ten hours.
 RATES = (8000, 16_000, 44_100, 48_000)
 
 
@@ -153,31 +154,27 @@ def scores(root: Path, out: Path) -> None:
         print(f"scores {' '.join(words)}: AUC {ticks:.3f} for ticks, {sounds:.3f} for other sounds")
 
 
-def ten_hours(root: Path, scratch: Path) -> None:
-    """Train on ten hours: as clips of 5 s, of 1 s, and as recordings of an hour at 48 kHz."""
+def ten_hours(root: Path, scratch: Path, seconds: int, rate: int) -> None:
+    """Train on ten hours, made of the set's clips, for the memory that it takes."""
     files, random = sorted((root / "train").glob("*/*")), np.random.default_rng(0)
     clips = [soundfile.read(file, dtype="float32")[0] for file in files]
-    for seconds, rate in ((5, 16_000), (1, 16_000), (3600, 48_000)):
-        with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            for number in range(36_000 // seconds):
-                place = number % len(files) if seconds < 60 else number % 2 * 40
-                samples = np.resize(
-                    at_rate((np.roll(clips[place], number * 997), 16_000), rate)[0], seconds * rate
-                )
-                samples += 1e-3 * random.standard_normal(len(samples), np.float32)
-                (path := Path(folder, files[place].parent.name, f"{number}.wav")).parent.mkdir(
-                    exist_ok=True
-                )
-                soundfile.write(path, samples, rate)
-            for words in ((), ("--from-scratch",)):
-                cost = run_command(
-                    "train", "auto", folder, "--out", scratch / "long", "--overwrite", *words
-                )
-                print(f"ten hours in clips of {seconds} s {' '.join(words)}: {cost}", flush=True)
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        for number in range(36_000 // seconds):
+            place = number % len(files) if seconds < 60 else number % 2 * 40
+            clip = np.roll(clips[place], number * 997), 16_000
+            samples = np.resize(at_rate(clip, rate)[0], seconds * rate)
+            samples += 1e-3 * random.standard_normal(len(samples), np.float32)
+            path = Path(folder, files[place].parent.name, f"{number}.wav")
+            path.parent.mkdir(exist_ok=True)
+            soundfile.write(path, samples, rate)
+        for words in ((), ("--from-scratch",)):
+            flags = ("--out", scratch / "long", "--overwrite", *words)
+            cost = run_command("train", "auto", folder, *flags)
+            print(f"ten hours in clips of {seconds} s {' '.join(words)}: {cost}", flush=True)
 
 
 def main() -> None:
-    parser = arguments(__doc__, [*CASES, "scores", "ten-hours"])
+    parser = arguments(__doc__, [*CASES, "scores", *LONG])
     parser.add_argument("--runs", type=Path, help="keep the runs in this folder")
     given, words = parser.parse_known_args()  # Any others are for `mltk train`.
     with tempfile.TemporaryDirectory() as folder:
@@ -190,7 +187,7 @@ def main() -> None:
             elif name == "scores":
                 scores(root, out)
             else:
-                ten_hours(root, scratch)
+                ten_hours(root, scratch, *LONG[name])
 
 
 if __name__ == "__main__":

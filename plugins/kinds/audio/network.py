@@ -93,14 +93,17 @@ class AudioEmbedder(nn.Module):
         counts = (lengths + (self.window - 1)) // self.window
         owners, numbers = real_positions(counts, int(counts.max())).nonzero().T
         starts, stops = (n * lengths[owners] // counts[owners] for n in (numbers, numbers + 1))
-        vectors = []
+        vectors = spectrogram.new_zeros(0)
         # Batch normalisation must see all of a step's windows at once.
         for own in torch.arange(len(owners)).split(len(owners) if self.training else self._group):
             sizes = stops[own] - starts[own]
             places = starts[own, None] + torch.arange(int(sizes.max()), device=sizes.device)
             windows = spectrogram[owners[own, None], places.clamp(max=spectrogram.shape[1] - 1)]
-            vectors.append(function(windows, sizes))
-        return torch.cat(vectors), counts
+            part = function(windows, sizes)
+            # A list of small parts would keep the allocator from reusing the memory between them.
+            vectors = vectors if len(vectors) else part.new_empty(len(owners), part.shape[1])
+            vectors[own] = part
+        return vectors, counts
 
     def pooled(self, spectrogram: Tensor, lengths: Tensor) -> Tensor:  # -> [B, width]
         vectors, counts = self.each_window(spectrogram, lengths, self.of_windows)

@@ -62,16 +62,24 @@ def fit_network(job: Job) -> None:
 
 def _fit_backbone(job: Job) -> None:
     """Run the shared loop; and for few clips once more, with those that validated."""
-    (train, valid), start, began = datasets_of(job), snapshot(job.model), time.monotonic()
+    (train, valid), start = datasets_of(job), snapshot(job.model)
     train.augmentation = Augmentation(job.shape, safe_ways(job, WAYS), masks=True)
     if not (job.may_refit and len(train) <= _FEW and not job.head.output_names):
-        fit(job)
+        fit(job.with_time_limit(_time_left(job)))
         return
-    fit(job.with_time_limit(0.4 * job.max_time))
+    fit(job.with_time_limit(0.45 * _time_left(job)))
     job.valid_outputs(network_outputs(job.model, job.head, valid, BATCH), refitted=True)
     say_refit(len(train) + len(valid))
     job.model.load_state_dict(start)
-    left = max(0.95 * job.max_time - (time.monotonic() - job.started), time.monotonic() - began)
     with temporary_folder() as folder, silenced():
         again = replace(job.for_model(job.model, job.seed), folder=folder, scratch=True)
-        fit(replace(again, train=train.joined(valid), refitting=True).with_time_limit(left))
+        fit(
+            replace(again, train=train.joined(valid), refitting=True).with_time_limit(
+                _time_left(job)
+            )
+        )
+
+
+def _time_left(job: Job) -> float:
+    """Reading the clips counts, but the loop gets a part of --max-time however long that took."""
+    return max(0.92 * job.max_time - (time.monotonic() - job.started), 0.3 * job.max_time)
