@@ -29,6 +29,7 @@ from mltk.plugins import (
 from mltk.plugins.kinds.audio.shape import AudioShape, PretrainedAudioShape
 
 _TOGETHER = 4000  # Frames of the windows that are encoded at once.
+_LONG = 720  # Frames, beyond which training pads a window to the full size.
 _DIRECTIONS = 48  # In which normal sound may vary more than in the others.
 
 
@@ -97,7 +98,10 @@ class AudioEmbedder(nn.Module):
         # Batch normalisation must see all of a step's windows at once.
         for own in torch.arange(len(owners)).split(len(owners) if self.training else self._group):
             sizes = stops[own] - starts[own]
-            places = starts[own, None] + torch.arange(int(sizes.max()), device=sizes.device)
+            width = int(sizes.max())
+            if self.training and width > _LONG:  # Each new shape of large tensors costs memory.
+                width = self.window
+            places = starts[own, None] + torch.arange(width, device=sizes.device)
             windows = spectrogram[owners[own, None], places.clamp(max=spectrogram.shape[1] - 1)]
             part = function(windows, sizes)
             # A list of small parts would keep the allocator from reusing the memory between them.
