@@ -75,7 +75,9 @@ class AudioEmbedder(nn.Module):
         layers = self.encoder.features(windows, sizes) if self.encoder else []
         for layer, (channels, stride) in zip(layers, self.layers, strict=True):
             # A few frames of a Transformer's layers are far larger than all the others.
-            states = layer_norm(layer, (channels,)) if self.frozen else layer
+            # onnxruntime 1.17 crashes on loading a norm that has no bias.
+            plain = layer.new_ones(channels), layer.new_zeros(channels)
+            states = layer_norm(layer, (channels,), *plain) if self.frozen else layer
             mean, maximum = _pool(states, (sizes + (stride - 1)) // stride)
             means.append(mean)
             maxima.append(maximum)

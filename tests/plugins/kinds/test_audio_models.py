@@ -172,6 +172,7 @@ def test_the_page_shows_a_clip_and_records_one(small, serving, browser):
         expect(page.get_by_role("img", name="The spectrogram of recording.wav")).to_be_visible()
 
 
+@pytest.mark.usefixtures("_also_on_the_oldest_runtime")
 def test_several_labels_from_a_frozen_encoder(whisper):
     def chord(names, seed):
         return sum(note(PITCHES[name], seed=seed + PITCHES[name]) for name in names) / 2
