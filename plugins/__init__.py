@@ -333,6 +333,7 @@ if TYPE_CHECKING:
         Finder as Finder,
         file_column as file_column,
         file_columns as file_columns,
+        unread_columns as unread_columns,
     )
     from mltk.plugins.kinds.forecast.layers import Forecaster as Forecaster
     from mltk.plugins.kinds.forecast.shape import (

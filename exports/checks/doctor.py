@@ -46,10 +46,9 @@ def examine_extras() -> Iterator[Check]:
     """Say which optional packages are installed, and how to install the others."""
     extras = [("mltk-onnx", extra, modules, use) for extra, (modules, use) in _EXTRAS.items()]
     for name, kind in KINDS.items():
-        package = registry.entries(registry.KINDS)[name].package
-        extras += (
-            [(str(package), name, kind.packages, f"the kind '{name}'")] if kind.packages else []
-        )
+        if kind.packages:
+            package = str(registry.entries(registry.KINDS)[name].package)
+            extras.append((package, name, kind.packages, f"the kind '{name}'"))
     for package, extra, modules, use in extras:
         if all(map(importlib.util.find_spec, modules)):
             yield Check(extra, "ok", f"The extra for {use}.")

@@ -1,6 +1,7 @@
 """A sound file to its samples, through libsndfile."""
 
 import contextlib
+import functools
 import importlib.util
 import io
 import os
@@ -131,15 +132,22 @@ def _check_rate(rate: int) -> None:
         raise Unreadable(f"its rate is {rate:,} Hz, not from {LOWEST_RATE:,} to {HIGHEST_RATE:,}")
 
 
-@contextlib.contextmanager
-def _opened(sound: Path | bytes) -> Iterator[tuple[Any, IO[bytes]]]:
-    check_extra()
+@functools.cache
+def _sequential_reader() -> Any:
     import soundfile
 
     class InOrder(soundfile.SoundFile):  # type: ignore[misc]
         def seekable(self) -> bool:
             """Or else each read ends in a seek, which spoils an MP3's next frames."""
             return False
+
+    return InOrder
+
+
+@contextlib.contextmanager
+def _opened(sound: Path | bytes) -> Iterator[tuple[Any, IO[bytes]]]:
+    check_extra()
+    import soundfile
 
     head = b""
     try:
@@ -149,7 +157,7 @@ def _opened(sound: Path | bytes) -> Iterator[tuple[Any, IO[bytes]]]:
             stream.seek(0)
             # By its descriptor, a file is read with the GIL free, and its name says nothing.
             source = stream if isinstance(sound, bytes) else os.dup(stream.fileno())
-            with InOrder(source) as file:
+            with _sequential_reader()(source) as file:
                 sizes = _CUT_SHORT.search(file.extra_info)
                 if sizes and int(sizes[2]) < 0.99 * int(sizes[1]) and int(sizes[1]) < _STREAMED:
                     raise Unreadable("the file is cut short")

@@ -49,13 +49,13 @@ class AudioEmbedder(nn.Module):
             build_encoder(shape.encoder) if isinstance(shape, PretrainedAudioShape) else None
         )
         self.encoder: Any = published.requires_grad_(False) if published else backbone
-        self.window, self.bands, self.frozen = shape.window, shape.config.mels, backbone is None
+        self.window, self.mels, self.frozen = shape.window, shape.config.mels, backbone is None
         self.layers: list[FeatureInfo] = getattr(self.encoder, "feature_info", [])
         channels = sum(info.channels for info in self.layers)
-        self.mels = shape.config.mels if self.frozen else 0
-        self.averaged = channels + 3 * self.mels  # The numbers of a vector that are means.
-        self.width = self.averaged + self.mels + channels
-        self.statistics = slice(channels, self.averaged + self.mels)
+        bands = self.mels if self.frozen else 0  # Of which there are statistics.
+        self.averaged = channels + 3 * bands  # The numbers of a vector that are means.
+        self.width = self.averaged + bands + channels
+        self.statistics = slice(channels, self.averaged + bands)
         self.register_buffer("mean", torch.zeros(self.width))
         self.register_buffer("spread", torch.ones(self.width))
 
@@ -81,7 +81,7 @@ class AudioEmbedder(nn.Module):
             mean, maximum = _pool(states, (sizes + (stride - 1)) // stride)
             means.append(mean)
             maxima.append(maximum)
-        if self.mels:
+        if self.frozen:
             mean, maximum = _pool(windows, sizes)
             variance = _pool((windows - mean[:, None]).square(), sizes)[0]
             earlier = torch.cat([windows[:, :1], windows], 1)[:, :-1]
@@ -122,7 +122,7 @@ class AudioEmbedder(nn.Module):
 
     def add_pooled(self, spectrogram: Value, lengths: Value) -> Value:
         """Write `pooled` into a graph. A loop takes a few windows at a time, to spare memory."""
-        graph, mels = spectrogram.graph, self.bands
+        graph, mels = spectrogram.graph, self.mels
         counts = ((lengths + (self.window - 1)) / self.window).unsqueeze(1)
         numbers = counts.max().arange()
         real, sizes = numbers < counts, lengths.unsqueeze(1)

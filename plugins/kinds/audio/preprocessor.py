@@ -14,6 +14,7 @@ import numpy as np
 
 from mltk.plugins import (
     DISCRETE,
+    LABEL,
     Array,
     Batching,
     Block,
@@ -181,13 +182,15 @@ class AudioPreprocessor(Preprocessor):
         self, data: Data, reading: ReadOptions, expected: Collection[str]
     ) -> Iterator[Block]:
         doubts: dict[str, list[str]] = {}
+
+        def note_doubt(name: str, clip: Clip) -> None:
+            if doubt := self.doubt(clip):
+                doubts.setdefault(doubt, []).append(name)
+
         for examples in self._examples(data, reading, expected):
-            yield from _blocks(
-                examples, lambda name, clip: doubts.setdefault(self.doubt(clip), []).append(name)
-            )
+            yield from _blocks(examples, note_doubt)
         for doubt, names in doubts.items():
-            if doubt:
-                notice(f"{listing(names, 3)}: {'it' if len(names) == 1 else 'each'} {doubt}.")
+            notice(f"{listing(names, 3)}: {'it' if len(names) == 1 else 'each'} {doubt}.")
 
     def doubt(self, clip: Clip) -> str:
         """Return why the answer to a clip may be unsound, or "" if there is no reason."""
@@ -206,7 +209,7 @@ class AudioPreprocessor(Preprocessor):
     def _examples(
         self, data: Data, reading: ReadOptions, expected: Collection[str]
     ) -> Iterator[Examples]:
-        if (examples := read_untabled(data, self.target or "label")) is not None:
+        if (examples := read_untabled(data, self.target or LABEL)) is not None:
             yield examples if self.target else with_verdicts(examples)
             return
         finder = Finder(path_of(data), CLIPS)

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from mltk.plugins import (
-    ID_NAME,
     LABEL,
     Data,
     Example,
@@ -30,6 +29,7 @@ from mltk.plugins import (
     quoted,
     read_blocks,
     read_table,
+    unread_columns,
 )
 from mltk.plugins.kinds.audio import AudioOptions
 from mltk.plugins.kinds.audio.decoding import CLIPS, check_extra
@@ -73,16 +73,14 @@ class AudioReader(Reader):
 
     def recognise(self, data: Data) -> Level | None:
         """Know folders of clips, and tables that have nothing else to learn from."""
-        if not self.can_read(data):
-            return None
         if (path := path_of(data)) and (path.is_dir() or CLIPS.matches(path)):
-            return "example"
-        table = next(read_blocks(data, self.reading))
-        names = self.options.audio_column or self._columns(table)
-        names = [names] if isinstance(names, str) else names
+            return "example" if self.can_read(data) else None
+        table, named = next(read_blocks(data, self.reading)), self.options.audio_column
+        if len(names := [named] if named else self._columns(table)) != 1:
+            return None
         # With no --target, one of the others is that.
         others = len(self._unread(table, names, self.task)) - (not self.task.target)
-        return "example" if len(names) == 1 and (others <= 0 or self.task.task == "score") else None
+        return "example" if others <= 0 or self.task.task == "score" else None
 
     def _columns(self, table: Table) -> list[str]:
         return clip_columns(table, [table.find(name) or name for name in self.options.drop])
@@ -120,14 +118,10 @@ class AudioReader(Reader):
     def _unread(self, table: Table, clips: list[str], task: Task) -> list[str]:
         """Return the other columns that a model might learn from."""
         used = (*clips, *task.aside, task.group, task.order, *self.options.drop)
-        taken = {table.find(name) for name in used if name}
         return [
             name
-            for name in table.cells
-            if name not in taken
-            and len(table[name].distinct[0]) > 1
-            and not (ID_NAME.search(name) or names_a_source(name))
-            and not _BOOKKEEPING.fullmatch(name_key(name))
+            for name in unread_columns(table, used)
+            if not (names_a_source(name) or _BOOKKEEPING.fullmatch(name_key(name)))
         ]
 
     def sketch(self, examples: Examples, task: Task) -> Sketch:

@@ -3,10 +3,10 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from mltk.plugins import MltkError, Table, listing, quoted
+from mltk.plugins import ID_NAME, MltkError, Table, listing, quoted
 from mltk.plugins.kinds.files.folders import FileType
 
 
@@ -33,6 +33,13 @@ def file_column(table: Table, file_type: FileType, aside: Collection[str] = ()) 
             "all; later, give it the name that it had in training."
         )
     return candidates[0] if candidates else None
+
+
+def unread_columns(table: Table, used: Iterable[str | None]) -> list[str]:
+    """Return the columns besides those `used` that a model might learn from."""
+    taken = {table.find(name) for name in (*used, "split") if name}
+    varied = (name for name in table.cells if len(table[name].distinct[0]) > 1)
+    return [name for name in varied if name not in taken and not ID_NAME.search(name)]
 
 
 class Finder:

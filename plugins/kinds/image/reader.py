@@ -5,7 +5,6 @@ from collections.abc import Collection
 from pathlib import Path
 
 from mltk.plugins import (
-    ID_NAME,
     Data,
     Example,
     Examples,
@@ -25,6 +24,7 @@ from mltk.plugins import (
     quoted,
     read_blocks,
     read_table,
+    unread_columns,
 )
 from mltk.plugins.kinds.image import ImageOptions, idx, sources
 from mltk.plugins.kinds.image.annotations.box_table import has_boxes, is_class_column
@@ -79,7 +79,7 @@ class ImageReader(Reader):
         if not (names := file_columns(table, IMAGES, dropped)):
             return None
         # With no --target, one of the others is that.
-        others = _unread(
+        others = unread_columns(
             table, [*names, *dropped, *self.task.aside, self.task.group, self.task.order]
         )
         if len(names) > 1 or len(others) > (not self.task.target):
@@ -109,7 +109,9 @@ class ImageReader(Reader):
         files = None if examples.items is None else find_file_column(table, self.options)
         if files is None:
             return
-        unread = _unread(table, [files, *task.aside, task.group, task.order, *self.options.drop])
+        unread = unread_columns(
+            table, [files, *task.aside, task.group, task.order, *self.options.drop]
+        )
         if unread and not self.options.image_column:
             column = shlex.quote(files)
             raise MltkError(
@@ -122,13 +124,6 @@ class ImageReader(Reader):
 
     def sketch(self, examples: Examples, task: Task) -> Sketch:
         return ImageSketch(find_pixel_columns(examples, self.options, task))
-
-
-def _unread(table: Table, used: list[str | None]) -> list[str]:
-    """Return the other columns that a model might learn from."""
-    taken = {table.find(name) for name in (*used, "split") if name}
-    varied = (name for name in table.cells if len(table[name].distinct[0]) > 1)
-    return [name for name in varied if name not in taken and not ID_NAME.search(name)]
 
 
 def find_pixel_columns(
