@@ -13,6 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 import torch
@@ -26,9 +27,11 @@ from mltk.core.analysis.report import page as report_page
 from mltk.core.contract.family import load_family
 from mltk.core.errors import naming_flags
 from mltk.core.onnx.sessions import Session
+from mltk.core.runs import store
 from mltk.core.training.config import resolve_config
 from mltk.exports.onnx import verify
 from mltk.exports.onnx.versions import oldest_onnxruntime
+from mltk.exports.runtime.accelerated import Accelerated
 
 RUNTIMES = Path(sys.prefix, "runtimes")
 
@@ -110,6 +113,31 @@ def mass_run(penguins, tmp_path_factory):
 def stored():
     """Runs of every kind, each with its exported file, as format 1 wrote them."""
     return Path(__file__).parent / "stored" / "format-1"
+
+
+@pytest.fixture(scope="session")
+def splits_alike():
+    """Checks that an exported run, split as it is for a GPU, answers as the whole file does."""
+
+    def check(run, device="cpu"):
+        model, sample = mltk.load(run, device="cpu"), store.read_arrays(run / store.SAMPLE)
+        proto, batching = onnx.load(model.path), model.spec.preprocessor.batching
+        parts, whole = Accelerated(proto, model.spec, device), Session(proto.SerializeToString())
+        count, kept = len(batching.answer_counts(sample)), []
+        for rows in ([0], [1, 2, 3], [4, 5, 6, 7], [3, 9, 1, 8, 2], [1]):
+            feeds = batching.take(sample, np.array(rows) % count)
+            kept.append((parts.run(feeds), whole.run(feeds)))
+        for found, wanted in kept:  # Only now: a buffer that was handed out would have changed.
+            assert list(found) == list(wanted)
+            for output, values in wanted.items():
+                if values.dtype == object:
+                    np.testing.assert_array_equal(found[output], values, strict=True)
+                else:
+                    assert found[output].shape == values.shape
+                    np.testing.assert_allclose(found[output], values, 1e-4, 1e-4)
+        return parts
+
+    return check
 
 
 @pytest.fixture

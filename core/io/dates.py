@@ -175,7 +175,7 @@ def _to_iso(text: str, order: str | None, source: Source) -> str | None:
         year, day = parts["year"], parts["day"] or 1
         month = _MONTHS.index(parts["month"].lower()) + 1
     elif _SERIAL.fullmatch(text):
-        return str(np.datetime64("1899-12-30", "s") + round(float(text) * 86_400))
+        return str(np.datetime64("1899-12-30") + np.timedelta64(round(float(text) * 86_400), "s"))
     elif _MILLISECONDS.fullmatch(text):
         return str(np.datetime64(int(text), "ms"))
     else:

@@ -78,6 +78,7 @@ def run_job(job: Job) -> None:
     """Call the family's train hook, or else the shared loop."""
     if "train" in job.family.own_hooks:
         job.family.call("train", job=job)
+        job.model.to(job.device)  # The hook may have given it new parts, as an ensemble gets.
     else:
         from mltk.core.training.loop import fit  # Its progress bar would slow `export`'s start.
 

@@ -98,7 +98,7 @@ def _convert(
         with contextlib.suppress(UnsupportedError):
             return trace(model, example, outputs)
     sizes = [dict.fromkeys(own, torch.export.Dim.AUTO) for own in axes]
-    with quiet(), fewer_collections(), _one_registry():
+    with quiet(), fewer_collections(), _one_registry(), _without_gradients():
         program = torch.onnx.export(
             model,
             tuple(example.values()),
@@ -111,6 +111,21 @@ def _convert(
         )
     assert program is not None
     return program.model_proto
+
+
+@contextlib.contextmanager
+def _without_gradients() -> Iterator[None]:
+    """With gradients on, torch 2.11 cannot convert a parameter times a whole number.
+
+    With them off, its Transformer layers would take a fused path that has no form in ONNX.
+    """
+    fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fused)
 
 
 @contextlib.contextmanager

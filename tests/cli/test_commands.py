@@ -46,7 +46,8 @@ def test_the_light_commands_never_import_torch(python, shop_run, shop):
     commands = [["--help"], *([name, "--help"] for name in COMMANDS)]
     commands += [[verb, name, "--help"] for verb in ("train", "check") for name in built_in]
     commands += [["plugins"], ["inspect", str(shop_run)]]
-    commands += [[verb, str(shop_run), "shop.csv"] for verb in ("predict", "evaluate")]
+    on_cpu = [str(shop_run), "shop.csv", "--device", "cpu"]  # A GPU needs onnx, to split the file.
+    commands += [[verb, *on_cpu] for verb in ("predict", "evaluate")]
     printed = python(f"""
         import sys
         from mltk.cli.main import main

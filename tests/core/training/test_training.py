@@ -21,7 +21,8 @@ from mltk.core.settings import Training
 from mltk.core.training.job import Job
 from mltk.core.training.optimizers import Optimizer, rate_at
 
-SMALL = {"target": "species", "widths": (16,), "epochs": 6}
+# A GPU replays its steps, so `interrupt` could not count them there.
+SMALL = {"target": "species", "widths": (16,), "epochs": 6, "device": "cpu"}
 OPTIMIZERS = ["sgd", "adagrad", "rmsprop", "adam", "adamw"]
 
 

@@ -1,53 +1,35 @@
 """What a GPU would do, as far as a CPU can show it: splitting, padding and choosing."""
 
-import numpy as np
+from pathlib import Path
+
 import onnx
 import onnxruntime as ort
 import pytest
 import torch
 
 import mltk
-from mltk.core.onnx.sessions import Session, settings
+from mltk.core.onnx.sessions import settings
 from mltk.core.runs import store
 from mltk.exports.runtime import accelerated, devices, probe
 from mltk.exports.runtime.splitting import split
 
-KINDS = "table image text words pairs vectors series steps nodes graphs molecules scores language"
+STORED = Path(__file__).parents[2] / "stored"
 has_cuda = devices.CUDA in ort.get_available_providers()
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("name", KINDS.split())
-def test_the_split_file_answers_as_the_whole_does(stored, name, device, caplog):
+@pytest.mark.parametrize("run", sorted(STORED.glob("format-*/*")), ids=lambda run: run.name)
+def test_the_split_file_answers_as_the_whole_does(splits_alike, run, device, caplog):
     if device == "cuda" and not has_cuda:
         pytest.skip("onnxruntime-gpu is not installed")
-    model, sample = (
-        mltk.load(stored / name, device="cpu"),
-        store.read_arrays(stored / name / store.SAMPLE),
-    )
-    proto, preprocessor = onnx.load(model.path), model.spec.preprocessor
-    parts = accelerated.Accelerated(proto, model.spec, device)
-    kept = []
-    for rows in ([0], [1, 2, 3], [4, 5, 6, 7], [3, 9, 1, 8, 2], [1]):
-        feeds = preprocessor.batching.take(
-            sample, np.array(rows) % len(preprocessor.batching.answer_counts(sample))
-        )
-        kept.append((parts.run(feeds), Session(proto.SerializeToString()).run(feeds)))
-    for found, wanted in kept:  # Only now, since a buffer that was handed out would have changed.
-        assert list(found) == list(wanted)
-        for output, values in wanted.items():
-            assert found[output].shape == values.shape
-            alike = (
-                values.ravel().tolist()
-                if values.dtype == object
-                else pytest.approx(values.ravel(), abs=1e-4, rel=1e-4)
-            )
-            assert found[output].ravel().tolist() == alike
-    used = {node.op_type for node in split(proto)[1].nodes}
+    parts = splits_alike(run, device)
+    if run.parent.name != "format-1":
+        return
+    used = {node.op_type for node in split(onnx.load(run / store.MODEL))[1].nodes}
     assert not used & {"LabelEncoder", "Tokenizer", "StringConcat", "Resize"}
     if device == "cpu":
         assert not caplog.text and bool(parts.captured_shapes) == (
-            name not in ("pairs", "nodes", "graphs", "molecules")
+            run.name not in ("pairs", "nodes", "graphs", "molecules")
         )
 
 

@@ -47,7 +47,7 @@ def test_what_cannot_be_served(cli, stored, server):
 def test_serving_imports_neither_torch_nor_onnx(python, models):
     printed = python(f"""
         import sys, mltk
-        mltk.make_app(*{list(map(str, models.values()))})
+        mltk.make_app(*{list(map(str, models.values()))}, device="cpu")
         print(sorted({{"torch", "onnx", "sklearn", "scipy", "tokenizers"}} & set(sys.modules)))
     """)
     assert printed == "[]\n"

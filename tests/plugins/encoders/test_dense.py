@@ -82,6 +82,11 @@ def test_the_file_scores_as_training_said(runs, home, name):
     assert "could not be" not in runs["said"]
 
 
+@pytest.mark.parametrize("name", ["boxes", "masks", "defects"])
+def test_the_file_splits_for_a_gpu(runs, splits_alike, name):
+    splits_alike(runs[name].path)
+
+
 def test_a_frozen_encoder_keeps_its_published_statistics(home, image_model):
     published = load_file(image_model("resnet") / "model.safetensors")
     options = {"epochs": 1, "image_size": (32, 48), "pretrained": str(image_model("resnet"))}

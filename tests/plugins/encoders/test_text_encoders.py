@@ -141,7 +141,8 @@ def test_the_file_takes_raw_text_on_onnxruntime_alone(tuned_run, texts, cli, pyt
     assert b"/bert" not in (tuned_run.path / "model.onnx").read_bytes()
     printed = python(f"""
         import sys, mltk
-        print(mltk.load({str(tuned_run.path)!r}).predict([{texts.text[0]!r}]).prediction[0])
+        model = mltk.load({str(tuned_run.path)!r}, device="cpu")
+        print(model.predict([{texts.text[0]!r}]).prediction[0])
         print(sys.modules.keys() & {{"torch", "transformers", "huggingface_hub", "onnx"}})
     """)
     assert printed.split() == [answers[0], "set()"]

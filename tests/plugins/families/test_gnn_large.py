@@ -119,7 +119,7 @@ def test_a_large_graph_is_sampled_and_answered_a_layer_at_a_time(options, monkey
     monkeypatch.setattr(gnn, "_FANOUT", 3)
     run = mltk.train("gnn", data := clubs(), target="club", epochs=8, batch_size=64, **options)
     assert "Sampling 3 neighbours" in caplog.text and run.metrics["valid"]["accuracy"] > 0.85
-    model = mltk.load(path := mltk.export(run))
+    model = mltk.load(path := mltk.export(run), device="cpu")
     answers = model.predict(data).filter(like="probability")
     assert "a layer at a time" in caplog.text
     [block] = model.spec.preprocessor.stream(data, ReadOptions(), [])

@@ -103,7 +103,7 @@ def test_pixels_of_any_size_on_onnxruntime_alone(run, python):
 def test_predicting_images_never_imports_torch(run, photos, python):
     python(f"""
         import sys, mltk
-        assert len(mltk.load({str(run)!r}).predict({str(photos)!r})) == 40
+        assert len(mltk.load({str(run)!r}, device="cpu").predict({str(photos)!r})) == 40
         assert not {{"torch", "onnx"}} & set(sys.modules)
     """)
 

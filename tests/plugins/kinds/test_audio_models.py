@@ -172,6 +172,10 @@ def test_the_page_shows_a_clip_and_records_one(small, serving, browser):
         expect(page.get_by_role("img", name="The spectrogram of recording.wav")).to_be_visible()
 
 
+def test_the_file_splits_for_a_gpu(small, splits_alike):
+    splits_alike(small.path)
+
+
 @pytest.mark.usefixtures("_also_on_the_oldest_runtime")
 def test_several_labels_from_a_frozen_encoder(whisper):
     def chord(names, seed):

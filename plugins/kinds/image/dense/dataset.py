@@ -112,7 +112,7 @@ class DenseDataset(Dataset):
             inverse = np.linalg.inv(matrix)[:2].ravel().tolist()
             resized = image.resize(fitted.tolist(), resample)
             how = Image.Transform.AFFINE, inverse, resample
-            return np.array(resized.transform(canvas.tolist(), *how, fillcolor=fill))
+            return np.array(resized.transform(tuple(canvas.tolist()), *how, fillcolor=fill))
 
         if random:
             photo = photo.resize(fitted.tolist(), Image.Resampling.BILINEAR)

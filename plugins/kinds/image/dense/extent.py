@@ -6,7 +6,8 @@ from mltk.plugins import Value, ints
 def photo_sizes(extent: Value) -> tuple[Value, Value]:
     """Return the height and the width of a batch's photos, and those on the canvas."""
     first = extent[0].cast("int64")
-    return first.slice(0, 2), first.slice(2)
+    # Not slices: in a file that is split for a GPU, Resize would not know their length.
+    return first.op("Gather", ints(0, 1)), first.op("Gather", ints(2, 3))
 
 
 def stretched(maps: Value, part: Value, size: Value) -> Value:
