@@ -171,7 +171,12 @@ def _build(config: Any) -> Any:
             return
         with quietly():
             loaded, report = model.from_pretrained(
-                None, config=config, state_dict=given, output_loading_info=True, **options
+                None,
+                config=config,
+                state_dict=given,
+                output_loading_info=True,
+                use_kernels=False,  # They are code, which it would fetch from the hub.
+                **options,
             )
         weights.clear()
         found = loaded.state_dict().items()

@@ -28,7 +28,8 @@ from mltk.plugins.families.auto import members
 @pytest.mark.parametrize("sample", [["6"], pytest.param([], marks=pytest.mark.matrix)])
 def test_a_stop_at_any_write_rename_or_delete(sample):
     command = [sys.executable, Path(__file__).with_name("stopping.py"), *sample]
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}  # Threads do not survive a fork.
+    # Neither threads nor CUDA survive a fork.
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     assert done.returncode == 0, done.stderr
     assert min(json.loads(done.stdout).values()) >= 3

@@ -128,7 +128,9 @@ def test_on_a_gpu(name):
     path = mltk.export(run)
     if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         cpu, gpu = (mltk.load(path, device=d).predict(example(run.path)) for d in ("cpu", "cuda"))
-        pd.testing.assert_frame_equal(gpu, cpu, atol=1e-4, rtol=1e-4)
+        for answers in (cpu, gpu):
+            answers[answers.columns.intersection(["percentile"])] /= 100
+        pd.testing.assert_frame_equal(gpu, cpu, atol=1e-4)
 
 
 def test_built_ins_use_only_what_a_third_party_may():
