@@ -19,6 +19,9 @@ device = click.option(
 plugin = click.option(
     "--plugin", type=PATH, metavar="FILE.py", help="The file that the run was trained with, if any."
 )
+output = click.option(
+    "-o", "--output", type=PATH, metavar="FILE", help="[default: standard output]"
+)
 moved_data = click.option(
     "--data", type=PATH, metavar="DATA", help="What the run was trained on, if that has moved."
 )

@@ -28,6 +28,7 @@ COMMANDS = (
     "inspect",
     "runs",
     "diagnose",
+    "review",
     "compare",
     "tune",
     "sample",

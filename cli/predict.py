@@ -1,6 +1,5 @@
 """`mltk predict`."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +7,8 @@ import click
 
 import mltk
 from mltk.cli import flags
-from mltk.core import files
-from mltk.core.errors import MltkError, counted, inform
+from mltk.cli.printing import write_rows
+from mltk.core.errors import MltkError
 
 
 @flags.reading
@@ -32,7 +31,13 @@ from mltk.core.errors import MltkError, counted, inform
     "--draw", type=flags.PATH, metavar="DIR", help="Write the photos with their answers drawn."
 )
 @click.option("--masks", type=flags.PATH, metavar="DIR", help="Write each photo's mask, as PNG.")
-@click.option("-o", "--output", type=flags.PATH, metavar="FILE", help="[default: standard output]")
+@click.option(
+    "--to-label",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Give only the N rows that are most worth labelling next, with a column to fill in.",
+)
+@flags.output
 @flags.device
 def command(
     model: Path,
@@ -44,6 +49,7 @@ def command(
     reasons: int | None,
     draw: Path | None,
     masks: Path | None,
+    to_label: int | None,
     output: Path | None,
     device: str,
     **reading: Any,
@@ -53,22 +59,18 @@ def command(
     MODEL is an .onnx file or an exported run. The answers are CSV, unless the name given to -o
     ends in .parquet, .jsonl or .csv.gz.
     """
+    from mltk.exports.runtime.active import label_files
     from mltk.exports.runtime.exported_file import ALL
-    from mltk.exports.runtime.writing import write_csv, writer_for
 
     loaded = mltk.load(model, device=device)
     if spans and (explain or reasons):
         raise MltkError("--spans is for tags, and --explain and --reasons for tables. Choose one.")
     asked = data, ALL if keep_all else keep, flags.given(reading)
     added = explain, reasons or 0, {"draw": draw, "masks": masks}
-    blocks = loaded.span_blocks(*asked) if spans else loaded.answer_blocks(*asked, *added)
-    if output is None or str(output) == "-":
-        write_csv(blocks, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
-        return
-    if output.resolve() in (data.resolve(), loaded.path.resolve()):
-        raise MltkError(f"-o {output} would overwrite an input. Choose another name.")
-    write = writer_for(output)
-    with files.atomic_write(output) as stream:
-        count = write(blocks, stream)
-    inform(f"Wrote {counted(count, 'answer')} to {output}.")
+    if to_label:
+        others = spans or explain or reasons or draw or masks
+        blocks = iter([loaded.rows_to_label(data, to_label, flags.given(reading), bool(others))])
+    else:
+        blocks = loaded.span_blocks(*asked) if spans else loaded.answer_blocks(*asked, *added)
+    inputs = [data, loaded.path, *label_files(loaded, data)]
+    write_rows(blocks, output, inputs, "row" if to_label else "answer")

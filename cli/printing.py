@@ -4,15 +4,33 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import click
 
-from mltk.core.errors import format_value, printable
+from mltk.core import files
+from mltk.core.errors import MltkError, counted, format_value, inform, printable
 
 
 def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2, default=str))
+
+
+def write_rows(blocks: Iterable[Any], output: Path | None, inputs: list[Path], noun: str) -> None:
+    """Write blocks of columns to a file that is none of the `inputs`, or else print them as CSV."""
+    from mltk.exports.runtime.writing import write_csv, writer_for
+
+    if output is None or str(output) == "-":
+        write_csv(blocks, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        return
+    if output.resolve() in map(Path.resolve, inputs):
+        raise MltkError(f"-o {output} would overwrite an input. Choose another name.")
+    write = writer_for(output)
+    with files.atomic_write(output) as stream:
+        count = write(blocks, stream)
+    inform(f"Wrote {counted(count, noun)} to {output}.")
 
 
 def print_table(

@@ -23,7 +23,7 @@ from mltk.core.errors import MltkError, counted, inform
     metavar="X",
     help="Of text: below 1 is safer, and above bolder.  [default: 1]",
 )
-@click.option("-o", "--output", type=flags.PATH, metavar="FILE", help="[default: standard output]")
+@flags.output
 def command(model: Path, output: Path | None, **settings: Any) -> None:
     """Draw new examples like the training data.
 

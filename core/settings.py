@@ -14,6 +14,9 @@ class TaskOptions:
     """What to learn, and which examples to judge it on."""
 
     target: str | tuple[str, ...] | None = option(None, "The column to predict. Repeatable.")
+    labels: tuple[Path, ...] = option(
+        (), "Targets for rows of DATA, filled in on a file of --to-label or review. Repeatable."
+    )
     task: str | None = option(None, "What to learn, such as classify. By default, inferred.")
     each: Literal["classify", "regress"] | None = option(
         None, "In tagging: a class or a number for each position. By default, inferred."

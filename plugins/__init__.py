@@ -58,6 +58,7 @@ if TYPE_CHECKING:
         Invertible as Invertible,
         Lexicon as Lexicon,
         Preprocessor as Preprocessor,
+        Pupil as Pupil,
     )
     from mltk.core.contract.published import (
         Checkpoint as Checkpoint,
@@ -122,6 +123,7 @@ if TYPE_CHECKING:
         TargetType as TargetType,
         Task as Task,
     )
+    from mltk.core.data.views import Joined as Joined, Relabelled as Relabelled
     from mltk.core.errors import (
         InputError as InputError,
         LimitError as LimitError,
@@ -160,7 +162,7 @@ if TYPE_CHECKING:
         utc_offset as utc_offset,
     )
     from mltk.core.io.delimited import MAX_CELL as MAX_CELL
-    from mltk.core.io.label_studio import label_studio_columns as label_studio_columns
+    from mltk.core.io.labelling import bookkeeping_columns as bookkeeping_columns
     from mltk.core.io.labels import (
         SEPARATORS as SEPARATORS,
         as_class as as_class,
@@ -299,6 +301,7 @@ if TYPE_CHECKING:
         Encoded as Encoded,
         choose_penalty as choose_penalty,
         fit_layer as fit_layer,
+        probe_folds as probe_folds,
     )
     from mltk.plugins.encoders.transfer.recipe import (
         fine_tune as fine_tune,

@@ -11,6 +11,7 @@ from mltk.core import registry
 from mltk.core.contract.published import Checkpoint, EncoderSpec, Renames
 from mltk.core.errors import MltkError, notice
 from mltk.core.onnx.builder import Value
+from mltk.core.settings import Training
 
 
 class FeatureInfo(NamedTuple):
@@ -65,6 +66,16 @@ class Encoder(nn.Module, ABC):
     def learning_rate(cls, config: Any) -> float:
         """Return the rate that it is tuned at by default."""
         return 1e-5
+
+    @classmethod
+    def tuning(cls, usual: Training, examples: int) -> Training:
+        """Return the loop's defaults for it, where the `usual` ones do not suit."""
+        return usual
+
+    @classmethod
+    def smaller(cls, config: Any) -> dict[str, dict[str, Any]]:
+        """Return changes to the config that keep only a part of it, by name, the largest first."""
+        return {}
 
     def rates(self) -> dict[nn.Module, float]:
         """Return the multiples of that rate for any parts that need another."""

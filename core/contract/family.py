@@ -88,6 +88,7 @@ class Family:
             unused=backbone.unused,
             export_options=NoOptions,
             any_head=True,
+            semi_supervised=False,
         )
         return family
 

@@ -133,6 +133,13 @@ class Head(ABC):
         each: Tensor = torch.vmap(lambda o, t: self.loss(o[None], t[None]))(outputs, target)
         return each
 
+    def soft_target(self, outputs: Tensor) -> Tensor | None:
+        """Return the target for which these outputs have the lowest `loss`, if it takes such.
+
+        With it, a model can teach a smaller one, and label examples for itself.
+        """
+        return None
+
     def split_weights(self, target: Tensor) -> tuple[Head, Tensor, Tensor | None]:
         """Return the head and the target without `--weight`, and the weights if there are any."""
         return self, target, None

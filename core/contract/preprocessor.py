@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import pandas as pd
 
@@ -13,6 +13,7 @@ from mltk.core.contract.batching import Batching
 from mltk.core.data.examples import Block, Examples
 from mltk.core.data.supervision import Supervision
 from mltk.core.data.task import Task
+from mltk.core.io.source import Source
 from mltk.core.io.tables import Data
 from mltk.core.onnx.ports import Array, Feeds, Port
 from mltk.core.settings import ReadOptions
@@ -140,6 +141,21 @@ class Preprocessor(ABC):
     def initialize(self, model: nn.Module, options: Any, task: Task) -> None:
         """Put into an untrained network whatever the data brought for it."""
         return
+
+    def from_phrases(self, phrases: Sequence[str], source: Source) -> Examples | None:
+        """Return examples that are these phrases, such as classes' names, if any can be."""
+        return None
+
+    def pupils(self, examples: Examples, task: Task) -> list[list[Pupil]]:
+        """Return series of faster models that this one could teach, each with its best first."""
+        return []
+
+
+class Pupil(NamedTuple):
+    """A preprocessor of the same class and inputs as the teacher's, for a smaller encoder."""
+
+    name: str  # A phrase, for the user.
+    preprocessor: Preprocessor
 
 
 class Invertible(ABC):

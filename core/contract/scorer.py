@@ -118,6 +118,14 @@ class Scorer(Generic[H]):
         """Return how badly each example went, and columns to show. The report lists the worst."""
         return np.zeros(0), {}
 
+    def uncertainty(self) -> Array | None:
+        """For `predict --to-label`: return how unsure each answer is, 0 or more, if it says."""
+        return None
+
+    def suspects(self) -> Array | None:
+        """For `review`: return the chance that each truth is wrong, or 0 if the answer agrees."""
+        return None
+
     def illustrate(self, position: int, pixels: Array) -> Array | None:
         """Return an example's picture with what went wrong drawn on it, if that can be drawn."""
         return None

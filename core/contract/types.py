@@ -73,6 +73,10 @@ class Description:
         head: For a family that learns with no target, a function from the options to its head.
         pretrained: A function from the options to the published encoder that the kind is to
             prepare the data for, if any: a folder, a name on Hugging Face, or "auto".
+        semi_supervised: Whether, with such an encoder, its train hook learns from
+            `job.unlabelled`, `job.class_names` and `job.teacher_outputs`, as `fine_tune` does.
+        out_of_fold: For `mltk review`, a function from a job and each training example's fold to
+            their outputs, if that is quicker than training on each fold; or else to None.
         migrate: A function that is given the JSON of a stored run's specification and its weights
             by name, and changes both in place to what the family builds today.
         smaller: For `mltk diagnose`, a function from the options and the shape to the options
@@ -106,6 +110,8 @@ class Description:
     example: Callable[[str, str], Example] | None = None
     head: Callable[[Any], Head] | None = None
     pretrained: Callable[[Any], str | None] | None = None
+    semi_supervised: bool = False
+    out_of_fold: Callable[[Any, Tensor], Tensor | None] | None = None
     migrate: Callable[[dict[str, Any], dict[str, Tensor]], None] | None = None
     smaller: Callable[[Any, Any], Mapping[str, Any]] | None = None
     larger: Callable[[Any, Any], Mapping[str, Any]] | None = None

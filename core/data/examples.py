@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from mltk.core.errors import MltkError, counted
 from mltk.core.io.large import LargeTable
 from mltk.core.io.table import Table
 from mltk.core.onnx.ports import Array, Feeds
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)
@@ -44,6 +41,15 @@ class Examples:
         arrays = {name: getattr(self, name) for name in names}
         taken = {name: values[positions] for name, values in arrays.items() if values is not None}
         return replace(self, table=self.table.take(positions), **taken)
+
+    def joined(self, other: Examples) -> Examples:
+        """Return the inputs of these examples and then of `other`, which are of the same file."""
+        sides = [part.items for part in (self, other) if part.items is not None]
+        items, table = (
+            np.concatenate(sides) if sides else None,
+            Table.join([self.table, other.table]),
+        )
+        return Examples(table, items, self.target, self.target_type, context=self.context)
 
 
 @dataclass(frozen=True)

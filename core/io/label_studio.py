@@ -1,6 +1,5 @@
 """Label Studio's exports. Its full JSON is flattened into the table that its CSV holds."""
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -67,7 +66,10 @@ def annotated(table: Table) -> Array:
     return table[_ANNOTATION].present() if _is_export(table) else np.ones(len(table), bool)
 
 
-def label_studio_columns(table: Table, kept: Collection[str | None] = ()) -> list[str]:
-    """Return the columns that tell of the labelling, which no new example will have."""
-    names = _BOOKKEEPING if _is_export(table) else ()
-    return [name for name in names if name in table.cells and name not in kept]
+def label_studio_columns(table: Table) -> list[str]:
+    """Return an export's own columns, and any empty one of its tasks that an answer has renamed."""
+    if not _is_export(table):
+        return []
+    renamed = (name for name in table.cells if name.startswith("_data_"))
+    empty = [name for name in renamed if not table[name].present().any()]
+    return [name for name in _BOOKKEEPING if name in table.cells] + empty

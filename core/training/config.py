@@ -87,8 +87,10 @@ def resolve_config(
     if (meant := merged.pop("family", family.name)) != family.name:
         raise MltkError(f"{config} is for the family '{meant}', not '{family.name}'.")
     for option in (option for group in family.options.values() for option in group):
-        if config and option.item is Path and isinstance(merged.get(option.name), str):
-            merged[option.name] = config.parent / Path(merged[option.name]).expanduser()
+        if config and option.item is Path and (named := merged.get(option.name)):
+            names = named if isinstance(named, list) else [named]
+            paths = [config.parent / Path(str(name)).expanduser() for name in names]
+            merged[option.name] = paths if isinstance(named, list) else paths[0]
     explicit = frozenset(key for key, value in given.items() if value is not None)
     merged |= {key: value for key, value in given.items() if key in explicit}
     sources = {key: merged.pop(key) for key in SOURCES if key in merged}
@@ -292,7 +294,7 @@ def resolve_resumed(
             continue
         if name == "task" and _refines(before, value):
             continue
-        value = value.resolve() if isinstance(value, Path) else value
+        value = _resolved(value)
         if name not in _MAY_CHANGE and value != before.get(name, None if name in given else value):
             raise MltkError(
                 f"{folder} was started with --{name.replace('_', '-')} {before.get(name)}, not "
@@ -304,6 +306,12 @@ def resolve_resumed(
             raise MltkError(f"The {key} has changed since {folder} was started. Start a new run.")
     resumed = replace(resumed, plan=SplitPlan.of_record(record))
     return resumed.updated({"task": before["task"]} if "task" in before else {})
+
+
+def _resolved(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_resolved, value))
+    return value.resolve() if isinstance(value, Path) else value
 
 
 def _refines(stored: Mapping[str, Any], named: str) -> bool:

@@ -60,6 +60,12 @@ class Job:
     # it is given the first one's choices, and must make none, since it trains on `valid` too.
     choices: dict[str, Any] = field(default_factory=dict, kw_only=True)
     refitting: bool = field(default=False, kw_only=True)
+    before_refit: Callable[[], None] | None = field(default=None, kw_only=True)
+    # For a family that is `semi_supervised`. In `unlabelled`, each target is the example's number,
+    # and so it is in `train` if there are `teacher_outputs` to learn in the place of true targets.
+    unlabelled: Dataset | None = field(default=None, kw_only=True)
+    class_names: Dataset | None = field(default=None, kw_only=True)  # An example of each class.
+    teacher_outputs: Tensor | None = field(default=None, kw_only=True)
 
     def folds(self) -> list[tuple[Dataset, Dataset]]:
         """Return pairs of training and validation examples. The latter, end to end, are `valid`.
@@ -130,11 +136,14 @@ class Job:
         """Give the outputs that the validation metrics and the calibration are to come from.
 
         A family that goes on to fit on `valid` must give ones from a network that had not seen it,
-        and say `refitted`. They have a row for each answer, in the order of `valid.in_order`.
+        before it does, and say `refitted`. They have a row for each answer, in the order of
+        `valid.in_order`.
         """
         given = outputs.float().numpy(force=True) if isinstance(outputs, Tensor) else outputs
         self.given_outputs[:] = [given]
         self.record.update({"refitted": True} if refitted else {})
+        if refitted and self.before_refit:
+            self.before_refit()
 
     def announce(
         self, name: Literal["start", "epoch", "end", "stop"], values: Mapping[str, Any]

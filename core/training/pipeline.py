@@ -23,6 +23,7 @@ from mltk.core.runs.spec import ModelSpec, read_spec
 from mltk.core.settings import ReadOptions, TaskOptions
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.devices import torch_device
+from mltk.core.training.distillation import Distillation, Measure
 from mltk.core.training.distributed import World
 from mltk.core.training.job import Job
 from mltk.core.training.prepare import PreparedData, prepare, prepare_held
@@ -51,10 +52,12 @@ def run_training(
     world: World | None = None,
     report: Report | None = None,
     prefix: str | None = None,
+    measure: Measure | None = None,
 ) -> store.Run:
     """Train into `folder`, or else into a new one named for `prefix` or the family.
 
-    A family that can is fitted again on all the rows if the latest validated.
+    A family that can is fitted again on all the rows if the latest validated. A model that
+    `measure` finds too slow for `--max-latency` teaches a faster one, which takes its place.
     """
     family, world = config.family, world or World()
     if world.size > 1 and family.description.training is None:
@@ -84,6 +87,11 @@ def run_training(
                 f"Going on from {config.start}, and reading the data as it does. Any category or "
                 "word that it never saw counts as unknown."
             )
+        distillation = measure and Distillation.plan(config, prepared, measure)
+        if distillation and world.size > 1:
+            raise MltkError(
+                "A model cannot teach another in several processes. Leave out torchrun."
+            )
         # The folder is made last, so that a mistake in the data or the options leaves none.
         folder = folder or lifecycle.claim(prefix or family.name, config.name)
         may_refit = world.size == 1 and not config.always_refit and _split_unasked(prepared)
@@ -93,7 +101,13 @@ def run_training(
             job = job.with_time_limit(max(job.max_time - spent, _LEAST_SHARE * job.max_time))
             job = replace(job, started=started + spent)
         able = config.always_refit or (prepared.task.order and family.can_refit)
-        if again := able and world.size == 1 and has_rows_to_learn(prepared):
+        again = able and world.size == 1 and has_rows_to_learn(prepared)
+        if distillation:  # It can follow only a refit that the family makes itself.
+            job, again = (
+                distillation.teacher_job(replace(job, may_refit=may_refit or bool(again))),
+                False,
+            )
+        elif again:
             job = replace(job.with_time_limit(FIRST_SHARE * job.max_time), will_refit=True)
         with lifecycle.locked(folder), ExitStack() as stack:
             if resume:
@@ -109,8 +123,12 @@ def run_training(
             if config.example and world.is_main:
                 _write_example(job.folder, config.example)
             if world.is_main:
-                final = refit(config, job, prepared) if again else (job, prepared)
-                metrics = _finish((job, prepared), final, settings, report)
+                validated = final = job, prepared
+                if distillation:
+                    validated, final = distillation.teach(config, job, prepared)
+                elif again:
+                    final = refit(config, job, prepared)
+                metrics = _finish(validated, final, settings, report)
                 store.recover(folder)
                 replace(job, folder=folder).announce("end", metrics["valid"])
     _suggest_pretrained(config, prepared)
@@ -222,8 +240,8 @@ def _finish(
     store.write_json(folder / store.SCHEMA, replace(whole.spec, head=head).to_json())
     weights = {name: value.cpu() for name, value in snapshot(last.model).items()}
     files.write(folder / store.WEIGHTS, safetensors.torch.save(weights))
-    if last is not job:
-        store.write_arrays(folder / store.SAMPLE, whole.sample)
+    store.write_arrays(folder / store.SAMPLE, whole.sample)
+    if last.model is not job.model:
         job.record["refitted"] = True
     learnt = whole.split.memory(whole.spec.preprocessor, "refitted" in job.record)
     store.write_arrays(folder / store.TRAINED, learnt | familiar_outputs(last, whole))

@@ -26,6 +26,7 @@ from mltk.core.training.log_scale import LogScale
 from mltk.core.training.planning import Planned, dependence, describe, plan_split
 from mltk.core.training.reading import drop_unknown, read_data, read_other_parts, sample_weights
 from mltk.core.training.split import Fold, assign_folds, can_cross_validate, divide, with_fold
+from mltk.core.training.unlabelled import kept_apart
 from mltk.core.training.validation.plan import SplitPlan
 from mltk.core.training.weighted import pack, weighted
 
@@ -88,11 +89,20 @@ class PreparedData:
     familiar: Examples  # Some of the training examples.
     sample: Feeds
     remainder: Remainder | None  # If "train" is so far only a large table's sample.
+    rows: dict[str, Array]  # The numbers of each part's rows, less any that could not be read.
     encoding_seconds: float = 0  # What it took, if a published encoder read further inputs.
+    unlabelled: Examples | None = None
 
     @property
     def task(self) -> Task:
         return self.split.planned.data.task
+
+    def all_examples(self, with_valid: bool = False) -> Examples:
+        """Return the inputs that a model may learn from, as they were read: labelled or not."""
+        examples, places = self.split.examples, self.split.places
+        rows = np.union1d(places["train"], places["valid"]) if with_valid else places["train"]
+        labelled = replace(examples.take(rows), target_type=self.task.target_type)
+        return labelled if self.unlabelled is None else labelled.joined(self.unlabelled)
 
     def completed(self, world: World) -> "PreparedData":
         """Return the data with all its training examples."""
@@ -157,6 +167,9 @@ def prepare_held(
         for sentence in (across := planned.twins_across(apart)):
             notice(sentence)
         plan = replace(plan, reasons=(*plan.reasons, *across))
+    unlabelled = kept_apart(
+        planned, [p for n, p in (parts | others).items() if n != "train" and len(p)]
+    )
     parts = {
         name: replace(spec.preprocessor.load(part), target_type=task.target_type)
         for name, part in (parts | others).items()
@@ -175,11 +188,11 @@ def prepare_held(
         inform(summary)
     summary = describe(data, folds, given=not split.drawn)
     if log_sizes:
-        _log_sizes(datasets, folds, sampled=bool(split.examples.rest))
+        _log_sizes(datasets, folds, unlabelled, sampled=bool(split.examples.rest))
         if task.group or task.order:
             inform(f"Validating on {summary}.")
     plan = replace(plan, summary=summary, by_kind=bool(data.reader.validation))
-    return replace(prepared, spec=spec, plan=plan)
+    return replace(prepared, spec=spec, plan=plan, unlabelled=unlabelled)
 
 
 def _transform(
@@ -239,8 +252,20 @@ def _transform(
     valid, familiar = parts["valid"], train.take(evenly_spaced(len(train), _FAMILIAR))
     sample, remainder = spec.preprocessor.sample(valid), split.remainder(spec, options)
     seconds = time.monotonic() - started if spec.preprocessor.origin and not task.pretrained else 0
+    rows = {name: part.table.rows for name, part in parts.items()}
     return PreparedData(
-        spec, head, plan, split, datasets, truths, valid, familiar, sample, remainder, seconds
+        spec,
+        head,
+        plan,
+        split,
+        datasets,
+        truths,
+        valid,
+        familiar,
+        sample,
+        remainder,
+        rows,
+        seconds,
     )
 
 
@@ -296,7 +321,10 @@ def _truth(head: Head, part: Examples, task: Task) -> Feeds:
     return arrays
 
 
-def _log_sizes(datasets: dict[str, Dataset], folds: int, sampled: bool) -> None:
+def _log_sizes(
+    datasets: dict[str, Dataset], folds: int, unlabelled: Examples | None, sampled: bool
+) -> None:
     sizes = {name: f"{len(dataset):,} {name}" for name, dataset in datasets.items()}
     sizes |= {"valid": f"validated in {folds} folds"} if folds else {}
+    sizes |= {"unlabelled": f"{len(unlabelled):,} with no target"} if unlabelled else {}
     inform(f"Examples{' in the sample' * sampled}: {', '.join(sizes.values())}")

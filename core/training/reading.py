@@ -15,7 +15,7 @@ from mltk.core.contract.reader import Reader
 from mltk.core.data.examples import Examples
 from mltk.core.data.task import Task
 from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
-from mltk.core.io import label_studio, unsupported
+from mltk.core.io import labelling, unsupported
 from mltk.core.io.table import Table
 from mltk.core.io.tables import path_of
 from mltk.core.onnx.ports import Array
@@ -33,6 +33,7 @@ from mltk.core.training.task import (
 )
 from mltk.core.training.weighted import read_weights
 
+_FEWEST_UNLABELLED = 50
 _LISTED = 50  # Rows that show whether a column names files.
 
 
@@ -48,6 +49,8 @@ class RawData:
     task: Task
     head_type: type[Head]
     own_head: Head | None  # The family's, which needs no fitting.
+    rows: Array  # The numbers of all the rows that were read. A user's `row` is a place in these.
+    unlabelled: Examples | None  # Those with no target, if the family learns from them.
 
     @property
     def head_types(self) -> list[type[Head]]:
@@ -83,7 +86,10 @@ def read_data(config: TrainConfig, fresh: bool, model: Preprocessor | None = Non
         notice("There is validation data, so --group, --order and --valid-fraction split nothing.")
     expected = [name for name in (*task.aside, task.group, task.order) if name]
     examples = reader.read_or_sample(sources["data"], expected, task)
+    if task.labels:
+        examples, task = _with_labels(examples, task)
     columns, head = list(examples.table.cells), family.own_head(config.options)
+    rows, unlabelled = examples.table.rows, None
     if head is None and issubclass(head_type or Supervised, Supervised):
         task = find_columns(examples, task)
         if fresh:
@@ -92,7 +98,12 @@ def read_data(config: TrainConfig, fresh: bool, model: Preprocessor | None = Non
         task, head_type = choose_head(config, examples, task)
         if examples.rest:  # A sample may not do for the task that was chosen.
             examples = reader.arrange(examples, task, settled=True)
-        examples = _drop_unlabelled(examples, has_target(examples.table, task))
+        present = has_target(examples.table, task)
+        if _learns_from_unlabelled(config, task, examples, present):
+            unlabelled = examples.take(np.flatnonzero(~present))
+            examples = examples.take(np.flatnonzero(present))
+        else:
+            examples = _drop_unlabelled(examples, present)
         examples = _drop_zero_weights(examples, task)
         examples = _drop_bookkeeping(examples, config, task)
         if fresh:
@@ -112,7 +123,28 @@ def read_data(config: TrainConfig, fresh: bool, model: Preprocessor | None = Non
             f"The family '{family.name}' cannot take --weight: it trains in its own way. Leave it "
             "out, or train another. (A family that can take it says any_head=True.)"
         )
-    return RawData(reader, examples, columns, sources, laid_out, task, head_type, head)
+    return RawData(
+        reader, examples, columns, sources, laid_out, task, head_type, head, rows, unlabelled
+    )
+
+
+def _with_labels(examples: Examples, task: Task) -> tuple[Examples, Task]:
+    if examples.rest or examples.groups is not None or len(task.targets) > 1:
+        raise MltkError("--labels is for one target, in a table that fits in the memory.")
+    table, target = labelling.with_labels(
+        examples.table, task.labels, task.target or examples.target
+    )
+    return replace(examples, table=table), replace(task, target=target)
+
+
+def _learns_from_unlabelled(
+    config: TrainConfig, task: Task, examples: Examples, present: Array
+) -> bool:
+    """Say whether the family can, and there are enough of them to be worth the time."""
+    able = config.family.description.semi_supervised and task.pretrained and not task.weight
+    suits = task.level == "example" and (task.target_type == "categorical" or task.max_latency)
+    enough = present.any() and (~present).sum() >= max(_FEWEST_UNLABELLED, present.sum() / 4)
+    return bool(able and suits and enough and examples.split is None)
 
 
 def read_other_parts(data: RawData, head: Head) -> tuple[dict[str, Examples], float]:
@@ -193,12 +225,12 @@ def _check_named_files(table: Table, config: TrainConfig, task: Task) -> None:
 def _drop_bookkeeping(examples: Examples, config: TrainConfig, task: Task) -> Examples:
     """Leave out what a labelling tool adds about its own work, unless an option names it."""
     table = examples.table
-    if not label_studio.label_studio_columns(table):
+    if not labelling.bookkeeping_columns(table):
         return examples
-    if unused := label_studio.label_studio_columns(
+    if unused := labelling.bookkeeping_columns(
         table, [*task.aside, *_named_columns(table, config)]
     ):
-        notice(f"Left out Label Studio's own columns, which new data lacks: {listing(unused)}.")
+        notice(f"Left out the labelling's own columns, which new data lacks: {listing(unused)}.")
     cells = {name: column for name, column in table.cells.items() if name not in unused}
     return replace(examples, table=Table(table.source, cells, table.rows))
 
@@ -218,7 +250,7 @@ def _drop_zero_weights(examples: Examples, task: Task) -> Examples:
 def _drop_unlabelled(examples: Examples, present: Array) -> Examples:
     source = examples.table.source
     if not present.any():
-        raise MltkError(f"No row of {source} has a target.")
+        raise MltkError(f"No row of {source} has a target. Fill in a few for each answer.")
     if present.all():
         return examples
     rows = counted(int((~present).sum()), "row")

@@ -17,7 +17,7 @@ from mltk.core.onnx.sessions import time_one_row
 from mltk.core.options import override
 from mltk.core.runs.loading import build
 from mltk.core.settings import Training
-from mltk.core.training import warm_start
+from mltk.core.training import unlabelled, warm_start
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.job import Job
 from mltk.core.training.prepare import PreparedData
@@ -56,7 +56,24 @@ def new_job(config: TrainConfig, prepared: PreparedData, device: torch.device) -
             held_out=tuple(map(torch.from_numpy, prepared.split.folds)),
             time_preprocessing=lambda: _time_preprocessing(prepared),
         )
-        yield job
+        yield _with_other_evidence(config, prepared, job)
+
+
+def _with_other_evidence(config: TrainConfig, prepared: PreparedData, job: Job) -> Job:
+    """Give a job of classes its unlabelled examples and the classes' names, if it can use them."""
+    task, spec, options = prepared.task, prepared.spec, config.resolve(config.kind.options())
+    able = job.family.description.semi_supervised and task.pretrained and not task.weight
+    if not (able and task.level == "example" and task.target_type == "categorical"):
+        return job
+    if names := unlabelled.class_names(spec, prepared.valid, options):
+        job = replace(job, class_names=names.to(job.device))
+    if prepared.unlabelled:
+        examples = replace(
+            spec.preprocessor.load(prepared.unlabelled), target_type=task.target_type
+        )
+        pool = unlabelled.numbered(examples, spec.preprocessor, options)
+        job = replace(job, unlabelled=pool.to(job.device))
+    return job
 
 
 def validation_weights(prepared: PreparedData) -> Array | None:

@@ -1,6 +1,7 @@
 """From a trained run to graphs that are ready to be verified."""
 
 import functools
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,8 +17,9 @@ from mltk.core.data.ragged import records
 from mltk.core.onnx.builder import ports
 from mltk.core.onnx.passes import strip_metadata
 from mltk.core.onnx.ports import PREFIX, Array, Feeds, tensor_difference
-from mltk.core.onnx.sessions import Session
+from mltk.core.onnx.sessions import Session, time_one_row
 from mltk.core.runs.loading import TrainedRun
+from mltk.core.training.distillation import Cost
 from mltk.exports.onnx.compose import compose
 from mltk.exports.onnx.convert import Inputs, export_network
 from mltk.exports.onnx.verify import TRACED, Candidate, call_torch
@@ -114,6 +116,14 @@ class Assembly:
         return self._on_sample(
             Candidate(proto, self.count, self.take, expect, difference, rows, ties)
         )
+
+    def cost(self) -> Cost:
+        """Time the whole file on the sample's examples, and weigh it with its metadata."""
+        spec = self.trained.spec
+        content = self.whole(spec.head).proto.SerializeToString()
+        rows = [self.take(np.array([place])) for place in range(self.count)]
+        described = replace(spec, preprocessor=spec.preprocessor.for_metadata()).to_json()
+        return Cost(time_one_row(content, rows), (len(content) + len(json.dumps(described))) / 1e6)
 
     def _on_sample(self, candidate: Candidate) -> Candidate:
         return replace(candidate, largest=self._largest, spans=self._spans)

@@ -15,6 +15,7 @@ from mltk.core.onnx.ports import Feeds, concatenate
 from mltk.core.options import parsed_options
 from mltk.core.runs.display import headline, scores_html
 from mltk.core.settings import ReadOptions
+from mltk.exports.runtime import active
 from mltk.exports.runtime.album import Album
 from mltk.exports.runtime.drift import drift
 from mltk.exports.runtime.evaluation import Evaluation, evaluate
@@ -54,6 +55,7 @@ class Model(ExportedFile):
         reasons: int = 0,
         draw: str | os.PathLike[str] | None = None,
         masks: str | os.PathLike[str] | None = None,
+        to_label: int | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
         """Return a row an example, in order: `prediction`, and the file's other answers.
@@ -70,9 +72,14 @@ class Model(ExportedFile):
             reasons: For a table, add `reason_1` and so on: so many of the columns that count most.
             draw: A folder in which to write each photo with its boxes, mask or heat map.
             masks: A folder in which to write each photo's mask, as a PNG file.
+            to_label: Give only so many rows that have no target, those most worth labelling: each
+                with its `row` from 0, its columns, an empty one to fill in, and its `prediction`.
             **reading: How a file was written: `encoding`, `no_header` and so on.
         """
         keep = ALL if keep_all else keep
+        if to_label is not None:
+            others = bool(spans or explain or reasons or draw or masks)
+            return pd.DataFrame(self.rows_to_label(data, to_label, reading, others))
         if spans:
             return pd.DataFrame(concatenate(list(self.span_blocks(data, keep, reading))))
         as_written = all(value is None for value in reading.values())
@@ -178,6 +185,13 @@ class Model(ExportedFile):
             return None
         self.monitor.warn(self.monitor.count(feeds), len(next(iter(answers.values()))))
         return self.as_columns(answers, {})
+
+    def rows_to_label(self, data: Data, count: int, reading: dict[str, Any], others: bool) -> Feeds:
+        """Return the columns of `predict --to-label`. `others` says if more were asked for."""
+        if others:
+            raise MltkError("--to-label gives a file to fill in. Leave out the other additions.")
+        answered = self.stream_answers(data, (), reading)
+        return active.to_label(self, answered, count, active.label_files(self, data))
 
     def span_blocks(
         self, data: Data, keep: Sequence[str], reading: dict[str, Any]

@@ -7,6 +7,7 @@ import msgspec
 
 from mltk.core.contract.adapter import Json, array_schema, object_schema
 from mltk.core.onnx.ports import Output
+from mltk.exports.runtime import active
 from mltk.exports.server import inference, upload
 from mltk.exports.server.served import ServedModel
 
@@ -32,6 +33,7 @@ def summary(served: ServedModel) -> Json:
         "answers": [served.answers.get(name, Output(name)) for name in served.outputs],
         "many": served.adapter.many,
         "uploads": served.adapter.takes_tables,
+        "to_label": served.adapter.takes_tables and active.can_choose(served.model),
         "fields": served.adapter.fields(),
         "example": served.adapter.example(),
         "explains": served.explains,

@@ -15,6 +15,7 @@ import numpy as np
 from starlette.types import Scope
 
 from mltk.core.contract.adapter import MAX_CELLS, MAX_POSITIONS
+from mltk.core.data.examples import Block
 from mltk.core.errors import (
     LimitError,
     MltkError,
@@ -29,6 +30,7 @@ from mltk.core.io.source import Source
 from mltk.core.io.tables import read_table, reader_for
 from mltk.core.onnx.ports import Feeds
 from mltk.core.settings import ReadOptions
+from mltk.exports.runtime import active
 from mltk.exports.runtime.exported_file import renamed
 from mltk.exports.runtime.writing import write_csv
 from mltk.exports.server.bodies import read_form
@@ -36,7 +38,8 @@ from mltk.exports.server.limits import HTTPError, body_too_large, invalid
 from mltk.exports.server.served import MAX_NOTES, Call, Reply, ServedModel
 
 _SWITCHES = ("no_header", "all_rows")
-OPTIONS = ("encoding", "sheet", "separator", "decimal", "date_order", *_SWITCHES)
+_TO_LABEL = "to_label"
+OPTIONS = ("encoding", "sheet", "separator", "decimal", "date_order", *_SWITCHES, _TO_LABEL)
 _ZIP = b"PK\x03\x04"
 _OTHER_FORMATS = (b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b", b"%PDF", b"\x89PNG", b"\xff\xd8\xff")
 _SHEET_ROWS = 2**20  # A spreadsheet may save this many, most of them empty.
@@ -67,10 +70,15 @@ class UploadCall(Call):
     def reply(self) -> Reply:
         with self._saved() as path, recording() as notices:
             try:
-                reading = self._reading(path)
+                given = dict([*parse_qsl(self.query.decode("latin-1")), *self.fields])
+                reading = self._reading(path, given)
                 _check_size(self.served, Source(path, reading))
                 notices.clear()  # The reading proper gives them again.
-                blocks = list(_answer_blocks(self.served, path, reading))
+                answered = _answered(self.served, path, reading)
+                if _TO_LABEL in given:
+                    blocks = [_to_label(self.served, answered, given[_TO_LABEL])]
+                else:
+                    blocks = [_columns(self.served, *pair) for pair in answered]
                 count = write_csv(
                     (inputs | answers for inputs, answers in blocks), csv := io.BytesIO()
                 )
@@ -96,10 +104,10 @@ class UploadCall(Call):
             path.write_bytes(content)
             yield path
 
-    def _reading(self, path: Path) -> ReadOptions:
-        given: dict[str, Any] = dict([*parse_qsl(self.query.decode("latin-1")), *self.fields])
+    def _reading(self, path: Path, given: dict[str, Any]) -> ReadOptions:
         if (name := min(given.keys() - OPTIONS, default=None)) is not None:
             raise invalid(f"There is no option {quoted(name)}. {suggestion(name[:60], OPTIONS)}")
+        given = {name: value for name, value in given.items() if name != _TO_LABEL}
         for name in given.keys() & _SWITCHES:
             given[name] = {"true": True, "false": False}.get(given[name], given[name])
         return self.served.model.read_options(path, given)
@@ -132,32 +140,52 @@ def _check_size(served: ServedModel, source: Source) -> None:
         return
 
 
-def _answer_blocks(
+def _answered(
     served: ServedModel, path: Path, reading: ReadOptions
-) -> Iterator[tuple[Feeds, Feeds]]:
-    """Yield each block's columns of inputs, and of answers."""
+) -> Iterator[tuple[Block, Feeds]]:
+    """Yield each block with the file's outputs, for as long as the upload is within the limits."""
     adapter, model, preprocessor = served.adapter, served.model, served.adapter.preprocessor
     width = sum(len(output.labels) or 1 for output in served.answers.values())
     rows, oddities = 0, np.zeros((), int)
     for block in preprocessor.stream(path, reading, ()):
-        table, inputs = block.table, dict(block.columns)
-        rows += len(table)
+        rows, inputs = rows + len(block.table), set(block.columns)
         if adapter.answers_rows:
-            inputs = {name: table[name].texts() for name in table.cells} | inputs
+            inputs.update(block.table.cells)
             check_limit(rows, served.limits.max_rows, "rows or more")
         check_limit(rows * (len(inputs) + width), MAX_CELLS, "cells or more, with its answers")
         if block.groups is not None:
             longest = int(np.unique(block.groups, return_counts=True)[1].max())
             check_limit(longest, MAX_POSITIONS, "words or steps in a sequence")
         if block.feeds:
-            outputs = preprocessor.batching.run(block.feeds, served.run)
             oddities = oddities + model.monitor.count(block.feeds)
+            yield block, preprocessor.batching.run(block.feeds, served.run)
         else:
-            outputs = model.blank_answers(len(table))
-        answers = model.as_columns(outputs, {})
-        yield renamed(inputs, answers), answers
+            yield block, model.blank_answers(len(block.table))
     if oddities.ndim:
         model.monitor.warn(oddities, rows)
+
+
+def _columns(served: ServedModel, block: Block, outputs: Feeds) -> tuple[Feeds, Feeds]:
+    """Return a block's columns of inputs, and of answers."""
+    model, table, inputs = served.model, block.table, block.columns
+    if served.adapter.answers_rows:
+        inputs = {name: table[name].texts() for name in table.cells} | inputs
+    if model.lists_hits:
+        rows = np.nonzero(outputs["prediction"] != "")[0]
+        answers, inputs = model.as_hits(outputs, {}), {n: v[rows] for n, v in inputs.items()}
+    else:
+        answers = model.as_columns(outputs, {})
+    return renamed(inputs, answers), answers
+
+
+def _to_label(
+    served: ServedModel, answered: Iterator[tuple[Block, Feeds]], count: str
+) -> tuple[Feeds, Feeds]:
+    if not (count.isascii() and count.isdigit() and len(count) < 10):
+        raise MltkError(f"--to-label takes a number of rows, not {quoted(count)}.")
+    columns = active.to_label(served.model, answered, int(count), [])
+    *_, last = columns
+    return {name: values for name, values in columns.items() if name != last}, {last: columns[last]}
 
 
 def _preview(blocks: Sequence[tuple[Feeds, Feeds]]) -> dict[str, Any]:

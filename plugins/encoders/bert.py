@@ -119,6 +119,11 @@ class BertEncoder(TextEncoder):
             relative=config.model_type == "mpnet",
         )
 
+    @classmethod
+    def smaller(cls, config: BertConfig) -> dict[str, dict[str, Any]]:
+        counts = sorted({config.layers // parts for parts in (2, 3, 6)} - {0, 1}, reverse=True)
+        return {f"its first {count} layers": {"layers": count} for count in counts}
+
     def weights(self, checkpoint: Checkpoint) -> dict[str, Tensor]:
         weights, longest = super().weights(checkpoint), self.config.positions
         first = _first_position(library_config(checkpoint.config))

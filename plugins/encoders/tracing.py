@@ -65,6 +65,7 @@ def _operator(kind: str) -> Callable[..., Value]:
 
 _CALLS: dict[str, Callable[..., Any]] = {
     **{name: _operator(name.title()) for name in ("add", "sub", "mul", "mod", "tanh")},
+    "matmul": _operator("MatMul"),
     "truediv": _operator("Div"),
     "floordiv": _operator("Div"),  # The same, where nothing is negative.
     "lt": _operator("Less"),

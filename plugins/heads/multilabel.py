@@ -85,6 +85,16 @@ class LabelScorer(Scorer["Multilabel"]):
         errors = np.abs(self.answers["probabilities"] - has) * (chosen != has)
         return errors.sum(1), {"true": self.head.join(has), "predicted": self.answers["prediction"]}
 
+    def uncertainty(self) -> Array:
+        """That of the label whose probability is nearest to a half."""
+        return np.asarray(1 - 2 * np.abs(self.answers["probabilities"] - 0.5).min(1))
+
+    def suspects(self) -> Array:
+        """That of the label which the answer contradicts most."""
+        has, chosen = self._sets
+        errors = np.abs(self.answers["probabilities"] - has) * (chosen != has)
+        return np.asarray(errors.max(1))
+
     def difference(self, other: Feeds) -> float:
         chances = self.answers["probabilities"]
         margins = np.abs(chances - self.head.thresholds).min(1)
@@ -208,6 +218,9 @@ class Multilabel(Supervised):
 
         logits = outputs + constant(self._prior, outputs.device)
         return cross_entropy(logits, target.to(logits.dtype), reduction="none").sum(1)
+
+    def soft_target(self, outputs: Tensor) -> Tensor:
+        return (outputs + constant(self._prior, outputs.device)).sigmoid()
 
     def calibrate(self, validation: Feeds) -> Self:
         """Choose one threshold by micro F1, and then one of its own for each common label."""

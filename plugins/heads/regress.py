@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
     from mltk.plugins import Column, GraphBuilder, Value
 
+_OUTLYING = 5  # The scale of a wrong number's miss, in those of the right ones.
+
 
 class NumberScorer(Scorer["Regress"]):
     """Scores answers that are numbers, with the range around each if the head gives one."""
@@ -62,6 +64,19 @@ class NumberScorer(Scorer["Regress"]):
     def rank(self) -> tuple[Array, Feeds]:
         shown = {"true": self.truth, "predicted": self.answers["prediction"], **self._range}
         return np.abs(shown["predicted"] - self.truth), shown
+
+    def uncertainty(self) -> Array | None:
+        ends = self._range
+        return ends["upper"] - ends["lower"] if ends else None
+
+    def suspects(self) -> Array:
+        """The chance that a miss is an outlier, if one in twenty is, and the rest are normal."""
+        misses = np.abs(self.answers["prediction"] - self.truth)
+        sizes = misses / max(1.48 * np.median(misses), misses.mean(), 1e-12)
+        odds = sizes**2 / 2 - np.log(19 * _OUTLYING * (1 + (sizes / _OUTLYING) ** 2))
+        # The last term keeps the order of the misses whose chance would round to 1.
+        chances = np.exp(-np.logaddexp(0, -odds)) - 1e-9 / (1 + sizes)
+        return np.asarray(chances * (odds > 0))
 
     def difference(self, other: Feeds) -> float:
         names = ["prediction", *self._range]
@@ -105,6 +120,9 @@ class Regress(Supervised):
         if type(self).loss is not Regress.loss:
             return super().losses(outputs, target)
         return (outputs[:, 0] - target).square()
+
+    def soft_target(self, outputs: Tensor) -> Tensor | None:
+        return outputs[:, 0] if type(self).loss is Regress.loss else None
 
     @classmethod
     def fit(cls, target: Target, options: Any) -> Self:

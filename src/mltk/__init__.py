@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from mltk.api.tune import tune
     from mltk.core.analysis.comparison.pipeline import compare
     from mltk.core.analysis.diagnosis.pipeline import diagnose
+    from mltk.core.analysis.review import review
     from mltk.core.errors import MltkError
     from mltk.exports.onnx.pipeline import export
     from mltk.exports.runtime.model import Model, load
@@ -35,6 +36,7 @@ __all__ = [
     "export",
     "load",
     "make_app",
+    "review",
     "train",
     "tune",
 ]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, normalize
 
-from mltk.plugins import Batch, Dataset, Head, MltkError, Progress, notice
+from mltk.plugins import Batch, Dataset, Head, Job, MltkError, Progress, notice
 from mltk.plugins.encoders.transfer.network import PretrainedNetwork
 
 FOLDS = 5
@@ -61,6 +61,19 @@ def encode(network: PretrainedNetwork, head: Head, batches: Iterable[Batch]) -> 
     return encoded
 
 
+def encode_all(network: PretrainedNetwork, head: Head, data: Dataset) -> Encoded:
+    """Encode examples that have one answer each, and keep their order."""
+    groups = list(data.group_by_length(torch.arange(len(data)), BATCH))
+
+    def batches() -> Iterator[Batch]:
+        with Progress(len(groups), 1, "encoding") as progress:
+            for step, rows in enumerate(groups, 1):
+                yield data.batch(rows)
+                progress.step(step)
+
+    return encode(network, head, batches()).take(torch.cat(groups).argsort())
+
+
 def sample_batches(data: Dataset, head: Head, most: float, deadline: float) -> Iterator[Batch]:
     """Yield each example once, in a random order, until `most` answers or the `deadline`."""
     pools = torch.randperm(len(data)).split(_POOL)
@@ -102,6 +115,21 @@ def choose_penalty(splits: list[tuple[Encoded, Encoded]], loss: Loss, outputs: i
     return best
 
 
+def helps(
+    more: Encoded, splits: list[tuple[Encoded, Encoded]], loss: Loss, penalty: float, outputs: int
+) -> bool:
+    """Say whether further training examples lower the loss on the second part of the splits."""
+    gain = 0.0
+    for train, valid in splits:
+        mean, spread = _moments(train.vectors)
+        for sign, own in ((1, train), (-1, train + more)):
+            layer = _zeros(own, outputs)
+            _minimize(layer, Encoded((own.vectors - mean) / spread, own.target), loss, penalty)
+            answers = linear((valid.vectors - mean) / spread, *layer).detach()
+            gain += sign * loss(answers, valid.target).item() * len(valid)
+    return gain > 0
+
+
 def fit_probe(network: PretrainedNetwork, train: Encoded, loss: Loss, penalty: float) -> None:
     """Set the network's standardisation and last layer."""
     network.mean, network.spread = _moments(train.vectors)
@@ -116,6 +144,29 @@ def fit_layer(scaled: Encoded, loss: Loss, penalty: float, outputs: int) -> Laye
     for stage in (10 * penalty, penalty, penalty):
         _minimize(layer, scaled, loss, stage)
     return layer
+
+
+def probe_folds(job: Job, folds: Tensor) -> Tensor | None:
+    """If the model is pretrained: return each example's outputs from a probe on the other folds."""
+    if not isinstance(network := job.model, PretrainedNetwork):
+        return None
+    data, head = job.train, job.head
+    every = encode_all(network, head, data)
+    every = Encoded(standardised(every.vectors), every.target)
+    masks = [folds == fold for fold in folds.unique()]
+    penalty = choose_penalty(
+        [(every.take(~masks[0]), every.take(masks[0]))], head.loss, head.outputs
+    )
+    outputs = every.vectors.new_zeros(len(data), head.outputs)
+    for held in masks:
+        layer = fit_layer(every.take(~held), head.loss, penalty, head.outputs)
+        outputs[held] = linear(every.vectors[held], *layer).detach()
+    return outputs
+
+
+def standardised(vectors: Tensor) -> Tensor:
+    mean, spread = _moments(vectors)
+    return (vectors - mean) / spread
 
 
 def _minimize(layer: Layer, train: Encoded, loss: Loss, penalty: float) -> None:

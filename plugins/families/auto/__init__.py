@@ -26,7 +26,9 @@ _MOLECULES = dict.fromkeys(("edge_features", "descriptors", "fingerprint", "othe
 class Options:
     max_time: float = option(300.0, "Seconds to train for at most.", min=0)
     max_latency: float | None = option(
-        None, "The most milliseconds that the file may take for one row of a table.", min=0.001
+        None,
+        "The most milliseconds that the file may take for one example, on one core.",
+        min=0.001,
     )
     member: tuple[str, ...] = option(
         (), "Try this family on a table. Repeatable. By default, all that are installed."

@@ -48,7 +48,7 @@ class Options(Stages):
     freeze: bool = option(False, "With --pretrained, train only the head.")
     max_latency: float | None = option(
         None,
-        "For boxes, masks and defects: choose a size and an encoder that answer a photo in so many "
+        "With --pretrained: choose a size and an encoder that answer a photo in so many "
         "milliseconds on this CPU.",
         min=0.001,
     )
@@ -171,6 +171,8 @@ def mltk_describe() -> plugins.Description:
         data=data,
         training=training,
         pretrained=published,
+        semi_supervised=True,
+        out_of_fold=lambda job, folds: plugins.probe_folds(job, folds),
         migrate=migrate,
         smaller=smaller,
         larger=larger,
@@ -197,12 +199,12 @@ def mltk_train(job: plugins.Job) -> None:
         if isinstance(job.model, plugins.DenseNetwork):
             plugins.fit_dense(job)
             return
-        if job.options.max_latency:
-            plugins.notice("Ignoring --max-latency, which is not for this data.")
         if job.options.pretrained:
             plugins.fine_tune(job, freeze=job.options.freeze)
-        else:
-            plugins.fit(job)
+            return
+        if job.options.max_latency:
+            plugins.notice("Ignoring --max-latency, which is for a pretrained model.")
+        plugins.fit(job)
 
 
 @plugins.hookimpl

@@ -84,6 +84,11 @@ class Options(Stack):
         const="auto",
     )
     freeze: bool = option(False, "With --pretrained, train only the head.")
+    max_latency: float | None = option(
+        None,
+        "With --pretrained: if a text takes more milliseconds on one core, teach a faster model.",
+        min=0.001,
+    )
 
 
 @dataclass(frozen=True)
@@ -167,7 +172,7 @@ def unused_by_attention(options: Stack) -> dict[str, str]:
 
 def unused(options: Options, shape: plugins.SequenceShape, head: plugins.Head) -> dict[str, str]:
     if options.pretrained:
-        design = vars(options).keys() - {"pretrained", "freeze"}
+        design = vars(options).keys() - {"pretrained", "freeze", "max_latency"}
         return dict.fromkeys(sorted(design), "a network from scratch, without --pretrained")
     uses = unused_by_attention(options)
     if head.level != "example":
@@ -221,6 +226,8 @@ def mltk_describe() -> plugins.Description:
         export_options=Export,
         training=_training,
         pretrained=pretrained,
+        semi_supervised=True,
+        out_of_fold=lambda job, folds: plugins.probe_folds(job, folds),
         smaller=_smaller,
         larger=_larger,
         unused=unused,
@@ -249,6 +256,8 @@ def mltk_build(options: Options, shape: plugins.SequenceShape, head: plugins.Hea
 def mltk_train(job: plugins.Job) -> None:
     from .picture import save_picture
 
+    if job.options.max_latency and not (job.options.pretrained and job.head.level == "example"):
+        plugins.notice("Ignoring --max-latency, which is for a pretrained model of whole texts.")
     if job.options.pretrained:
         plugins.fine_tune(job, freeze=job.options.freeze)
         return

@@ -96,6 +96,12 @@ class Classify(Supervised):
             return super().losses(outputs, target)
         return cross_entropy(outputs, target, reduction="none", label_smoothing=self.smoothing)
 
+    def soft_target(self, outputs: Tensor) -> Tensor | None:
+        if type(self).loss is not Classify.loss:
+            return None
+        logs = 0 if self.weights is None else constant(self.weights, outputs.device).log()
+        return (outputs - logs).softmax(-1)
+
     def for_training(self, training: Training) -> Self:
         return replace(self, smoothing=training.label_smoothing)
 

@@ -168,6 +168,16 @@ class ClassScorer(Scorer["Classify"]):
         shown = {"true": true, "predicted": predicted, "probability": confidence}
         return surprise * (true != predicted), shown
 
+    def uncertainty(self) -> Array:
+        """One less the margin between the two likeliest classes."""
+        second, first = np.partition(self.chances, -2, axis=1)[:, -2:].T
+        return np.asarray(1 - first + second)
+
+    def suspects(self) -> Array:
+        others = self.chances.astype(float)
+        others[np.arange(len(others)), self.truth] = 0
+        return np.asarray(others.sum(1) * (self.chances.argmax(1) != self.truth))
+
     def difference(self, other: Feeds) -> float:
         head, chances = self.head, self.chances
         gap = np.abs(other["probabilities"] - chances).max()

@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from mltk.plugins import Array, MltkError, PretrainedPreprocessor, Task, fetch_encoder, notice
+from mltk.plugins import (
+    Array,
+    Examples,
+    MltkError,
+    PretrainedPreprocessor,
+    Pupil,
+    Task,
+    fetch_encoder,
+    notice,
+)
+from mltk.plugins.encoders.hub import fetch_checkpoint
 from mltk.plugins.kinds.image import ImageOptions
 from mltk.plugins.kinds.image.decoding import Levels
 from mltk.plugins.kinds.image.preprocessor import ImagePreprocessor
@@ -15,6 +25,8 @@ if TYPE_CHECKING:
     from mltk.plugins.kinds.image.onnx_graph import Stage
 
 DEFAULT = "facebook/dinov2-small"
+FAST = "timm/resnet18.a1_in1k"  # For a --max-latency that the default cannot meet.
+_SIDES = (224, 160, 128, 96, 64, 32)
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,17 @@ class PretrainedImagePreprocessor(PretrainedPreprocessor, ImagePreprocessor):
             encoder = encoder.changed(size=(sides[0], sides[-1]))
         wanted = encoder.view(ImageConfig)
         return PretrainedImageShape(3, *wanted.size, wanted.mean, wanted.std, encoder)
+
+    def pupils(self, examples: Examples, task: Task) -> list[list[Pupil]]:
+        from mltk.plugins import find_encoder
+
+        encoder = find_encoder(fetch_checkpoint(FAST), "image")
+        wanted, pupils = encoder.view(ImageConfig), []
+        for side in _SIDES:
+            own = encoder.changed(size=(side, side))
+            image = PretrainedImageShape(3, side, side, wanted.mean, wanted.std, own)
+            pupils.append(Pupil(f"ResNet-18 on {side}x{side} pixels", replace(self, image=image)))
+        return [pupils]
 
     @property
     def resize(self) -> Stage:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -15,18 +16,23 @@ from mltk.plugins import (
     MltkError,
     Port,
     PretrainedPreprocessor,
+    Pupil,
     Ragged,
+    Source,
+    Table,
     Task,
     counted,
     evenly_spaced,
     inform,
     notice,
     quoted,
+    text_array,
 )
 from mltk.plugins.kinds.sequences.shape import Lengths, PretrainedTextShape
 from mltk.plugins.kinds.text import TextOptions
 from mltk.plugins.kinds.text.batching import TokenizerBatching, TokenizerWordsBatching
 from mltk.plugins.kinds.text.encoding import sizes
+from mltk.plugins.kinds.text.identifiers import privacy_of
 from mltk.plugins.kinds.text.limits import MAX_TOKENS
 from mltk.plugins.kinds.text.preprocessor import TextInput
 from mltk.plugins.kinds.text.published import PublishedEncoder
@@ -39,6 +45,8 @@ if TYPE_CHECKING:
     from mltk.plugins import Dataset
 
 _MEASURED = 2000  # Examples whose tokens are counted.
+_COUNTED = 50_000  # Those in which a bag's common tokens are looked for.
+_BAG_WIDTH, _BAG_TOKENS = 128, 5000  # With 30,000 published tokens, a file of under 10 MB.
 _FIXED = ("unit", "vocabulary", "min_count", "keep_case", "vectors")  # By the tokeniser.
 
 
@@ -81,6 +89,38 @@ class PretrainedTextPreprocessor(PretrainedPreprocessor, TextInput):
         self.warn_truncated(self.too_long(texts))
         steps = Ragged(self.encoding.clipped(texts), np.ones(len(texts), np.int64))
         return TokenizedDataset(steps, target).using(self.encoding)
+
+    def from_phrases(self, phrases: Sequence[str], source: Source) -> Examples:
+        return Examples(Table(source, {self.column: text_array(phrases)}, np.arange(len(phrases))))
+
+    def pupils(self, examples: Examples, task: Task) -> list[list[Pupil]]:
+        from mltk.plugins import load_encoder
+
+        spec = self.encoder
+        if spec.tokenizer.by_word:
+            return []
+        encoder = load_encoder(spec.plugin)
+        parts = [
+            Pupil(name, replace(self, encoder=spec.changed(**changes)))
+            for name, changes in encoder.smaller(spec.view(encoder.config_type)).items()
+        ]
+        config = {name: spec.config[name] for name in ("vocabulary", "positions")}
+        config |= {"width": _BAG_WIDTH, "layers": 1, "tuned": self._common_tokens(examples, task)}
+        bag = replace(self, encoder=replace(spec, plugin="bag", config=config))
+        return [parts, [Pupil("a bag of token vectors", bag)]]
+
+    def _common_tokens(self, examples: Examples, task: Task) -> list[int]:
+        """Return the commonest of the tokens that enough texts share for them to be stored."""
+        rows, size = evenly_spaced(len(examples), _COUNTED), self.encoder.config["vocabulary"]
+        ids = self.encoding.ids(examples.table[self.column].texts()[rows])
+        tokens = Ragged.of_rows([np.array(own, np.int64) for own in ids])
+        shared = privacy_of(examples.table, rows, task).shared(tokens.values, size, tokens.owners)
+        counts = np.bincount(tokens.values, minlength=size) * shared
+        return sorted(np.argsort(-counts)[: min(_BAG_TOKENS, int(shared.sum()))].tolist())
+
+    def stored_values(self) -> list[str]:
+        tuned = self.encoder.config.get("tuned")
+        return [f"which {len(tuned):,} of the encoder's tokens are common"] if tuned else []
 
     def verify(self, sample: Feeds) -> None:
         [strings] = sample.values()

@@ -25,11 +25,11 @@ from mltk.plugins import (
     Source,
     Table,
     Task,
+    bookkeeping_columns,
     cell_text,
     files_in,
     holds_labels,
     inform,
-    label_studio_columns,
     path_of,
     read_blocks,
     read_or_sample,
@@ -83,7 +83,8 @@ class TextReader(Reader):
         table = next(read_blocks(data, self.reading))
         if span_columns(table):
             return "position"
-        if len(names := table.cells.keys() - label_studio_columns(table)) != 2:
+        names = table.cells.keys() - bookkeeping_columns(table)
+        if len(names) not in ((1, 2) if self.task.labels else (2,)):  # The label may be elsewhere.
             return None
         names = {name for name in names if not holds_labels(table[name])}
         distinct = (table[name].distinct[0] for name in names)

@@ -14,9 +14,10 @@ from mltk.core.files import temporary_folder
 from mltk.core.io.tables import Data
 from mltk.core.registry import Builder
 from mltk.core.runs import lifecycle, store
-from mltk.core.runs.loading import PathLike
+from mltk.core.runs.loading import PathLike, TrainedRun
 from mltk.core.training.config import resolve_config, resolve_resumed, stopped_run
 from mltk.core.training.delegation import delegate
+from mltk.core.training.distillation import Cost
 from mltk.core.training.distributed import World
 from mltk.core.training.pipeline import run_training
 
@@ -82,8 +83,15 @@ def train(
             world=world,
             report=page.write,
             prefix=asked_for,
+            measure=_cost,
         )
     return Run(Path(os.fsdecode(world.broadcast(os.fsencode(run)))))
+
+
+def _cost(trained: TrainedRun) -> Cost:
+    from mltk.exports.onnx.assemble import Assembly  # Few trainings need the exporter.
+
+    return Assembly(trained).cost()
 
 
 def _share_stopped_run(world: World, folder: Path) -> None:

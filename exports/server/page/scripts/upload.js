@@ -21,18 +21,20 @@ export function uploadSection(model, leaving) {
   const options = Object.entries(OPTIONS).map(([name, choices]) => optionInput(name, choices));
   const labels = options.map((input) => make("label", {}, input.name.replace("_", " "), input));
   const settings = folded("How the file was written", make("div", { className: "fields" }, ...labels));
+  const toLabel = make("input", { name: "to_label", type: "number", min: 1, max: 10000, placeholder: "all rows" });
+  const choosing = folded("Choose rows to label", make("div", { className: "fields" }, make("label", {}, "how many", toLabel)));
   const outcome = new Outcome(leaving, "");
   let file = null;
 
   async function* upload(signal) {
-    const query = new URLSearchParams(options.filter(({ value }) => value).map(({ name, value }) => [name, value]));
+    const query = new URLSearchParams([...options, toLabel].filter(({ value }) => value).map(({ name, value }) => [name, value]));
     const path = `${routeOf(model, "upload")}?${query}`.replace(/\?$/, "");
     const reply = await (await request(path, { body: file, signal })).json();
-    const saved = `${file.name.replace(/\.\w+$/, "")}-answers.csv`;
-    const save = make("button", { type: "button", onclick: () => download(saved, BYTE_ORDER_MARK, reply.csv) }, "Download the answers");
+    const saved = `${file.name.replace(/\.\w+$/, "")}-${toLabel.value ? "to-label" : "answers"}.csv`;
+    const save = make("button", { type: "button", onclick: () => download(saved, BYTE_ORDER_MARK, reply.csv) }, toLabel.value ? "Download them to fill in" : "Download the answers");
     const cut = reply.rows.length < reply.count ? ` The first ${reply.rows.length} are shown.` : "";
     yield [
-      make("div", { className: "actions" }, save, make("p", {}, `${counted(reply.count, "answer")} for ${file.name}.${cut}`)),
+      make("div", { className: "actions" }, save, make("p", {}, `${counted(reply.count, toLabel.value ? "row" : "answer")} ${toLabel.value ? "to label in" : "for"} ${file.name}.${cut}`)),
       ...reply.notes.map((note) => make("p", { className: "note" }, note)),
       preview(reply),
       uploadSnippets(path, file.name, saved),
@@ -53,10 +55,10 @@ export function uploadSection(model, leaving) {
   }
 
   picker.onchange = () => take(picker.files);
-  settings.onchange = () => take([]);
+  settings.onchange = choosing.onchange = () => take([]);
   onDrop(take, leaving);
   const zone = make("label", { className: "drop" }, "Drop a CSV file or a workbook on this page, or ", make("u", {}, "choose one"), picker);
-  return make("section", { id: "upload" }, make("h2", {}, "Answer a file"), zone, settings, outcome.element);
+  return make("section", { id: "upload" }, make("h2", {}, "Answer a file"), zone, settings, ...(model.to_label ? [choosing] : []), outcome.element);
 }
 
 function optionInput(name, choices) {

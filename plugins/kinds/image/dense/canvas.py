@@ -12,10 +12,9 @@ import numpy as np
 
 from mltk.plugins import Array, EncoderSpec, MltkError, Session, Task, notice, silenced
 from mltk.plugins.kinds.image.dense.shape import DenseShape
-from mltk.plugins.kinds.image.pretrained import DEFAULT
+from mltk.plugins.kinds.image.pretrained import DEFAULT, FAST
 from mltk.plugins.kinds.image.shape import ImageConfig, ImageShape
 
-FAST = "timm/resnet18.a1_in1k"  # For a --max-latency that leaves the default too few pixels.
 # Areas are counted in patches of 16x16 pixels, as the encoder sees them.
 _PATCH = 16
 _AREAS = {"box": (400, 1300), "pixel": (200, 1200), "density": (576, 576)}

@@ -1,0 +1,218 @@
+"""`--max-latency`: if the model is too slow, it teaches smaller ones, and the best is kept.
+
+A pupil is the same family on another of the kind's preprocessors, which names a smaller encoder.
+It learns the teacher's outputs, for the examples with a target and for those without.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from mltk.core.contract.preprocessor import Pupil
+from mltk.core.contract.scorer import headline_metric
+from mltk.core.data.examples import Examples
+from mltk.core.errors import MltkError, inform, notice, silenced
+from mltk.core.files import temporary_folder
+from mltk.core.options import options_of
+from mltk.core.runs.loading import TrainedRun, build
+from mltk.core.settings import Training
+from mltk.core.training.config import TrainConfig
+from mltk.core.training.job import Job
+from mltk.core.training.prepare import PreparedData, prepare_held
+from mltk.core.training.scoring import network_outputs, score
+from mltk.core.training.setup import new_job, run_job
+from mltk.core.training.unlabelled import numbered
+from mltk.core.training.weights import Weights, snapshot
+
+TEACHER_SHARE = 0.7  # Of --max-time.
+
+
+class Cost(NamedTuple):
+    """Of a whole exported file: the time for one example on one thread, and the size."""
+
+    milliseconds: float
+    megabytes: float
+
+
+Measure = Callable[[TrainedRun], Cost]
+Fit = tuple[Job, PreparedData]
+
+
+@dataclass(frozen=True)
+class Distillation:
+    """The pupils that are fast enough. They are timed before anything is trained."""
+
+    teacher_cost: Cost
+    pupils: list[tuple[Pupil, Cost]]
+    _validated: Weights = field(default_factory=dict)  # The teacher's, if it was fitted again.
+
+    @staticmethod
+    def plan(
+        config: TrainConfig, prepared: PreparedData, measure: Measure
+    ) -> "Distillation | None":
+        """Return None if there is no limit, or if the model meets it as it is."""
+        task, spec = prepared.task, prepared.spec
+        if not (limit := task.max_latency) or config.start:
+            return None
+        if not (series := spec.preprocessor.pupils(prepared.all_examples(), task)):
+            return None
+
+        def cost_of(pupil: Pupil) -> Cost:
+            own = replace(spec, preprocessor=pupil.preprocessor)
+            with silenced(), torch.random.fork_rng(devices=[]):
+                model = build(config.family, config.options, own).eval()
+                run = TrainedRun(Path(), {}, config.family, config.options, own, model, sample)
+                return measure(run)
+
+        sample = prepared.sample
+        teacher = fastest = cost_of(Pupil("", spec.preprocessor))
+        took = f"The model takes {teacher.milliseconds:.2g} ms for an example on one core"
+        if teacher.milliseconds <= limit:
+            inform(f"{took}, which is within --max-latency.")
+            return None
+        if task.weight or spec.head.soft_target(torch.zeros(1, spec.head.outputs)) is None:
+            why = "--weight" if task.weight else f"the task '{task.task}'"
+            raise MltkError(f"{took}, and with {why} it cannot teach a faster one. Allow more.")
+        fitting = []
+        for pupils in series:
+            for pupil in pupils:
+                fastest = min(fastest, cost := cost_of(pupil))
+                if cost.milliseconds <= limit:
+                    fitting.append((pupil, cost))
+                    break
+        if not fitting:
+            raise MltkError(
+                f"No model answers an example within --max-latency {limit:g}. The fastest takes "
+                f"{fastest.milliseconds:.2g} ms on one core, with the preprocessing."
+            )
+        notice(f"{took}, so it will teach {' and '.join(pupil.name for pupil, _ in fitting)}.")
+        return Distillation(teacher, fitting)
+
+    def teacher_job(self, job: Job) -> Job:
+        """Return the job with its share of the time, and keeping the weights that it validates."""
+        job = job.with_time_limit(TEACHER_SHARE * job.max_time)
+        return replace(job, before_refit=lambda: self._validated.update(snapshot(job.model)))
+
+    def teach(self, config: TrainConfig, teacher: Job, prepared: PreparedData) -> tuple[Fit, Fit]:
+        """Return the best pupil as it was validated, and as it is to be stored.
+
+        The first learns from the teacher that was validated, so no validation label reaches it.
+        """
+        refitted, taught = bool(self._validated), _summary((teacher, prepared), (teacher, prepared))
+        examples = prepared.all_examples(with_valid=refitted)
+        inform(f"The teacher is answering {len(examples):,} examples for its pupil.")
+        lessons = _Lessons.of(config, teacher, prepared, examples, self._validated)
+        loop = {option.name for option in options_of(Training)} - {"max_time"}
+        values = {name: value for name, value in config.values.items() if name not in loop}
+        config = replace(config, values=values, plan=prepared.plan)
+        deadline = max(
+            teacher.started + config.max_time,
+            time.monotonic() + (1 - TEACHER_SHARE) / 2 * config.max_time,
+        )
+
+        tried = []
+        for place, (pupil, _) in enumerate(self.pupils):
+            inform(f"Teaching {pupil.name}.")
+            with silenced():
+                own = prepare_held(config, replace(prepared.spec, preprocessor=pupil.preprocessor))
+            own = replace(own, plan=prepared.plan, unlabelled=None)
+            seconds = (deadline - time.monotonic()) / (len(self.pupils) - place + refitted)
+            fit = lessons.learn(config, own, teacher, seconds), own
+            tried.append((_validation_loss(fit), place, fit))
+        _, place, validated = min(tried)
+        (job, own), final, (pupil, cost) = validated, validated, self.pupils[place]
+        if refitted:
+            inform("Teaching it again, by the teacher that has learnt the validation examples too.")
+            final = lessons.learn(config, own, teacher, deadline - time.monotonic(), job), own
+
+        both = {
+            "teacher": {"name": "the teacher", **taught, **self.teacher_cost._asdict()},
+            "pupil": {"name": pupil.name, **_summary(validated, final), **cost._asdict()},
+        }
+        notice(_comparison(both))
+        origin = own.spec.preprocessor.origin
+        job.record.update(teacher.record, distillation=both, pretrained=origin and asdict(origin))
+        return (replace(job, folder=teacher.folder), own), final
+
+
+@dataclass(frozen=True)
+class _Lessons:
+    """A teacher's outputs for some examples: as it was validated, and as it ended."""
+
+    examples: Examples
+    validated: torch.Tensor
+    final: torch.Tensor
+
+    @staticmethod
+    def of(
+        config: TrainConfig, job: Job, prepared: PreparedData, examples: Examples, earlier: Weights
+    ) -> "_Lessons":
+        preprocessor = prepared.spec.preprocessor
+        with silenced():
+            loaded = preprocessor.load(examples)
+        data = numbered(loaded, preprocessor, config.resolve(config.kind.options())).to(job.device)
+
+        def outputs() -> torch.Tensor:
+            return torch.from_numpy(network_outputs(job.model, job.head, data, 32))
+
+        final = validated = outputs()
+        if earlier:
+            job.model.load_state_dict(earlier)
+            validated = outputs()
+        readable = np.flatnonzero(np.isin(examples.table.rows, loaded.table.rows))
+        return _Lessons(examples.take(readable), validated, final)
+
+    def learn(
+        self,
+        config: TrainConfig,
+        prepared: PreparedData,
+        teacher: Job,
+        seconds: float,
+        first: Job | None = None,
+    ) -> Job:
+        """Fit a pupil. After a `first` fit, it follows that one's choices on all the examples."""
+        held = prepared.split.held_out if self.validated is not self.final and not first else []
+        rows = np.flatnonzero(~np.isin(self.examples.table.rows, held))
+        preprocessor, device = prepared.spec.preprocessor, teacher.device
+        loaded = preprocessor.load(self.examples.take(rows))
+        data = numbered(loaded, preprocessor, config.resolve(config.kind.options()))
+        prepared = replace(prepared, datasets=prepared.datasets | {"train": data})
+        with silenced(), temporary_folder() as folder, new_job(config, prepared, device) as job:
+            outputs = (self.final if first else self.validated)[rows].to(device)
+            job = replace(job, folder=folder, scratch=True, teacher_outputs=outputs)
+            if first:
+                job = replace(job, refitting=True, choices=first.choices)
+            run_job(job := job.with_time_limit(seconds))
+        job.model.eval()
+        return job
+
+
+def _validation_loss(fit: Fit) -> float:
+    job, _ = fit
+    outputs = torch.from_numpy(job.given_outputs[0]).to(job.device)
+    target = torch.cat([batch.target for batch in job.valid.in_order(256)])
+    return float(job.head.loss(outputs, target))
+
+
+def _summary(validated: Fit, final: Fit) -> dict[str, Any]:
+    with silenced():
+        _, metrics, _ = score(validated, final)
+    metric = headline_metric(metrics["valid"])
+    return {"metric": metric, "scores": {part: own[metric] for part, own in metrics.items()}}
+
+
+def _comparison(both: dict[str, dict[str, Any]]) -> str:
+    first = both["teacher"]
+    header = [*(f"{part} {first['metric']}" for part in first["scores"]), "ms an example", "MB"]
+    lines = ["  ".join(f"{title:>6}" for title in header)]
+    for own in both.values():
+        cells = [f"{value:.4g}" for value in own["scores"].values()]
+        cells += [f"{own['milliseconds']:.3g}", f"{own['megabytes']:.1f}"]
+        padded = (cell.rjust(max(6, len(title))) for cell, title in zip(cells, header, strict=True))
+        lines.append("  ".join([*padded, own["name"]]))
+    return "\n".join([*lines, "The run holds the pupil."])

@@ -1,0 +1,136 @@
+"""`predict --to-label`: active learning. Picks rows that are uncertain, and unlike each other."""
+
+import contextlib
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from mltk.core.contract.head import Supervised
+from mltk.core.data.examples import Block
+from mltk.core.errors import MltkError, counted, notice
+from mltk.core.io import labelling
+from mltk.core.io.tables import Data, path_of
+from mltk.core.onnx.ports import Array, Feeds, concatenate
+from mltk.core.runs import store
+from mltk.core.runs.config import read_config
+from mltk.core.runs.spec import read_head
+from mltk.exports.runtime.exported_file import ExportedFile, renamed
+
+MOST = 10_000
+_CANDIDATES = 10  # For each row that is wanted, so many of the most uncertain are compared.
+_WIDTH = 128  # Of the sketch of an example's inputs.
+_SAME = 1e-4  # The distance under which two examples are one.
+
+
+def can_choose(model: ExportedFile) -> bool:
+    """Say whether the model has one target, and one answer for each row."""
+    stored = model.metadata
+    one_target = "target" in stored["head"] and not any(o.target for o in model.answers.values())
+    return stored["level"] == "example" and one_target and model.spec.preprocessor.follows_rows
+
+
+def to_label(
+    model: ExportedFile, answered: Iterable[tuple[Block, Feeds]], count: int, files: list[Path]
+) -> Feeds:
+    """Return the rows to label, of those that have no target, in the data or in the `files`.
+
+    They have their `row`, the data's columns, an empty one for the target, and the `prediction`.
+    """
+    if not (can_choose(model) and isinstance(head := read_head(model.metadata), Supervised)):
+        raise MltkError("--to-label is for a model with one target, and one answer for each row.")
+    if not 1 <= count <= MOST:
+        raise MltkError(f"--to-label takes from 1 to {MOST:,} rows, not {count:,}.")
+    kept: list[Feeds] = []
+    start, random, done = 0, np.random.default_rng(0), _labelled_in(files, head.target)
+    for block, answers in answered:
+        table, rows = block.table, start + np.arange(len(block.table))
+        start += len(table)
+        if not block.feeds:
+            continue
+        target = table.find(head.target)
+        labelled = np.isin(rows, done) | (table[target].present() if target else False)
+        shown = {name: table[name].texts() for name in table.layout if name != target}
+        shown |= {n: v for n, v in block.columns.items() if n == "file" and not shown}
+        own = {labelling.ROW: rows, head.target: np.full(len(rows), "", object)}
+        own |= {} if head.target == labelling.PREDICTION else {"prediction": answers["prediction"]}
+        columns = {labelling.ROW: rows} | renamed(shown, own) | own
+        unsure = head.scorer(head, answers).uncertainty()
+        if unsure is None and not kept:
+            notice("The model does not say how sure it is, so the rows are chosen for variety.")
+        unsure = 1 + 1e-3 * random.random(len(rows)) if unsure is None else unsure
+        columns |= {"\0unsure": unsure, "\0features": _features(block.feeds, answers, len(rows))}
+        kept = [_most_unsure([*kept, _take(columns, ~labelled)], count)]
+    if not kept or not len(kept[0][labelling.ROW]):
+        raise MltkError(f"Every row has its {head.target!r}. Give data with rows that have none.")
+    chosen = spread_out(kept[0].pop("\0unsure"), kept[0].pop("\0features"), count)
+    if len(chosen) < count:
+        notice(f"Found only {counted(len(chosen), 'different row')} with no target.")
+    return _take(kept[0], chosen)
+
+
+def spread_out(uncertainty: Array, features: Array, count: int) -> Array:
+    """Return, in turn, the row with the most uncertainty times distance from those before it."""
+    unit = _unit(features)
+    distance, chosen = np.ones(len(unit), np.float32), []
+    while len(chosen) < count and distance.max() > _SAME:
+        chosen.append(int(np.argmax((1e-9 + uncertainty) * np.sqrt(distance) * (distance > _SAME))))
+        distance = np.minimum(distance, (1 - unit @ unit[chosen[-1]]).clip(0))
+        distance[chosen[-1]] = 0
+    return np.array(chosen)
+
+
+def label_files(model: ExportedFile, data: Data) -> list[Path]:
+    """Return the files of `--labels` that the run beside the model was given for this data."""
+    with contextlib.suppress(MltkError, OSError):
+        config, path = read_config(model.path.parent / store.CONFIG), path_of(data)
+        if path and "data" in config and path.samefile(config["data"]):
+            return [Path(file) for file in config.get("labels", ()) if Path(file).is_file()]
+    return []
+
+
+def _labelled_in(files: Iterable[Path], target: str) -> Array:
+    places = [np.zeros(0, int)]
+    for table, rows in map(labelling.read_labels, files):
+        places.append(rows[table[table.find(target) or labelling.LABEL].present()])
+    return np.concatenate(places)
+
+
+def _most_unsure(parts: list[Feeds], count: int) -> Feeds:
+    """Return the candidates among these. Copies of one example would crowd out all others."""
+    names = dict.fromkeys(name for part in parts for name in part)  # JSON lines may add a column.
+    blank = [np.full(len(part[labelling.ROW]), "", object) for part in parts]
+    every = concatenate([dict.fromkeys(names, b) | p for b, p in zip(blank, parts, strict=True)])
+    first = np.unique(every["\0features"].round(3), axis=0, return_index=True)[1]
+    order = first[np.argsort(-every["\0unsure"][first], kind="stable")]
+    return _take(every, order[: max(_CANDIDATES * count, 200)])
+
+
+def _features(feeds: Feeds, answers: Feeds, count: int) -> Array:
+    """Return vectors that are near if examples have like inputs, and like probabilities."""
+    sketch = np.zeros((count, _WIDTH), np.float32)
+    for name, values in feeds.items():
+        if len(values) != count or not values.size:
+            continue
+        flat, offset = values.reshape(count, -1), zlib.crc32(name.encode())
+        if flat.dtype == object:
+            for row, texts in enumerate(flat):
+                words = " ".join(texts)[:2000].lower().split()
+                places = [zlib.crc32(word.encode(), offset) % _WIDTH for word in words]
+                sketch[row, places] += 1 / np.sqrt(max(1, len(words)))
+        else:  # Random Fourier features of a number's size, or of the means of a picture's bands.
+            parts = np.array_split(flat, min(flat.shape[1], _WIDTH), 1)
+            means = np.nan_to_num(np.stack([part.mean(1) for part in parts], 1))
+            mixing = np.random.default_rng(offset).normal(size=(len(parts), _WIDTH))
+            sketch += _unit(np.sin(1 + np.arcsinh(means) @ mixing * 2 / len(parts) ** 0.5))
+    chances = np.sqrt(answers.get("probabilities", np.zeros((count, 0))))
+    return np.hstack([_unit(sketch), _unit(chances)]).astype(np.float32)
+
+
+def _unit(vectors: Array) -> Array:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
+
+
+def _take(columns: Feeds, rows: Array) -> Feeds:
+    return {name: values[rows] for name, values in columns.items()}
