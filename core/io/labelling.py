@@ -49,7 +49,7 @@ def with_labels(data: Table, paths: Sequence[Path], target: str | None) -> tuple
         if not (given := column.present()).any():
             raise MltkError(f"{table.source} has no label in {quoted(column.name)}. Fill some in.")
         labels = data[target].texts() if data.find(target) else np.full(len(data), "", object)
-        changed = np.count_nonzero(labels[places[given]] != column.texts()[given])
+        changed = int((labels[places[given]] != column.texts()[given]).sum())
         labels[places[given]] = column.texts()[given]
         inform(f"Took {counted(changed, 'label')} from {table.source}.")
         data = Table(data.source, data.cells | {target: text_array(labels)}, data.rows)

@@ -77,6 +77,7 @@ class Output:
         abstain: For probabilities, the one that the likeliest must reach to be predicted.
         listed: Whether it is `[batch, k, ...]`, for a list of hits such as boxes. `predict` then
             gives a row for each hit whose `prediction` is not "".
+        ranked: Whether such a row also has its hit's `rank`, from 1.
         column: The name of its column, if not its own.
         per_pixel: Whether it has the height and the width of the input. It then has no column.
         palette: For a mask, each class's number and its colour, as in (1, "#00ff00").
@@ -98,6 +99,7 @@ class Output:
     per_pixel: bool = False
     palette: tuple[tuple[int, str], ...] = ()
     hidden: bool = False
+    ranked: bool = False
 
     @property
     def is_scalar(self) -> bool:

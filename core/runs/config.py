@@ -11,8 +11,8 @@ import tomli_w
 from mltk.core.contract.family import Family, who_takes
 from mltk.core.errors import MltkError, suggestion
 
-EVENTS = "events"
-SOURCES = ("data", "valid", "test", EVENTS)
+EVENTS, QUERIES = "events", "queries"
+SOURCES = ("data", "valid", "test", EVENTS, QUERIES)
 START = "from"
 
 

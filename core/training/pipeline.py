@@ -144,7 +144,7 @@ def _split_unasked(prepared: PreparedData) -> bool:
 
 
 def _suggest_pretrained(config: TrainConfig, prepared: PreparedData) -> None:
-    head_start = prepared.task.pretrained
+    head_start = prepared.spec.preprocessor.origin
     if head_start or config.example or prepared.spec.level not in config.kind.pretrained:
         return
     if len(prepared.datasets["train"]) < _SMALL_SET:

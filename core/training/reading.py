@@ -19,6 +19,7 @@ from mltk.core.io import labelling, unsupported
 from mltk.core.io.table import Table
 from mltk.core.io.tables import path_of
 from mltk.core.onnx.ports import Array
+from mltk.core.options import override
 from mltk.core.runs.config import EVENTS
 from mltk.core.runs.loading import load_run
 from mltk.core.settings import ReadOptions
@@ -70,7 +71,7 @@ def read_data(config: TrainConfig, fresh: bool, model: Preprocessor | None = Non
         check_pretrained(config, task)
         kind.load("preprocessor", task.level, pretrained=True).prefetch(task)
     reader: Reader = kind.load("reader", task.level)(
-        config.resolve(kind.options()), config.resolve(ReadOptions()), task=task
+        override(config.resolve(kind.options()), sources), config.resolve(ReadOptions()), task=task
     )
     reader = reader.for_model(model) if model else reader
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from mltk.core.errors import MltkError, notice, silenced
 from mltk.core.io.tables import Data, path_of
 from mltk.core.runs import store
-from mltk.core.runs.config import EVENTS, read_config
+from mltk.core.runs.config import SOURCES, read_config
 from mltk.core.runs.loading import TrainedRun
 from mltk.core.training.config import TrainConfig, resolve_config
 from mltk.core.training.prepare import PreparedData, prepare
@@ -25,13 +25,13 @@ def reopen(
     """
     file, record = trained.path / store.CONFIG, trained.record
     stored = read_config(file)
-    needed = {"valid", EVENTS, *(() if data is not None or record["example"] else ["data"])}
+    needed = {*SOURCES} - {"test", *(["data"] if data is not None or record["example"] else ())}
     if part := min(
         (p for p in needed & record["data"].keys() if not exists(stored.get(p))), default=""
     ):
         place = f"was in {stored[part]}, which is gone" if part in stored else "was in memory"
         advice = "Name it with --data." if part == "data" else "Train with it in a file that stays."
-        what = {"valid": "validation data", EVENTS: "table of events"}.get(part, "data")
+        what = {"valid": "validation data", "data": "data"}.get(part, f"table of {part}")
         raise DataGoneError(f"The run's {what} {place}. {advice}")
     with silenced():
         config = resolve_config(trained.family, {"data": data, "test": test}, file, reopening=True)

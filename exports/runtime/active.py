@@ -73,7 +73,8 @@ def to_label(
 def spread_out(uncertainty: Array, features: Array, count: int) -> Array:
     """Return, in turn, the row with the most uncertainty times distance from those before it."""
     unit = _unit(features)
-    distance, chosen = np.ones(len(unit), np.float32), []
+    distance = np.ones(len(unit), np.float32)
+    chosen: list[int] = []
     while len(chosen) < count and distance.max() > _SAME:
         chosen.append(int(np.argmax((1e-9 + uncertainty) * np.sqrt(distance) * (distance > _SAME))))
         distance = np.minimum(distance, (1 - unit @ unit[chosen[-1]]).clip(0))

@@ -170,7 +170,9 @@ class ExportedFile:
             name: values[rows, places] if self.answers[name].listed else values[rows]
             for name, values in answers.items()
         }
-        return self.as_columns(hits, {name: values[rows] for name, values in beside.items()})
+        ranks = {"rank": places + 1} if self.answers["prediction"].ranked else {}
+        beside = renamed({name: values[rows] for name, values in beside.items()}, ranks)
+        return ranks | self.as_columns(hits, beside)
 
     def _overflowed(self, answers: Feeds) -> Array:
         count = len(next(iter(answers.values())))

@@ -83,7 +83,7 @@ class Model(ExportedFile):
         if spans:
             return pd.DataFrame(concatenate(list(self.span_blocks(data, keep, reading))))
         as_written = all(value is None for value in reading.values())
-        more = keep or explain or reasons or draw or masks
+        more = keep or explain or reasons or draw or masks or self.lists_hits
         plain = None if more or not as_written else self._plain(data)
         folders = {"draw": draw, "masks": masks}
         columns = plain or concatenate(

@@ -34,13 +34,14 @@ def module_folders(checkpoint: Checkpoint) -> list[tuple[str, str]]:
     return [(module["type"].rpartition(".")[2], module["path"]) for module in modules]
 
 
-def read_prefix(checkpoint: Checkpoint) -> str:
-    """Return what the model expects before a text that is to be classified."""
+def read_prefix(checkpoint: Checkpoint, role: str = "classification") -> str:
+    """Return what the model expects before a text: to be classified, a "query" or a "document"."""
     config = checkpoint.read_json("config_sentence_transformers.json") or {}
     prompts = {name.lower(): prompt for name, prompt in (config.get("prompts") or {}).items()}
+    own = prompts.get(role) or (prompts.get("passage") if role == "document" else None)
     default = prompts.get(str(config.get("default_prompt_name")).lower())
-    known = "query: " if _E5.search(checkpoint.origin.name.lower()) else ""
-    return str(prompts.get("classification") or default or known)
+    e5 = "passage: " if role == "document" else "query: "
+    return str(own or default or (e5 if _E5.search(checkpoint.origin.name.lower()) else ""))
 
 
 def _prompt_size(checkpoint: Checkpoint) -> int:

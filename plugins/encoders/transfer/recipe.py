@@ -156,7 +156,8 @@ def fine_tune(job: Job, *, freeze: bool = False) -> None:
 def _refit(job: Job, network: PretrainedNetwork, deadline: float, freeze: bool) -> None:
     """Fit as the first job chose to: with its penalty, and for its epochs of tuning."""
     tuned, penalty, now = job.choices["tuned"], job.choices["penalty"], time.monotonic()
-    job = replace(job, **{n: None for n in ("class_names", "unlabelled") if not job.choices[n]})
+    job = job if job.choices["class_names"] else replace(job, class_names=None)
+    job = job if job.choices["unlabelled"] else replace(job, unlabelled=None)
     encoded_by = now + (_ENCODING if tuned else _ENCODING_ALONE) * (deadline - now)
     with _mixed_precision(job, network, wanted=tuned):
         most = _START if tuned else math.inf
@@ -262,8 +263,8 @@ def _encode(
 
 
 def _tunable_weights(network: PretrainedNetwork) -> dict[str, Tensor]:
-    weights = {name: p for name, p in network.named_parameters() if p.requires_grad}
-    weights |= {"mean": network.mean, "spread": network.spread}
+    weights = {"mean": network.mean, "spread": network.spread}
+    weights |= {name: p for name, p in network.named_parameters() if p.requires_grad}
     return {name: value.detach().clone() for name, value in weights.items()}
 
 

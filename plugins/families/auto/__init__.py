@@ -43,6 +43,10 @@ def delegate(
     options: Options, kind: str, level: str, also_a_table: bool
 ) -> tuple[str, dict[str, Any]] | None:
     """Name the family for data that is not a table, pretrained if the extra is installed."""
+    if kind == "search":
+        if options.from_scratch:
+            raise plugins.MltkError("Search needs a pretrained encoder. Leave out --from-scratch.")
+        return "transformer", {"pretrained": "auto"}
     text = kind == "text" and level in ("example", "position")
     photos = kind == "image" and not also_a_table  # Columns of pixels are seldom photographs.
     if (text or photos or kind == "audio") and not options.from_scratch:

@@ -214,12 +214,17 @@ def unused_by_backbone(options: Options, *_: object) -> dict[str, str]:
     return unused_by_attention(options) | _FOR_SEQUENCES
 
 
+def unused_in_search(options: Options, *_: object) -> dict[str, str]:
+    design = vars(options).keys() - {"pretrained", "freeze"}
+    return dict.fromkeys(sorted(design), "a task other than search")
+
+
 @plugins.hookimpl
 def mltk_describe() -> plugins.Description:
     return plugins.Description(
         summary="Transformer, pretrained or with twelve kinds of attention; also text to text.",
-        kinds=("text", "series", "forecast"),
-        tasks=("classify", "regress", "tag", "generate", "language", "forecast"),
+        kinds=("text", "series", "forecast", "search"),
+        tasks=("classify", "regress", "tag", "generate", "language", "forecast", "search"),
         options=Options,
         any_head=True,
         refit=True,
@@ -231,7 +236,10 @@ def mltk_describe() -> plugins.Description:
         smaller=_smaller,
         larger=_larger,
         unused=unused,
-        backbones={"forecast": plugins.Backbone(backbone, unused_by_backbone)},
+        backbones={
+            "forecast": plugins.Backbone(backbone, unused_by_backbone),
+            "search": plugins.Backbone(lambda *_: (None, 0), unused_in_search),
+        },
     )
 
 

@@ -34,7 +34,9 @@ class PublishedEncoder(EncoderSpec):
     plugin: str = "bert"  # Format 2 had no other.
 
     @staticmethod
-    def read(source: str, strings: Array, max_length: int | None = None) -> PublishedEncoder:
+    def read(
+        source: str, strings: Array, max_length: int | None = None, role: str = "classification"
+    ) -> PublishedEncoder:
         """Fetch a model for texts `[B]`, or for sentences of words `[B, L]` padded with ''.
 
         `source` is a folder, a name on Hugging Face, or "auto" for one that suits the strings.
@@ -52,7 +54,7 @@ class PublishedEncoder(EncoderSpec):
         positions = max_length or min(most, trained or _WINDOW)
         with checkpoint.loading():
             spec = spec.changed(positions=positions, **read_pooling(checkpoint))
-        prefix = "" if by_word else read_prefix(checkpoint)
+        prefix = "" if by_word else read_prefix(checkpoint, role)
         tokenizer = Tokenizer.read(checkpoint, positions, prefix, by_word=by_word)
         tokenizer = replace(tokenizer, whole=not (by_word or max_length))
         if max(tokenizer.library.get_vocab().values()) >= spec.config["vocabulary"]:

@@ -73,6 +73,19 @@ def text_column(table: Table, named: str | None, others: Collection[str | None])
     return max(scores, key=scores.__getitem__)
 
 
+def text_columns_of(table: Table, others: Collection[str | None]) -> list[str]:
+    """Return every column of phrases, apart from `others`."""
+    taken = {table[name].name for name in others if name}
+    sample = table.take(evenly_spaced(len(table), 1000))
+
+    def has_phrases(column: Column) -> bool:
+        texts = [text for text in column.distinct[0] if text]
+        spaced = sum(" " in text or not text.isascii() for text in texts)
+        return 2 * spaced > len(texts) and _text_score(column) > 0 and not texts[0].startswith("{")
+
+    return [name for name in table.cells if name not in taken and has_phrases(sample[name])]
+
+
 def _text_score(column: Column) -> float:
     """Count the letters in distinct cells. Single words, such as ids and links, count less."""
     texts = [text[:2000] for text in column.distinct[0] if not looks_like_date(text[:100])]
