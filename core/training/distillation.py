@@ -23,6 +23,7 @@ from mltk.core.runs.loading import TrainedRun, build
 from mltk.core.settings import Training
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.job import Job
+from mltk.core.training.loop import mean_loss
 from mltk.core.training.prepare import PreparedData, prepare_held
 from mltk.core.training.scoring import network_outputs, score
 from mltk.core.training.setup import new_job, run_job
@@ -123,12 +124,15 @@ class Distillation:
             own = replace(own, plan=prepared.plan, unlabelled=None)
             seconds = (deadline - time.monotonic()) / (len(self.pupils) - place + refitted)
             fit = lessons.learn(config, own, teacher, seconds), own
-            tried.append((_validation_loss(fit), place, fit))
+            tried.append((mean_loss(fit[0], fit[0].valid), place, fit))
         _, place, validated = min(tried)
         (job, own), final, (pupil, cost) = validated, validated, self.pupils[place]
         if refitted:
             inform("Teaching it again, by the teacher that has learnt the validation examples too.")
-            final = lessons.learn(config, own, teacher, deadline - time.monotonic(), job), own
+            final = (
+                lessons.learn(config, own, teacher, deadline - time.monotonic(), final=True),
+                own,
+            )
 
         both = {
             "teacher": {"name": "the teacher", **taught, **self.teacher_cost._asdict()},
@@ -173,30 +177,21 @@ class _Lessons:
         prepared: PreparedData,
         teacher: Job,
         seconds: float,
-        first: Job | None = None,
+        final: bool = False,
     ) -> Job:
-        """Fit a pupil. After a `first` fit, it follows that one's choices on all the examples."""
-        held = prepared.split.held_out if self.validated is not self.final and not first else []
+        """Fit a pupil. The `final` one learns from the final teacher, and on all the examples."""
+        held = prepared.split.held_out if self.validated is not self.final and not final else []
         rows = np.flatnonzero(~np.isin(self.examples.table.rows, held))
         preprocessor, device = prepared.spec.preprocessor, teacher.device
         loaded = preprocessor.load(self.examples.take(rows))
         data = numbered(loaded, preprocessor, config.resolve(config.kind.options()))
         prepared = replace(prepared, datasets=prepared.datasets | {"train": data})
         with silenced(), temporary_folder() as folder, new_job(config, prepared, device) as job:
-            outputs = (self.final if first else self.validated)[rows].to(device)
+            outputs = (self.final if final else self.validated)[rows].to(device)
             job = replace(job, folder=folder, scratch=True, teacher_outputs=outputs)
-            if first:
-                job = replace(job, refitting=True, choices=first.choices)
             run_job(job := job.with_time_limit(seconds))
         job.model.eval()
         return job
-
-
-def _validation_loss(fit: Fit) -> float:
-    job, _ = fit
-    outputs = torch.from_numpy(job.given_outputs[0]).to(job.device)
-    target = torch.cat([batch.target for batch in job.valid.in_order(256)])
-    return float(job.head.loss(outputs, target))
 
 
 def _summary(validated: Fit, final: Fit) -> dict[str, Any]:

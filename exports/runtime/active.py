@@ -19,7 +19,7 @@ from mltk.core.runs.spec import read_head
 from mltk.exports.runtime.exported_file import ExportedFile, renamed
 
 MOST = 10_000
-_CANDIDATES = 10  # For each row that is wanted, so many of the most uncertain are compared.
+_CANDIDATES = 5  # For each row that is wanted, so many of the most uncertain are compared.
 _WIDTH = 128  # Of the sketch of an example's inputs.
 _SAME = 1e-4  # The distance under which two examples are one.
 

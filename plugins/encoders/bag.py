@@ -13,6 +13,7 @@ from mltk.plugins import Checkpoint, MltkError, Training
 from mltk.plugins.encoders.text import TextEncoder, arange
 from mltk.plugins.encoders.text_config import TextConfig
 
+_TOKEN_DROPOUT = 0.1
 _LEVELS = 32  # Of int8, in a standard deviation.
 
 
@@ -37,7 +38,7 @@ class BagEncoder(TextEncoder):
         self.register_buffer("slots", slots, persistent=False)
         changes = torch.zeros(1 + count, width)
         self.changes = nn.Embedding.from_pretrained(changes, freeze=False, padding_idx=0)
-        self.expand, self.contract = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+        self.expand, self.contract = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> None:
@@ -49,11 +50,11 @@ class BagEncoder(TextEncoder):
 
     @classmethod
     def tuning(cls, usual: Training, examples: int) -> Training:
-        epochs = min(60, max(4, 160_000 // examples))
+        epochs = min(100, max(4, 300_000 // examples))
         return replace(usual, epochs=epochs, batch_size=64, warmup=0.02, clip=0.0, bf16=False)
 
     def rates(self) -> dict[nn.Module, float]:
-        return {self.changes: 10.0}
+        return {self.changes: 5.0}
 
     def weights(self, checkpoint: Checkpoint) -> dict[str, Tensor]:
         """Take the leading principal components of the model's token vectors."""
@@ -68,13 +69,14 @@ class BagEncoder(TextEncoder):
         return self.state_dict() | {"published": padded.to(torch.int8)}
 
     def features(self, steps: Tensor, lengths: Tensor) -> list[Tensor]:  # -> [B, L, width]
-        changes = self.changes(embedding(steps, self.slots.unsqueeze(1)).sum(2))
-        return [embedding(steps, self.published).float() * (1 / _LEVELS) + changes]
+        return [self.published[steps] / _LEVELS + self.changes(self.slots[steps])]
 
     def forward(self, *inputs: Tensor) -> Tensor:
         """Sum before scaling or adding, which spares a pass over every token's vector for each."""
         steps, lengths = inputs
         real = (arange(steps.size(1), steps) < lengths.unsqueeze(1)).float().unsqueeze(1)
+        if self.training:
+            real[..., 1:] *= torch.rand_like(real[..., 1:]) > _TOKEN_DROPOUT
         slots = embedding(steps, self.slots.unsqueeze(1)).view_as(steps)
         total = (real * (1 / _LEVELS)) @ embedding(steps, self.published).float()
         total = total + real @ self.changes(slots)

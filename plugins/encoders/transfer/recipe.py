@@ -42,7 +42,8 @@ _SCALES = [2 ** (step / 6) for step in range(-12, 7)]
 
 _BEFORE_UNLABELLED = 0.25  # Of the time for tuning, if the unlabelled examples are to follow.
 _PSEUDO_EPOCHS = 2
-_TEMPERATURE = 2  # At which a teacher's classes are learnt (Hinton et al., 2015).
+_PUPIL_PENALTY = 1e-2
+_TEMPERATURE = 3  # At which a teacher's classes are learnt (Hinton et al., 2015).
 
 Judge = Callable[[Tensor], float]  # From the validation outputs to a loss.
 
@@ -222,14 +223,18 @@ def _is_gain(after: Tensor, before: Tensor, truth: Tensor) -> bool:
 
 
 def _learn_from_teacher(job: Job, network: PretrainedNetwork, outputs: Tensor) -> None:
+    """Keep the last epoch. Soft targets are hard to overfit, so validation would pick by noise."""
     temperature = _TEMPERATURE if job.head.target_type == "categorical" else 1
     target = job.head.soft_target(outputs / temperature)
     assert target is not None
-    train = Relabelled(job.train, target)
-    fine_tune(replace(job, train=train, teacher_outputs=None, class_names=None))
+    job, now = replace(job, train=Relabelled(job.train, target)), time.monotonic()
+    train = _encode(job, network, job.train, _START, now + _ENCODING * job.max_time)
+    probe.fit_probe(network, train, _loss(job), _PUPIL_PENALTY)
+    _tune_aside(
+        replace(job, refitting=True), network, float, job.training.epochs, now + job.max_time
+    )
     for weight in network.output.parameters():
         weight.data *= temperature
-    job.given_outputs[:] = [temperature * given for given in job.given_outputs]
 
 
 def _with_usable_evidence(job: Job) -> Job:

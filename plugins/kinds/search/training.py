@@ -268,6 +268,10 @@ class _Pairs(Dataset):
     def __len__(self) -> int:
         return len(self.positives)
 
+    @property
+    def cheap_to_repeat(self) -> bool:
+        return False
+
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
         """Validation is in a fixed random order, so that a batch's queries differ."""
         random = np.random.default_rng(int(torch.randint(2**31, ())) if shuffle else 0)
