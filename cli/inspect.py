@@ -8,6 +8,7 @@ import mltk
 from mltk.cli import flags
 from mltk.cli.printing import print_json, print_scores, print_table
 from mltk.core.errors import printable
+from mltk.core.runs.display import distillation_in_words
 
 
 @click.command("inspect")
@@ -29,6 +30,8 @@ def command(model: Path, as_json: bool) -> None:
         click.echo(loaded.missing_kind)
     elif origin := loaded.spec.preprocessor.origin:
         click.echo(printable(f"It started from {origin}."))
+    if "distillation" in about:
+        click.echo(printable(distillation_in_words(about["distillation"])))
     click.echo(f"It differed from torch by at most {about['export_error']:.1e} when exported.")
     if oldest := about.get("oldest_onnxruntime"):
         click.echo(f"It runs on onnxruntime {oldest} and newer.")

@@ -58,9 +58,10 @@ def with_labels(data: Table, paths: Sequence[Path], target: str | None) -> tuple
 
 
 def _target_of(table: Table, data: Table) -> str:
-    """Return the one column of a file that the data lacks, or that was filled in."""
+    """Return the one column of a file that the data lacks, or else has mostly empty."""
     added = [n for n in table.cells if n not in (*bookkeeping_columns(table), PROBABILITY)]
-    unfilled = [n for n in added if not (data.find(n) and data[n].present().all())]
+    unfilled = [name for name in added if not data.find(name)]
+    unfilled = unfilled or [name for name in added if data[name].present().mean() < 0.5]
     if len(unfilled) != 1 or (
         unfilled == [LABEL] and table.find(PROBABILITY) and not data.find(LABEL)
     ):

@@ -138,6 +138,7 @@ def _about(trained: TrainedRun, spec: ModelSpec, metrics: dict[str, Any]) -> dic
         **({"classes": classes} if classes else {}),
         "metrics": metrics,
         "split": trained.record.get("split", {}),
+        **{key: trained.record[key] for key in trained.record.keys() & {"distillation"}},
         **spec.to_json(),
     }
 

@@ -122,7 +122,7 @@ class BertEncoder(TextEncoder):
     @classmethod
     def smaller(cls, config: BertConfig) -> dict[str, dict[str, Any]]:
         counts = sorted({config.layers // parts for parts in (2, 3, 6)} - {0, 1}, reverse=True)
-        return {f"its first {count} layers": {"layers": count} for count in counts}
+        return {f"the encoder's first {count} layers": {"layers": count} for count in counts}
 
     def weights(self, checkpoint: Checkpoint) -> dict[str, Tensor]:
         weights, longest = super().weights(checkpoint), self.config.positions

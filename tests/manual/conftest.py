@@ -73,6 +73,16 @@ def _stand_ins(shop, stored, monkeypatch):
     reviews = example("text", "classify").set_axis(["text", "label"], axis=1)
     write("reviews.csv", reviews)
     write("tickets.csv", reviews[:60].rename(columns={"label": "intent"}))
+    write(
+        "pile.csv",
+        reviews[:150].set_axis(["text", "intent"], axis=1).assign(intent=reviews["label"][:40]),
+    )
+    write(
+        "round1.csv", reviews[40:60].set_axis(["text", "intent"], axis=1).reset_index(names="row")
+    )
+    write("mended.csv", reviews[:3].reset_index(names="row"))
+    write("articles.csv", reviews[:40][["text"]].reset_index(names="id"))
+    write("asked.csv", pd.DataFrame({"query": reviews["text"][:40].str[:30], "id": range(40)}))
     feedback = reviews[:100].set_axis(["Review", "Recommended"], axis=1)
     write("feedback.csv", feedback.assign(Title=feedback["Review"].str[:20], Age=shop["Age"]))
     write("people.conll", ["Ann\tB-PER\nsings\tO\n", "Ask\tO\nBo\tB-PER\nLi\tI-PER\n"] * 10)

@@ -68,6 +68,8 @@ def assert_did_its_job(words, result):
             pd.testing.assert_frame_equal(
                 result.table().astype(expected.dtypes), expected, atol=1e-6
             )
+        case ["predict" | "review", *_, "-o", file]:
+            assert len(pd.read_csv(file).columns) > 2
         case ["sample", _, "-n", count, *_]:
             assert len(result.stdout.splitlines()) in (int(count), int(count) + 1)  # A header.
         case ["new", name, *_]:

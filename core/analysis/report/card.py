@@ -10,6 +10,7 @@ from mltk.core.contract.head import Head, Supervised
 from mltk.core.contract.scorer import Scorer, headline_metric, score_table, span
 from mltk.core.errors import counted, format_value, listing, quoted
 from mltk.core.runs.config import EVENTS
+from mltk.core.runs.display import distillation_in_words
 from mltk.core.scoring.segments import scores_by, segments
 from mltk.core.scoring.uncertainty import against_baseline
 from mltk.core.training.prepare import PreparedData
@@ -87,6 +88,8 @@ def data_and_split(prepared: PreparedData, record: Mapping[str, Any], name: str)
         )
     if origin := prepared.spec.preprocessor.origin:
         facts.append(("started from", str(origin)))
+    if taught := record.get("distillation"):
+        facts.append(("for --max-latency", distillation_in_words(taught)))
     yield join(tag("h2", "The data"), *(tag("p", tag("b", f"{n}: "), text) for n, text in facts))
     yield join(tag("h2", "How it was validated"), tag("p", f"On {plan.summary}."))
     yield from (tag("p", reason) for reason in plan.reasons)

@@ -135,7 +135,7 @@ def _sections(
 
 def _setting(value: Any) -> str:
     if isinstance(value, tuple):
-        return ", ".join(map(str, value))
+        return ", ".join(map(_setting, value))
     return value.name if isinstance(value, Path) else str(value)
 
 

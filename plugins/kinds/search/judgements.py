@@ -12,16 +12,15 @@ from mltk.plugins import (
     MltkError,
     ReadOptions,
     Table,
-    cell_text,
     counted,
     fold_text,
-    holds_labels,
     listing,
     name_key,
     notice,
     path_of,
     read_numbers,
     read_table,
+    split_labels,
     text_array,
 )
 from mltk.plugins.kinds.hashing import hash_texts
@@ -59,15 +58,14 @@ def read_judgements(data: Data, reading: ReadOptions, id_names: Collection[str])
         )
     documents = table[named if named in others and named else others[0]]
     grades = read_numbers(table[grade]).checked() if grade else np.ones(len(table))
-    cells = documents.texts()
-    lists = map(json.loads, (c or "[]" for c in cells)) if holds_labels(documents) else zip(cells)
+    lists = (split_labels(cell, None) for cell in documents.texts())
 
     # Queries that differ only in case or punctuation are one, so that none is on both sides.
     _, first, owners = np.unique(hash_texts(texts), return_index=True, return_inverse=True)
     relevant: list[dict[str, float]] = [{} for _ in first]
     for owner, text, ids, value in zip(owners, texts, lists, grades.tolist(), strict=True):
         if text and value > 0:
-            relevant[owner] |= dict.fromkeys(filter(None, map(cell_text, ids)), value)
+            relevant[owner] |= dict.fromkeys(ids, value)
     order = np.argsort(first)
     kept = table.take(first[order])
     columns = {name: kept.cells[name] for name in others if name != documents.name}

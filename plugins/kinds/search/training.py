@@ -38,7 +38,7 @@ from mltk.plugins import (
     silenced,
     temporary_folder,
 )
-from mltk.plugins.encoders.transfer.recipe import has_bf16
+from mltk.plugins.encoders.transfer.tuning import has_bf16
 from mltk.plugins.kinds.search.network import SearchNetwork
 from mltk.plugins.kinds.search.reader import MAX_PASSAGES, Corpus, too_large
 from mltk.plugins.kinds.search.terms import Codes

@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +16,7 @@ import mltk
 from mltk.core.runs import store
 from mltk.core.runs.loading import load_run
 from mltk.core.training.checkpoint import State
+from mltk.plugins import Joined
 from mltk.plugins.encoders.text import TextEncoder
 from mltk.plugins.encoders.transfer import probe, recipe
 from mltk.plugins.encoders.transfer.network import PretrainedNetwork
@@ -165,16 +167,15 @@ def test_training_from_scratch_on_a_small_set_names_pretrained(texts, train, cap
 
 
 def test_few_weighted_examples_are_tuned_on_again_and_not_repeated(train, texts, monkeypatch):
-    steps, count, tune = [], recipe._Joined.steps, recipe._tune
+    steps, count, tune = [], Joined.steps, recipe.tune
 
     def tune_twice(job, network, judge, deadline):  # Whether or not tuning helps this tiny model.
-        monkeypatch.setattr(recipe, "_tune", tune)
-        recipe._tune_on_all(job, network, judge, 1, deadline)
+        recipe.tune_aside(
+            replace(job, train=Joined(job.train, job.valid)), network, judge, 1, deadline
+        )
         return tune(job, network, judge, deadline)
 
-    monkeypatch.setattr(recipe, "_tune", tune_twice)
-    monkeypatch.setattr(
-        recipe._Joined, "steps", lambda *own: steps.append(count(*own)) or steps[-1]
-    )
+    monkeypatch.setattr(recipe, "tune", tune_twice)
+    monkeypatch.setattr(Joined, "steps", lambda *own: steps.append(count(*own)) or steps[-1])
     train(data=texts.assign(n=60), weight="n", epochs=1, batch_size=32)
     assert steps and max(steps) <= len(texts) // 32 + 2

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from mltk.plugins import Array, Job, Training, as_array, evenly_spaced, fit, inform
-from mltk.plugins.encoders.transfer.recipe import has_bf16
+from mltk.plugins.encoders.transfer.tuning import has_bf16
 from mltk.plugins.kinds.image.dense.crops import Crops, Encode, Shelf
 from mltk.plugins.kinds.image.dense.dataset import DenseDataset
 from mltk.plugins.kinds.image.dense.network import DenseNetwork, photo_a_core

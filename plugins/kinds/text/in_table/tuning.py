@@ -28,7 +28,7 @@ from mltk.plugins import (
     notice,
 )
 from mltk.plugins.encoders.transfer import probe
-from mltk.plugins.encoders.transfer.recipe import has_bf16
+from mltk.plugins.encoders.transfer.tuning import has_bf16
 from mltk.plugins.kinds.table.projection import projection_size
 from mltk.plugins.kinds.text.published import PublishedEncoder
 
