@@ -30,7 +30,9 @@ class Examples:
     truth: Array | None = None  # The true answers, if they are not in the examples' own rows.
     rest: LargeTable | None = None  # If they are only a sample: the other rows.
     twins: Array | None = None  # If some are twins: a number for each, which its twins share.
-    earlier: Array | None = None  # With `--from`: whether that run learnt each, or held it out.
+    # Whether the run of `--from` learnt each, or held it out. One that `--to-label` chose counts as
+    # learnt, since it must not validate either.
+    earlier: Array | None = None
     valid_share: float | None = None  # To hold out by default, if not the usual share.
 
     def __len__(self) -> int:

@@ -39,8 +39,14 @@ def read_labels(path: Path, count: int | None = None) -> tuple[Table, Array]:
     return table, places.astype(int)
 
 
-def with_labels(data: Table, paths: Sequence[Path], target: str | None) -> tuple[Table, str]:
-    """Return the data with each file's labels over its own, and the name of their column."""
+def was_chosen(table: Table) -> bool:
+    """Say whether a table's rows are those of `--to-label`, which are harder than most."""
+    return ROW in bookkeeping_columns(table) and PROBABILITY not in table.cells
+
+
+def with_labels(data: Table, paths: Sequence[Path], target: str | None) -> tuple[Table, str, Array]:
+    """Return the data with each file's labels over its own, their column, and which were chosen."""
+    chosen = np.zeros(len(data), bool)
     for path in paths:
         table, places = read_labels(path, len(data))
         target = (target and (data.find(target) or target)) or _target_of(table, data)
@@ -51,10 +57,11 @@ def with_labels(data: Table, paths: Sequence[Path], target: str | None) -> tuple
         labels = data[target].texts() if data.find(target) else np.full(len(data), "", object)
         changed = int((labels[places[given]] != column.texts()[given]).sum())
         labels[places[given]] = column.texts()[given]
+        chosen[places[given]] |= was_chosen(table)
         inform(f"Took {counted(changed, 'label')} from {table.source}.")
         data = Table(data.source, data.cells | {target: text_array(labels)}, data.rows)
     assert target
-    return data, target
+    return data, target, chosen
 
 
 def _target_of(table: Table, data: Table) -> str:

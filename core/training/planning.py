@@ -92,7 +92,9 @@ def plan_split(config: TrainConfig, data: RawData, known: Preprocessor | None) -
             own = sketch.for_model(known)
             inherited = reopened or Memory.of_run(config.start, data, own)
             if strict:
-                examples = replace(examples, earlier=inherited.recall(examples, own, task.group))
+                earlier = inherited.recall(examples, own, task.group)
+                chosen = 0 if examples.earlier is None else examples.earlier
+                examples = replace(examples, earlier=np.maximum(earlier, chosen))
     if len(examples) > len(data.examples) and not config.plan:
         inform(
             f"The weights count each input's targets, so the {len(data.examples):,} rows are "

@@ -24,6 +24,7 @@ from mltk.core.runs.config import EVENTS
 from mltk.core.runs.loading import load_run
 from mltk.core.settings import ReadOptions
 from mltk.core.training.config import TrainConfig
+from mltk.core.training.split import LEARNT
 from mltk.core.training.task import (
     check_head_options,
     choose_head,
@@ -34,7 +35,11 @@ from mltk.core.training.task import (
 )
 from mltk.core.training.weighted import read_weights
 
-_FEWEST_UNLABELLED = 50
+_FEWEST_UNLABELLED, _FEWEST_UNCHOSEN = 50, 20
+_HARDER = (
+    "The rows that --to-label chose are harder than most, so validation on them will score too "
+    "low. Label some rows at random too, and give this file to --labels beside all the data."
+)
 _LISTED = 50  # Rows that show whether a column names files.
 
 
@@ -132,9 +137,13 @@ def read_data(config: TrainConfig, fresh: bool, model: Preprocessor | None = Non
 def _with_labels(examples: Examples, task: Task) -> tuple[Examples, Task]:
     if examples.rest or examples.groups is not None or len(task.targets) > 1:
         raise MltkError("--labels is for one target, in a table that fits in the memory.")
-    table, target = labelling.with_labels(
-        examples.table, task.labels, task.target or examples.target
-    )
+    named = task.target or examples.target
+    table, target, chosen = labelling.with_labels(examples.table, task.labels, named)
+    if chosen.any() and (table[target].present() & ~chosen).sum() >= _FEWEST_UNCHOSEN:
+        inform("The rows that --to-label chose are harder than most, so none of them validates.")
+        examples = replace(examples, earlier=np.where(chosen, LEARNT, 0))
+    elif chosen.any():
+        notice(_HARDER)
     return replace(examples, table=table), replace(task, target=target)
 
 
@@ -228,6 +237,8 @@ def _drop_bookkeeping(examples: Examples, config: TrainConfig, task: Task) -> Ex
     table = examples.table
     if not labelling.bookkeeping_columns(table):
         return examples
+    if labelling.was_chosen(table):
+        notice(_HARDER)
     if unused := labelling.bookkeeping_columns(
         table, [*task.aside, *_named_columns(table, config)]
     ):

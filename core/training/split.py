@@ -116,6 +116,8 @@ def can_cross_validate(examples: Examples, task: Task) -> bool:
     split = np.full(len(examples), "train") if examples.split is None else examples.split
     if task.order or task.valid_fraction or (split == "valid").any():
         return False
+    if task.labels and examples.earlier is not None:  # Some rows may not validate.
+        return False
     rows = np.flatnonzero(split == "train")
     units = independent_units(examples, task)
     if units is not None and examples.twins is not None:
