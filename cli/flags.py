@@ -52,7 +52,7 @@ def flag(option: Option, default: Any) -> click.Option:
             nargs=option.count,
             multiple=option.repeated,
         )
-    repeats = option.many and option.item is str
+    repeats = option.many and option.item in (str, Path)
     if option.many and not repeats:
         metavar += ",..."
     return valued(names, metavar, text, multiple=repeats)

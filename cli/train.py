@@ -88,7 +88,8 @@ def run_and_report(function: str, family: Family, /, onnx: bool, json: bool, **v
         named = ["--plugin", str(plugin)] if plugin else []
         click.echo(f"Next: {shlex.join(['mltk', 'export', '--onnx', str(run), *named])}")
     else:
-        data = example(run.path) if read_record(run.path)["example"] else values["data"] or "DATA"
+        given = values.get("queries") or values["data"] or "DATA"
+        data = example(run.path) if read_record(run.path)["example"] else given
         click.echo(f"Wrote {model}")
         command = ["mltk", "predict", str(model), str(data), *flags.reading_again(values)]
         click.echo(f"Next: {shlex.join(command)}")

@@ -82,7 +82,7 @@ class Option:
         if not self.many:
             return self._parse_item(value)
         if isinstance(value, str) and (
-            self.count or self.item is not str
+            self.count or self.item not in (str, Path)
         ):  # A name may hold a comma.
             value = (
                 re.split(r"[\s,]+" if self.item is str else r"[\s,x×]+", value.strip())

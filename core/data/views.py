@@ -41,6 +41,9 @@ class Relabelled(Dataset):
     def __init__(self, numbered: Dataset, target: Tensor) -> None:
         self._numbered, self.target = numbered, target
 
+    def __len__(self) -> int:
+        return len(self._numbered)
+
     def batch(self, rows: Tensor | Sequence[int]) -> Batch:
         return self._relabelled(self._numbered.batch(rows))
 

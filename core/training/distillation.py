@@ -15,9 +15,10 @@ import torch
 
 from mltk.core.contract.preprocessor import Pupil
 from mltk.core.contract.scorer import headline_metric
-from mltk.core.data.examples import Examples
+from mltk.core.data.examples import Examples, evenly_spaced
 from mltk.core.errors import MltkError, inform, notice, silenced
 from mltk.core.files import temporary_folder
+from mltk.core.onnx.ports import Array
 from mltk.core.options import options_of
 from mltk.core.runs.loading import TrainedRun, build
 from mltk.core.settings import Training
@@ -30,7 +31,10 @@ from mltk.core.training.setup import new_job, run_job
 from mltk.core.training.unlabelled import numbered
 from mltk.core.training.weights import Weights, snapshot
 
-TEACHER_SHARE = 0.7  # Of --max-time.
+_TEACHER_SHARE, _LESSONS_SHARE = 0.7, 0.15  # Of --max-time: to train it, and for it to answer.
+_FEW = 3000  # Examples, from which a pupil may fall well short of its teacher.
+_LEAST_SECONDS = 30  # For each fit of a pupil. One that is cut shorter is of no use.
+_FEWEST_ANSWERED, _TIMED = 1000, 64  # Unlabelled examples, and those that show their pace.
 
 
 class Cost(NamedTuple):
@@ -58,7 +62,7 @@ class Distillation:
     ) -> "Distillation | None":
         """Return None if there is no limit, or if the model meets it as it is."""
         task, spec = prepared.task, prepared.spec
-        if not (limit := task.max_latency) or config.start:
+        if not (limit := task.max_latency):
             return None
         if not (series := spec.preprocessor.pupils(prepared.all_examples(), task)):
             return None
@@ -76,6 +80,8 @@ class Distillation:
         if teacher.milliseconds <= limit:
             inform(f"{took}, which is within --max-latency.")
             return None
+        if config.start:
+            raise MltkError(f"{took}, and --from keeps it as it is. Train afresh, or allow more.")
         if task.weight or spec.head.soft_target(torch.zeros(1, spec.head.outputs)) is None:
             why = "--weight" if task.weight else f"the task '{task.task}'"
             raise MltkError(f"{took}, and with {why} it cannot teach a faster one. Allow more.")
@@ -96,25 +102,24 @@ class Distillation:
 
     def teacher_job(self, job: Job) -> Job:
         """Return the job with its share of the time, and keeping the weights that it validates."""
-        job = job.with_time_limit(TEACHER_SHARE * job.max_time)
+        job = job.with_time_limit(_TEACHER_SHARE * job.max_time)
         return replace(job, before_refit=lambda: self._validated.update(snapshot(job.model)))
 
-    def teach(self, config: TrainConfig, teacher: Job, prepared: PreparedData) -> tuple[Fit, Fit]:
+    def teach(self, config: TrainConfig, first: Fit, last: Fit) -> tuple[Fit, Fit]:
         """Return the best pupil as it was validated, and as it is to be stored.
 
-        The first learns from the teacher that was validated, so no validation label reaches it.
+        Those learn from the teacher's `first` fit and from its `last`. So no validation label
+        reaches the first.
         """
-        refitted, taught = bool(self._validated), _summary((teacher, prepared), (teacher, prepared))
-        examples = prepared.all_examples(with_valid=refitted)
-        inform(f"The teacher is answering {len(examples):,} examples for its pupil.")
-        lessons = _Lessons.of(config, teacher, prepared, examples, self._validated)
+        teacher, prepared = first
+        refitted, taught = bool(self._validated) or last is not first, _summary(first, last)
+        lessons = _Lessons.of(config, first, last, self._validated)
         loop = {option.name for option in options_of(Training)} - {"max_time"}
         values = {name: value for name, value in config.values.items() if name not in loop}
         config = replace(config, values=values, plan=prepared.plan)
-        deadline = max(
-            teacher.started + config.max_time,
-            time.monotonic() + (1 - TEACHER_SHARE) / 2 * config.max_time,
-        )
+        # The fit that is validated stands for the last one only if both have as long.
+        left = teacher.started + config.max_time - time.monotonic()
+        seconds = max(_LEAST_SECONDS, left / (len(self.pupils) + refitted))
 
         tried = []
         for place, (pupil, _) in enumerate(self.pupils):
@@ -122,7 +127,6 @@ class Distillation:
             with silenced():
                 own = prepare_held(config, replace(prepared.spec, preprocessor=pupil.preprocessor))
             own = replace(own, plan=prepared.plan, unlabelled=None)
-            seconds = (deadline - time.monotonic()) / (len(self.pupils) - place + refitted)
             fit = lessons.learn(config, own, teacher, seconds), own
             tried.append((mean_loss(fit[0], fit[0].valid), place, fit))
         _, place, validated = min(tried)
@@ -130,7 +134,7 @@ class Distillation:
         if refitted:
             inform("Teaching it again, by the teacher that has learnt the validation examples too.")
             final = (
-                lessons.learn(config, own, teacher, deadline - time.monotonic(), final=True),
+                lessons.learn(config, own, teacher, seconds, final=True),
                 own,
             )
 
@@ -139,6 +143,11 @@ class Distillation:
             "pupil": {"name": pupil.name, **_summary(validated, final), **cost._asdict()},
         }
         notice(_comparison(both))
+        if len(lessons.examples) < _FEW:
+            notice(
+                f"It learnt from only {len(lessons.examples):,} examples. More, which need no "
+                "label, would bring it nearer to its teacher."
+            )
         origin = own.spec.preprocessor.origin
         job.record.update(teacher.record, distillation=both, pretrained=origin and asdict(origin))
         return (replace(job, folder=teacher.folder), own), final
@@ -153,22 +162,37 @@ class _Lessons:
     final: torch.Tensor
 
     @staticmethod
-    def of(
-        config: TrainConfig, job: Job, prepared: PreparedData, examples: Examples, earlier: Weights
-    ) -> "_Lessons":
-        preprocessor = prepared.spec.preprocessor
-        with silenced():
-            loaded = preprocessor.load(examples)
-        data = numbered(loaded, preprocessor, config.resolve(config.kind.options())).to(job.device)
+    def of(config: TrainConfig, first: Fit, last: Fit, earlier: Weights) -> "_Lessons":
+        """`earlier` has the weights that were validated, if the first fit went on to learn more."""
+        prepared, refitted = first[1], bool(earlier) or last is not first
 
-        def outputs() -> torch.Tensor:
-            return torch.from_numpy(network_outputs(job.model, job.head, data, 32))
+        def answer(fit: Fit, examples: Examples) -> tuple[torch.Tensor, Array]:
+            job, preprocessor = fit[0], fit[1].spec.preprocessor
+            with silenced():
+                loaded = preprocessor.load(examples)
+            data = numbered(loaded, preprocessor, config.resolve(config.kind.options()))
+            outputs = network_outputs(job.model, job.head, data.to(job.device), 32)
+            return torch.from_numpy(outputs), loaded.table.rows
 
-        final = validated = outputs()
+        if pool := prepared.unlabelled:
+            began = time.monotonic()
+            timed = len(
+                answer(last, prepared.all_examples().take(evenly_spaced(len(pool), _TIMED)))[0]
+            )
+            each = (1 + refitted) * (time.monotonic() - began) / timed
+            most = int(
+                min(len(pool), max(_FEWEST_ANSWERED, _LESSONS_SHARE * config.max_time / each))
+            )
+            if most < len(pool):
+                notice(f"--max-time lets the teacher answer {most:,} of the rows with no target.")
+            prepared = replace(prepared, unlabelled=pool.take(evenly_spaced(len(pool), most)))
+        examples = prepared.all_examples(with_valid=refitted)
+        inform(f"The teacher is answering {len(examples):,} examples for its pupil.")
+        final, rows = answer(last, examples)
         if earlier:
-            job.model.load_state_dict(earlier)
-            validated = outputs()
-        readable = np.flatnonzero(np.isin(examples.table.rows, loaded.table.rows))
+            first[0].model.load_state_dict(earlier)
+        validated = answer(first, examples)[0] if refitted else final
+        readable = np.flatnonzero(np.isin(examples.table.rows, rows))
         return _Lessons(examples.take(readable), validated, final)
 
     def learn(

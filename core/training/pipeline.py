@@ -101,13 +101,9 @@ def run_training(
             job = job.with_time_limit(max(job.max_time - spent, _LEAST_SHARE * job.max_time))
             job = replace(job, started=started + spent)
         able = config.always_refit or (prepared.task.order and family.can_refit)
-        again = able and world.size == 1 and has_rows_to_learn(prepared)
-        if distillation:  # It can follow only a refit that the family makes itself.
-            job, again = (
-                distillation.teacher_job(replace(job, may_refit=may_refit or bool(again))),
-                False,
-            )
-        elif again:
+        job = distillation.teacher_job(job) if distillation else job
+        own_config = config.updated({"max_time": job.max_time}) if distillation else config
+        if again := able and world.size == 1 and has_rows_to_learn(prepared):
             job = replace(job.with_time_limit(FIRST_SHARE * job.max_time), will_refit=True)
         with lifecycle.locked(folder), ExitStack() as stack:
             if resume:
@@ -123,11 +119,10 @@ def run_training(
             if config.example and world.is_main:
                 _write_example(job.folder, config.example)
             if world.is_main:
-                validated = final = job, prepared
+                validated = job, prepared
+                final = refit(own_config, job, prepared) if again else validated
                 if distillation:
-                    validated, final = distillation.teach(config, job, prepared)
-                elif again:
-                    final = refit(config, job, prepared)
+                    validated, final = distillation.teach(config, validated, final)
                 metrics = _finish(validated, final, settings, report)
                 store.recover(folder)
                 replace(job, folder=folder).announce("end", metrics["valid"])

@@ -15,11 +15,12 @@ from mltk.core.training.config import TrainConfig
 from mltk.core.training.memory import Memory
 from mltk.core.training.reading import RawData
 from mltk.core.training.row_weights import ready_to_split
-from mltk.core.training.split import independent_units, stretches, times_of
+from mltk.core.training.split import LEARNT, independent_units, stretches, times_of
 from mltk.core.training.validation.choosing import along_timeline, by_grouping, choose_split
 from mltk.core.training.validation.plan import SplitPlan
 
 _PERIODS = 10
+_FEWEST_UNCHOSEN = 12
 INHERITED = "inherited "  # Begins the names of the arrays that a run was given by `--from`.
 
 
@@ -92,9 +93,7 @@ def plan_split(config: TrainConfig, data: RawData, known: Preprocessor | None) -
             own = sketch.for_model(known)
             inherited = reopened or Memory.of_run(config.start, data, own)
             if strict:
-                earlier = inherited.recall(examples, own, task.group)
-                chosen = 0 if examples.earlier is None else examples.earlier
-                examples = replace(examples, earlier=np.maximum(earlier, chosen))
+                examples = replace(examples, earlier=inherited.recall(examples, own, task.group))
     if len(examples) > len(data.examples) and not config.plan:
         inform(
             f"The weights count each input's targets, so the {len(data.examples):,} rows are "
@@ -105,7 +104,25 @@ def plan_split(config: TrainConfig, data: RawData, known: Preprocessor | None) -
             f"Not all the rows that {config.start} learnt are known. If some are here, validate on "
             "later ones, with --valid or --order."
         )
+    if len(data.chosen) and "valid" not in data.sources:
+        examples = _without_validating(examples, task, data.chosen)
     return Planned(replace(data, examples=examples, task=task), plan, sketch, inherited)
+
+
+def _without_validating(examples: Examples, task: Task, chosen: Array) -> Examples:
+    """Keep the `chosen` rows and their groups out of validation, if enough others are left."""
+    hard = np.isin(examples.table.rows, chosen)
+    if (units := independent_units(examples, task)) is not None:
+        hard = np.isin(units, units[hard])
+    marks = np.maximum(hard * LEARNT, 0 if examples.earlier is None else examples.earlier)
+    others = int((marks < LEARNT).sum())
+    harder = "The rows that --to-label chose are harder than most, so"
+    if task.order or others < _FEWEST_UNCHOSEN:
+        cause = "The latest rows validate" if task.order else f"Only {others} others can validate"
+        notice(f"{harder} the score will be too low. {cause}; for a true one, give --valid.")
+        return examples
+    inform(f"{harder} none of them validates.")
+    return replace(examples, earlier=marks)
 
 
 def _twins(examples: Examples, sketch: Sketch) -> Array | None:

@@ -24,7 +24,6 @@ from mltk.core.runs.config import EVENTS
 from mltk.core.runs.loading import load_run
 from mltk.core.settings import ReadOptions
 from mltk.core.training.config import TrainConfig
-from mltk.core.training.split import LEARNT
 from mltk.core.training.task import (
     check_head_options,
     choose_head,
@@ -35,11 +34,7 @@ from mltk.core.training.task import (
 )
 from mltk.core.training.weighted import read_weights
 
-_FEWEST_UNLABELLED, _FEWEST_UNCHOSEN = 50, 20
-_HARDER = (
-    "The rows that --to-label chose are harder than most, so validation on them will score too "
-    "low. Label some rows at random too, and give this file to --labels beside all the data."
-)
+_FEWEST_UNLABELLED = 50
 _LISTED = 50  # Rows that show whether a column names files.
 
 
@@ -57,6 +52,7 @@ class RawData:
     own_head: Head | None  # The family's, which needs no fitting.
     rows: Array  # The numbers of all the rows that were read. A user's `row` is a place in these.
     unlabelled: Examples | None  # Those with no target, if the family learns from them.
+    chosen: Array  # The numbers of those that `--to-label` chose.
 
     @property
     def head_types(self) -> list[type[Head]]:
@@ -92,8 +88,9 @@ def read_data(config: TrainConfig, fresh: bool, model: Preprocessor | None = Non
         notice("There is validation data, so --group, --order and --valid-fraction split nothing.")
     expected = [name for name in (*task.aside, task.group, task.order) if name]
     examples = reader.read_or_sample(sources["data"], expected, task)
+    chosen = examples.table.rows[: None if labelling.was_chosen(examples.table) else 0]
     if task.labels:
-        examples, task = _with_labels(examples, task)
+        examples, task, chosen = _with_labels(examples, task)
     columns, head = list(examples.table.cells), family.own_head(config.options)
     rows, unlabelled = examples.table.rows, None
     if head is None and issubclass(head_type or Supervised, Supervised):
@@ -130,21 +127,27 @@ def read_data(config: TrainConfig, fresh: bool, model: Preprocessor | None = Non
             "out, or train another. (A family that can take it says any_head=True.)"
         )
     return RawData(
-        reader, examples, columns, sources, laid_out, task, head_type, head, rows, unlabelled
+        reader,
+        examples,
+        columns,
+        sources,
+        laid_out,
+        task,
+        head_type,
+        head,
+        rows,
+        unlabelled,
+        chosen,
     )
 
 
-def _with_labels(examples: Examples, task: Task) -> tuple[Examples, Task]:
+def _with_labels(examples: Examples, task: Task) -> tuple[Examples, Task, Array]:
+    """Also return the numbers of the rows that `--to-label` chose."""
     if examples.rest or examples.groups is not None or len(task.targets) > 1:
         raise MltkError("--labels is for one target, in a table that fits in the memory.")
     named = task.target or examples.target
     table, target, chosen = labelling.with_labels(examples.table, task.labels, named)
-    if chosen.any() and (table[target].present() & ~chosen).sum() >= _FEWEST_UNCHOSEN:
-        inform("The rows that --to-label chose are harder than most, so none of them validates.")
-        examples = replace(examples, earlier=np.where(chosen, LEARNT, 0))
-    elif chosen.any():
-        notice(_HARDER)
-    return replace(examples, table=table), replace(task, target=target)
+    return replace(examples, table=table), replace(task, target=target), table.rows[chosen]
 
 
 def _learns_from_unlabelled(
@@ -237,8 +240,6 @@ def _drop_bookkeeping(examples: Examples, config: TrainConfig, task: Task) -> Ex
     table = examples.table
     if not labelling.bookkeeping_columns(table):
         return examples
-    if labelling.was_chosen(table):
-        notice(_HARDER)
     if unused := labelling.bookkeeping_columns(
         table, [*task.aside, *_named_columns(table, config)]
     ):

@@ -10,7 +10,7 @@ import numpy as np
 from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.data.dataset import Dataset
 from mltk.core.data.examples import Examples, evenly_spaced
-from mltk.core.errors import silenced
+from mltk.core.errors import inform, silenced
 from mltk.core.io.table import fold_text
 from mltk.core.runs.spec import ModelSpec
 from mltk.core.training.planning import Planned
@@ -26,6 +26,8 @@ def kept_apart(planned: Planned, held: Sequence[Examples]) -> Examples | None:
     pool, group = planned.data.unlabelled, planned.data.task.group
     if pool is None:
         return None
+    if len(pool) > MOST:
+        inform(f"Taking {MOST:,} of the {len(pool):,} rows with no target.")
     pool = pool.take(evenly_spaced(len(pool), MOST))
     near = np.zeros(len(pool), bool)
     if planned.sketch and held:

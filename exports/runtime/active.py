@@ -1,6 +1,7 @@
 """`predict --to-label`: active learning. Picks rows that are uncertain, and unlike each other."""
 
 import contextlib
+import hashlib
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,6 +12,8 @@ from mltk.core.contract.head import Supervised
 from mltk.core.data.examples import Block
 from mltk.core.errors import MltkError, counted, notice
 from mltk.core.io import labelling
+from mltk.core.io.numbers import read_numbers
+from mltk.core.io.table import Table
 from mltk.core.io.tables import Data, path_of
 from mltk.core.onnx.ports import Array, Feeds, concatenate
 from mltk.core.runs import store
@@ -21,7 +24,7 @@ from mltk.exports.runtime.exported_file import ExportedFile, renamed
 MOST = 10_000
 _CANDIDATES = 5  # For each row that is wanted, so many of the most uncertain are compared.
 _WIDTH = 128  # Of the sketch of an example's inputs.
-_SAME = 1e-4  # The distance under which two examples are one.
+_NEAREST = 1e-6  # The least distance between two rows.
 
 
 def can_choose(model: ExportedFile) -> bool:
@@ -43,14 +46,15 @@ def to_label(
     if not 1 <= count <= MOST:
         raise MltkError(f"--to-label takes from 1 to {MOST:,} rows, not {count:,}.")
     kept: list[Feeds] = []
-    start, random, done = 0, np.random.default_rng(0), _labelled_in(files, head.target)
+    start, random = 0, np.random.default_rng(0)
+    earlier = [labelling.read_labels(path, head.target)[0] for path in files]
     for block, answers in answered:
         table, rows = block.table, start + np.arange(len(block.table))
         start += len(table)
         if not block.feeds:
             continue
         target = table.find(head.target)
-        labelled = np.isin(rows, done) | (table[target].present() if target else False)
+        labelled = _is_labelled(table, rows, head.target, earlier)
         shown = {name: table[name].texts() for name in table.layout if name != target}
         shown |= {n: v for n, v in block.columns.items() if n == "file" and not shown}
         own = {labelling.ROW: rows, head.target: np.full(len(rows), "", object)}
@@ -61,9 +65,11 @@ def to_label(
             notice("The model does not say how sure it is, so the rows are chosen for variety.")
         unsure = 1 + 1e-3 * random.random(len(rows)) if unsure is None else unsure
         columns |= {"\0unsure": unsure, "\0features": _features(block.feeds, answers, len(rows))}
+        columns["\0inputs"] = _hashes(block.feeds, rows)
         kept = [_most_unsure([*kept, _take(columns, ~labelled)], count)]
     if not kept or not len(kept[0][labelling.ROW]):
         raise MltkError(f"Every row has its {head.target!r}. Give data with rows that have none.")
+    del kept[0]["\0inputs"]
     chosen = spread_out(kept[0].pop("\0unsure"), kept[0].pop("\0features"), count)
     if len(chosen) < count:
         notice(f"Found only {counted(len(chosen), 'different row')} with no target.")
@@ -75,27 +81,36 @@ def spread_out(uncertainty: Array, features: Array, count: int) -> Array:
     unit = _unit(features)
     distance = np.ones(len(unit), np.float32)
     chosen: list[int] = []
-    while len(chosen) < count and distance.max() > _SAME:
-        chosen.append(int(np.argmax((1e-9 + uncertainty) * np.sqrt(distance) * (distance > _SAME))))
-        distance = np.minimum(distance, (1 - unit @ unit[chosen[-1]]).clip(0))
+    for _ in range(min(count, len(unit))):
+        chosen.append(int(np.argmax((1e-9 + uncertainty) * np.sqrt(distance))))
+        distance = np.minimum(distance, (1 - unit @ unit[chosen[-1]]).clip(_NEAREST))
         distance[chosen[-1]] = 0
     return np.array(chosen)
 
 
 def label_files(model: ExportedFile, data: Data) -> list[Path]:
     """Return the files of `--labels` that the run beside the model was given for this data."""
+    run = model.path if model.path.is_dir() else model.path.parent  # It may not be exported.
     with contextlib.suppress(MltkError, OSError):
-        config, path = read_config(model.path.parent / store.CONFIG), path_of(data)
+        config, path = read_config(run / store.CONFIG), path_of(data)
         if path and "data" in config and path.samefile(config["data"]):
             return [Path(file) for file in config.get("labels", ()) if Path(file).is_file()]
     return []
 
 
-def _labelled_in(files: Iterable[Path], target: str) -> Array:
-    places = [np.zeros(0, int)]
-    for table, rows in map(labelling.read_labels, files):
-        places.append(rows[table[table.find(target) or labelling.LABEL].present()])
-    return np.concatenate(places)
+def _is_labelled(block: Table, rows: Array, target: str, labelled: list[Table]) -> Array:
+    """Mask the rows that have a target, or whose number or cells are in one of the `labelled` tables."""
+    done = block[target].present() if block.find(target) else np.zeros(len(block), bool)
+    for table in labelled:
+        if table.find(labelling.ROW):
+            done |= np.isin(rows, read_numbers(table[labelling.ROW]).values)
+        if names := labelling.shared_columns(table, block, target):
+            known, own = (
+                zip(*(labelling.cell_keys(side[name]) for name in names), strict=True)
+                for side in (table, block)
+            )
+            done |= list(map(set(known).__contains__, own))
+    return done
 
 
 def _most_unsure(parts: list[Feeds], count: int) -> Feeds:
@@ -103,9 +118,22 @@ def _most_unsure(parts: list[Feeds], count: int) -> Feeds:
     names = dict.fromkeys(name for part in parts for name in part)  # JSON lines may add a column.
     blank = [np.full(len(part[labelling.ROW]), "", object) for part in parts]
     every = concatenate([dict.fromkeys(names, b) | p for b, p in zip(blank, parts, strict=True)])
-    first = np.unique(every["\0features"].round(3), axis=0, return_index=True)[1]
+    first = np.unique(every["\0inputs"], return_index=True)[1]
     order = first[np.argsort(-every["\0unsure"][first], kind="stable")]
     return _take(every, order[: max(_CANDIDATES * count, 200)])
+
+
+def _hashes(feeds: Feeds, rows: Array) -> Array:
+    """Return a number for each row, which its copies share."""
+    inputs = [values for values in feeds.values() if len(values) == len(rows)] or [rows]
+    cells = (map(_as_bytes, values.reshape(len(rows), -1)) for values in inputs)
+    return np.array(
+        [hashlib.blake2b(b"".join(own)).digest()[:8] for own in zip(*cells, strict=True)]
+    )
+
+
+def _as_bytes(values: Array) -> bytes:
+    return repr(values.tolist()).encode() if values.dtype == object else values.tobytes()
 
 
 def _features(feeds: Feeds, answers: Feeds, count: int) -> Array:

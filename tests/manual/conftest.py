@@ -82,7 +82,8 @@ def _stand_ins(shop, stored, monkeypatch):
     )
     write("mended.csv", reviews[:3].reset_index(names="row"))
     write("articles.csv", reviews[:40][["text"]].reset_index(names="id"))
-    write("asked.csv", pd.DataFrame({"query": reviews["text"][:40].str[:30], "id": range(40)}))
+    for name in ("asked.csv", "judged.csv"):
+        write(name, pd.DataFrame({"query": reviews["text"][:40].str[:30], "id": range(40)}))
     feedback = reviews[:100].set_axis(["Review", "Recommended"], axis=1)
     write("feedback.csv", feedback.assign(Title=feedback["Review"].str[:20], Age=shop["Age"]))
     write("people.conll", ["Ann\tB-PER\nsings\tO\n", "Ask\tO\nBo\tB-PER\nLi\tI-PER\n"] * 10)

@@ -63,8 +63,9 @@ def self_train(
     probe.fit_probe(network, every, plain_loss(job), penalty)
     if judge:
         soft = every.target.new_zeros(len(job.unlabelled), job.head.outputs)
-        soft[pool.target] = every.target[-len(pool) :]  # A row of zeros adds nothing to a loss.
-        train = Joined(*labelled * _REPEATS, Relabelled(job.unlabelled, soft))
+        soft[pool.target] = every.target[-len(pool) :]
+        encoded = Relabelled(job.unlabelled.subset(pool.target), soft)
+        train = Joined(*labelled * _REPEATS, encoded)
         tune_aside(replace(job, train=train), network, judge, _EPOCHS, deadline)
 
 

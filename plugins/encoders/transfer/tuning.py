@@ -71,8 +71,9 @@ def tune_aside(
     with temporary_folder() as folder:
         training = replace(job.training, epochs=epochs, patience=0)
         aside = replace(job, training=training, folder=folder, scratch=True, history=[])
-        aside = replace(aside, stages=itertools.count(), choices={"epochs": [epochs]})
-        tune(aside, network, judge, deadline)
+        if job.refitting:  # The loop then trains for the epochs of its stage's choice.
+            aside = replace(aside, stages=itertools.count())
+        tune(replace(aside, choices={"epochs": [epochs]}), network, judge, deadline)
 
 
 @contextlib.contextmanager

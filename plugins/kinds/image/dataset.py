@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +19,7 @@ class ImageDataset(Dataset):
     ) -> None:
         super().__init__({}, target)
         self._cache, self._scaling, self._augment = cache, scaling, augment
+        self._places = np.arange(len(cache))  # Of its examples in the cache.
 
     def to(self, device: torch.device) -> Self:
         """Move to a device. A GPU that has the room gets all the images, scaled once."""
@@ -31,10 +33,15 @@ class ImageDataset(Dataset):
         if self.tensors:
             return super().batch(rows)
         rows = torch.as_tensor(rows)
-        scaled = self._scaling.run({"image": self._cache[rows.numpy(force=True)]})
+        scaled = self._scaling.run({"image": self._cache[self._places[rows.numpy(force=True)]]})
         return (
             super().batch(rows)._replace(inputs=Tensors.from_numpy(scaled).to(self.target.device))
         )
+
+    def subset(self, rows: Tensor | Array) -> Self:
+        part = super().subset(rows)
+        part._places = self._places[torch.as_tensor(rows).numpy(force=True)]
+        return part
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
         for batch in super().batches(size, shuffle=shuffle):

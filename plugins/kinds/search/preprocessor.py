@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
@@ -17,13 +18,16 @@ from mltk.plugins import (
     Feeds,
     MltkError,
     Pupil,
+    Ragged,
     ReadOptions,
     Runner,
     Table,
     Task,
     evenly_spaced,
     path_of,
+    read_blocks,
     run_in_parts,
+    silenced,
 )
 from mltk.plugins.encoders.hub import DEFAULT_ENCODER, fetch_again
 from mltk.plugins.encoders.text_config import read_prefix
@@ -33,6 +37,7 @@ from mltk.plugins.kinds.search.judgements import (
     RELEVANT,
     beir_file,
     of_known_documents,
+    query_column,
     read_judgements,
 )
 from mltk.plugins.kinds.sequences.shape import Lengths
@@ -40,6 +45,7 @@ from mltk.plugins.kinds.text.batching import TokenizerBatching
 from mltk.plugins.kinds.text.inspector import PretrainedTextInspector
 from mltk.plugins.kinds.text.pretrained import PretrainedTextPreprocessor
 from mltk.plugins.kinds.text.published import PublishedEncoder
+from mltk.plugins.kinds.text.sources import as_strings, is_lines, text_blocks
 
 if TYPE_CHECKING:
     from torch import nn
@@ -99,10 +105,24 @@ class SearchPreprocessor(PretrainedTextPreprocessor):
         from mltk.plugins.kinds.search.training import Queries
 
         texts = self.encoding.clipped(examples.table[QUERY].texts())
-        return Queries.of(texts, target, self, examples.context)
+        queries = Queries(Ragged(texts, np.ones(len(texts), np.int64)), target).using(self.encoding)
+        queries.corpus, queries.document_prefix = examples.context, self.document_prefix
+        return queries
 
     def initialize(self, model: nn.Module, options: object, task: Task) -> None:
         super().initialize(model, options, replace(task, pretrained=task.pretrained or "auto"))
+
+    def tables(
+        self, data: Data, reading: ReadOptions, expected: Collection[str]
+    ) -> Iterator[Table]:
+        """A table of several columns may name its queries as one for training could."""
+        column = QUERY
+        if as_strings(data) is None and not ((path := path_of(data)) and is_lines(path)):
+            with silenced(), contextlib.suppress(MltkError):
+                first = next(read_blocks(data, reading, [QUERY]))
+                column = query_column(first) if len(first.cells) > 1 else QUERY
+        for table in text_blocks(data, reading, column, (column,), None, expected):
+            yield Table(table.source, table.cells | {QUERY: table[column].cells}, table.rows)
 
     def stream(
         self, data: Data, reading: ReadOptions, expected: Collection[str]

@@ -81,7 +81,7 @@ class SearchReader(Reader):
         return Examples(table, target=RELEVANT, target_type="annotation")
 
     def read_or_sample(self, data: Data, expected: Collection[str], task: Task) -> Examples:
-        if task.target:
+        if task.target not in (None, RELEVANT):  # A run's config has that one.
             raise MltkError("Search takes no --target. Name the documents' ids with --id.")
         queries, options = self.options.queries, self.options
         if folder := _beir_folder(data):

@@ -10,7 +10,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -45,9 +45,7 @@ from mltk.plugins.kinds.search.terms import Codes
 from mltk.plugins.kinds.sequences.batching import alike
 from mltk.plugins.kinds.text.alphabet import composed
 from mltk.plugins.kinds.text.dataset import TokenizedDataset
-
-if TYPE_CHECKING:
-    from mltk.plugins.kinds.search.preprocessor import SearchPreprocessor
+from mltk.plugins.kinds.text.subwords.tokenizer import Tokenizer
 
 _MIXTURES = [(words, feedback) for words in (0.2, 0.4, 0.8, 1.6, 3.2) for feedback in (0, 0.75)]
 _MEASURED = 1000  # Queries on which those are compared.
@@ -60,16 +58,12 @@ _FEW = 1000  # Queries, of which those that validate are worth a second tuning.
 class Queries(TokenizedDataset):
     """Those to train on bring the corpus."""
 
-    preprocessor: SearchPreprocessor
     corpus: Corpus
+    document_prefix: str
 
-    @staticmethod
-    def of(
-        texts: Array, target: Array, preprocessor: SearchPreprocessor, corpus: Corpus
-    ) -> Queries:
-        queries = Queries(Ragged(texts, np.ones(len(texts), np.int64)), target)
-        queries.preprocessor, queries.corpus = preprocessor, corpus
-        return queries.using(preprocessor.encoding)
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._tokenizer
 
 
 def default_training(shape: Any, examples: int) -> Training:
@@ -92,10 +86,9 @@ def fit_network(job: Job) -> None:
     assert isinstance(network, SearchNetwork) and isinstance(train, Queries)
     if job.world.size > 1:
         raise MltkError("An index is built in one process. Train without torchrun.")
-    tokenizer = train.preprocessor.encoding
-    passages, owners = _passages(train.corpus.texts, train.preprocessor)
+    passages, owners = _passages(train.corpus.texts, train.tokenizer, train.document_prefix)
     inform(f"Indexing {counted(owners[-1] + 1, 'document')}, in {counted(len(owners), 'passage')}.")
-    codes = Codes.of(tokenizer, network.encoder.config.vocabulary)
+    codes = Codes.of(train.tokenizer, network.encoder.config.vocabulary)
     network.index.set_words(passages, owners, codes)
     began = time.monotonic()
     _encode(network, passages)
@@ -135,11 +128,10 @@ def fit_network(job: Job) -> None:
         _encode(network, passages)
 
 
-def _passages(texts: Array, preprocessor: SearchPreprocessor) -> tuple[Ragged, Array]:
+def _passages(texts: Array, tokenizer: Tokenizer, prompt: str) -> tuple[Ragged, Array]:
     """Return the tokens of even parts of each text that the encoder reads at once, and whose."""
-    tokenizer, rows = preprocessor.encoding, []
-    library = tokenizer.library
-    prefix = library.encode(preprocessor.document_prefix.rstrip(), add_special_tokens=False).ids
+    library, rows = tokenizer.library, []
+    prefix = library.encode(prompt.rstrip(), add_special_tokens=False).ids
     for start in range(0, len(texts), 1000):
         some = list(map(composed, texts[start : start + 1000]))
         encoded = library.encode_batch_fast(some, add_special_tokens=False)
@@ -210,7 +202,7 @@ def _choose_mixture(job: Job, network: SearchNetwork) -> None:
     gains = scores[best] - scores[usual]
     chosen = best if gains.mean() > 1.5 * _error(gains) else usual
     index.mixture = index.mixture.new_tensor(chosen)
-    inform(f"Beside the vectors, words weigh {chosen[0]:.2g} and the best hits {chosen[1]:.2g}.")
+    inform(f"The training queries weigh BM25 by {chosen[0]:.2g}, and feedback by {chosen[1]:.2g}.")
 
 
 def _keeps_tuning(before: Array, after: Array) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mltk.plugins import (
+    ID_NAME,
     NO_TWINS,
     Array,
     Data,
@@ -84,6 +85,9 @@ class TextReader(Reader):
         if span_columns(table):
             return "position"
         names = table.cells.keys() - bookkeeping_columns(table)
+        target = table.find(self.task.target or "label")
+        if self.task.labels or (target and table[target].present().mean() < 0.8):
+            names = {name for name in names if not ID_NAME.search(name)}  # A pile to label.
         if len(names) not in ((1, 2) if self.task.labels else (2,)):  # The label may be elsewhere.
             return None
         names = {name for name in names if not holds_labels(table[name])}

@@ -11,7 +11,13 @@ from playwright.sync_api import expect
 from starlette.testclient import TestClient
 
 import mltk
-from mltk.core.errors import MltkError
+from mltk.core.contract.family import load_family
+from mltk.core.errors import MltkError, recording
+from mltk.core.io import labelling
+from mltk.core.io.tables import read_table
+from mltk.core.settings import ReadOptions
+from mltk.core.training.config import resolve_config
+from mltk.core.training.prepare import prepare
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +48,7 @@ def test_copies_and_near_copies_are_asked_for_once(shop_run, pile):
     assert len(chosen) == 10 and (chosen["row"] < 450).sum() <= 1
 
 
-def test_rows_are_counted_across_blocks_and_a_number_gets_variety(mass_run, penguins, monkeypatch):
+def test_rows_are_counted_across_blocks_and_a_number_gets_variety(mass_run, penguins):
     many = pd.concat([penguins.dropna()] * 60, ignore_index=True)
     many.loc[[5, 19_000], "body_mass_g"] = None
     assert sorted(mltk.load(mass_run).predict(many, to_label=9)["row"]) == [5, 19_000]
@@ -77,11 +83,47 @@ def test_the_loop(shop, pile, cli):
     again = cli("predict", "run", "pile.csv", "--to-label", 5, "-o", "first.csv", fails=True)
     assert "would overwrite an input" in again.stderr
 
-    pile[::-1].to_csv("pile.csv", index=False)
-    assert (
-        "is not about pile.csv as it is now"
-        in cli(*train, "--labels", "first.csv", fails=True).stderr
+    unexported = mltk.train("linear", "pile.csv", target="Churn", labels=["first.csv"])
+    assert set(unexported.predict("pile.csv", to_label=500)["row"]) == set(second["row"])
+
+
+def test_labels_find_their_rows_after_a_sort_or_by_an_id(cli):
+    texts = [f"message {n}" for n in range(30)]
+    data = pd.DataFrame({"Ticket ID": [f"{n:03}" for n in range(30)], "text": texts, "by": "web"})
+    pd.DataFrame(
+        {"row": [2, 29], "text": texts[2::27], "by": "web", "y": "fee", "prediction": "a"}
+    ).to_excel("my next.xlsx", index=False)
+    Path("by id.csv").write_text("ticket id;Y\n7;card_arrival\n2;card_arival\n")
+    for frame in (data, data[::-1], data.drop(index=20)):
+        table = read_table(frame, ReadOptions())
+        merged, _, chosen = labelling.with_labels(
+            table, [Path("my next.xlsx"), Path("by id.csv")], "y"
+        )
+        found = {t: y for t, y in zip(frame.text, merged["y"].texts(), strict=True) if y}
+        assert found == {texts[2]: "card_arival", texts[7]: "card_arrival", texts[29]: "fee"}
+        assert sorted(frame.text[chosen]) == texts[2::27]
+    data.assign(y=["card_arrival", "fee"] * 15).to_csv("data.csv", index=False)
+    both = "--labels", "my next.xlsx", "--labels", "by id.csv"
+    said = cli("train", "rnn", "data.csv", "--target", "y", *both, "--epochs", 1).stderr
+    assert "new label 'card_arival'. If that is 'card_arrival'" in said
+    with pytest.raises(MltkError, match="'message 29' is in no row"):
+        labelling.with_labels(read_table(data[:29], ReadOptions()), [Path("my next.xlsx")], "y")
+
+
+@pytest.mark.parametrize("split", [{"order": "Monthly Fee"}, {"group": "Plan"}], ids=str)
+def test_chosen_rows_never_bend_a_split_by_time_or_group(shop, shop_run, pile, split):
+    chosen = mltk.load(shop_run).predict(pile, to_label=80)
+    chosen.assign(Churn=shop["Churn"][chosen["row"]].to_numpy()).to_csv("next.csv", index=False)
+    given = {"data": pile, "target": "Churn", "labels": ["next.csv"], **split}
+    with recording() as said:
+        found = prepare(resolve_config(load_family("mlp"), given, None)).split
+    assert "the score will be too low" in " ".join(said)
+    [column] = split.values()
+    train, valid = (
+        found.examples.table[column].texts()[found.places[p]] for p in ("train", "valid")
     )
+    assert not {*train} & {*valid}
+    assert "group" in split or train.astype(float).max() < valid.astype(float).min()
 
 
 def test_the_file_trains_by_itself_and_by_way_of_label_studio(shop, shop_run, pile, cli):
@@ -106,7 +148,7 @@ def test_the_file_trains_by_itself_and_by_way_of_label_studio(shop, shop_run, pi
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("Age,Churn\n1,Left", "has no column 'row'"),
+        ("Size,Churn\n1,Left", "has no column 'row'"),
         ("row,Churn\n600,Left", "'600' is not the number of a row"),
         ("row,Churn\n1.5,Left", "is not the number of a row"),
         ("row,Churn\n200,", "has no label in 'Churn'"),

@@ -147,6 +147,7 @@ def tuned_run(text_model, texts, tmp_path_factory):
     options = {"target": "topic", "learning_rate": 3e-3, "epochs": 6, "batch_size": 16}
     with pytest.MonkeyPatch.context() as patched:  # A weak probe, so that tuning is sure to help.
         patched.setattr("mltk.plugins.encoders.transfer.probe._PENALTIES", [10.0])
+        patched.setattr("mltk.core.training.unlabelled.class_names", lambda *_: None)
         run = mltk.train(
             "transformer", pd.concat([texts] * 2), pretrained=model, out=out, **options
         )

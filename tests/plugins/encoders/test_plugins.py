@@ -29,7 +29,9 @@ def test_the_manuals_encoder_trains_and_its_file_outlives_it(install, cli):
     uninstall = install("mltk-patches", "mltk.encoders", "patches", source, ":Patches")
     install("mltk-broken", "mltk.encoders", "broken", "1 / 0")
     listed = cli("plugins").stdout
-    assert re.search("Encoders: bert, .*patches .mltk-patches", listed) and "Broken enc" in listed
+    assert (
+        re.search("Encoders: bag, bert, .*patches .mltk-patches", listed) and "Broken enc" in listed
+    )
     Path("model").mkdir()
     Path("model/config.json").write_text(json.dumps({"model_type": "patches", "width": 4}))
     weights = {"embed.weight": torch.full((4, 3, 8, 8), 0.01), "embed.bias": torch.full((4,), 4.0)}

@@ -42,6 +42,7 @@ def test_the_frozen_head_is_a_logistic_regression_on_all_rows_unless_some_are_ke
     train, texts, monkeypatch, held_out
 ):
     monkeypatch.setattr(probe, "_PENALTIES", [0.1])
+    monkeypatch.setattr("mltk.core.training.unlabelled.class_names", lambda *_: None)
     encoded, pooled = [], TextEncoder.forward
     monkeypatch.setattr(
         TextEncoder,

@@ -4,6 +4,7 @@ import json
 import shutil
 from collections import Counter
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import onnxruntime
@@ -129,6 +130,35 @@ def test_predict_and_evaluate(index, corpus, judged, cli):
     assert scores["recall_10"] == pytest.approx(recall.mean())
     lists = judged.groupby("query").id.agg(list).rename("Relevant documents").reset_index()
     assert mltk.load(index).evaluate(lists)["recall_10"] == scores["recall_10"]
+
+
+def test_judgements_as_people_write_them(index, corpus, judged):
+    model, plain = mltk.load(index), judged[["query", "id"]]
+    wrong = pd.DataFrame({"query": judged["query"].unique(), "id": "doc-039"})
+    wrong = wrong[~wrong["query"].isin(plain["query"][plain.id == "doc-039"])]
+    tables = [
+        pd.concat([plain.assign(label=1), wrong.assign(label=0)]),
+        pd.concat([plain.assign(Relevant="Yes"), wrong.assign(Relevant="no")]),
+        plain.set_axis(["Question", "doc_id"], axis=1).assign(id=range(len(plain))),
+        plain.groupby("query").id.agg(", ".join).rename("relevant").reset_index(),
+    ]
+    for table in tables:
+        assert model.evaluate(table)["ndcg_10"] == pytest.approx(model.evaluate(plain)["ndcg_10"])
+    assert model.predict(tables[2])["query"][0] == plain["query"][0]
+
+
+def test_a_run_is_opened_again(corpus, judged, options, monkeypatch):
+    corpus.to_csv("corpus.csv", index=False)
+    judged.to_csv("judged.csv", index=False)
+    given = {"queries": "judged.csv", "out": "run", **options}
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(training, "_keeps_tuning", Mock(side_effect=KeyboardInterrupt))
+        mltk.train("auto", "corpus.csv", **given)
+    run = mltk.train("auto", "corpus.csv", **given, resume=True)
+    small = mltk.load(mltk.export(run, precision="int8", max_loss=50))
+    assert small.predict(["zebra"]).prediction[0] == "doc-007"
+    with pytest.raises(MltkError, match="built in one go"):
+        mltk.train("transformer", "corpus.csv", from_=run, queries="judged.csv")
 
 
 def test_excerpts_give_no_score_of_relevance_and_nothing_passed_on_shows_them(index):

@@ -205,11 +205,27 @@ def test_no_validation_label_reaches_the_pupil_that_is_validated(pile, options):
 def test_a_limit_that_is_met_or_cannot_be(pile, options):
     run = mltk.train("transformer", pile.dropna(), **options, freeze=True, max_latency=3)
     assert load_run(run).spec.preprocessor.encoder.plugin == "bert"
+    with pytest.raises(MltkError, match="--from keeps it as it is"):
+        mltk.train("transformer", made(60, 2), from_=run, max_latency=1)
     with pytest.raises(MltkError, match=r"The fastest takes 0\.1 ms"):
         mltk.train("transformer", pile, **options, max_latency=0.01, out="none")
     with pytest.raises(MltkError, match="the task 'interval' it cannot teach"):
         numbers = made(60).assign(topic=np.arange(60.0))
         mltk.train("transformer", numbers, **options, interval=0.8, max_latency=1)
+
+
+@pytest.mark.usefixtures("costs")
+def test_the_latest_rows_reach_the_pupil(pile, options):
+    dated = pile.assign(day=np.arange(200))
+    run = mltk.train("transformer", dated, **options, order="day", max_latency=1, max_time=60)
+    assert store.read_record(run.path)["refitted"]
+    assert load_run(run).spec.preprocessor.encoder.plugin == "bag"
+
+
+def test_auto_reads_a_pile_with_ids_as_text(pile, options):
+    tickets = pile.rename_axis("Ticket ID").reset_index()
+    run = mltk.train("auto", tickets, **options, freeze=True)
+    assert store.read_record(run.path)["family"] == "transformer"
 
 
 @pytest.mark.usefixtures("costs")
