@@ -99,7 +99,7 @@ def label_files(model: ExportedFile, data: Data) -> list[Path]:
 
 
 def _is_labelled(block: Table, rows: Array, target: str, labelled: list[Table]) -> Array:
-    """Mask the rows that have a target, or whose number or cells are in one of the `labelled` tables."""
+    """Mask the rows that have a target, or whose number or cells a `labelled` table has."""
     done = block[target].present() if block.find(target) else np.zeros(len(block), bool)
     for table in labelled:
         if table.find(labelling.ROW):
