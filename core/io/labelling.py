@@ -22,14 +22,15 @@ _MOST_CLASSES = 1000  # Among which slips of the pen are looked for.
 def bookkeeping_columns(table: Table, kept: Collection[str | None] = ()) -> list[str]:
     """Return the columns that tell of the labelling, which no new example will have."""
     names = label_studio_columns(table)
-    if {ROW, PREDICTION} <= table.cells.keys() and (names or next(iter(table.cells)) == ROW):
-        names += [ROW, PREDICTION, *([PROBABILITY] if _is_review(table) else [])]
+    if _has_own_columns(table):
+        own = [ROW, PREDICTION, *([PROBABILITY] if _is_review(table) else [])]
+        names += [table[name].name for name in own]
     return [name for name in names if name not in kept]
 
 
 def was_chosen(table: Table) -> bool:
     """Say whether a table's rows are those of `--to-label`, which are harder than most."""
-    return ROW in bookkeeping_columns(table) and not _is_review(table)
+    return _has_own_columns(table) and not _is_review(table)
 
 
 def read_labels(path: Path, target: str) -> tuple[Table, Column]:
@@ -76,8 +77,14 @@ def cell_keys(column: Column) -> Array:
     return np.array(list(map(key, texts)), object)[codes]
 
 
+def _has_own_columns(table: Table) -> bool:
+    return {ROW, PREDICTION} <= set(map(str.lower, table.cells))
+
+
 def _is_review(table: Table) -> bool:
-    return tuple(table.cells)[: len(_OF_REVIEW)] == _OF_REVIEW
+    """In a file of `--to-label`, a `probability` would be the data's, and before `prediction`."""
+    names = list(map(str.lower, table.cells))
+    return set(_OF_REVIEW) <= set(names) and names.index(PROBABILITY) > names.index(PREDICTION)
 
 
 def _target_of(path: Path, data: Table) -> str:

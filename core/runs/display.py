@@ -30,7 +30,7 @@ def distillation_in_words(both: Mapping[str, Mapping[str, Any]]) -> str:
     """Return a sentence on a model that another taught, from what its record keeps of both."""
     pupil, teacher = (
         f"{own['metric']} {own['scores']['valid']:.4g} on validation, "
-        f"{own['milliseconds']:.2g} ms and {own['megabytes']:.0f} MB"
+        f"{own['milliseconds']:.3g} ms and {own['megabytes']:.0f} MB"
         for own in (both["pupil"], both["teacher"])
     )
     return f"It is {both['pupil']['name']}, with {pupil}; it was taught by a model with {teacher}."

@@ -76,7 +76,7 @@ class Distillation:
 
         sample = prepared.sample
         teacher = fastest = cost_of(Pupil("", spec.preprocessor))
-        took = f"The model takes {teacher.milliseconds:.2g} ms for an example on one core"
+        took = f"The model takes {teacher.milliseconds:.3g} ms for an example on one core"
         if teacher.milliseconds <= limit:
             inform(f"{took}, which is within --max-latency.")
             return None
@@ -95,7 +95,7 @@ class Distillation:
         if not fitting:
             raise MltkError(
                 f"No model answers an example within --max-latency {limit:g}. The fastest takes "
-                f"{fastest.milliseconds:.2g} ms on one core, with the preprocessing."
+                f"{fastest.milliseconds:.3g} ms on one core, with the preprocessing."
             )
         notice(f"{took}, so it will teach {' and '.join(pupil.name for pupil, _ in fitting)}.")
         return Distillation(teacher, fitting)
@@ -133,10 +133,7 @@ class Distillation:
         (job, own), final, (pupil, cost) = validated, validated, self.pupils[place]
         if refitted:
             inform("Teaching it again, by the teacher that has learnt the validation examples too.")
-            final = (
-                lessons.learn(config, own, teacher, seconds, final=True),
-                own,
-            )
+            final = lessons.learn(config, own, teacher, seconds, final=True), own
 
         both = {
             "teacher": {"name": "the teacher", **taught, **self.teacher_cost._asdict()},
@@ -175,14 +172,11 @@ class _Lessons:
             return torch.from_numpy(outputs), loaded.table.rows
 
         if pool := prepared.unlabelled:
-            began = time.monotonic()
-            timed = len(
-                answer(last, prepared.all_examples().take(evenly_spaced(len(pool), _TIMED)))[0]
-            )
-            each = (1 + refitted) * (time.monotonic() - began) / timed
-            most = int(
-                min(len(pool), max(_FEWEST_ANSWERED, _LESSONS_SHARE * config.max_time / each))
-            )
+            every, began = prepared.all_examples(), time.monotonic()
+            answer(last, some := every.take(evenly_spaced(len(every), _TIMED)))
+            each = (1 + refitted) * (time.monotonic() - began) / len(some)
+            affordable = max(_FEWEST_ANSWERED, _LESSONS_SHARE * config.max_time / each)
+            most = int(min(len(pool), affordable))
             if most < len(pool):
                 notice(f"--max-time lets the teacher answer {most:,} of the rows with no target.")
             prepared = replace(prepared, unlabelled=pool.take(evenly_spaced(len(pool), most)))

@@ -1,6 +1,7 @@
 """Reads a corpus. The examples are its queries, or else excerpts that stand in for them."""
 
 import json
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -121,6 +122,8 @@ class SearchReader(Reader):
         if sum(map(len, texts)) > MAX_CHARACTERS:
             raise too_large("characters", MAX_CHARACTERS)
         ids = table[key].texts() if key else np.arange(len(table)).astype(str).astype(object)
+        if all(re.fullmatch(r"(\d+\.0)?", name) for name in ids):  # As pandas saves them with gaps.
+            ids = np.array([name.removesuffix(".0") for name in ids], object)
         named = f"the id in {quoted(key)}" if key else "its row, from 0, as its id; --id names one"
         inform(f"Searching in {listing(names)}. A document has {named}.")
         rows = _usable(table, ids, texts)

@@ -74,7 +74,7 @@ def test_the_loop(shop, pile, cli):
     first = pd.read_csv("first.csv")
     first["Churn"] = shop["Churn"][first["row"]].to_numpy()
     first.loc[:4, "Churn"] = None
-    first.to_csv("first.csv", index=False, sep=";")
+    first.rename(columns=str.upper).iloc[:, ::-1].to_csv("first.csv", index=False, sep=";")
     assert "Skipped 475 rows" in cli(*train, "--labels", "first.csv").stderr
     held = json.loads(Path("run/split.json").read_text())["valid_rows"]  # The header is row 1.
     assert 20 <= len(held) <= 50 and max(held) < 102

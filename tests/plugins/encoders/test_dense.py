@@ -49,7 +49,7 @@ def home(scenes, tmp_path_factory):
 def runs(home, image_model, write_report):
     """Each head on another backbone: from scratch, a Transformer and a ResNet."""
     options = {
-        "boxes": {"epochs": 2, "image_size": (64, 96), "widths": (8, 16, 32, 32)},
+        "boxes": {"epochs": 2, "image_size": (64, 96), "widths": (8, 16, 32, 32), "device": "cpu"},
         "masks": {"epochs": 1, "image_size": (96, 128), "pretrained": str(image_model("dinov2"))},
         "defects": {"image_size": (64, 96), "pretrained": str(image_model("resnet"))},
     }

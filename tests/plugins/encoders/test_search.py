@@ -238,6 +238,8 @@ def test_faults_in_the_data_are_named(corpus, judged, options, monkeypatch):
     assert "1 document that the index lacks" in said and "'gone'" in said
     with pytest.raises(MltkError, match="'doc-003' in rows 3 and 40, for different texts"):
         train(pd.concat([corpus, odd[:1].assign(id="doc-003", text="a b")]), id="id")
+    pointed = mltk.train("transformer", corpus.assign(id=[f"{n}.0" for n in range(40)]), **options)
+    assert load_run(pointed).spec.head.ids[:2] == ("0", "1")
     with pytest.raises(MltkError, match=r"No id in .* is a document's"):
         train(corpus, queries=judged.assign(id="x"))
     monkeypatch.setattr(training, "MAX_PASSAGES", 42)

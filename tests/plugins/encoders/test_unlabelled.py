@@ -183,7 +183,7 @@ def test_a_bag_is_taught_and_takes_the_teachers_place(pile, options, monkeypatch
 @pytest.mark.usefixtures("costs")
 def test_no_validation_label_reaches_the_pupil_that_is_validated(pile, options):
     def outputs(data):
-        run = mltk.train("transformer", data, **options, freeze=True, max_latency=1)
+        run = mltk.train("transformer", data, **options, freeze=True, max_latency=1, device="cpu")
         held = store.read_json(run.path / store.SPLIT)["valid_rows"]
         return held, store.read_arrays(run.path / store.VALIDATION)["outputs"], run
 
