@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import tomli_w
-
 from mltk.core.contract.family import Family, who_takes
 from mltk.core.errors import MltkError, suggestion
 
@@ -47,6 +45,8 @@ def parse_options(family: Family, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def config_text(values: Mapping[str, Any]) -> bytes:
+    import tomli_w  # A server reads configs, and is installed without it.
+
     def plain(value: Any) -> Any:
         if isinstance(value, tuple):
             return [plain(item) for item in value]
