@@ -267,6 +267,7 @@ if TYPE_CHECKING:
     )
     from mltk.core.scoring.uncertainty import (
         bundled as bundled,
+        error_of_mean as error_of_mean,
         share_in_words as share_in_words,
         units_of as units_of,
     )

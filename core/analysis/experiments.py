@@ -83,7 +83,3 @@ def _best_constant(head: Head, target: Tensor) -> Tensor:
 
     optimizer.step(objective)
     return constant.detach()
-
-
-def error_of_mean(values: Array) -> float:
-    return float(values.std() / np.sqrt(max(1, len(values) - 1)))

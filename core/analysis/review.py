@@ -13,7 +13,7 @@ from mltk.core.data.examples import Examples
 from mltk.core.errors import MltkError, counted, inform, silenced
 from mltk.core.io import labelling
 from mltk.core.io.tables import Data
-from mltk.core.onnx.ports import Array, Feeds, concatenate
+from mltk.core.onnx.ports import Array, Feeds, concatenate, renamed
 from mltk.core.runs import store
 from mltk.core.runs.loading import PathLike, Plugin, TrainedRun, load_run
 from mltk.core.training.config import TrainConfig
@@ -126,8 +126,8 @@ def _listed(head: Head, found: Feeds, examples: Examples, places: Array) -> pd.D
         labelling.PREDICTION: answers["prediction"],
         labelling.PROBABILITY: wrong.astype(np.float32),
     }
-    others = (name for name in table.layout if name != head.target)
-    frame = pd.DataFrame(own | {f"input_{n}" if n in own else n: table[n].texts() for n in others})
+    others = {name: table[name].texts() for name in table.layout if name != head.target}
+    frame = pd.DataFrame(own | renamed(others, own))
     order = np.argsort(-wrong, kind="stable")[: np.count_nonzero(wrong)]
     listed = frame.iloc[order].drop_duplicates(labelling.ROW).reset_index(drop=True)
     inform(f"The model disagrees with {len(listed):,} of {counted(len(frame), 'label')}.")

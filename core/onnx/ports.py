@@ -1,6 +1,6 @@
 """The words in which graphs' inputs and outputs are described, without importing onnx."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +60,16 @@ class Port:
 
 def concatenate(blocks: Sequence[Feeds]) -> Feeds:
     return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+
+def renamed(inputs: Feeds, taken: Collection[str]) -> Feeds:
+    """Return columns of the input, each with `input_` before a name that an answer has taken."""
+    columns: Feeds = {}
+    for name, values in inputs.items():
+        while name in taken or name in columns:
+            name = f"input_{name}"
+        columns[name] = values
+    return columns
 
 
 @dataclass(frozen=True)

@@ -152,3 +152,8 @@ def _student(count: int) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(count - 1, 0.975))
+
+
+def error_of_mean(values: Array) -> float:
+    """Return the standard error of the mean of independent values."""
+    return float(values.std() / np.sqrt(max(1, len(values) - 1)))

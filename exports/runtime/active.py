@@ -15,11 +15,11 @@ from mltk.core.io import labelling
 from mltk.core.io.numbers import read_numbers
 from mltk.core.io.table import Table
 from mltk.core.io.tables import Data, path_of
-from mltk.core.onnx.ports import Array, Feeds, concatenate
+from mltk.core.onnx.ports import Array, Feeds, concatenate, renamed
 from mltk.core.runs import store
 from mltk.core.runs.config import read_config
 from mltk.core.runs.spec import read_head
-from mltk.exports.runtime.exported_file import ExportedFile, renamed
+from mltk.exports.runtime.exported_file import ExportedFile
 
 MOST = 10_000
 _CANDIDATES = 5  # For each row that is wanted, so many of the most uncertain are compared.

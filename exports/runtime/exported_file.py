@@ -3,7 +3,7 @@
 import functools
 import json
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -18,7 +18,7 @@ from mltk.core.data.examples import Block
 from mltk.core.errors import MltkError, error_summary, notice
 from mltk.core.io.table import Table
 from mltk.core.io.tables import Data
-from mltk.core.onnx.ports import Array, Feeds, Output, Port
+from mltk.core.onnx.ports import Array, Feeds, Output, Port, renamed
 from mltk.core.onnx.sessions import Session
 from mltk.core.options import parsed_options
 from mltk.core.runs.spec import InputSpec, migrate, missing_kind, read_inputs
@@ -202,16 +202,6 @@ class ExportedFile:
 def kept_columns(table: Table, keep: Sequence[str]) -> Feeds:
     columns = (table[name] for name in (table.cells if keep is ALL else dict.fromkeys(keep)))
     return {column.name: column.texts() for column in columns}
-
-
-def renamed(inputs: Feeds, taken: Collection[str]) -> Feeds:
-    """Return columns of the input, each with `input_` before a name that an answer has taken."""
-    columns: Feeds = {}
-    for name, values in inputs.items():
-        while name in taken or name in columns:
-            name = f"input_{name}"
-        columns[name] = values
-    return columns
 
 
 def _read_metadata(path: Path, entries: dict[str, str]) -> dict[str, Any]:

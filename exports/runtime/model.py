@@ -11,7 +11,7 @@ from mltk.core.arguments import checked
 from mltk.core.contract.preprocessor import Lexicon
 from mltk.core.errors import MltkError, counted, inform, notice
 from mltk.core.io.tables import Data
-from mltk.core.onnx.ports import Feeds, concatenate
+from mltk.core.onnx.ports import Feeds, concatenate, renamed
 from mltk.core.options import parsed_options
 from mltk.core.runs.display import headline, scores_html
 from mltk.core.settings import ReadOptions
@@ -19,7 +19,7 @@ from mltk.exports.runtime import active
 from mltk.exports.runtime.album import Album
 from mltk.exports.runtime.drift import drift
 from mltk.exports.runtime.evaluation import Evaluation, evaluate
-from mltk.exports.runtime.exported_file import ALL, ExportedFile, kept_columns, renamed
+from mltk.exports.runtime.exported_file import ALL, ExportedFile, kept_columns
 from mltk.exports.runtime.gate import Requirement
 from mltk.exports.runtime.locating import check_origin, model_file
 from mltk.exports.runtime.sampling import Sampler

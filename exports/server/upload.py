@@ -28,10 +28,9 @@ from mltk.core.errors import (
 from mltk.core.files import temporary_folder
 from mltk.core.io.source import Source
 from mltk.core.io.tables import read_table, reader_for
-from mltk.core.onnx.ports import Feeds
+from mltk.core.onnx.ports import Feeds, renamed
 from mltk.core.settings import ReadOptions
 from mltk.exports.runtime import active
-from mltk.exports.runtime.exported_file import renamed
 from mltk.exports.runtime.writing import write_csv
 from mltk.exports.server.bodies import read_form
 from mltk.exports.server.limits import HTTPError, body_too_large, invalid

@@ -6,10 +6,10 @@ from typing import Any
 
 from mltk.core.analysis import formatting
 from mltk.core.analysis.diagnosis.trials import Trial
-from mltk.core.analysis.experiments import error_of_mean
 from mltk.core.errors import counted, listing
 from mltk.core.onnx.ports import Array
 from mltk.core.options import as_flags
+from mltk.core.scoring.uncertainty import error_of_mean
 
 _LOW = 0.03  # A training loss that leaves nothing to gain.
 _GAP = 0.2  # Between training and validation, that is overfitting.

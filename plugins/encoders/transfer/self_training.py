@@ -96,8 +96,8 @@ def with_pseudo_labels(
 ) -> Encoded:
     """Return the `known` examples, repeated, and after them the `vectors` with soft targets."""
     truth, count = one_hot(known.target, head.outputs).float(), len(known)
-    every = torch.cat([known.vectors, vectors])
-    every = probe.standardised(every)
+    joined = torch.cat([known.vectors, vectors])
+    every = probe.standardised(joined)
     graph = _transitions(every)
     fitted = Encoded(every[:count], truth)
     order = torch.cat([*[torch.arange(count)] * _REPEATS, torch.arange(count, len(every))])
@@ -112,7 +112,7 @@ def with_pseudo_labels(
             spread[:count] = truth
         soft = (power * spread.clamp(min=1e-12).log()).softmax(1)
         fitted, penalty = Encoded(every, soft).take(order), penalty / _SHARPER
-    return Encoded(torch.cat([known.vectors, vectors])[order], fitted.target)
+    return Encoded(joined[order], fitted.target)
 
 
 def _transitions(vectors: Tensor) -> Tensor:

@@ -116,7 +116,6 @@ def _document_column(table: Table, others: list[str], id_names: Collection[str])
     given = [name for name in map(table.find, id_names) if name in others]
     plain = [name for name in others if name_key(name) == "id"]
     named = [name for name in others if _DOCUMENT.fullmatch(name_key(name))]
-    named.sort(key=lambda name: not ID_NAME.search(name))
     ids = [name for name in named if ID_NAME.search(name)]
     found = [*(n for n in given if n not in plain), *ids, *plain, *named]
     if not found and len(others) != 1:

@@ -6,7 +6,6 @@ which is a hard negative for each query: one that the untuned index ranks high, 
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +28,7 @@ from mltk.plugins import (
     Tensors,
     Training,
     counted,
+    error_of_mean,
     fit,
     inform,
     load_encoder,
@@ -140,10 +140,8 @@ def _passages(texts: Array, tokenizer: Tokenizer, prompt: str) -> tuple[Ragged, 
     parts = whole.pieces(max(1, tokenizer.room - len(prefix)))
     if len(parts) > MAX_PASSAGES:
         raise too_large("passages", MAX_PASSAGES)
-    lead, last = (
-        np.array([tokenizer.first, *prefix], np.int32),
-        np.array([tokenizer.last], np.int32),
-    )
+    lead = np.array([tokenizer.first, *prefix], np.int32)
+    last = np.array([tokenizer.last], np.int32)
     framed = [np.concatenate([lead, ids, last]) for ids in np.split(parts.values, parts.starts[1:])]
     return Ragged.of_rows(framed), np.searchsorted(whole.starts, parts.starts, "right") - 1
 
@@ -177,10 +175,6 @@ def _ndcg(job: Job, queries: Dataset, outputs: Array) -> Array:
     return job.head.scorer.of_outputs(job.head, kept).mean_metrics()[0].values
 
 
-def _error(differences: Array) -> float:
-    return float(differences.std() / math.sqrt(max(1, len(differences) - 1)))
-
-
 @torch.no_grad()
 def _choose_mixture(job: Job, network: SearchNetwork) -> None:
     """Take the weights that are best on the training queries, if they clearly beat the usual."""
@@ -200,14 +194,14 @@ def _choose_mixture(job: Job, network: SearchNetwork) -> None:
     scores = {mixture: ndcg(hits) for mixture, hits in found.items()}
     usual, best = next(iter(scores)), max(scores, key=lambda mixture: scores[mixture].mean())
     gains = scores[best] - scores[usual]
-    chosen = best if gains.mean() > 1.5 * _error(gains) else usual
+    chosen = best if gains.mean() > 1.5 * error_of_mean(gains) else usual
     index.mixture = index.mixture.new_tensor(chosen)
     inform(f"The training queries weigh BM25 by {chosen[0]:.2g}, and feedback by {chosen[1]:.2g}.")
 
 
 def _keeps_tuning(before: Array, after: Array) -> bool:
     """Tuning mostly helps and few queries validate, so only a loss beyond their noise undoes it."""
-    kept = (after - before).mean() >= -_error(after - before)
+    kept = (after - before).mean() >= -error_of_mean(after - before)
     notice(
         f"On {counted(len(after), 'unseen query', 'unseen queries')}, tuning takes nDCG@10 from "
         f"{before.mean():.3f} to {after.mean():.3f}"
