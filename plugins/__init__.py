@@ -162,6 +162,7 @@ if TYPE_CHECKING:
         utc_offset as utc_offset,
     )
     from mltk.core.io.delimited import MAX_CELL as MAX_CELL
+    from mltk.core.io.iso_dates import DateInput as DateInput
     from mltk.core.io.labelling import bookkeeping_columns as bookkeeping_columns
     from mltk.core.io.labels import (
         SEPARATORS as SEPARATORS,
@@ -230,6 +231,16 @@ if TYPE_CHECKING:
         describe_unit as describe_unit,
         parse_duration as parse_duration,
         split_unit as split_unit,
+        unit_name as unit_name,
+    )
+    from mltk.core.io.zones import (
+        SEVERAL as SEVERAL,
+        commonest_offset as commonest_offset,
+        find_zone as find_zone,
+        in_zone as in_zone,
+        local_days as local_days,
+        offset_name as offset_name,
+        time_zone as time_zone,
     )
     from mltk.core.onnx.builder import (
         GraphBuilder as GraphBuilder,

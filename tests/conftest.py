@@ -1,3 +1,4 @@
+import ast
 import contextlib
 import importlib
 import io
@@ -19,6 +20,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 from hypothesis import settings
+from PIL import Image
 
 import mltk
 from mltk.cli.main import main
@@ -34,6 +36,7 @@ from mltk.exports.onnx.versions import oldest_onnxruntime
 from mltk.exports.runtime.accelerated import Accelerated
 
 RUNTIMES = Path(sys.prefix, "runtimes")
+NODE = Path(__file__).parents[1] / "examples/node"
 
 settings.register_profile("mltk", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("mltk")
@@ -324,3 +327,56 @@ def page(browser):
         yield page
         assert not faults
         assert all(url.startswith(("http://127.0.0.1:", "data:", "blob:")) for url in asked)
+
+
+@pytest.fixture
+def programs_run(cli):
+    """Runs what `inspect --code` prints, holds it to its last lines, and returns what it printed.
+
+    Node's program is run if `make node-example` has installed its package.
+    """
+
+    def printed_by(language, program):
+        if language == "node":
+            command = ["node", "--input-type", "module"]
+            return subprocess.check_output(command, input=program.encode(), cwd=NODE).decode()
+        assert set(re.findall(r"(?m)^import (\w+)", program)) == {"json", "numpy", "onnxruntime"}
+        with contextlib.redirect_stdout(io.StringIO()) as stream:
+            exec(program, {})
+        return stream.getvalue()
+
+    def outputs(lines, read):
+        parts = (re.fullmatch(r"(?s)(.+?) (\[[\d, ]*\]) (\[.*\])", line).groups() for line in lines)
+        return {name: (json.loads(shape), read(values)) for name, shape, values in parts}
+
+    def check(model):
+        for language in ["python", "node"] if (NODE / "node_modules").exists() else ["python"]:
+            program = cli("inspect", Path(model).resolve(), "--code", language).stdout
+            _, *lines = program.rsplit(" Expect ", 1)[1].splitlines()
+            wanted = outputs((line.split(" ", 1)[1] for line in lines), json.loads)
+            printed = printed_by(language, program)
+            read = json.loads if language == "node" else ast.literal_eval
+            found = outputs(printed.split("\n")[-1 - len(wanted) : -1], read)
+            for name, (shape, values) in wanted.items():
+                near = [pytest.approx(v, 1e-3, 1e-4) if type(v) is float else v for v in values]
+                assert found[name] == (shape, near)
+            yield printed
+
+    return lambda model: list(check(model))
+
+
+@pytest.fixture
+def takes_every_mode():
+    """Checks that a file answers grey, RGB and RGBA pixels as predict does their files."""
+
+    def check(path):
+        model, session = mltk.load(path), Session(Path(path).read_bytes())
+        rgba = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 40, 4), np.uint8))
+        for image in map(rgba.convert, ("L", "RGB", "RGBA")):
+            image.save("mode.png")
+            [(_, wanted)] = model.stream_answers("mode.png", (), {})
+            found = session.run({"image": np.asarray(image).reshape(1, 30, 40, -1)})
+            for name, values in wanted.items():
+                np.testing.assert_array_equal(found[name], values)
+
+    return check

@@ -18,6 +18,7 @@ from mltk.core.data.fingerprints import hashed
 from mltk.core.data.supervision import Supervision
 from mltk.core.data.task import Task
 from mltk.core.errors import listing
+from mltk.core.io.iso_dates import DateInput
 from mltk.core.io.source import Source
 from mltk.core.io.table import Column, Table, text_array
 from mltk.core.onnx.ports import Array, Feeds, Port
@@ -105,6 +106,16 @@ class Featurizer(ABC):
     def more_ports(self) -> list[Port]:
         """The file's inputs that are no column's."""
         return []
+
+    @property
+    def date_inputs(self) -> dict[str, DateInput]:
+        """Those of its columns and `more_ports` that are days since 1970."""
+        return {}
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The unit of each of those that was written with one."""
+        return {}
 
     @abstractmethod
     def decode(self, column: Column) -> Array:

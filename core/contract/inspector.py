@@ -51,10 +51,6 @@ class Inspector:
             values = values.mean(1)
         return [f"{batch.inputs.names[0]} {n}" for n in range(values.shape[1])], values
 
-    def typical_inputs(self) -> dict[str, object]:
-        """Return a likely value for those inputs that have one, for an example program."""
-        return {}
-
     def monitored(self, feeds: Feeds) -> Feeds:
         """Return, from the file's inputs, the named values to watch: one of each an example."""
         return {}

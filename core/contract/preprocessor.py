@@ -13,6 +13,7 @@ from mltk.core.contract.batching import Batching
 from mltk.core.data.examples import Block, Examples
 from mltk.core.data.supervision import Supervision
 from mltk.core.data.task import Task
+from mltk.core.io.iso_dates import DateInput
 from mltk.core.io.source import Source
 from mltk.core.io.tables import Data
 from mltk.core.onnx.ports import Array, Feeds, Port
@@ -99,6 +100,16 @@ class Preprocessor(ABC):
     def takes_events(self) -> bool:
         """Whether it reads the second table of `--events`."""
         return False
+
+    @property
+    def date_inputs(self) -> dict[str, DateInput]:
+        """Those of the `inputs` that are days since 1970, which `--dates iso` makes strings."""
+        return {}
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The unit of each input, or of each column of one, that was written with one."""
+        return {}
 
     def verify(self, sample: Feeds) -> None:
         """At export, hold the graph to whatever library it stands in for."""

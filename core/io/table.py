@@ -34,7 +34,7 @@ MISSING_WORDS = frozenset(
 )
 # These are missing among numbers and dates, and mean something among categories.
 _SPREADSHEET_ERRORS = {"#div/0!", "#value!", "#ref!", "#num!"}
-_NO_MEASUREMENT = {"none", "nil", "missing", "unknown", "--", *"-–—.", *_SPREADSHEET_ERRORS}
+NO_MEASUREMENT = {"none", "nil", "missing", "unknown", "--", *"-–—.", *_SPREADSHEET_ERRORS}
 NOT_MISSING = frozenset({"Na", "Nan", "Nat"})  # Sodium, and two names.
 
 
@@ -96,7 +96,7 @@ class Column:
             return True
         if low in MISSING_WORDS and (measured or text not in NOT_MISSING):
             return True
-        return measured and low in _NO_MEASUREMENT
+        return measured and low in NO_MEASUREMENT
 
     def present(self, *, measured: bool = False) -> Array:
         values, codes = self.distinct

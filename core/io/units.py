@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 # These two stand where a unit would, and no cell can spell them.
 DURATION, MAGNITUDE = "<duration>", "<magnitude>"
+FRACTION = "fraction"  # The unit of a percentage: 0.48 for 48%.
 MAX_UNITS = 4  # With more different endings, a column holds codes or addresses.
 
 _CURRENCY = (
@@ -114,6 +115,13 @@ def without_unit(text: str, unit: str) -> Split:
         factor = _MAGNITUDES.get(unit_key(parts.unit))
         return Split(parts.text, unit, factor) if factor else Split(text)
     return parts
+
+
+def unit_name(unit: str, symbol: str | None) -> str:
+    """Return what a model's plain numbers are in, where cells had this unit or this symbol."""
+    if symbol == "%":
+        return FRACTION
+    return {DURATION: "seconds", MAGNITUDE: ""}.get(unit, unit) or symbol or ""
 
 
 def describe_unit(unit: str) -> str:

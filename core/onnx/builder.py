@@ -228,7 +228,10 @@ class Value:
         return self.op("LabelEncoder", default_int64=default, **entries)
 
     def provided(self, condition: Value, refusal: str) -> Value:
-        """Pass the value on if `condition` holds. ONNX has no assertion, but it has bounds."""
+        """Pass numbers on if `condition` holds. ONNX has no assertion, but it has bounds.
+
+        Strings would be lost: of each slice of them, onnxruntime's Gather copies only the first.
+        """
         return self.unsqueeze(0).op("Gather", (~condition).cast("int64"), refusal=refusal)
 
     def join_strings(self, pieces: Array, width: int) -> Value:

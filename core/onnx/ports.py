@@ -91,6 +91,7 @@ class Output:
         column: The name of its column, if not its own.
         per_pixel: Whether it has the height and the width of the input. It then has no column.
         palette: For a mask, each class's number and its colour, as in (1, "#00ff00").
+        unit: What its numbers are in, such as "kg" or "$".
         hidden: Whether it is only for scoring, and is in no column and no JSON.
     """
 
@@ -110,6 +111,7 @@ class Output:
     palette: tuple[tuple[int, str], ...] = ()
     hidden: bool = False
     ranked: bool = False
+    unit: str = ""
 
     @property
     def is_scalar(self) -> bool:

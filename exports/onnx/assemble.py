@@ -14,6 +14,7 @@ from mltk.core.contract.head import Head
 from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.contract.types import Graph
 from mltk.core.data.ragged import records
+from mltk.core.io.iso_dates import IsoDates
 from mltk.core.onnx.builder import ports
 from mltk.core.onnx.passes import strip_metadata
 from mltk.core.onnx.ports import PREFIX, Array, Feeds, tensor_difference
@@ -22,6 +23,7 @@ from mltk.core.runs.loading import TrainedRun
 from mltk.core.training.distillation import Cost
 from mltk.exports.onnx.compose import compose
 from mltk.exports.onnx.convert import Inputs, export_network
+from mltk.exports.onnx.iso_dates import with_iso_dates
 from mltk.exports.onnx.verify import TRACED, Candidate, call_torch
 from mltk.exports.onnx.versions import lower_versions
 from mltk.exports.runtime.sampling import NAME
@@ -35,6 +37,7 @@ class Assembly:
 
     trained: TrainedRun
     export_options: Any = None  # By default, the family's.
+    dates: IsoDates | None = None  # If the whole file is to take them as strings.
 
     @functools.cached_property
     def graphs(self) -> dict[str, Graph]:
@@ -98,11 +101,11 @@ class Assembly:
 
     def whole(self, head: Head) -> Candidate:
         """Join preprocessing, network and postprocessing."""
-        graph = self.graphs["model"]
+        graph, dates = self.graphs["model"], self.dates or IsoDates({})
         extras = [output.name for output in graph.proto.graph.output[len(head.output_names) or 1 :]]
 
         def expect(feeds: Feeds) -> Feeds:
-            outputs = call_torch(graph, tensors := self.tensors(feeds))
+            outputs = call_torch(graph, tensors := self.tensors(dates.to_days(feeds)))
             answers = head_answers(head, head_outputs(head, outputs), tensors)
             return answers | {name: outputs[name] for name in extras}
 
@@ -110,12 +113,14 @@ class Assembly:
             others = tensor_difference(answers, {name: expected[name] for name in extras})
             return float(np.max([head.scorer(head, expected).difference(answers), others]))
 
-        proto = compose(self._preprocessing, graph.proto, head.to_onnx, head.output_names)
+        def take(positions: Array) -> Feeds:
+            return dates.to_strings(self.take(positions))
+
+        before = with_iso_dates(self._preprocessing, dates) if self.dates else self._preprocessing
+        proto = compose(before, graph.proto, head.to_onnx, head.output_names)
         rows = self._preprocessor.batching.unpad
-        ties = (lambda feeds: _ties(graph, self.tensors(feeds))) if graph.ties else None
-        return self._on_sample(
-            Candidate(proto, self.count, self.take, expect, difference, rows, ties)
-        )
+        ties = (lambda f: _ties(graph, self.tensors(dates.to_days(f)))) if graph.ties else None
+        return self._on_sample(Candidate(proto, self.count, take, expect, difference, rows, ties))
 
     def cost(self) -> Cost:
         """Time the whole file on the sample's examples, and weigh it with its metadata."""

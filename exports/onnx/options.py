@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 class ExportOptions:
     tensors: bool = option(False, "The network alone, with standard operators only.")
     embedding: bool = option(False, "Also give the vector before the last layer.")
+    dates: Literal["days", "iso"] = option("days", "Date inputs: days since 1970, or strings.")
     word_vectors: Path | None = option(None, "Also write this file, in word2vec's text format.")
     precision: Literal["fp32", "fp16", "int8"] = option("fp32", "The network's number format.")
     max_loss: float = option(1.0, "The points of score that --precision may cost.")

@@ -18,6 +18,7 @@ from mltk.core.contract.preprocessor import Lexicon
 from mltk.core.contract.types import Event
 from mltk.core.data.profile import ANSWER, Histogram
 from mltk.core.errors import MltkError, counted, inform, notice
+from mltk.core.io.iso_dates import IsoDates
 from mltk.core.onnx.builder import ports
 from mltk.core.onnx.passes import all_nodes
 from mltk.core.onnx.ports import UNIT, Feeds
@@ -66,11 +67,12 @@ def export(
         notice(f"Exporting the newest run, {trained.path}.")
     path = _destination(trained, output, routed.own)
     spec, metrics = _as_exported(trained, routed)
-    about = _about(trained, spec, metrics)
+    assembly = Assembly(trained, routed.family, _iso_dates(spec, routed.own))
+    about = _about(trained, spec, metrics) | ({"dates": "iso"} if assembly.dates else {})
     if sum(parameter.numel() for parameter in trained.model.parameters()) > _LARGE:
         inform("Converting the network and verifying it. At this size, that can take a minute.")
     try:
-        candidates, notes = _verified(Assembly(trained, routed.family), spec.head, routed, about)
+        candidates, notes = _verified(assembly, spec.head, routed, about)
     except MltkError as error:
         raise MltkError(f"{error}\nNothing was written.") from error
     main, metadata = candidates["model"], notes["model"]
@@ -111,6 +113,17 @@ def _destination(trained: TrainedRun, output: PathLike | None, flags: ExportOpti
     return path
 
 
+def _iso_dates(spec: ModelSpec, flags: ExportOptions) -> IsoDates | None:
+    if flags.dates != "iso":
+        return None
+    if flags.tensors:
+        raise MltkError("--tensors takes no dates, only a network's tensors. Leave out --dates.")
+    if not spec.preprocessor.date_inputs:
+        notice("No input of this model is a date, so --dates changes nothing.")
+        return None
+    return IsoDates(spec.preprocessor.date_inputs, spec.missing)
+
+
 def _as_exported(trained: TrainedRun, routed: RoutedOptions) -> tuple[ModelSpec, dict[str, Any]]:
     """Return the model as the file will describe it, and its metrics, under the head's options."""
     spec, head, metrics = trained.spec, trained.spec.head, trained.record["metrics"]
@@ -136,6 +149,7 @@ def _about(trained: TrainedRun, spec: ModelSpec, metrics: dict[str, Any]) -> dic
         "trained": trained.record["finished"],
         "versions": _versions(),
         **({"classes": classes} if classes else {}),
+        "units": spec.preprocessor.units | {o.name: o.unit for o in spec.head.describe() if o.unit},
         "metrics": metrics,
         "split": trained.record.get("split", {}),
         **{key: trained.record[key] for key in trained.record.keys() & {"distillation"}},

@@ -16,6 +16,7 @@ from mltk.core.contract.batching import Runner
 from mltk.core.contract.inspector import Inspector
 from mltk.core.data.examples import Block
 from mltk.core.errors import MltkError, error_summary, notice
+from mltk.core.io.iso_dates import IsoDates
 from mltk.core.io.table import Table
 from mltk.core.io.tables import Data
 from mltk.core.onnx.ports import Array, Feeds, Output, Port, renamed
@@ -37,7 +38,7 @@ class ExportedFile:
 
     Attributes:
         answers: How the head describes each of its outputs.
-        call: Runs the file on one batch of its inputs.
+        call: Runs the file on one batch of decoded inputs, in which dates are always days.
     """
 
     def __init__(self, path: Path, device: str = "auto", threads: int = 0) -> None:
@@ -66,6 +67,9 @@ class ExportedFile:
             else:
                 batching = self.spec.preprocessor.batching
                 self.call = batching.runner(content, self.metadata, session.run, threads)
+            if dates := self.iso_dates:
+                run = self.call
+                self.call = lambda feeds: run(dates.to_strings(feeds))
             if self.depends_on_batch:
                 notice(f"In {path} an answer depends a little on its batch. Export its run again.")
         except (MltkError, OSError):
@@ -81,6 +85,14 @@ class ExportedFile:
         """Whether it is in int8 with one scale for each call, as formats 1 and 2 could be."""
         return bool(self.metadata.get("precision", {}).get("depends_on_batch"))
 
+    @functools.cached_property
+    def iso_dates(self) -> IsoDates | None:
+        """The inputs that it takes as strings, where decoding gives days."""
+        whole = self.metadata["contents"] == "model" and not self.missing_kind
+        if not (whole and self.metadata.get("dates") == "iso"):
+            return None
+        return IsoDates(self.spec.preprocessor.date_inputs, self.spec.missing)
+
     @property
     def missing_kind(self) -> str:
         return missing_kind(self.metadata)
@@ -95,6 +107,12 @@ class ExportedFile:
         """The kind's, or else one that knows nothing of the inputs."""
         knows = self.metadata["contents"] == "model" and not self.missing_kind
         return self.spec.inspector if knows else Inspector(None)
+
+    def describe_inputs(self) -> dict[str, str]:
+        """Return a line on what each of the file's inputs holds."""
+        dates = self.iso_dates.inputs if self.iso_dates else {}
+        lines = {name: f"{own.description}; '' if missing" for name, own in dates.items()}
+        return self.inspector.describe_inputs() | lines
 
     @functools.cached_property
     def monitor(self) -> Monitor:

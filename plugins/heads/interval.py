@@ -175,7 +175,11 @@ class Interval(Regress):
 
     def describe(self) -> list[Output]:
         meaning = f"the range holds the truth {100 * self.coverage:.4g}% of the time"
-        return [Output("prediction"), Output("lower", meaning), Output("upper")]
+        return [
+            *super().describe(),
+            Output("lower", meaning, unit=self.unit_name),
+            Output("upper", unit=self.unit_name),
+        ]
 
     def metrics(self, answers: Feeds, truth: Array) -> Metrics:
         lower, upper, weights = answers["lower"], answers["upper"], answers.get(WEIGHT)

@@ -16,6 +16,7 @@ from mltk.plugins import (
     Metrics,
     MltkError,
     OfExamples,
+    Output,
     Port,
     Scorer,
     Supervised,
@@ -23,6 +24,7 @@ from mltk.plugins import (
     TargetType,
     notice,
     quoted,
+    unit_name,
 )
 from mltk.plugins.heads import plots
 
@@ -148,6 +150,13 @@ class Regress(Supervised):
             dtype=dtype,
             symbol=numbers.symbol,
         )
+
+    @property
+    def unit_name(self) -> str:
+        return unit_name(self.unit, self.symbol)
+
+    def describe(self) -> list[Output]:
+        return [Output("prediction", unit=self.unit_name)]
 
     def read(self, column: Column) -> tuple[Array, Array]:
         from mltk.plugins import Notation

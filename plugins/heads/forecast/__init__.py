@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -72,6 +73,7 @@ class Forecast(Supervised):
     coverage: float | None = None
     stretch: tuple[tuple[float, ...], ...] = ()  # Of the reaches, by target and step.
     naive_reach: tuple[tuple[float, ...], ...] = ()  # The baseline's, in the scale of MASE.
+    units: tuple[str, ...] = ()  # Of the targets.
 
     @classmethod
     def fit(cls, target: Target, options: ForecastHeadOptions) -> Self:
@@ -84,7 +86,10 @@ class Forecast(Supervised):
         squared = options.loss == "mse" or (options.loss is None and zeros > _INTERMITTENT)
         size = max(variable.number.spread.scale for variable in model.with_role("target"))
         joined = ", ".join(model.targets)
-        return cls(joined, model.targets, model.horizon, bool(squared), size, options.interval)
+        units = tuple(variable.number.unit_name for variable in model.with_role("target"))
+        return cls(
+            joined, model.targets, model.horizon, bool(squared), size, options.interval, units=units
+        )
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -184,8 +189,8 @@ class Forecast(Supervised):
             "lower": f"the range holds the truth {100 * (self.coverage or 0):.4g}% of the time",
         }
         return [
-            Output(name + suffix, notes.get(name, ""), target=suffix[1:])
-            for suffix in self._suffixes
+            Output(name + suffix, notes.get(name, ""), target=suffix[1:], unit=unit)
+            for suffix, unit in itertools.zip_longest(self._suffixes, self.units, fillvalue="")
             for name in self._ends
         ]
 

@@ -43,9 +43,6 @@ class AudioInspector(Inspector):
             "rate": "each clip's samples a second",
         }
 
-    def typical_inputs(self) -> dict[str, object]:
-        return {"lengths": 1, "rate": self.preprocessor.audio.config.rate}
-
     def preview(self, examples: Examples) -> Feeds:
         assert examples.items is not None
         sounds = [item.sound for item in examples.items]

@@ -13,6 +13,7 @@ import numpy as np
 from mltk.plugins import (
     Array,
     Column,
+    DateInput,
     Features,
     Featurizer,
     Feeds,
@@ -97,6 +98,20 @@ class EventFeaturizer(Featurizer):
     def more_ports(self) -> list[Port]:
         own = [Port(self._times, "float64", ()), *self.aggregation.columns.inputs]
         return [replace(port, shape=("batch", "length")) for port in own]
+
+    @property
+    def date_inputs(self) -> dict[str, DateInput]:
+        join, times = (
+            self.join,
+            {self.columns[0]: self.join.time, self._times: self.join.event_time},
+        )
+        return {
+            name: DateInput(own.zone, join.hours_matter) for name, own in times.items() if own.dated
+        }
+
+    @property
+    def units(self) -> dict[str, str]:
+        return self.aggregation.columns.units
 
     @property
     def _times(self) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mltk.plugins import (
+    SEVERAL,
     Array,
     Column,
     Feeds,
@@ -28,7 +29,6 @@ from mltk.plugins import (
 )
 from mltk.plugins.kinds.events.finding import Link
 from mltk.plugins.kinds.events.times import REST_OF_DAY, TimeColumn
-from mltk.plugins.kinds.table.zones import SEVERAL
 
 _NO_TIME = TimeColumn("")
 

@@ -8,8 +8,18 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from mltk.plugins import Array, Column, holds_dates, is_number, read_clock, read_dates
-from mltk.plugins.kinds.table.zones import SEVERAL, find_zone, in_zone, time_zone
+from mltk.plugins import (
+    SEVERAL,
+    Array,
+    Column,
+    find_zone,
+    holds_dates,
+    in_zone,
+    is_number,
+    read_clock,
+    read_dates,
+    time_zone,
+)
 
 DAY = 86_400  # Seconds.
 REST_OF_DAY = 1 - 1e-7  # So that what has a date counts from the next midnight on.

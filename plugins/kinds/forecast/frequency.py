@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from mltk.plugins import Array, Column, utc_offset
+from mltk.plugins import Array, Column, offset_name, utc_offset
 from mltk.plugins.kinds.forecast.monthdays import (
     LAST,
     ROLLS,
@@ -22,7 +22,6 @@ from mltk.plugins.kinds.forecast.periods import Spelling
 from mltk.plugins.kinds.forecast.schedule import Schedule
 from mltk.plugins.kinds.forecast.times import DAY, HOUR, WEEK, Times, read_as
 from mltk.plugins.kinds.table.fields import YEAR
-from mltk.plugins.kinds.table.zones import offset_name
 
 JITTER = 0.25  # Of a step. A time that is further from one is uneven.
 _UNITS = {"week": WEEK, "day": DAY, "hour": HOUR, "minute": 60, "second": 1}

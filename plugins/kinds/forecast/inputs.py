@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from mltk.plugins import PREFIX, Array, Feeds, Port
+from mltk.plugins import PREFIX, Array, DateInput, Feeds, Port
 from mltk.plugins.kinds.forecast import Absent
 from mltk.plugins.kinds.forecast.cold_start import ColdStart
 from mltk.plugins.kinds.forecast.columns import Role, Variable
@@ -18,6 +18,7 @@ from mltk.plugins.kinds.forecast.resampling import Resampling
 from mltk.plugins.kinds.forecast.shape import ForecastShape
 from mltk.plugins.kinds.forecast.special_days import SpecialDay
 from mltk.plugins.kinds.forecast.times import DAY
+from mltk.plugins.kinds.table.fields import units_of
 
 _BLOCK = 2_000_000  # Cells of history that are decoded at once.
 _MOST_SHOWN = 200  # Steps of history in a chart.
@@ -73,6 +74,15 @@ class ForecastInputs:
         if not (self.waves or self.special_days):
             return None
         return Port(self._input_name(str(self.time)), "float64", ("batch",))
+
+    @property
+    def date_inputs(self) -> dict[str, DateInput]:
+        return {self.time_port.name: DateInput()} if self.time_port else {}
+
+    @property
+    def units(self) -> dict[str, str]:
+        units = units_of(variable.field for variable in self.variables)
+        return {port.name: units[v.name] for port, v in self.ports.items() if v.name in units}
 
     def _input_name(self, column: str) -> str:
         name, others = column, set(self.layout) - {column}

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from mltk.plugins import Examples, Feeds, Inspector, inform, listing, text_columns
 from mltk.plugins.kinds.forecast.columns import Role
 from mltk.plugins.kinds.forecast.preprocessor import ForecastPreprocessor
-from mltk.plugins.kinds.forecast.times import DAY
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -48,15 +47,6 @@ class ForecastInspector(Inspector):
         if time := model.time_port:
             described[time.name] = "the last step's local time, in days since 1970, or NaN"
         return described
-
-    def typical_inputs(self) -> dict[str, object]:
-        model, inputs = self.preprocessor, {}
-        for port, variable in model.ports.items():
-            value, steps = variable.typical, 3 + model.horizon * (variable.role == "known")
-            inputs[port.name] = value if variable.role == "static" else [value] * steps
-        if model.time_port and model.end is not None:
-            inputs[model.time_port.name] = model.end / DAY
-        return inputs
 
     def preview(self, examples: Examples) -> Feeds:
         time = self.preprocessor.time

@@ -11,6 +11,7 @@ from mltk.plugins import (
     Array,
     Column,
     looks_like_date,
+    offset_name,
     read_dates,
     read_timestamps,
     utc_offset,
@@ -22,7 +23,6 @@ from mltk.plugins.kinds.forecast.periods import (
     are_days_with_no_year,
     find_spelling,
 )
-from mltk.plugins.kinds.table.zones import offset_name
 
 HOUR, DAY, WEEK = 3600, 86_400, 604_800  # Seconds.
 _NUMBER = re.compile(r"\d+(\.\d+)?")

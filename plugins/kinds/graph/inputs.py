@@ -3,10 +3,11 @@
 import functools
 from dataclasses import dataclass
 
-from mltk.plugins import Port
+from mltk.plugins import DateInput, Port
 from mltk.plugins.kinds.graph.features import EdgeFeatures, NodeFeatures
 from mltk.plugins.kinds.graph.graphs import WEIGHTS, Axes
 from mltk.plugins.kinds.graph.shape import GraphShape
+from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.preprocessor import TablePreprocessor
 from mltk.plugins.kinds.table.smiles import RDKitRelease
 
@@ -35,6 +36,19 @@ class GraphInputs:
         ports += [Port(WEIGHTS, "float32", ("edges",))] if self.weight else []
         ports += [Port("graph", "int64", ("nodes",))] if self.whole else []
         return ports + [p for part in (self.edge_features, self.table) if part for p in part.inputs]
+
+    @property
+    def parts(self) -> list[TableColumns]:
+        """The columns of the nodes, and of the edges and the molecules if they have any."""
+        return [part for part in (self.features, self.edge_features, self.table) if part]
+
+    @property
+    def date_inputs(self) -> dict[str, DateInput]:
+        return {name: own for part in self.parts for name, own in part.date_inputs.items()}
+
+    @property
+    def units(self) -> dict[str, str]:
+        return {name: unit for part in self.parts for name, unit in part.units.items()}
 
     @functools.cached_property
     def axes(self) -> Axes:

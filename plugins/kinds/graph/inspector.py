@@ -44,14 +44,9 @@ class GraphInspector(Inspector):
             "graph": "each node's graph, from 0",
         }
 
-    def typical_inputs(self) -> dict[str, object]:
-        return {name: v for part in self._parts for name, v in part.typical_inputs().items()}
-
     @property
     def _parts(self) -> list[TableInspector]:
-        fitted = self.preprocessor
-        parts = fitted.features, fitted.edge_features, fitted.table
-        return [TableInspector(part) for part in parts if part]
+        return list(map(TableInspector, self.preprocessor.parts))
 
     def preview(self, examples: Examples) -> Feeds:
         return text_columns(examples, examples.context.id, examples.context.smiles)

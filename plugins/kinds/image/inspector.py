@@ -28,7 +28,9 @@ class ImageInspector(Inspector):
         colour = "grey" if image.channels == 1 else "RGB"
         cropped = isinstance(image, PretrainedImageShape) and image.wanted.crop
         how = "resized and cropped" if cropped else "resized"
-        line = f"{colour} pixels of any size, {how} to {image.height}x{image.width}"
+        line = (
+            f"grey, RGB or RGBA pixels of any size, {how} to {image.height}x{image.width} {colour}"
+        )
         if levels := self.preprocessor.levels:
             line = "{1:g} to {2:g} scaled to 0 to 255, as {0}".format(line, *levels)
         return {"image": line}

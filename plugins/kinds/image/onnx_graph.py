@@ -1,4 +1,4 @@
-"""The graph from pixels of any size to the network's tensor, in two stages.
+"""The graph from pixels of any size to the network's tensor, in stages.
 
 Resizing goes from uint8 to uint8, so training can keep its result in a quarter of the memory.
 """
@@ -8,10 +8,11 @@ from collections.abc import Callable
 import numpy as np
 import onnx
 
-from mltk.plugins import PREFIX, Array, GraphBuilder, Operand, Port, Value, ints
+from mltk.plugins import PREFIX, Array, GraphBuilder, Operand, Port, Value, if_else, ints, where
 from mltk.plugins.kinds.image.shape import ImageShape, PretrainedImageShape
 
 Stage = Callable[[Value, ImageShape], tuple[Value, Port]]
+_LUMA = np.array([19595, 38470, 7471], np.float32)  # In 65,536ths, as Pillow has ITU-R 601.
 
 
 def build(raw: Port, shape: ImageShape, *stages: Stage) -> onnx.ModelProto:
@@ -21,6 +22,31 @@ def build(raw: Port, shape: ImageShape, *stages: Stage) -> onnx.ModelProto:
         value, port = stage(value, shape)
     graph.output(value, port)
     return graph.model()
+
+
+def with_channels(pixels: Value, channels: int) -> Value:
+    """Return grey or RGB pixels from any with 1 to 4 channels, exactly as `decode` does."""
+
+    def converted(pixels: Value) -> Value:
+        given = pixels.op("Shape", start=3)
+        refusal = "An image has its channels last: 1 for grey, 3 for RGB or 4 for RGBA."
+        given = given.provided((given[0] > 0) & (given[0] < 5), refusal)
+        count, values = where(given > 2, 3, 1), pixels.cast("float32")
+        colours = values.op("Slice", ints(0), count, ints(3))
+        opaque = values.op("Pad", ints(0, 0, 0, 0, 0, 0, 0, 1), 255.0)
+        alpha = opaque.op("Slice", count, count + 1, ints(3))
+        on_white = 255.0 - ((255.0 - colours) * alpha / 255.0).op("Round")
+        if channels == 3:
+            return on_white.cast("uint8").op("Expand", ints(3))
+        luma = (on_white * _LUMA).op("ReduceSum", ints(3))
+        return ((luma + 2.0**15) / 2.0**16).op("Floor").cast("uint8")
+
+    return if_else(~pixels.size(3).equals(channels), converted, pixels)
+
+
+def to_colours(pixels: Value, shape: ImageShape) -> tuple[Value, Port]:
+    port = Port(f"{PREFIX}colours", "uint8", ("batch", "height", "width", shape.channels))
+    return with_channels(pixels, shape.channels), port
 
 
 def resize(pixels: Value, shape: ImageShape) -> tuple[Value, Port]:

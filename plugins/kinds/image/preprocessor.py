@@ -92,7 +92,7 @@ class ImagePreprocessor(Preprocessor):
 
     @property
     def inputs(self) -> list[Port]:
-        return [Port("image", "uint8", ("batch", "height", "width", self.image.channels))]
+        return [Port("image", "uint8", ("batch", "height", "width", "channels"))]
 
     @property
     def shape(self) -> ImageShape:
@@ -101,7 +101,8 @@ class ImagePreprocessor(Preprocessor):
     def to_onnx(self) -> onnx.ModelProto:
         from mltk.plugins.kinds.image import onnx_graph
 
-        return onnx_graph.build(self.inputs[0], self.image, self.resize, onnx_graph.scale)
+        stages = onnx_graph.to_colours, self.resize, onnx_graph.scale
+        return onnx_graph.build(self.inputs[0], self.image, *stages)
 
     def _session(self, stage: Stage) -> Session:
         from mltk.plugins.kinds.image import onnx_graph

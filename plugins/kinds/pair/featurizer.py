@@ -12,6 +12,7 @@ import numpy as np
 from mltk.plugins import (
     Array,
     Column,
+    DateInput,
     Features,
     Featurizer,
     Feeds,
@@ -26,7 +27,7 @@ from mltk.plugins import (
 from mltk.plugins.kinds.hashing import chained, hash_texts
 from mltk.plugins.kinds.pair.columns import Comparison, find, overlap
 from mltk.plugins.kinds.table.adapter import control, typical
-from mltk.plugins.kinds.table.fields import DateField, NumberField
+from mltk.plugins.kinds.table.fields import DateField, NumberField, units_of
 from mltk.plugins.kinds.table.inputs import featurizer_runner
 from mltk.plugins.kinds.text.in_table.featurizer import TextFeaturizer, text_batches, text_lengths
 
@@ -64,6 +65,14 @@ class PairFeaturizer(Featurizer):
         own = self._fields.get(name)
         dtype = own.dtype if isinstance(own, NumberField) else "float64"
         return Port(name, dtype if own else "string", ("batch",))
+
+    @property
+    def date_inputs(self) -> dict[str, DateInput]:
+        return {own.name: own.date_input for pair in self.comparison.pairs for own in pair.dates}
+
+    @property
+    def units(self) -> dict[str, str]:
+        return units_of(self._fields.values())
 
     def decode(self, column: Column) -> Array:
         return (self._fields.get(column.name) or TextFeaturizer()).decode(column)

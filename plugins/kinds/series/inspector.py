@@ -25,10 +25,6 @@ class SeriesInspector(Inspector):
         names = listing(channel.name for channel in self.preprocessor.channels)
         return {"values": f"{names}; NaN if missing", "lengths": "the steps before the padding"}
 
-    def typical_inputs(self) -> dict[str, object]:
-        step = [channel.typical for channel in self.preprocessor.channels]
-        return {"values": [step, step], "lengths": 2}
-
     def preview(self, examples: Examples) -> Feeds:
         series = self.preprocessor
         return text_columns(examples, series.id, series.time if series.each_step else None)

@@ -40,7 +40,7 @@ from mltk.plugins.kinds.sequences.batching import (
 from mltk.plugins.kinds.sequences.shape import Lengths, SeriesShape
 from mltk.plugins.kinds.series import SeriesOptions, steps
 from mltk.plugins.kinds.table import ColumnOptions
-from mltk.plugins.kinds.table.fields import NumberField, matrix_type
+from mltk.plugins.kinds.table.fields import NumberField, matrix_type, units_of
 from mltk.plugins.kinds.table.inference import fit_fields
 
 if TYPE_CHECKING:
@@ -86,6 +86,10 @@ class SeriesPreprocessor(Preprocessor):
         lengths = Lengths.of(sequences.lengths, options.max_length or usual)
         layout = tuple(table.cells)
         return cls(channels, context.id, context.time, each_step, lengths, layout, task.target)
+
+    @property
+    def units(self) -> dict[str, str]:
+        return units_of(self.channels)
 
     @property
     def inputs(self) -> list[Port]:

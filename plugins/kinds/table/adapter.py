@@ -9,6 +9,7 @@ import numpy as np
 from mltk.plugins import (
     CELL_SCHEMA,
     MAX_CELLS,
+    SEVERAL,
     Adapter,
     Feeds,
     Json,
@@ -18,6 +19,7 @@ from mltk.plugins import (
     Runner,
     check_limit,
     listing,
+    local_days,
     object_schema,
 )
 from mltk.plugins.kinds.records import cells
@@ -26,7 +28,6 @@ from mltk.plugins.kinds.table.fields import CategoryField, DateField, Field, Num
 from mltk.plugins.kinds.table.inputs import InputField
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
 from mltk.plugins.kinds.table.records import Records, Row
-from mltk.plugins.kinds.table.zones import SEVERAL, local_days
 
 MAX_DESCRIBED = 50_000  # Characters of SMILES in a request, which take about five seconds.
 ASPIRIN = "CC(=O)Oc1ccccc1C(=O)O"

@@ -12,6 +12,7 @@ import numpy as np
 from mltk.plugins import (
     PREFIX,
     Array,
+    DateInput,
     Feeds,
     InputError,
     Port,
@@ -31,6 +32,7 @@ from mltk.plugins.kinds.table.fields import (
     Field,
     NumberField,
     matrix_type,
+    units_of,
 )
 from mltk.plugins.kinds.table.inputs import FurtherInputs, InputField
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
@@ -155,6 +157,18 @@ class TableColumns:
         ports += self.more_ports
         matrix = Port(self.matrix, matrix_type(self.numbers), (self.axis, len(self.numbers)))
         return [matrix, *ports] if self.wide else ports
+
+    @property
+    def date_inputs(self) -> dict[str, DateInput]:
+        dates = {field.name: field.date_input for field in self.dates}
+        dates |= {n: own for each in self.further for n, own in each.featurizer.date_inputs.items()}
+        return {self.input_names.get(name, name): own for name, own in dates.items()}
+
+    @property
+    def units(self) -> dict[str, str]:
+        units = {n: unit for each in self.further for n, unit in each.featurizer.units.items()}
+        named = (units_of(self.numbers) | units).items()
+        return {self.input_names.get(name, name): unit for name, unit in named}
 
     @functools.cached_property
     def shape(self) -> TableShape:

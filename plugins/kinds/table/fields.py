@@ -13,17 +13,22 @@ import pyarrow.compute as pc
 
 from mltk.plugins import (
     FLOAT32_MAX,
+    SEVERAL,
     Array,
     Column,
+    DateInput,
     Dates,
     FloatType,
     Matcher,
     Notation,
     Numbers,
     Privacy,
+    commonest_offset,
     count_categories,
     describe_unit,
+    find_zone,
     in_order,
+    in_zone,
     is_address,
     listing,
     parse_number,
@@ -31,12 +36,12 @@ from mltk.plugins import (
     read_dates,
     read_numbers,
     silenced,
+    unit_name,
 )
 from mltk.plugins.kinds.table import prefixes
 from mltk.plugins.kinds.table.inputs import InputField
 from mltk.plugins.kinds.table.molecule_field import MoleculeField
 from mltk.plugins.kinds.table.statistics import ColumnStats as ColumnStats
-from mltk.plugins.kinds.table.zones import commonest_offset, find_zone, in_zone
 
 MAX_LEVELS = 1000  # Rarer categories share one id.
 _LEAST_ROWS = 10  # For a category that has target statistics to have an id too.
@@ -80,6 +85,10 @@ class NumberField:
         return float(f"{self.spread.centre:.{7 if self.dtype == 'float32' else 15}g}")
 
     @property
+    def unit_name(self) -> str:
+        return unit_name(self.unit, self.notation.symbol)
+
+    @property
     def description(self) -> str:
         if self.unit:
             return f"{describe_unit(self.unit)}; NaN if missing"
@@ -114,7 +123,7 @@ class DateField:
     weekdays: bool
     order: str | None = None
     offset: int | None = None  # The minutes ahead of UTC that a sampler writes its times in.
-    zone: str | None = None  # As in `zones.py`. None if it was not recorded.
+    zone: str | None = None  # As in `core/io/zones.py`. None if it was not recorded.
 
     @staticmethod
     def learn(dates: Dates, rows: Array, privacy: Privacy) -> DateField:
@@ -136,14 +145,16 @@ class DateField:
     def description(self) -> str:
         return f"days since 1970-01-01{' in UTC' if self.zone else ''}; NaN if missing"
 
+    @property
+    def date_input(self) -> DateInput:
+        return DateInput(SEVERAL) if self.zone is None else DateInput(self.zone, self.has_time)
+
     def with_offset(self, column: Column) -> DateField:
         return replace(self, offset=commonest_offset(column))
 
     def decode(self, column: Column) -> Array:
-        dates = read_dates(column, self.order)
-        if self.zone is None:
-            return dates.checked()
-        return in_zone(dates, self.zone, hours_matter=self.has_time)
+        own = self.date_input
+        return in_zone(read_dates(column, self.order), own.zone, hours_matter=own.hours_matter)
 
 
 @dataclass(frozen=True)
@@ -209,7 +220,7 @@ class CategoryField:
 
     @property
     def description(self) -> str:
-        return f"{listing(filter(None, self.levels), 5)}; '' if missing"
+        return f"{listing(filter(None, self.levels), 5) or 'a category'}; '' if missing"
 
     def pooling(self, texts: Array) -> Array:
         """Return decoded cells with each unknown one's pool in its place, as the graph reads it."""
@@ -256,6 +267,11 @@ def _shared(counts: Counter[str], column: Column, privacy: Privacy) -> Counter[s
 
 
 Field = NumberField | CategoryField | DateField | InputField | MoleculeField
+
+
+def units_of(fields: Iterable[object]) -> dict[str, str]:
+    """Return the unit of each number column that has one."""
+    return {f.name: f.unit_name for f in fields if isinstance(f, NumberField) and f.unit_name}
 
 
 def matrix_type(fields: Iterable[NumberField]) -> FloatType:

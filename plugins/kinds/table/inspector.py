@@ -93,20 +93,6 @@ class TableInspector(Inspector):
             explained[table.matrix] = f"{columns}, in the metadata's order; NaN if missing"
         return explained
 
-    def typical_inputs(self) -> dict[str, object]:
-        table = self.preprocessor
-        values: dict[str, object] = {field.name: field.levels[0] for field in table.categories}
-        values |= {
-            f.name: np.asarray(f.missing).item()
-            for f in table.input_fields
-            if np.ndim(f.missing) == 0
-        }
-        values |= {field.name: field.typical for field in table.numbers}
-        values |= {field.name: float(f"{field.spread.centre:.7g}") for field in table.dates}
-        typical = {name: values[c] for c, name in table.input_names.items() if c in values}
-        # NaN has no spelling in a program.
-        return {name: value for name, value in typical.items() if value == value}
-
     def preview(self, examples: Examples) -> Feeds:
         used = {field.name for field in self.preprocessor.fields}
         return text_columns(examples, *filter(used.__contains__, self.preprocessor.layout))

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mltk.plugins import DURATION, MAGNITUDE, PREFIX, Array, Feeds, Port
+from mltk.plugins import DURATION, MAGNITUDE, PREFIX, Array, Feeds, Port, offset_name
 from mltk.plugins.kinds.table.columns import TableColumns
 from mltk.plugins.kinds.table.fields import CategoryField, DateField, NumberField
-from mltk.plugins.kinds.table.zones import offset_name
 
 if TYPE_CHECKING:
     from mltk.plugins import GraphBuilder, Value

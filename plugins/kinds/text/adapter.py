@@ -13,6 +13,7 @@ from mltk.plugins import (
     Data,
     Feeds,
     Json,
+    Lexicon,
     MltkError,
     Output,
     Ragged,
@@ -59,7 +60,8 @@ class TextAdapter(Adapter):
         return self.answer(feeds["text"].tolist(), run)
 
     def example(self) -> Json:
-        return {"text": "Any text."}
+        words = self.preprocessor.words if isinstance(self.preprocessor, Lexicon) else ()
+        return {"text": words[len(words) // 100] if words else "Any text."}
 
     def json_schema(self) -> Json:
         return {"anyOf": [_STRING, object_schema({"text": CELL_SCHEMA})]}

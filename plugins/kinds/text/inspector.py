@@ -36,9 +36,6 @@ class TextInspector(Inspector):
     def describe_inputs(self) -> dict[str, str]:
         return {"text": f"any text; {self.preprocessor.encoding.reach}"}
 
-    def typical_inputs(self) -> dict[str, object]:
-        return {"text": "Any text."}
-
     def preview(self, examples: Examples) -> Feeds:
         return text_columns(examples, self.preprocessor.column, WORD)
 
@@ -82,9 +79,6 @@ class WordsInspector(TextInspector):
     def describe_inputs(self) -> dict[str, str]:
         return {"words": "a sentence in each row, padded with ''"}
 
-    def typical_inputs(self) -> dict[str, object]:
-        return {"words": ["Any", "words", "."]}
-
     def preview(self, examples: Examples) -> Feeds:
         assert examples.items is not None
         words, owners, contexts = examples.context.words.values, examples.context.words.owners, []
@@ -98,10 +92,6 @@ class CorpusInspector(TextInspector):
     def log_summary(self, train: Dataset) -> None:
         vocabulary = self.preprocessor.vocabulary
         inform(f"Vocabulary: {len(vocabulary.tokens):,} {vocabulary.unit}.")
-
-    def typical_inputs(self) -> dict[str, object]:
-        tokens = self.preprocessor.vocabulary.tokens
-        return {"text": tokens[len(tokens) // 100]}
 
 
 class PretrainedTextInspector(TextInspector):
@@ -125,11 +115,6 @@ class PretrainedTextInspector(TextInspector):
             "attention_mask": "1 for each id, then 0 for padding",
             "word_starts": "the place of each word's first id, then 0 for padding",
         }
-
-    def typical_inputs(self) -> dict[str, object]:
-        tokenizer = self.preprocessor.encoding
-        example = np.array([["Any", "words", "."] if tokenizer.by_word else "Any text."], object)
-        return {name: values.tolist()[0] for name, values in tokenizer.feeds(example).items()}
 
     def features(self, batch: Batch) -> tuple[list[str], Tensor]:
         """Return the length, and the share of tokens in each range of ids, which go by rarity."""

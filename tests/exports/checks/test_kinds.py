@@ -87,7 +87,7 @@ def test_a_new_kind_is_recognised_and_served_with_its_plugin_and_without(signal_
     advice = "install the package 'mltk-signal'"
     assert advice in cli("predict", run, "tones.csv", fails=True).stderr
     assert advice in cli("export", run, fails=True).stderr
-    assert "np.zeros([1, 24], np.float32)" in cli("inspect", run).stdout
+    assert "np.float32).reshape([1, 24])" in cli("inspect", run).stdout
     client = TestClient(mltk.make_app(run))
     tensor = {"name": "signal", "shape": [200, 24], "datatype": "FP32", "data": signals.tolist()}
     reply = client.post("/v2/models/linear-tones/infer", json={"inputs": [tensor]})

@@ -297,3 +297,10 @@ def test_training_splits_between_processes(home, image_model, torchrun, name):
     torchrun("-m", "mltk", "train", "cnn", home / name, *words, "--out", "run")
     scores = json.loads(Path("run/run.json").read_text())["metrics"]["test"]
     assert scores[next(iter(scores["baseline"]))] > 0.4
+
+
+@pytest.mark.parametrize("name", ["boxes", "masks", "defects"])
+def test_a_caller_needs_no_mltk(runs, name, programs_run, takes_every_mode):
+    takes_every_mode(runs[name].path / "model.onnx")
+    wanted = {"boxes": "choices of prediction", "masks": "palette of mask", "defects": "alarm"}
+    assert all(wanted[name] in printed for printed in programs_run(runs[name]))

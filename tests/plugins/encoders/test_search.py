@@ -257,3 +257,7 @@ def test_one_document_with_no_id_and_other_tokenisers(text_model, kind):
     shutil.move(mltk.export(run), "moved.onnx")
     assert mltk.load("moved.onnx").predict(["card"]).prediction.tolist() == ["0"]
     assert json.loads((run.path / store.SCHEMA).read_text())["head"]["hits"] == 1
+
+
+def test_a_caller_needs_no_mltk(index, programs_run):
+    assert all("doc-0" in printed for printed in programs_run(index))

@@ -141,3 +141,19 @@ def test_the_page_takes_a_photo_and_a_missing_one(run, table, serving, page):
         page.get_by_role("heading", name="Why").wait_for()
     assert response.value.json()["prediction"] == pytest.approx(expected, abs=1e-5)
     assert "data:" not in page.locator("#example .outcome").inner_text()
+
+
+def test_a_caller_gives_grey_or_rgba_pixels(run, table, programs_run):
+    programs_run(run)
+    random, session = (
+        np.random.default_rng(0),
+        onnxruntime.InferenceSession(run.path / "model.onnx"),
+    )
+    Image.fromarray(random.integers(0, 256, (30, 40, 4), np.uint8)).save("front.png")
+    Image.fromarray(random.integers(0, 256, (20, 20), np.uint8)).save("garden.png")
+    row = {"area": 0.5, "front": "front.png", "garden": "garden.png"}
+    feeds = {name: np.atleast_3d(Image.open(row[name]))[None] for name in ("front", "garden")}
+    [found] = session.run(None, feeds | {"area": np.float32([0.5])})
+    np.testing.assert_allclose(
+        found, mltk.load(run).predict(pd.DataFrame([row]))["prediction"], 1e-5
+    )

@@ -18,6 +18,7 @@ from mltk.core.onnx.builder import GraphBuilder
 from mltk.core.onnx.ports import Port
 from mltk.core.onnx.sessions import Session
 from mltk.core.runs.loading import load_run
+from mltk.exports.runtime.programs import made_up
 from mltk.plugins import build_encoder
 from mltk.plugins.kinds.text.published import PublishedEncoder, is_english
 
@@ -208,7 +209,7 @@ def test_a_tokeniser_that_no_graph_repeats_travels_in_the_metadata(
     inside, outside = (mltk.load(path).predict(examples) for path in paths)
     pd.testing.assert_frame_equal(inside, outside, atol=1e-4)
 
-    feeds = mltk.load(paths[1]).spec.inspector.typical_inputs()
+    feeds = {name: v[0].tolist() for name, v in made_up(mltk.load(paths[1])).items()}
     with TestClient(mltk.make_app(run.path)) as client:
 
         def infer(**changes):

@@ -259,3 +259,7 @@ def test_sound_beside_columns(notes):
 def test_an_image_for_docker_can_read_sound(small):
     write_context(small.path / "model.onnx", Path("image"), mltk.load(small).metadata["packages"])
     assert "\nsoundfile==" in Path("image/requirements.txt").read_text()
+
+
+def test_a_caller_needs_no_mltk(small, programs_run):
+    assert all("classes: [" in printed for printed in programs_run(small))

@@ -300,3 +300,10 @@ def test_the_page_has_a_grid_of_events(run, serving, page):
         page.get_by_role("heading", name="Why").wait_for()
     assert response.value.request.post_data_json["events"][1]["amount"] == 77
     assert response.value.json()["effects"]["events"] != 0
+
+
+def test_the_times_can_be_strings(run, model, rows, log, programs_run):
+    iso = mltk.load(mltk.export(run, "iso.onnx", dates="iso"))
+    assert {iso.ports("inputs")[name].type for name in ("as_of", "events.when")} == {"string"}
+    pd.testing.assert_frame_equal(*(own.predict(rows, events=log) for own in (iso, model)))
+    assert programs_run(iso) == programs_run(model)

@@ -188,3 +188,7 @@ def test_compare_is_repeatable_and_names_a_mistake(products, cli):
     assert mltk.train("linear", config="run/config.toml").metrics == mltk.Run("run").metrics
     with pytest.raises(MltkError, match="'match' is given to --compare"):
         mltk.train("linear", products, target="match", compare=("left_name", "match"))
+
+
+def test_a_caller_needs_no_mltk(model, programs_run):
+    assert all("thresholds of probabilities" in printed for printed in programs_run(model))

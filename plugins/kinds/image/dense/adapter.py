@@ -17,7 +17,7 @@ class DenseAdapter(ImageAdapter):
         return items
 
     def check(self, feeds: Feeds) -> None:
-        self._check_pixels(feeds["image"].size // 3)
+        self._check_pixels(feeds["image"][..., 0].size)
 
     def _check_pixels(self, count: int) -> None:
         if self.preprocessor.level != "box":

@@ -113,7 +113,8 @@ class DensePreprocessor(ImagePreprocessor):
         from mltk.plugins.kinds.image import onnx_graph
 
         graph, shape = GraphBuilder("front"), self.image
-        pixels, whole = graph.input(self.inputs[0]), np.array([shape.height, shape.width], "f")
+        pixels = onnx_graph.with_channels(graph.input(self.inputs[0]), 3)
+        whole = np.array([shape.height, shape.width], "f")
         batch, size = pixels.op("Shape", end=1), pixels.op("Shape", start=1, end=3).cast("float32")
         fitted = (size * op("Div", whole, size).op("ReduceMin")).op("Round").op("Max", 1.0)
         sizes = batch.op("Concat", fitted.cast("int64"), ints(3), axis=0)

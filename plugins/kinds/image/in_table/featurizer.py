@@ -51,7 +51,7 @@ class PhotoFeaturizer(Featurizer):
     """One frozen encoder reads every column. `vectors.py` fits it and writes its graph."""
 
     flag = "image_column"
-    description = "RGB pixels of any size; all 0 if missing"
+    description = "grey, RGB or RGBA pixels of any size; black if missing"
     order = 1
     sample_size = 6  # The encoder reads each several times over.
     script = Path(__file__).parents[1] / "page.js"
@@ -77,7 +77,7 @@ class PhotoFeaturizer(Featurizer):
         return True
 
     def port(self, name: str) -> Port:
-        return Port(name, "uint8", ("batch", f"{name}_height", f"{name}_width", 3))
+        return Port(name, "uint8", ("batch", f"{name}_height", f"{name}_width", f"{name}_channels"))
 
     def decode(self, column: Column) -> Array:
         return _CELLS.decode(column)

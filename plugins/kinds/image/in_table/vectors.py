@@ -99,7 +99,8 @@ def _loaded(spec: EncoderSpec, checkpoint: "Checkpoint") -> tuple["Encoder", Any
 def add_vectors(resizing: bytes, encoder: bytes, photos: Sequence[Value]) -> list[Value]:
     """Return each column's unit vectors, which are 0 for a missing photo."""
     graph, resized = photos[0].graph, []
-    for number, pixels in enumerate(photos):
+    for number, given in enumerate(photos):
+        pixels = onnx_graph.with_channels(given, 3)
         lacking = (1 - pixels.op("Shape")).op("Max", 0) * np.array([0, 1, 1, 0])
         padded = pixels.op("Pad", op("Concat", np.zeros(4, np.int64), lacking, axis=0))
         resized += include(graph, onnx.load_from_string(resizing), f"resize_{number}", padded)

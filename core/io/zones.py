@@ -11,7 +11,9 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 import numpy as np
 
-from mltk.plugins import Array, Column, Dates, utc_offset
+from mltk.core.io.dates import Dates, utc_offset
+from mltk.core.io.table import Column
+from mltk.core.onnx.ports import Array
 
 SEVERAL = "several zones"
 _MINUTES = 24 * 60
@@ -26,6 +28,7 @@ _COMMON = (  # Tried first, so that a zone gets the name that people know it by.
 
 
 def find_zone(dates: Dates) -> str:
+    """Return the zone that a column's times were written in, or "" if they name none."""
     offsets = _offsets(dates)
     if (named := np.flatnonzero(~np.isnan(offsets + dates.values))).size == 0:
         return ""
@@ -82,12 +85,14 @@ def local_days(days: float, zone: str) -> float:
 
 
 def time_zone(zone: str) -> tzinfo:
+    """Return the clock of a zone that is an offset or a name."""
     if zone[0] in "+-":
         return timezone(timedelta(minutes=utc_offset(f":00{zone}") or 0))
     return zoneinfo.ZoneInfo(zone)
 
 
 def offset_name(minutes: int) -> str:
+    """Return so many minutes ahead of UTC as in +09:00."""
     return "{}{:02}:{:02}".format("-" if minutes < 0 else "+", *divmod(abs(minutes), 60))
 
 
