@@ -21,6 +21,9 @@ _FLAG = re.compile(
     r" (?!(?:takes|picks|overrides|is|or|and)\b)(?P<word>[a-z]+)\b)?",
     re.MULTILINE,
 )
+_TERMINAL_CODE = re.compile(r"(?:\x1b|\\x1b)\[[0-9;?]*[A-Za-z]")
+_MARKS = "\u200c\u200d\u200e\u200f"  # Joiners, and marks of direction.
+_SPELT_OUT = re.compile(r"\\[ux](200[c-f]|3000|a0)")
 
 
 class MltkError(Exception):
@@ -130,7 +133,7 @@ def recording() -> Iterator[list[str]]:
 
 def quoted(text: str) -> str:
     """Return a user's text, short enough for a message and with control characters spelt out."""
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+    return repr(text if len(text) <= 60 else f"{text[:30]}...{text[-27:]}")
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:
@@ -164,6 +167,15 @@ def error_summary(error: BaseException) -> str:
 def printable(text: str) -> str:
     """Spell out control characters, which must not reach the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def readable(text: str) -> str:
+    """Return text for a page: with no terminal codes, but with the joiners that scripts need.
+
+    It may have been through `quoted`, which spells both out.
+    """
+    text = _SPELT_OUT.sub(lambda match: chr(int(match[1], 16)), _TERMINAL_CODE.sub("", text))
+    return "".join(c if c in _MARKS else " " if c.isspace() else printable(c) for c in text)
 
 
 def format_value(value: object) -> str:

@@ -125,6 +125,7 @@ if TYPE_CHECKING:
     )
     from mltk.core.data.views import Joined as Joined, Relabelled as Relabelled
     from mltk.core.errors import (
+        CellError as CellError,
         InputError as InputError,
         LimitError as LimitError,
         MltkError as MltkError,
@@ -275,6 +276,7 @@ if TYPE_CHECKING:
         OfExamples as OfExamples,
         bars as bars,
         short_names as short_names,
+        text_width as text_width,
     )
     from mltk.core.scoring.uncertainty import (
         bundled as bundled,

@@ -39,6 +39,7 @@ class Scorer(Generic[H]):
     """
 
     judged_by: ClassVar[str | None] = None  # The metric that compares models, if not the first.
+    leads_with: ClassVar[str | None] = None  # The report's headline, if it is among the metrics.
     pooled: ClassVar[bool] = False  # Whether its metrics mean little on a few answers, as mAP does.
     limits: ClassVar[tuple[float, float]] = (-np.inf, np.inf)  # Of its metrics' values.
     head: H
@@ -139,8 +140,10 @@ class Scorer(Generic[H]):
         return tensor_difference(other, self.answers)
 
 
-def headline_metric(scores: Mapping[str, Any]) -> str:
-    """Return the first of some examples' metrics that has a value."""
+def headline_metric(scores: Mapping[str, Any], preferred: str | None = None) -> str:
+    """Return the `preferred` or else the first of some examples' metrics, if it has a value."""
+    if preferred and scores.get(preferred) is not None:
+        return preferred
     return str(min(scores["baseline"], key=lambda name: scores[name] is None))
 
 
@@ -164,8 +167,13 @@ def score_table(parts: Mapping[str, Mapping[str, Any]]) -> tuple[list[str], list
 
 def span(low: float, high: float) -> str:
     """Write an interval with the digits that tell its ends apart."""
-    decimals = int(np.clip(1 - np.floor(np.log10(high - low or 1e-3)), 0, 8))
+    decimals = decimals_for(high - low or 1e-3)
     return f"{low:z,.{decimals}f} to {high:z,.{decimals}f}"
+
+
+def decimals_for(difference: float) -> int:
+    """Return how many decimal places show two digits of a difference."""
+    return int(np.clip(1 - np.floor(np.log10(abs(difference))), 0, 12))
 
 
 def detail_tables(

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from mltk.core.data.privacy import BY_ROWS, Privacy
+from mltk.core.errors import counted, notice, quoted
 from mltk.core.onnx.ports import Array
 
 ANSWER = "({})"  # The name of an output's histogram, which no input's is likely to have.
 _CUTS, _LEVELS = 21, 50
+_MARGIN = 0.5  # A number is far outside if it passes training's range by this share of its width.
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,18 @@ class Bounds:
             np.datetime64(round(x), "D") if self.is_date else f"{x:.6g}" for x in (least, greatest)
         )
         return " to ".join(map(str, ends))
+
+    @property
+    def fences(self) -> tuple[float, float]:
+        """The numbers beyond which one is far outside training's range."""
+        least, _, greatest = self.limits or (-np.inf, 0, np.inf)
+        return least - _MARGIN * (greatest - least), greatest + _MARGIN * (greatest - least)
+
+    def warn_far(self, name: str, count: int, noun: str = "row") -> None:
+        notice(
+            f"{quoted(name)} is far outside training's range, {self.span}, in "
+            f"{counted(count, noun)}. The answers there are guesses."
+        )
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def read(source: Source) -> Iterator[list[str]]:
     agreeing, width = _score_separator(sample, separator)
     if not agreeing and source.reading.separator is None:
         separator = "\0"  # One column, in which a comma may be a decimal mark.
-    source.favours_point, source.semicolons = separator == ",", separator == ";"
+    source.favours_point, source.separator = separator == ",", separator
     yield from _rows(source, itertools.chain(sample, lines), separator, width)
 
 

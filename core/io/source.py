@@ -26,7 +26,7 @@ class Source:
     # A file is read a block at a time. What one block shows holds for those after it.
     typed: bool = False  # Its numbers were not text, and were spelt here with a point.
     favours_point: bool = False  # It is typed, or has commas between its cells.
-    semicolons: bool = False
+    separator: str = ","  # Of its cells, if it is delimited text.
     decimal: str | None = None
     date_orders: dict[str, str] = field(default_factory=dict)  # By column.
     expected: Collection[str] = ()  # The columns that the options or the model name.

@@ -117,7 +117,9 @@ class Column:
         row = self.table.rows[position]
         problem = f"{quoted(self.cells[int(position)].as_py())} {problem}"
         cause = f"{self.table.source.place(row)}, column {quoted(self.name)}: {problem}"
-        return CellError(cause, advice, field=self.name, row=row, problem=problem)
+        return CellError(
+            cause, advice, table=str(self.table.source), field=self.name, row=row, problem=problem
+        )
 
 
 class Table:

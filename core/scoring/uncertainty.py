@@ -38,10 +38,11 @@ def bundled(units: Array, most: int) -> Array:
 
 
 def intervals(scorer: Scorer[Any], scores: Mapping[str, Any]) -> dict[str, list[float]]:
-    """Return an interval for the first of the `scores`, and for those that are means."""
+    """Return an interval for the `scores` that lead, and for those that are means."""
     means = [mean for mean in scorer.mean_metrics() if mean.name in scores]
     found = dict(zip((m.name for m in means), mean_intervals(means, scorer.answers), strict=True))
-    if (first := next(iter(scores["baseline"]))) not in found:
+    leading = {next(iter(scores["baseline"])), scorer.leads_with}
+    for first in [name for name in scores["baseline"] if name in leading - found.keys()]:
         ends = np.clip(interval([scorer], first)[1], *scorer.limits).tolist()
         found[first] = ends if len(set(ends)) > 1 else []  # A perfect score still leaves doubt.
     return {name: ends for name, ends in found.items() if ends and scores[name] is not None}

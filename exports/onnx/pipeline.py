@@ -80,10 +80,11 @@ def export(
     with store.adding_to(trained.path, trained.record):
         for name, candidate in reversed(candidates.items()):
             _write(path if name == "model" else beside(path, name), candidate.proto, notes[name])
-        as_trained = None if spec.head is trained.spec.head else trained.record["metrics"]
-        page.add_decisions(trained.path, spec.head, metrics, as_trained)
-        effects = functools.partial(_mean_effects, path, trained)
-        page.add_export(trained.path, path, metadata, main.count, effects)
+        if path.name == store.MODEL and path.parent.samefile(trained.path):  # The report's own.
+            as_trained = None if spec.head is trained.spec.head else trained.record["metrics"]
+            page.add_decisions(trained.path, spec.head, metrics, as_trained)
+            effects = functools.partial(_mean_effects, path, trained)
+            page.add_export(trained.path, path, metadata, main.count, effects)
     for name in candidates.keys() - {"model"}:
         gap = notes[name]["export_error"]
         inform(f"Also wrote {beside(path, name)}, which differs from torch by at most {gap:.1e}.")

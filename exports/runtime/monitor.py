@@ -3,11 +3,10 @@
 import numpy as np
 
 from mltk.core.contract.inspector import Inspector
-from mltk.core.errors import counted, notice, quoted
+from mltk.core.errors import notice, quoted
 from mltk.core.onnx.ports import Array, Feeds
 
 ODDITIES = ("missing", "out_of_range", "unseen")
-_MARGIN = 0.5  # A number is far outside if it passes training's range by this share of its width.
 ENOUGH_ROWS = 10  # Rows, from which a column that is mostly empty is no chance.
 
 
@@ -19,10 +18,8 @@ class Monitor:
             n: frozenset({"", *one.levels}) for n, one in bounds.items() if not one.limits
         }
         self.bounds = self._numbers | bounds
-        limits = np.array([one.limits for one in self._numbers.values()]).reshape(-1, 3)
-        least, greatest = limits[:, :1], limits[:, 2:]
-        margin = _MARGIN * (greatest - least)
-        self._low, self._high = least - margin, greatest + margin
+        fences = np.array([one.fences for one in self._numbers.values()]).reshape(-1, 2)
+        self._low, self._high = fences[:, :1], fences[:, 1:]
 
     def count(self, feeds: Feeds) -> Array:
         """Return `[columns, oddities]`, in the order of `bounds` and of ODDITIES."""
@@ -56,10 +53,7 @@ class Monitor:
             self.bounds.items(), counts.tolist(), strict=True
         ):
             if outside:
-                notice(
-                    f"{quoted(name)} is far outside training's range, {bounds.span}, in "
-                    f"{counted(outside, 'row')}. The answers there are guesses."
-                )
+                bounds.warn_far(name, outside)
             is_new = missing == rows if bounds.gaps else missing > rows / 2
             said = missing == rows and bounds.limits and not (bounds.gaps or bounds.is_date)
             if rows >= ENOUGH_ROWS and is_new and not said:

@@ -17,20 +17,25 @@ from mltk.core.errors import MltkError, notice
 from mltk.core.onnx.ports import Array, Feeds
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")
-# A spreadsheet may split at semicolons or tabs, and what follows one could start a formula.
-_NEEDS_QUOTES = re.compile(r'[,"\r\n]|[;\t]\s*[=+\-@]')
+# A spreadsheet may split at another separator, and what follows that could start a formula.
+_NEEDS_QUOTES = re.compile(r'["\r\n]|[,;\t]\s*[=+\-@]')
 _HARMLESS = re.compile(r"[-+]+|[-+][0-9.,]+([eE][-+]?[0-9]+)?(%| °?[A-Za-z]+| days \+[0-9:.]+)?")
 Writer = Callable[[Iterable[Feeds], BinaryIO], int]  # It returns the count of rows.
 
 
-def write_csv(blocks: Iterable[Feeds], stream: BinaryIO) -> int:
+def write_csv(
+    blocks: Iterable[Feeds], stream: BinaryIO, separator: str = ",", decimal: str = "."
+) -> int:
     """Write a header and every block's rows, and return how many those were."""
     count, guarded = 0, False
     for number, columns in enumerate(blocks):
-        rows = list(zip(*map(_format_column, columns.values()), strict=True))
-        header = [] if number else [tuple(map(_format_text, columns))]
+        rows = list(
+            zip(*(_format_column(v, separator, decimal) for v in columns.values()), strict=True)
+        )
+        header = [] if number else [tuple(_format_text(name, separator) for name in columns)]
         # A row of one empty cell is quoted, or it would be an empty line, which is no row.
-        stream.write("".join((",".join(row) or '""') + "\n" for row in header + rows).encode())
+        lines = ((separator.join(row) or '""') + "\n" for row in header + rows)
+        stream.write("".join(lines).encode())
         count += len(next(iter(columns.values())))
         texts = (
             text for values in columns.values() if values.dtype == object for text in set(values)
@@ -46,15 +51,18 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell
 
 
-def _format_text(cell: str | None) -> str:
+def _format_text(cell: str | None, separator: str) -> str:
     # Not csv.writer: before Python 3.13 it leaves a carriage return unquoted if lines end in \n.
     text = as_text(cell or "")
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+    is_plain = separator not in text and not _NEEDS_QUOTES.search(text)
+    return text if is_plain else '"' + text.replace('"', '""') + '"'
 
 
-def _format_column(values: Array) -> list[str]:
+def _format_column(values: Array, separator: str, decimal: str) -> list[str]:
     if values.dtype == object:
-        return list(map(functools.cache(_format_text), values))
+        return list(map(functools.cache(lambda cell: _format_text(cell, separator)), values))
+    if values.dtype.kind == "f" and decimal != ".":
+        return [text.replace(".", decimal) for text in _format_column(values, separator, ".")]
     if values.dtype.kind == "M":
         return [text.replace("NaT", "") for text in values.astype(str).tolist()]
     if values.dtype == np.float64:  # A sampler's. Arrow would write a large whole number as 1e+10.

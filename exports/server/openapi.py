@@ -31,6 +31,7 @@ def summary(served: ServedModel) -> Json:
         **{key: about[key] for key in ("family", "kind", "task")},
         "target": about["head"].get("target"),
         "answers": [served.answers.get(name, Output(name)) for name in served.outputs],
+        "max_body": served.limits.max_body,
         "many": served.adapter.many,
         "uploads": served.adapter.takes_tables,
         "to_label": served.adapter.takes_tables and active.can_choose(served.model),

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import json
 import zipfile
 from collections.abc import Hashable, Iterator, Sequence
@@ -26,7 +27,9 @@ from mltk.core.errors import (
     with_keywords,
 )
 from mltk.core.files import temporary_folder
+from mltk.core.io.numbers import table_mark
 from mltk.core.io.source import Source
+from mltk.core.io.table import Table
 from mltk.core.io.tables import read_table, reader_for
 from mltk.core.onnx.ports import Feeds, renamed
 from mltk.core.settings import ReadOptions
@@ -74,19 +77,26 @@ class UploadCall(Call):
                 _check_size(self.served, Source(path, reading))
                 notices.clear()  # The reading proper gives them again.
                 answered = _answered(self.served, path, reading)
+                marks = _marks((first := next(answered))[0].table)
+                answered = itertools.chain([first], answered)
                 if _TO_LABEL in given:
                     blocks = [_to_label(self.served, answered, given[_TO_LABEL])]
                 else:
                     blocks = [_columns(self.served, *pair) for pair in answered]
                 count = write_csv(
-                    (inputs | answers for inputs, answers in blocks), csv := io.BytesIO()
+                    (inputs | answers for inputs, answers in blocks), csv := io.BytesIO(), *marks
                 )
             except MltkError as error:
                 status = 413 if isinstance(error, LimitError) else 422
                 raise HTTPError(status, _for_client(str(error), path)) from None
         notes = [_for_client(text, path) for text in notices[:MAX_NOTES]]
         if b"application/json" in self.headers.get(b"accept", b""):
-            whole = {"count": count, "notes": notes, "csv": csv.getvalue().decode()}
+            whole = {
+                "count": count,
+                "notes": notes,
+                "csv": csv.getvalue().decode(),
+                "separator": marks[0],
+            }
             return Reply(200, msgspec.json.encode(_preview(blocks) | whole))
         while len(listed := json.dumps(notes).encode()) > _NOTES_BYTES:
             notes.pop()
@@ -162,6 +172,15 @@ def _answered(
             yield block, model.blank_answers(len(block.table))
     if oddities.ndim:
         model.monitor.warn(oddities, rows)
+
+
+def _marks(table: Table) -> tuple[str, str]:
+    """Return the separator and the decimal mark with which answers open as their file does."""
+    source = table.source
+    if source.separator not in ";\t|":
+        return ",", "."
+    usual = "," if source.separator == ";" else "."
+    return source.separator, source.reading.decimal or table_mark(table) or usual
 
 
 def _columns(served: ServedModel, block: Block, outputs: Feeds) -> tuple[Feeds, Feeds]:

@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mltk.plugins import BLUE, GREY, ORANGE, Array, short_names
+from mltk.plugins import BLUE, GREY, ORANGE, Array, short_names, text_width
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_CLASSES, _POINTS = 20, 1500
+_CLASSES, _POINTS = 10, 1500
 
 
 def confusion(axes: Axes, classes: Sequence[str], truth: Array, chosen: Array) -> None:
-    """Draw the confusion matrix of the 20 commonest classes. A colour is the share of a row.
+    """Draw the confusion matrix of ten classes at most. A colour is the share of a row.
 
     A `chosen` below 0 is no answer. Those, and the classes that are left out, get a column each.
     """
     totals = np.bincount(truth, minlength=len(classes))
-    shown = np.sort(np.argsort(-totals, kind="stable")[:_CLASSES])
+    shown = _most_confused(truth, chosen, totals)
     columns = [chosen == one for one in shown]
     rest = {"other": (chosen >= 0) & ~np.isin(chosen, shown), "none": chosen < 0}
     rest = {name: rows for name, rows in rest.items() if rows[np.isin(truth, shown)].any()}
@@ -30,23 +30,34 @@ def confusion(axes: Axes, classes: Sequence[str], truth: Array, chosen: Array) -
     )
     shares = counts / totals[shown, None].clip(1)
     axes.pcolormesh(*map(np.arange, counts.shape[::-1]), shares, cmap="Blues", vmin=0, vmax=1)
-    size = min(9, 300 / counts.shape[1] / (1 + len(str(counts.max()))))
+    size = min(9, 280 / counts.shape[1] / (1 + len(str(counts.max()))))
     for row, column in np.argwhere(counts):
         style: Any = {"color": "white" if shares[row, column] > 0.55 else "black", "size": size}
         axes.text(column, row, counts[row, column], ha="center", va="center", **style)
 
-    across = down = short_names([classes[one] for one in shown], 24)
-    if max(map(len, [*across, *rest])) * counts.shape[1] > 54 - max(map(len, down)):
+    across = down = short_names([classes[one] for one in shown], 18)
+    widest = max(map(text_width, [*across, *rest]))
+    if (widest + 1) * counts.shape[1] > 42 - max(map(text_width, down)):
         across = [str(number) for number in range(1, len(shown) + 1)]  # The names would collide.
         down = [f"{name} ({number})" for name, number in zip(down, across, strict=True)]
     axes.set_xticks(range(counts.shape[1]), [*across, *rest])
     for label in axes.get_xticklabels()[len(shown) :] if len(shown) > 5 else ():
         label.set_rotation(90)
     axes.set_yticks(range(len(shown)), down)
-    axes.tick_params(labelsize=9 if len(shown) < 13 else 6.5)
-    some = f"true: the {len(shown)} commonest of {len(classes):,} classes"
+    some = f"true: the {len(shown)} most confused of {len(classes):,}"
     axes.set(xlabel="predicted", ylabel=some if len(shown) < len(classes) else "true")
     axes.invert_yaxis()
+
+
+def _most_confused(truth: Array, chosen: Array, totals: Array) -> Array:
+    """Return the classes of the commonest mistakes, and then the commonest classes, in order."""
+    wrong = np.stack([truth, chosen], 1)[(truth != chosen) & (chosen >= 0)]
+    pairs, counts = np.unique(wrong, axis=0, return_counts=True)
+    ranked = [
+        *pairs[np.argsort(-counts, kind="stable")].ravel(),
+        *np.argsort(-totals, kind="stable"),
+    ]
+    return np.sort(list(dict.fromkeys(ranked))[:_CLASSES])
 
 
 def precision_recall(
@@ -62,7 +73,7 @@ def precision_recall(
     axes.axhline(share, color=GREY, linestyle=":", label="guessing")
     chosen = f"chosen: {point['threshold']:g}"
     axes.plot(point["recall"] or 0, point["precision"] or 0, "o", color=ORANGE, label=chosen)
-    [name] = short_names([point["positive"]], 40)
+    [name] = short_names([point["positive"]], 30)
     axes.set(xlabel=f"recall of “{name}”", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
     axes.legend(loc="lower left")
 
@@ -110,12 +121,28 @@ def residual_bands(axes: Axes, predicted: Array, truth: Array) -> None:
     axes.vlines(centres, errors[1], errors[3], color=BLUE, linewidth=4, label="half of it")
     axes.plot(centres, errors[2], "o", color=ORANGE, label="median")
     axes.set(xlabel="predicted", ylabel="true less predicted")
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
+    axes.legend(
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=3,
+        borderaxespad=0,
+        columnspacing=0.8,
+        handlelength=0.8,
+        handletextpad=0.4,
+    )
 
 
 def histogram(axes: Axes, values: Array, label: str) -> None:
     axes.hist(values.astype(float), 30, color=BLUE)
     axes.set(xlabel=label, ylabel="validation examples")
+
+
+def first_hits(axes: Axes, hits: Array) -> None:
+    """Draw at which rank queries first find a relevant document, from `[queries, ranks]` flags."""
+    depth = hits.shape[1]
+    counts = np.bincount(np.where(hits.any(1), hits.argmax(1), depth), minlength=depth + 1)
+    axes.bar([*map(str, range(1, depth + 1)), "none"], counts, color=[*[BLUE] * depth, ORANGE])
+    axes.set(xlabel="rank", ylabel="validation queries")
 
 
 def ranges(axes: Axes, predicted: Array, truth: Array, lower: Array, upper: Array) -> None:

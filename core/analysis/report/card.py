@@ -7,7 +7,7 @@ import numpy as np
 
 from mltk.core.analysis.report.markup import Safe, folded, join, table, tag
 from mltk.core.contract.head import Head, Supervised
-from mltk.core.contract.scorer import Scorer, headline_metric, score_table, span
+from mltk.core.contract.scorer import Scorer, decimals_for, headline_metric, score_table, span
 from mltk.core.errors import counted, format_value, listing, quoted
 from mltk.core.runs.config import EVENTS
 from mltk.core.runs.display import distillation_in_words
@@ -26,33 +26,65 @@ _SPELLINGS = {
     "mase": "MASE",
     "map": "mAP",
     "miou": "mIoU",
+    "ndcg": "nDCG",
+    "chrf": "chrF",
 }
 
 
 def scores(
-    head: Head, metrics: Mapping[str, Any], as_trained: Mapping[str, Any] | None = None
+    head: Head,
+    metrics: Mapping[str, Any],
+    split: str,
+    as_trained: Mapping[str, Any] | None = None,
 ) -> Iterator[Safe]:
-    """Yield the top of the report. `as_trained` has the run's metrics if an export changed them."""
+    """Yield the top of the report. `as_trained` has the run's metrics if an export changed them.
+
+    `split` says which examples validated.
+    """
     part, own = list(metrics.items())[-1]
-    baseline = own["baseline"][name := headline_metric(own)]
-    against = f", against {format_value(baseline)} for {head.baseline_name}"
-    if as_trained:  # The baseline takes the same threshold, which is no longer its best.
-        against = ", as exported"
-    where = f" on the {'test' if part == 'test' else 'validation'} examples"
-    title = " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
-    if ends := own.get("intervals", {}).get(name):
-        where += f" (95% interval {span(*ends)})"
-    figure = tag("b", own[name]), where, "" if baseline is None else against, "."
-    yield tag("p", f"{title[0].upper()}{title[1:]} ", *figure, style="lead")
+    yield _headline(head, own, as_exported=bool(as_trained))
+    count = counted(own["examples"], "answer" if head.level == "position" else "example")
+    if part == "test":
+        how = f"the test data: {count} that had no part in training, or in any choice"
+    else:
+        how = f"{split or 'validation'}: {count}, none scored by a model that had learnt from it"
+    yield tag("p", f"This was measured on {how}.")
     yield from (tag("p", line) for line in _decisions(head))
-    yield table(*score_table(metrics))
+    yield _score_tables(metrics)
     if as_trained:
         note = (
             "The baseline has the same threshold, and never abstains. Any diagnosis is of the "
             "model as trained."
         )
         yield tag("p", note, style="quiet")
-        yield folded("The scores as trained", table(*score_table(as_trained)))
+        yield folded("The scores as trained", _score_tables(as_trained))
+
+
+def _headline(head: Head, scores: Mapping[str, Any], *, as_exported: bool) -> Safe:
+    name = headline_metric(scores, head.scorer.leads_with)
+    value, baseline = scores[name], scores["baseline"][name]
+    texts = [format_value(value), format_value(baseline)]
+    if texts[0] == texts[1] and value != baseline:
+        texts = [f"{v:z,.{decimals_for(value - baseline)}f}" for v in (value, baseline)]
+    first, *others = name.split("_")
+    words = [_SPELLINGS.get(first, first.capitalize()), *(_SPELLINGS.get(w, w) for w in others)]
+    ends = scores.get("intervals", {}).get(name)
+    interval = f" (95% interval {span(*ends)})" if ends else ""
+    if "intervals" in scores and not ends:
+        interval = " (these examples are too few or too alike for an interval)"
+    against = f", against {texts[1]} for {head.baseline_name}"
+    if as_exported:  # The baseline takes the same threshold, which is no longer its best.
+        against = f" as exported{against} and decides by the same rule"
+    if baseline is None:
+        against = ". It has no baseline, and compares only with other models of this data"
+    title = " ".join(words).replace(" 10", "@10")
+    return tag("p", f"{title} ", tag("b", texts[0]), interval, against, ".", style="lead")
+
+
+def _score_tables(metrics: Mapping[str, Any]) -> Safe:
+    """Return a table for each part of the data, the headline's first. One would be too wide."""
+    tables = (table(*score_table({part: own})) for part, own in reversed([*metrics.items()]))
+    return tag("div", *tables, style="parts")
 
 
 def _decisions(head: Head) -> Iterator[str]:
@@ -77,7 +109,8 @@ def data_and_split(prepared: PreparedData, record: Mapping[str, Any], name: str)
     facts = [("data", name), ("SHA-256", record["data"]["data"]["sha256"][:16])]
     if events := record["data"].get(EVENTS):
         facts.append(("SHA-256 of its events", events["sha256"][:16]))
-    facts.append(("inputs", listing(inspector.describe_inputs(), 20)))
+    facts.append(("examples", _sizes(prepared)))
+    facts.append(("inputs", listing((port.name for port in prepared.spec.preprocessor.inputs), 20)))
     if task.target:
         facts.append(("target", listing(task.targets)))
     if summary := prepared.spec.head.summary():
@@ -95,6 +128,20 @@ def data_and_split(prepared: PreparedData, record: Mapping[str, Any], name: str)
     yield from (tag("p", reason) for reason in plan.reasons)
     if record.get("refitted"):
         yield tag("p", "It was then fitted again on all the examples. The figures are from before.")
+
+
+def _sizes(prepared: PreparedData) -> str:
+    uses = {
+        "train": "to train",
+        "valid": "to validate",
+        "calibration": "to calibrate",
+        "test": "to test",
+    }
+    sizes = {name: f"{len(part):,} {uses[name]}" for name, part in prepared.datasets.items()}
+    if prepared.split.folds:
+        sizes["train"] = f"{len(prepared.datasets['valid']):,}, which validate and train by turns"
+        del sizes["valid"]
+    return "; ".join(sizes.values())
 
 
 def by_segment(
@@ -127,9 +174,13 @@ def limits(prepared: PreparedData, scorer: Scorer[Any], record: Mapping[str, Any
         "have come to depend on them otherwise, only new targets and `mltk evaluate` can show."
     ]
     if isinstance(head, Supervised):
-        if (difference := against_baseline(scorer))["verdict"] != "better":
+        difference = against_baseline(scorer)
+        if difference["value"] is not None and difference["verdict"] != "better":
             how = "worse" if difference["verdict"] == "worse" else "not clearly better"
-            items.insert(0, f"By {difference['metric']}, it is {how} than {head.baseline_name}.")
+            items.insert(
+                0,
+                f"By {difference['metric']} in validation, it is {how} than {head.baseline_name}.",
+            )
         tables = scorer.details()
         for key in ("per_class", "per_label"):
             if rare := [name for name, row in tables.get(key, {}).items() if row["support"] < 10]:

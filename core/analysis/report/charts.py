@@ -29,7 +29,8 @@ _STYLE: Any = {
 
 def chart(title: str, draw: Callable[..., None], *values: Any) -> Safe:
     with mpl.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
-        figure = Figure((4.8, 3.6), layout="constrained")
+        # At this size, its text is still 10 pixels high on a phone.
+        figure = Figure((4.0, 3.2), layout="constrained")
         draw(axes := figure.add_subplot(), *values)
         _space_ticks(axes)
         figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
@@ -46,14 +47,15 @@ def _space_ticks(axes: Axes) -> None:
             labels = axis.get_major_formatter().format_ticks(axis.get_ticklocs().tolist())
             width = max(map(len, labels))
             if axis is axes.xaxis and width > 3:
-                axis.set_major_locator(MaxNLocator(max(2, 36 // width), steps=[1, 2, 2.5, 5, 10]))
+                axis.set_major_locator(MaxNLocator(max(2, 28 // width), steps=[1, 2, 2.5, 5, 10]))
 
 
 def loss_curves(axes: Axes, history: History) -> None:
-    _plot(axes, history, "train_loss", color=BLUE, label="training")
+    if "train_loss" in history[0]:
+        _plot(axes, history, "train_loss", color=BLUE, label="training")
     _plot(axes, history, "valid_loss", color=ORANGE, label="validation")
     best = min(history, key=lambda line: line.get("valid_loss", np.inf))
-    axes.axvline(best["epoch"], color=GREY, linestyle=":", label="best epoch")
+    axes.axvline(best["epoch"], color=GREY, linestyle=":", label="lowest")
     axes.legend()
 
 

@@ -1,6 +1,7 @@
 """What a trained model's validation examples show: its mistakes, and what it leans on."""
 
 import io
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,8 +12,9 @@ from mltk.core.analysis import formatting
 from mltk.core.analysis.importance import Importance, permutation_importance
 from mltk.core.analysis.outliers import outliers
 from mltk.core.analysis.report import charts
-from mltk.core.analysis.report.markup import Safe, image, join, table, tag
-from mltk.core.contract.scorer import Scorer, detail_tables
+from mltk.core.analysis.report.markup import Figure, Safe, folded, image, join, table, tag
+from mltk.core.contract.scorer import Scorer, decimals_for, detail_tables
+from mltk.core.errors import format_value
 from mltk.core.onnx.ports import Array, Feeds
 from mltk.core.scoring.charts import OfExamples, bars
 from mltk.core.scoring.uncertainty import units_of
@@ -20,6 +22,7 @@ from mltk.core.training.job import Job
 from mltk.core.training.prepare import PreparedData
 
 _MISTAKES, _COLUMNS, _CHARACTERS, _NAMES = 10, 40, 240, 100
+_UNFOLDED = 30  # Rows of a table.
 
 
 def figures(scorer: Scorer[Any], *, of_examples: bool = False) -> Iterator[Safe]:
@@ -38,7 +41,7 @@ def measure_importance(job: Job, prepared: PreparedData, validation: Feeds) -> I
 
 def importance(found: Importance) -> Safe:
     """Return the chart of the columns that matter, with a word on all the others."""
-    notes = [formatting.columns_that_matter(found.rises)]
+    notes = [f"Columns that matter: {formatting.columns_that_matter(found.rises)}"]
     if not found.rises:
         notes = ["Not measured: every row has trained a part of this model, which has no by_fold."]
     elif len(found.rises) < found.columns:
@@ -55,7 +58,9 @@ def importance(found: Importance) -> Safe:
 def tables(scorer: Scorer[Any], run: str) -> Iterator[Safe]:
     """Yield the head's tables, such as that by class. `run` is as a command would name it."""
     for title, header, rows in detail_tables(scorer.details()):
-        yield join(tag("h2", title), table(header, rows[:_NAMES]))
+        listed = table(header, rows[:_NAMES])
+        yield tag("h2", title)
+        yield folded(f"{min(len(rows), _NAMES)} rows", listed) if len(rows) > _UNFOLDED else listed
         if len(rows) > _NAMES:
             rest = f" lists the other {len(rows) - _NAMES:,}."
             yield tag("p", tag("code", f"mltk evaluate {run} DATA"), rest, style="quiet")
@@ -74,7 +79,8 @@ def mistakes(prepared: PreparedData, scorer: Scorer[Any]) -> tuple[str, Safe] | 
     if not len(worst):
         return None
     examples = prepared.valid.take(worst)
-    shown = [(name, values[worst].tolist()) for name, values in columns.items()]
+    answers = _with_differences([values[worst].tolist() for values in columns.values()])
+    shown = list(zip(columns, answers, strict=True))
     shown.append(("row", examples.table.rows.tolist()))
     inputs = list(prepared.spec.inspector.preview(examples).items())
     for name, values in inputs[:_COLUMNS]:
@@ -85,6 +91,22 @@ def mistakes(prepared: PreparedData, scorer: Scorer[Any]) -> tuple[str, Safe] | 
         return title, listed
     rest = f"These are the first {_COLUMNS} of {len(inputs):,} columns. Find the rest by the row."
     return title, join(listed, tag("p", rest, style="quiet"))
+
+
+def _with_differences(columns: list[list[Any]]) -> list[list[Any]]:
+    """Write numbers out if their usual digits would hide how those of one row differ."""
+    rows = [
+        sorted({v for v in row if isinstance(v, float) and np.isfinite(v)})
+        for row in zip(*columns, strict=True)
+    ]
+    neighbours = [pair for row in rows for pair in itertools.pairwise(row)]
+    decimals = max((decimals_for(high - low) for low, high in neighbours), default=0)
+    if all(len(format_value(v).partition(".")[2]) >= decimals for pair in neighbours for v in pair):
+        return columns
+    return [
+        [Figure(f"{v:z,.{decimals}f}") if isinstance(v, float) else v for v in own]
+        for own in columns
+    ]
 
 
 def _cell(scorer: Scorer[Any], position: int, value: str | Array) -> str:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import html
+import math
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +17,7 @@ from mltk.core.analysis import formatting
 from mltk.core.analysis.report.markup import Safe, folded, image, join, table, tag
 from mltk.core.contract.head import Head, scored
 from mltk.core.contract.scorer import Scorer
-from mltk.core.errors import counted, error_summary, notice
+from mltk.core.errors import counted, error_summary, notice, readable
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import staging, store
 from mltk.core.scoring.charts import bars
@@ -29,6 +31,10 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _WARNING = (
     tag("h1", "Single validation examples"),
     tag("p", f"This page holds your data. {store.REPORT} is the one to pass on.", style="caution"),
+)
+_ON_DIAGNOSED_LOSSES = (
+    "These losses are of the finished models, on training's own scale, with numbers standardised. "
+    "They compare with one another, and not with the scores at the top or the curve below."
 )
 
 
@@ -66,7 +72,12 @@ def _write_page(path: Path, title: str, sections: Iterable[Safe]) -> None:
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><style>{style}</style>'
     )
-    files.write(path, "\n".join([head, tag("title", title), *sections, "</html>\n"]).encode())
+    files.write(
+        path,
+        "\n".join(
+            [head, Safe(f"<title>{html.escape(readable(title))}</title>"), *sections, "</html>\n"]
+        ).encode(),
+    )
 
 
 def _examples(job: Job, prepared: PreparedData, scorer: Scorer[Any]) -> Iterator[Safe]:
@@ -97,14 +108,16 @@ def _sections(
     task, history = prepared.task, job.history
     data = Path(settings.get("data", record["example"] or "data in memory"))
     aim = f"predict “{', '.join(task.targets)}”" if task.target else "learn with no target"
-    sizes = ", ".join(f"{len(part):,} {name}" for name, part in prepared.datasets.items())
     weights = sum(weight.numel() for weight in job.model.parameters())
-    facts = f"Examples: {sizes}", counted(weights, "parameter") if weights else ""
+    facts = (
+        counted(weights, "parameter") if weights else "",
+        f"trained on {record['finished'][:10]}",
+    )
     yield tag("h1", f"{job.family.name} on {data.resolve().name}, to {aim}")
-    yield tag("p", " · ".join(filter(None, [*facts, record["finished"][:10]])), style="quiet")
     head, run = prepared.spec.head, _as_argument(job.folder)
     plugin = f" --plugin {shlex.quote(str(file))}" if (file := job.family.entry.file) else ""
-    yield _slot("scores", *card.scores(head, record["metrics"]))
+    yield _slot("scores", *card.scores(head, record["metrics"], prepared.plan.summary))
+    yield tag("p", " · ".join(filter(None, facts)), style="quiet")
     yield from findings.outlying(prepared, scorer.answers)
     yield from card.data_and_split(prepared, record, data.resolve().name)
     yield card.limits(prepared, scorer, record)
@@ -126,11 +139,23 @@ def _sections(
         curves = [charts.chart("Loss", charts.loss_curves, history)]
         if all("learning_rate" in line for line in history):
             curves.append(charts.chart("Learning rate", charts.rate_curve, history))
-        yield join(tag("h2", "Training"), tag("div", *curves, style="charts"))
+        yield join(tag("h2", "Training"), tag("div", *curves, style="charts"), _on_curves(history))
     export = f"mltk export --onnx {run}{plugin}"
     yield _slot("export", _hint("The exported file", export, "writes and checks it."))
     options = [(name, _setting(v)) for name, v in settings.items() if v not in (None, ())]
     yield join(tag("h2", "Options"), folded("All of them", table(("option", "value"), options)))
+
+
+def _on_curves(history: Sequence[Mapping[str, float]]) -> Safe:
+    lowest = min(line.get("valid_loss", math.inf) for line in history)
+    return tag(
+        "p",
+        "This is the loss that training watched, which came down to ",
+        lowest,
+        " in validation. It is from before calibration, on training's own scale and with any "
+        "weights of classes, so it need not equal a loss above. Quote the scores at the top.",
+        style="quiet",
+    )
 
 
 def _setting(value: Any) -> str:
@@ -173,7 +198,8 @@ def add_decisions(
         "Segments and mistakes are those of the model as trained, not as exported.",
         style="quiet",
     )
-    _fill(folder, "scores", *card.scores(head, metrics, as_trained))
+    split = store.read_record(folder).get("split", {}).get("summary", "")
+    _fill(folder, "scores", *card.scores(head, metrics, split, as_trained))
     _fill(folder, "charts", *drawn)
     _fill(folder, "tables", *findings.tables(scorer, _as_argument(folder)))
     _fill(folder, "as-trained", note if as_trained else "")
@@ -186,7 +212,7 @@ def add_export(
     examples: int,
     effects: Callable[[], Mapping[str, float]],
 ) -> None:
-    """Describe the exported file. `effects` gives the mean size of each column's, if it has any."""
+    """Describe the run's own file. `effects` gives the mean size of each column's, if any."""
     if not (folder / store.REPORT).is_file():
         return
     lower = metadata.get("precision")
@@ -226,6 +252,7 @@ def add_diagnosis(folder: Path, diagnosis: Mapping[str, Any]) -> None:
     parts += [
         _slot("until-exported", advice) if diagnosis["verdict"] == "good" else advice,
         table(*formatting.models(diagnosis)),
+        tag("p", _ON_DIAGNOSED_LOSSES, style="quiet"),
     ]
     parts += [
         tag("p", tag("b", f"{title}. "), text)

@@ -12,6 +12,7 @@ import numpy as np
 
 from mltk.plugins import (
     Array,
+    Charts,
     Feeds,
     MeanMetric,
     Metrics,
@@ -23,6 +24,7 @@ from mltk.plugins import (
     counted,
     option,
 )
+from mltk.plugins.heads import plots
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -44,20 +46,28 @@ class HitScorer(Scorer["Search"]):
 
     limits = (0, 1)
 
+    @property
+    def _matches(self) -> Array:  # [queries, hits, relevant documents]
+        found = self.head.positions(self.answers["prediction"][:, :_DEPTH])[:, :, None]
+        return np.asarray((found == self.truth["documents"][:, None]) & (found >= 0))
+
     def mean_metrics(self) -> list[MeanMetric]:
-        found = self.head.positions(self.answers["prediction"][:, :_DEPTH])
         documents, grades = self.truth["documents"], np.nan_to_num(self.truth["grades"])
-        matches = (found[:, :, None] == documents[:, None]) & (found >= 0)[:, :, None]
+        matches = self._matches
         recall = matches.sum((1, 2)) / (documents >= 0).sum(1)
         if (grades < 0).any():
             return [MeanMetric("excerpts_found", recall > 0)]
-        gained = (matches * grades[:, None]).sum(2) @ _DISCOUNTS[: found.shape[1]]
+        gained = (matches * grades[:, None]).sum(2) @ _DISCOUNTS[: matches.shape[1]]
         best = -np.sort(-grades)[:, :_DEPTH]
         ndcg = gained / (best @ _DISCOUNTS[: best.shape[1]])
         return [MeanMetric("ndcg_10", ndcg), MeanMetric("recall_10", recall)]
 
     def metrics(self) -> Metrics:
         return {metric.name: float(metric.values.mean()) for metric in self.mean_metrics()}
+
+    def charts(self) -> Charts:
+        hits = np.asarray(self._matches.any(2))
+        return {"The first relevant hit": lambda axes: plots.first_hits(axes, hits)}
 
     def rank(self) -> tuple[Array, Feeds]:
         ids = np.array([*self.head.ids, ""], object)

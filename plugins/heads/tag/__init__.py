@@ -94,6 +94,7 @@ class TagNumbers(Tag, Regress):
 
 class _SpanScorer(ClassScorer):
     head: TagClasses
+    leads_with = "span_f1"  # Most words are in no entity, so finding none is 95% accurate.
 
     @classmethod
     def of_outputs(cls, head: Any, kept: Feeds) -> Self:

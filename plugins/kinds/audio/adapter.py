@@ -19,7 +19,6 @@ from mltk.plugins import (
     member,
     notice,
     object_schema,
-    quoted,
     sent_bytes,
 )
 from mltk.plugins.kinds.audio.decoding import (
@@ -32,6 +31,7 @@ from mltk.plugins.kinds.audio.decoding import (
 )
 from mltk.plugins.kinds.audio.example import as_wav
 from mltk.plugins.kinds.audio.sources import of_example
+from mltk.plugins.kinds.files.decoding import unusable
 
 MAX_SENT = 1200  # Seconds, of all the clips of a request.
 _LEAST = 0.25  # Each counts for so many at least, since resampling has a price of its own.
@@ -99,8 +99,7 @@ def decode_sent(sent: list[Any], field: str, optional: bool = False) -> Iterator
         except TooLong:
             raise _too_much() from None
         except Unreadable as error:
-            which = f" of example {number}" if len(sent) > 1 else ""
-            raise MltkError(f"The {quoted(field)}{which} cannot be used: {error}.") from None
+            raise unusable(field, number, len(sent), error) from None
         room -= max(clip.seconds, clip.size / 48_000, _LEAST)
         yield clip
 

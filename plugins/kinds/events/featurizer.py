@@ -138,6 +138,8 @@ class EventFeaturizer(Featurizer):
     def finish(self, source: Source) -> None:
         if sentence := self.join.index(source).unmatched():
             notice(f"{self.join.events(source).source}: {sentence}")
+        if source.cache.get("decoded for") is self:
+            self.aggregation.columns.warn_far(source.cache["decoded"])
 
     def batches(self, inputs: Feeds) -> Iterator[slice]:
         rows, packed = inputs[self.columns[0]], inputs.get(self._times)

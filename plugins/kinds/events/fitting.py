@@ -7,6 +7,7 @@ import numpy as np
 
 from mltk.plugins import (
     Array,
+    Feeds,
     MltkError,
     Table,
     Task,
@@ -20,7 +21,7 @@ from mltk.plugins import (
 from mltk.plugins.kinds.events.joining import Join
 from mltk.plugins.kinds.table import ColumnOptions
 from mltk.plugins.kinds.table.columns import TableColumns
-from mltk.plugins.kinds.table.fields import CategoryField, NumberField
+from mltk.plugins.kinds.table.fields import CategoryField, NumberField, warn_far
 from mltk.plugins.kinds.table.inference import fit_fields
 
 PREFIX = "events."
@@ -38,6 +39,10 @@ class EventColumns(TableColumns):
 
     def usual_input_name(self, column: str) -> str:
         return PREFIX + column
+
+    def warn_far(self, decoded: Feeds) -> None:
+        for number in self.numbers:
+            warn_far([number], decoded[self.input_names[number.name]][:, None], "event")
 
 
 _NO_COLUMNS = EventColumns((), (), (), (), None)

@@ -66,6 +66,7 @@ class SentEvents:
             for number, own in enumerate(sent if len(sent) > 1 else ()):  # To say whose it is.
                 self.decode(own, f"The events of example {number}")
             raise
+        self.aggregation.columns.warn_far(columns)
         stops = np.cumsum(list(map(len, sent))).tolist()
         rows = zip(now.tolist(), [0, *stops], stops, strict=False)
         return np.array([History(time, columns, start, stop) for time, start, stop in rows])

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mltk.plugins import Array, MltkError, Table, counted, inform, notice, quoted
+from mltk.plugins import Array, CellError, MltkError, Table, counted, inform, notice, quoted
 from mltk.plugins.kinds.files.folders import printable
 
 T = TypeVar("T")
@@ -64,6 +64,14 @@ def readable(
         raise MltkError(f"No {noun} is left in a part of {table.source}. Mend those named.")
     if skipped > NAMED:
         notice(f"Skipped {counted(skipped - NAMED, f'more {noun}')} that cannot be read.")
+
+
+def unusable(field: str, number: int, count: int, error: Exception) -> CellError:
+    """Return the error for one of the `count` files that a request has in a field."""
+    which, problem = f" of example {number}" if count > 1 else "", f"cannot be used: {error}."
+    return CellError(
+        f"The {quoted(field)}{which} {problem}", field=field, row=number, problem=problem
+    )
 
 
 def sent_bytes(value: Any, field: str, what: str) -> bytes:

@@ -190,10 +190,9 @@ class ForecastAdapter(Adapter):
         if model.time:  # It is typed, since a picker has no way to write a month or a week.
             columns.insert(0, {"name": model.time, "type": "code", "unique": True})
         name = next((name for name in _WRAPPERS if name not in taken), _WRAPPERS[0])
-        hint = "These values are made up. Paste your own over them, with the columns' names."
+        grid = {"name": name, "type": "grid", "noun": "step", "columns": columns}
         if model.with_role("known"):
-            hint += f" End with {counted(model.horizon, 'row')} of what is known ahead."
-        grid = {"name": name, "type": "grid", "noun": "step", "columns": columns, "hint": hint}
+            grid["hint"] = f"End with {counted(model.horizon, 'row')} of what is known ahead."
         return [*(control(variable.field) for variable in static), grid]
 
     def json_schema(self) -> Json:

@@ -9,6 +9,7 @@ from mltk.plugins.kinds.forecast import absent
 from mltk.plugins.kinds.forecast.inputs import ForecastInputs
 from mltk.plugins.kinds.forecast.panel import Panel
 from mltk.plugins.kinds.forecast.times import DAY
+from mltk.plugins.kinds.table.fields import warn_far
 
 NEW = "new_series"  # The column that marks the forecasts made from no history.
 
@@ -56,6 +57,9 @@ def find_present(model: ForecastInputs, panel: Panel) -> Present:
     if model.with_role("known"):
         _check_future(model, panel, latest)
     _check_holidays(model, panel, latest)
+    for variable in model.variables:  # A target is scaled by its own history, so it has no range.
+        if variable.number and variable.role != "target":
+            warn_far([variable.number], variable.decode(panel.table)[:, None], "row")
     first_rows = np.fmin.reduceat(panel.reindex(panel.table.rows.astype(float)), panel.rows.starts)
     return Present(panel, latest[np.argsort(first_rows[panel.owners[latest]])])
 

@@ -24,7 +24,7 @@ from mltk.plugins import (
     read_table,
 )
 from mltk.plugins.kinds.graph import molecules
-from mltk.plugins.kinds.graph.edges import COLUMNS, GRAPHS, listed_in
+from mltk.plugins.kinds.graph.edges import COLUMNS, ENDS, GRAPHS, WEIGHT_NAMES, listed_in
 from mltk.plugins.kinds.graph.graphs import WEIGHTS, Pieces, united
 from mltk.plugins.kinds.graph.listed import IDS
 from mltk.plugins.kinds.records import cells, member, only_one
@@ -76,6 +76,9 @@ class GraphAdapter(_Graphs):
         self._numbers = [field.name for field in features.numbers]
         fields = [field.name for field in features.fields]
         self._names = [*filter(None, [self.preprocessor.id]), *IDS, *fields]
+        # In a model of whole graphs, the preprocessor's id may name those.
+        ids = [self.preprocessor.id] if self.many and self.preprocessor.id else []
+        self._id = next(name for name in (*ids, *IDS) if name not in fields)
         of_edges = self.preprocessor.edge_features
         self._edge_fields = of_edges.fields if of_edges else ()
 
@@ -138,13 +141,20 @@ class GraphAdapter(_Graphs):
         return {"nodes": [node, node], "edges": [edge]}
 
     def fields(self) -> list[Json]:
-        ends = ("source", "target", "weight") if self.preprocessor.weight else ("source", "target")
-        of_nodes = list(map(control, self.preprocessor.features.fields))
-        of_edges = [{"name": name, "type": "number", "unique": True} for name in ends]
-        of_edges += map(control, self._edge_fields)
-        hint = "An edge joins two nodes, by their numbers."
+        """Return grids of the nodes and of the edges, which name the nodes by their ids."""
+        features = list(map(control, self.preprocessor.features.fields))
+        own = {"type": "code", "unique": True}
+        ids = {"name": self._id, **own, "counts": True, "aliases": IDS}
+        ends = [
+            {"name": names[0], **own, "aliases": names, "refers": "nodes"}
+            for names in zip(*ENDS, strict=True)
+        ]
+        if self.preprocessor.weight:
+            ends.append({"name": "weight", "type": "number", "aliases": WEIGHT_NAMES})
+        of_edges = [*ends, *map(control, self._edge_fields)]
+        hint = "An edge joins two nodes, by their ids."
         return [
-            {"name": "nodes", "type": "grid", "noun": "node", "columns": of_nodes, "first": 0},
+            {"name": "nodes", "type": "grid", "noun": "node", "columns": [ids, *features]},
             {"name": "edges", "type": "grid", "noun": "edge", "columns": of_edges, "hint": hint},
         ]
 

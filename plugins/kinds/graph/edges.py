@@ -30,13 +30,13 @@ from mltk.plugins import (
 )
 
 GRAPHS = ("graph", "graph_id")
-_WEIGHTS = ("weight", "weights", "edge_weight", "w")
-_ENDS = (
+WEIGHT_NAMES = ("weight", "weights", "edge_weight", "w")
+ENDS = (
     *(("source", "target"), ("src", "dst"), ("from", "to"), ("source", "destination")),
     *(("src", "dest"), ("node1", "node2"), ("u", "v")),
 )
 _COUNTERS = ("Unnamed: 0", "id", "edge_id", "edge", "index")
-COLUMNS = (*(name for names in _ENDS for name in names), *_WEIGHTS)
+COLUMNS = (*(name for names in ENDS for name in names), *WEIGHT_NAMES)
 
 
 def listed_in(graph: Mapping[str, Any], limit: int = sys.maxsize) -> Any:
@@ -71,7 +71,7 @@ def _has_weights(rows: Any) -> bool:
 
 def read_edges(data: Any, reading: ReadOptions, nodes: Table) -> Table | None:
     """Read an edge list, or return None if it is empty."""
-    names = [name for names in (*_ENDS[:3], _WEIGHTS[:1]) for name in names]
+    names = [name for names in (*ENDS[:3], WEIGHT_NAMES[:1]) for name in names]
     try:
         if path_of(data) and not reading.no_header:
             top = next(read_blocks(data, replace(reading, no_header=True, all_rows=True)))
@@ -109,14 +109,14 @@ def first_of(table: Table, names: tuple[str, ...]) -> str | None:
 
 
 def end_columns(edges: Table) -> tuple[Column, Column]:
-    for source, target in _ENDS:
+    for source, target in ENDS:
         if edges.find(source) and edges.find(target):
             return edges[source], edges[target]
-    for pair in _ENDS[:5]:  # Within longer names, such as "Source Node".
+    for pair in ENDS[:5]:  # Within longer names, such as "Source Node".
         sources, targets = ([n for n in edges.cells if word in _words(n)] for word in pair)
         if len(sources) == len(targets) == 1 and sources != targets:
             return edges[sources[0]], edges[targets[0]]
-    others = first_of(edges, GRAPHS), first_of(edges, _WEIGHTS)
+    others = first_of(edges, GRAPHS), first_of(edges, WEIGHT_NAMES)
     names = [name for name in edges.cells if name not in others]
     names = names[1:] if len(names) > 2 and names[0] == first_of(edges, _COUNTERS) else names
     if len(names) < 2:
@@ -141,7 +141,7 @@ def attributes_of(
     """
     used = (ends[0].name, ends[1].name, first_of(edges, GRAPHS))
     others = [name for name in edges.cells if name not in used]
-    name = first_of(edges, _WEIGHTS)
+    name = first_of(edges, WEIGHT_NAMES)
     unnamed = name is None and others and others[0].isdigit()
     if unnamed and not read_numbers(edges[others[0]]).wrong.any():
         name = others[0]

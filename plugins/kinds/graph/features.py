@@ -145,9 +145,14 @@ def _spread(values: Array, privacy: Privacy) -> ColumnStats:
     if len(some) < privacy.min_rows:  # Their own size would give them away.
         return ColumnStats(0.0, float(10 ** np.log10(np.abs(some).max()).round()), (), gaps)
     if 2 * len(some) < len(present) or (some == 1).all():
-        return ColumnStats(0.0, float(np.sqrt(np.square(some).mean())), (), gaps)
-    scale = float(present.std()) if present.min() < present.max() else abs(float(some[0]))
-    return ColumnStats(privacy.median(values), scale, (), gaps)
+        centre, scale = 0.0, float(np.sqrt(np.square(some).mean()))
+    else:
+        centre = privacy.median(values)
+        scale = float(present.std()) if present.min() < present.max() else abs(float(some[0]))
+    ends = np.array([present.min(), present.max()])
+    ends = np.arange(2) if (some == 1).all() else privacy.quantiles(values, ends)
+    edges = np.unique((ends - centre) / scale).astype(np.float32)
+    return ColumnStats(centre, scale, tuple(float(str(edge)) for edge in edges), gaps)
 
 
 def fit_nodes(

@@ -35,6 +35,7 @@ from mltk.plugins.kinds.graph.inputs import GraphInputs
 from mltk.plugins.kinds.graph.sources import read_graphs, with_split
 from mltk.plugins.kinds.table import smiles
 from mltk.plugins.kinds.table.columns import warn_unknown
+from mltk.plugins.kinds.table.fields import warn_far
 
 if TYPE_CHECKING:
     import onnx
@@ -125,7 +126,10 @@ class GraphPreprocessor(GraphInputs, Preprocessor):
             examples = read_graphs(data, reading, options, expected, self.whole)
             name = examples.context.id
             shown = {name: examples.table[name].texts()} if name else {}
-            yield Block(examples.table, self.decode(examples.context), shown, split=examples.split)
+            feeds = self.decode(examples.context)
+            for own in filter(None, (self.features, self.edge_features)):
+                warn_far(own.numbers, feeds[own.matrix], own.axis.removesuffix("s"))
+            yield Block(examples.table, feeds, shown, split=examples.split)
             return
         unknown: dict[str, Counter[str]] = {}
         for table in read_blocks(data, reading, {*expected, *self.layout}):

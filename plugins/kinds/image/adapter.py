@@ -14,15 +14,14 @@ from mltk.plugins import (
     Feeds,
     Json,
     LimitError,
-    MltkError,
     Runner,
     Unreadable,
     object_schema,
-    quoted,
     read_table,
     run_in_parts,
     sent_bytes,
 )
+from mltk.plugins.kinds.files.decoding import unusable
 from mltk.plugins.kinds.image.decoding import TooLarge
 from mltk.plugins.kinds.records import cells, member
 
@@ -79,7 +78,6 @@ def decode_sent(
         except TooLarge:
             raise LimitError(f"The images are over the limit of {MAX_PIXELS:,} pixels.") from None
         except Unreadable as error:
-            which = f" of example {number}" if len(sent) > 1 else ""
-            raise MltkError(f"The {quoted(field)}{which} cannot be used: {error}.") from None
+            raise unusable(field, number, len(sent), error) from None
         room -= pixels.shape[0] * pixels.shape[1]
         yield pixels

@@ -40,7 +40,7 @@ from mltk.plugins.kinds.sequences.batching import (
 from mltk.plugins.kinds.sequences.shape import Lengths, SeriesShape
 from mltk.plugins.kinds.series import SeriesOptions, steps
 from mltk.plugins.kinds.table import ColumnOptions
-from mltk.plugins.kinds.table.fields import NumberField, matrix_type, units_of
+from mltk.plugins.kinds.table.fields import NumberField, matrix_type, units_of, warn_far
 from mltk.plugins.kinds.table.inference import fit_fields
 
 if TYPE_CHECKING:
@@ -128,6 +128,7 @@ class SeriesPreprocessor(Preprocessor):
             notice(f"{lacks} {quoted(self.time)}, so its rows are taken in order.")
         gathered = steps.gather(table, id_, time)
         values = self._decode(gathered)
+        warn_far(self.channels, values.values, "step")
         feeds = {"values": values.values, "lengths": values.lengths}
         if self.each_step:
             inverse = np.argsort(gathered.rows.values)

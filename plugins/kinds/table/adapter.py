@@ -204,6 +204,8 @@ def control(field: Field) -> Json:
         missing = _typical_input(field) == ""
     elif isinstance(field, DateField):
         about, missing = {"type": "date", "has_time": field.has_time}, field.spread.sparse
+        about |= {"unit": field.zone} if field.zone and field.has_time else {}
     else:
         about, missing = {"type": "number"}, field.spread.sparse
+        about |= {"unit": field.unit_name} if field.unit_name else {}
     return {"name": field.name, **about} | ({"usually_missing": True} if missing else {})

@@ -274,6 +274,16 @@ def units_of(fields: Iterable[object]) -> dict[str, str]:
     return {f.name: f.unit_name for f in fields if isinstance(f, NumberField) and f.unit_name}
 
 
+def warn_far(fields: Sequence[NumberField], values: Array, noun: str) -> None:
+    """Tell of numbers far outside training's range, among the `[rows, fields]` of an example."""
+    least, greatest = (f.reduce(values, initial=np.nan).tolist() for f in (np.fmin, np.fmax))
+    for place, field in enumerate(fields):
+        low, high = field.spread.bounds.fences if field.spread.edges else (-np.inf, np.inf)
+        if least[place] < low or greatest[place] > high:
+            count = np.count_nonzero((values[:, place] < low) | (values[:, place] > high))
+            field.spread.bounds.warn_far(field.name, int(count), noun)
+
+
 def matrix_type(fields: Iterable[NumberField]) -> FloatType:
     """Return the type of an input that holds all of these columns."""
     return "float64" if any(field.dtype == "float64" for field in fields) else "float32"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -123,11 +124,7 @@ class TableInspector(Inspector):
         table = self.preprocessor
         bounds = {f.name: Bounds("" in f.levels, levels=f.levels) for f in table.categories}
         for field in table.measured:
-            stats, edges = field.spread, field.spread.edges or (0,)
-            digits = 5 - int(np.floor(np.log10(stats.scale)))  # Edges are float32.
-            low, high = (round(stats.centre + stats.scale * edges[i], digits) for i in (0, -1))
-            is_date = isinstance(field, DateField)
-            bounds[field.name] = Bounds(stats.gaps, (low, stats.centre, high), is_date=is_date)
+            bounds[field.name] = replace(field.spread.bounds, is_date=isinstance(field, DateField))
         return bounds
 
     def reference(self, examples: Examples) -> Feeds:

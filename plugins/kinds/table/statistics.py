@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mltk.plugins import BY_ROWS, Array, Privacy
+from mltk.plugins import BY_ROWS, Array, Bounds, Privacy
 
 BINS = 64
 _FAR = 4  # Standard deviations.
@@ -26,6 +27,12 @@ class ColumnStats:
     sparse: bool = False  # Whether most were.
     fill: float = 0  # What a missing value is scaled to.
     drawn: tuple[float, ...] = ()  # Where samples end, since the edges reach past the data.
+
+    @functools.cached_property
+    def bounds(self) -> Bounds:
+        edges, digits = self.edges or (0,), 5 - int(np.floor(np.log10(self.scale)))  # As float32.
+        low, high = (round(self.centre + self.scale * edges[i], digits) for i in (0, -1))
+        return Bounds(self.gaps, (low, self.centre, high))
 
     def for_density(self, values: Array, privacy: Privacy) -> ColumnStats:
         """Add what a model of the data itself needs. Where none was missing, a gap is far out."""

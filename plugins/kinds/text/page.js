@@ -17,7 +17,7 @@ function taggedWords(words, tags) {
     const className = `word ${typeof tags[place] === "string" ? colour.get(tags[place]) : ""}`;
     return make("span", { className }, word, make("small", {}, figure(tags[place])));
   });
-  return make("p", { className: "words" }, ...tagged);
+  return make("p", { className: "words", dir: "auto" }, ...tagged);
 }
 
 function markedText(text, entities) {

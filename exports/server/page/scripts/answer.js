@@ -1,7 +1,7 @@
 // Draws the answer to one example.
 import { bar, bars, range, vector } from "./bars.js";
 import { make, quiet } from "./dom.js";
-import { figure, percent, sentence } from "./format.js";
+import { figure, figures, measure, percent, sentence } from "./format.js";
 import { chosenLabels, partsOf, positionTable } from "./outputs.js";
 
 const LIKELIEST = 8; // The classes that are shown unasked, besides those that were predicted.
@@ -23,7 +23,7 @@ function drawPart({ target, values, outputs }) {
   const drawn = [];
   if (Array.isArray(prediction)) drawn.push(make("h3", {}, "Vector"), ...vector(prediction.flat(Infinity)));
   else if (prediction !== undefined) drawn.push(make("h3", {}, target ?? "Score"), headline(values, outputs));
-  if (lower !== undefined) drawn.push(range(lower, prediction, upper), quiet(sentence(outputs.lower.help)));
+  if (lower !== undefined) drawn.push(range(lower, prediction, upper, outputs.lower.unit), quiet(sentence(outputs.lower.help)));
   if (probabilities) drawn.push(...classes(values, outputs), ...decision(outputs));
   for (const [name, value] of Object.entries(others)) {
     if (Array.isArray(value)) drawn.push(make("h3", {}, name), ...vector(value.flat(Infinity)));
@@ -34,10 +34,10 @@ function drawPart({ target, values, outputs }) {
 
 function headline(values, outputs) {
   const line = make("p", { className: "prediction" });
-  const { separator } = outputs.prediction;
+  const { separator, unit } = outputs.prediction;
   if (values.prediction === "") line.append(make("em", {}, separator ? "No label" : "No answer"));
   else if (separator) line.append(...chosenLabels(values, outputs).map((name) => make("span", { className: "chip" }, name)));
-  else line.append(figure(values.prediction));
+  else line.append(measure(values.prediction, unit, figures([values.prediction, values.lower, values.upper])[0]));
   line.classList.toggle("long", line.textContent.length > 40);
   return line;
 }

@@ -1,6 +1,6 @@
 // Figures on a line: a share, a range, and the entries of a vector.
 import { folded, make, quiet, svg } from "./dom.js";
-import { figure } from "./format.js";
+import { figure, figures, measure } from "./format.js";
 
 const LONG_NAME = 28;
 
@@ -23,9 +23,10 @@ export function bars(shown, rest = []) {
   return [group(shown), rest.length ? folded(`The other ${rest.length}`, group(rest)) : null];
 }
 
-export function range(lower, prediction, upper) {
+export function range(lower, prediction, upper, unit) {
+  const [from, to] = figures([lower, upper]);
   const track = make("div", { className: "track" }, piece("fill", 0, 1), piece("mark", (prediction - lower) / (upper - lower || 1)));
-  return make("div", { className: "range" }, make("span", {}, `From ${figure(lower)}`), track, make("span", {}, `to ${figure(upper)}`));
+  return make("div", { className: "range" }, make("span", {}, `From ${measure(lower, unit, from)}`), track, make("span", {}, `to ${measure(upper, unit, to)}`));
 }
 
 export function vector(values) {

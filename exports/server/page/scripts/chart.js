@@ -1,6 +1,6 @@
 // What the charts share: their size, a frame with two axes, lines and a legend.
 import { make, svg } from "./dom.js";
-import { figure } from "./format.js";
+import { figures } from "./format.js";
 
 export const WIDTH = 360;
 const [HEIGHT, TOP, BOTTOM, RIGHT] = [180, 10, 24, 8];
@@ -18,7 +18,8 @@ export function frame(label, count, values, ends) {
   const finite = values.filter(Number.isFinite);
   const [least, greatest] = [finite.reduce((a, b) => Math.min(a, b), Infinity), finite.reduce((a, b) => Math.max(a, b), -Infinity)];
   const ticks = least < greatest ? [least, (least + greatest) / 2, greatest] : finite.slice(0, 1);
-  const left = 8 + CHARACTER * Math.max(1, ...ticks.map((tick) => figure(tick).length));
+  const labels = figures(ticks);
+  const left = 8 + CHARACTER * Math.max(1, ...labels.map((text) => text.length));
   const step = (WIDTH - RIGHT - left) / count;
   const x = (place) => left + step * (place + 0.5);
   const y = (value) => TOP + (HEIGHT - TOP - BOTTOM) * (least < greatest ? (greatest - value) / (greatest - least) : 0.5);
@@ -26,7 +27,7 @@ export function frame(label, count, values, ends) {
     label,
     HEIGHT,
     ...ticks.map((tick) => svg("line", { x1: left, x2: WIDTH - RIGHT, y1: y(tick), y2: y(tick), class: "rule" })),
-    ...ticks.map((tick) => svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, figure(tick))),
+    ...ticks.map((tick, n) => svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, labels[n])),
     svg("text", { x: left, y: HEIGHT - 4 }, ends[0]),
     svg("text", { x: WIDTH - RIGHT, y: HEIGHT - 4, "text-anchor": "end" }, ends[1]),
   );

@@ -4,6 +4,8 @@ export const byId = (id) => document.getElementById(id);
 
 const present = (children) => children.filter((child) => child !== null && child !== undefined);
 
+export const isLong = (text) => typeof text === "string" && text.length > 16;
+
 export function make(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
   element.append(...present(children));
@@ -19,6 +21,8 @@ export function svg(tag, attributes, ...children) {
 
 export const quiet = (text) => make("p", { className: "quiet" }, text);
 
+export const note = (text) => make("p", { className: "note" }, text);
+
 export const button = (text, onclick) => make("button", { type: "button", className: "plain", onclick }, text);
 
 export const folded = (title, ...children) => make("details", {}, make("summary", {}, title), ...children);
@@ -27,9 +31,12 @@ export const folded = (title, ...children) => make("details", {}, make("summary"
 export const scrolling = (label, ...children) =>
   make("div", { className: "scroll", tabIndex: 0, role: "group", ariaLabel: label }, ...children);
 
+// Returns a cell's content. A long text is wrapped and never cut, since names may differ only at their ends.
+export const wrapped = (content) => (isLong(content) ? make("div", { className: "wrapped" }, content) : content);
+
 // Returns a table in a box that scrolls. `classOf` takes a column's number.
 export function table(label, header, rows, classOf = () => "") {
-  const line = (tag, cells) => make("tr", {}, ...cells.map((cell, column) => make(tag, { className: classOf(column) }, cell)));
+  const line = (tag, cells) => make("tr", {}, ...cells.map((cell, column) => make(tag, { className: classOf(column) }, wrapped(cell))));
   const body = make("tbody", {}, ...rows.map((cells) => line("td", cells)));
   return scrolling(label, make("table", {}, make("thead", {}, line("th", header)), body));
 }

@@ -1,7 +1,7 @@
 // Draws what each column of a row adds to its answer.
 import { bar, bars } from "./bars.js";
 import { make, quiet } from "./dom.js";
-import { figure, percent } from "./format.js";
+import { figure, percent, shortened } from "./format.js";
 
 const LARGEST = 10; // The effects that are shown unasked.
 
@@ -27,5 +27,5 @@ export function drawEffects({ effects, effect_base: base, effect_class: explaine
 function titled(name, example) {
   const value = String(example[name] ?? "missing");
   if (!Object.hasOwn(example, name) || Array.isArray(example[name]) || value.startsWith("data:")) return name;
-  return `${name}: ${value.length > 24 ? `${value.slice(0, 23)}…` : value}`;
+  return `${name}: ${shortened(value, 120)}`;
 }

@@ -1,10 +1,10 @@
 // The section in which one tries an example: the form, and its answer.
 import { drawAnswer } from "./answer.js";
 import { control } from "./controls.js";
-import { make } from "./dom.js";
+import { make, note } from "./dom.js";
 import { drawEffects } from "./effects.js";
 import { Outcome } from "./outcome.js";
-import { request, routeOf } from "./server.js";
+import { post, routeOf } from "./server.js";
 import { jsonSnippets } from "./snippets.js";
 
 const LONG_FORM = 24; // With more fields than this, they scroll, so that the answer stays in sight.
@@ -33,29 +33,28 @@ export function exampleSection(model, leaving) {
     const nth = (_, number) => Object.fromEntries(model.fields.map(({ name }, place) => [name, valueOf(place, number)]));
     const examples = Array.from({ length: captions.length || 1 }, nth);
     const sent = examples.length === 1 ? examples[0] : examples;
-    const post = async (action) => (await request(routeOf(model, action), { body: JSON.stringify(sent), signal })).json();
+    const ask = (action) => post(model, routeOf(model, action), JSON.stringify(sent), signal);
 
-    const answers = [await post("predict")].flat();
+    const answers = [await ask("predict")].flat();
     calling.replaceChildren(jsonSnippets(routeOf(model, "predict"), sent));
-    const drawn = answers.map(({ notes = [], ...answer }, place) => [
-      ...drawAnswer(model, examples[place], answer),
-      ...notes.map((note) => make("p", { className: "note" }, note)),
-    ]);
+    const notes = (answers[0].notes ?? []).map(note); // They are of the whole request.
+    const drawn = answers.map(({ notes: _, ...answer }, place) => drawAnswer(model, examples[place], answer));
     const card = (parts, place) => make("div", { className: "card" }, make("p", { className: "caption" }, captions[place]), ...parts);
-    yield drawn.length === 1 ? drawn[0] : drawn.map(card);
-    outcome.element.scrollIntoView({ block: "nearest" });
-    if (model.explains && examples.length === 1) yield drawEffects(await post("explain"), sent);
+    yield [...notes, ...(drawn.length === 1 ? drawn[0] : drawn.map(card))];
+    if (!model.explains || examples.length > 1) return;
+    const unexplained = (error) => [note(`The answer stands, but it could not be explained. ${error.message}`)];
+    yield ask("explain").then((effects) => drawEffects(effects, sent), unexplained);
   }
 
   function markField(error) {
-    const place = controls.map(({ locate }) => locate(error)).find(Boolean);
-    if (!place) return error.message;
-    const text = error.problem ?? error.message;
-    place.input.ariaInvalid = true;
-    place.input.setAttribute("aria-describedby", "fault");
-    place.input.closest(".field, fieldset").append(make("p", { id: "fault", className: "error" }, text));
-    place.input.focus();
-    return `${place.title}: ${text}`;
+    const places = controls.map(({ locate }) => locate(error)).filter(Boolean);
+    if (!places.length) return { text: error.message };
+    const { input, title } = places.find(({ sure }) => sure) ?? places[0];
+    const text = input.files ? `${title} ${error.problem}` : `${title}: ${error.problem}`;
+    input.ariaInvalid = true;
+    input.setAttribute("aria-describedby", "fault");
+    input.closest(".field, fieldset").append(make("p", { id: "fault", className: "error" }, input.closest("fieldset") || input.files ? text : error.problem));
+    return { text, input };
   }
 
   function forget() {

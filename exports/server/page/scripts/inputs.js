@@ -1,5 +1,8 @@
 // The input for one cell: a number, a date, a choice, some text, or any JSON.
 import { make } from "./dom.js";
+import { unitHint } from "./format.js";
+
+export const titleOf = ({ name, unit }) => (unit ? `${name} (${unitHint(unit)})` : name);
 
 export function cellInput(field, value) {
   let input;
@@ -8,7 +11,7 @@ export function cellInput(field, value) {
   } else if (field.type === "date") {
     input = make("input", field.has_time ? { type: "datetime-local", step: 1 } : { type: "date" });
   } else if (["text", "json"].includes(field.type)) {
-    input = make("textarea", { rows: 4, spellcheck: field.type === "text" && !field.each_line });
+    input = make("textarea", { rows: 4, dir: "auto", spellcheck: field.type === "text" && !field.each_line });
   } else {
     // Not type=number: the server also reads 1,5 and 48%, and says what is wrong with the rest.
     input = make("input", { type: "text", className: field.type, placeholder: "missing", autocomplete: "off" });

@@ -1,6 +1,7 @@
 // Reads an answer by the description that the exported file has of its outputs.
 import { table } from "./dom.js";
 import { figure, percent } from "./format.js";
+import { titleOf } from "./inputs.js";
 
 // Returns a part for each target, with `values` and `outputs` by their names less the target's:
 // `prediction`, `probabilities`, `lower`, `upper`, and any others.
@@ -32,7 +33,7 @@ export function positionTable(noun, names, parts) {
   const columns = [[noun, names]];
   for (const { target, values, outputs } of parts) {
     const { prediction, probabilities, lower, upper } = values;
-    if (prediction) columns.push([target, prediction.map((one) => (one === "" ? "(none)" : figure(one)))]);
+    if (prediction) columns.push([titleOf({ name: target, unit: outputs.prediction.unit }), prediction.map((one) => (one === "" ? "(none)" : figure(one)))]);
     if (lower) columns.push(["from", lower.map(figure)], ["to", upper.map(figure)]);
     if (probabilities && !outputs.prediction.separator) {
       columns.push(["probability", probabilities.map((own, n) => percent(own[prediction[n]] ?? Math.max(...Object.values(own))))]);

@@ -3,6 +3,6 @@ export { bar, bars, range, vector } from "./bars.js";
 export { drawing, frame, legend, WIDTH } from "./chart.js";
 export { labelled } from "./controls.js";
 export { button, dataUrl, folded, make, onDrop, quiet, svg, table } from "./dom.js";
-export { counted, figure, percent } from "./format.js";
+export { counted, figure, percent, shortened } from "./format.js";
 export { colours, positionTable } from "./outputs.js";
 export { overPhoto, tint } from "./photo.js";

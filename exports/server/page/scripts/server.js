@@ -41,6 +41,15 @@ export async function request(path, { body, signal } = {}) {
   throw new Failure(error ?? `The server answered with the status ${status}. Try again.`, { ...place, status });
 }
 
+// Returns the JSON that a model's route answers. A server that refuses a large body may close the connection unheard.
+export async function post(model, path, body, signal) {
+  const megabytes = new Blob([body]).size / 2 ** 20;
+  if (megabytes > model.max_body) {
+    throw new Failure(`This is ${Math.ceil(megabytes)} MB to send, and the server takes ${model.max_body} MB at a time.`, { status: 413 });
+  }
+  return (await request(path, { body, signal })).json();
+}
+
 function askForKey() {
   byId("unlock").hidden = false;
   byId("why").textContent = key ? "The server refused that key." : "This server needs a key.";
