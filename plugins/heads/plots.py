@@ -37,7 +37,7 @@ def confusion(axes: Axes, classes: Sequence[str], truth: Array, chosen: Array) -
 
     across = down = short_names([classes[one] for one in shown], 18)
     widest = max(map(text_width, [*across, *rest]))
-    if (widest + 1) * counts.shape[1] > 42 - max(map(text_width, down)):
+    if (widest + 1) * counts.shape[1] > 47 - max(map(text_width, down)):
         across = [str(number) for number in range(1, len(shown) + 1)]  # The names would collide.
         down = [f"{name} ({number})" for name, number in zip(down, across, strict=True)]
     axes.set_xticks(range(counts.shape[1]), [*across, *rest])

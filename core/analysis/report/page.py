@@ -109,15 +109,12 @@ def _sections(
     data = Path(settings.get("data", record["example"] or "data in memory"))
     aim = f"predict “{', '.join(task.targets)}”" if task.target else "learn with no target"
     weights = sum(weight.numel() for weight in job.model.parameters())
-    facts = (
-        counted(weights, "parameter") if weights else "",
-        f"trained on {record['finished'][:10]}",
-    )
+    size = f", with {counted(weights, 'parameter')}" if weights else ""
     yield tag("h1", f"{job.family.name} on {data.resolve().name}, to {aim}")
     head, run = prepared.spec.head, _as_argument(job.folder)
     plugin = f" --plugin {shlex.quote(str(file))}" if (file := job.family.entry.file) else ""
     yield _slot("scores", *card.scores(head, record["metrics"], prepared.plan.summary))
-    yield tag("p", " · ".join(filter(None, facts)), style="quiet")
+    yield tag("p", f"Trained on {record['finished'][:10]}{size}.", style="quiet")
     yield from findings.outlying(prepared, scorer.answers)
     yield from card.data_and_split(prepared, record, data.resolve().name)
     yield card.limits(prepared, scorer, record)

@@ -8,13 +8,15 @@ export function draw({ example, parts: [{ values, outputs }] }) {
     for (const [place, box] of [...boxes.entries()].reverse()) {
       const [x1, y1, x2, y2] = box.map((value) => value * scale);
       const text = `${prediction[place]} ${percent(scores[place])}`;
-      const [width, top] = [pen.measureText(text).width + 6, Math.max(0, y1 - 18)];
+      const size = pen.measureText(text);
+      const [width, height] = [size.width + 6, size.fontBoundingBoxAscent + size.fontBoundingBoxDescent];
+      const top = Math.max(0, y1 - height);
       const left = Math.max(0, Math.min(x1, pen.canvas.width - width));
       pen.strokeStyle = pen.fillStyle = colourOf(styles.get(prediction[place]));
       pen.strokeRect(x1, y1, x2 - x1, y2 - y1);
-      pen.fillRect(left, top, width, 18);
+      pen.fillRect(left, top, width, height);
       pen.fillStyle = "white";
-      pen.fillText(text, left + 3, top + 14);
+      pen.fillText(text, left + 3, top + size.fontBoundingBoxAscent);
     }
   });
   const found = [...new Set(prediction)].map((name) => [`${name}: ${prediction.filter((one) => one === name).length}`, styles.get(name)]);

@@ -1,6 +1,7 @@
 """A sequence is `{"values": steps}`, or an object with a list for each channel."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,12 @@ class SeriesAdapter(Adapter):
             steps = cells(rows, self._names, "Step")
             if not any(steps):
                 raise MltkError(f"A sequence needs a step or more, with {listing(self._channels)}.")
-            [block] = self.preprocessor.stream(steps, self.reading, ())
+            # An example is one sequence, and in order unless it has times. Neither needs a notice.
+            timed = any(self.preprocessor.time in step for step in steps)
+            own = replace(
+                self.preprocessor, id=None, time=self.preprocessor.time if timed else None
+            )
+            [block] = own.stream(steps, self.reading, ())
             decoded.append(block.feeds)
         return decoded
 

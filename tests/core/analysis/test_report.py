@@ -109,6 +109,67 @@ def test_it_follows_the_export():
     assert Report(run).text.split("Diagnosis")[0] == before.split("Diagnosis")[0]
 
 
+def test_it_describes_only_the_runs_own_file(penguins):
+    run = mltk.train("linear", penguins, target="sex")
+    for own in (None, {"threshold": 0.3}):
+        if own:
+            mltk.export(run, "runs/../" / run.path / store.MODEL, **own)
+        before = Report(run).text
+        assert ("model.onnx (" in before) == ("probability of 0.3" in before) == bool(own)
+        mltk.export(run, tensors=True)
+        mltk.export(run, "elsewhere/model.onnx", threshold=0.8)
+        assert Report(run).text == before
+
+
+def test_it_opens_with_one_score_and_how_that_was_measured():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=300)})
+    frame["y"] = 1013 + frame["x"] / 2 + random.normal(0, 0.1, 300)
+    run = mltk.train("trees", frame, rounds=60)
+    scores, text = run.metrics["valid"], Report(run).text
+    low, high = scores["intervals"]["rmse"]
+    assert (
+        f"“y”\nRMSE {scores['rmse']:.4f} (95% interval {low:.3f} to {high:.3f}), against "
+        f"{scores['baseline']['rmse']:.4f} for a model that ignores its input."
+        "This was measured on 5 folds of examples drawn at random: 300 examples, none scored"
+    ) in text
+    assert "300, which validate and train by turns" in text and "need not equal a loss" in text
+    mistakes = (run.path / store.MISTAKES).read_text()
+    pairs = re.findall(r"number>(1,01[\d.]+)</td><td class=number>(1,01[\d.]+)<", mistakes)
+    assert len(pairs) == 10 and all(true != predicted for true, predicted in pairs)
+
+
+def test_other_scripts_and_terminal_codes_on_a_phone(browser):
+    random = np.random.default_rng(0)
+    classes = [
+        "产品质量投诉",
+        "账单问题咨询",
+        "物流配送延迟",
+        "\x1b[31mred\x1b[0m",
+        "می\u200cخواهم",
+        "نعم",
+    ]
+    frame = pd.DataFrame({"y": random.choice(classes, 300), "x": random.normal(size=300)})
+    frame["said"] = random.choice(["اشتريت iPhone سيئ هذا!", "المنتج رائع iPhone جدا!"], 300)
+    run = mltk.train("linear", frame, target="y")
+    report = Report(run)
+    assert "[31m" not in report.text + "".join(report.words("Confusion"))
+    assert "'red'" in report.text and f"'{classes[4]}'" in report.text
+    with browser.new_context(viewport={"width": 360, "height": 700}) as context:
+        tab = context.new_page()
+        tab.goto((run.path / store.MISTAKES).resolve().as_uri())
+        sentence = tab.get_by_text("iPhone").first
+        assert sentence.evaluate("cell => getComputedStyle(cell).direction") == "rtl"
+        tab.goto((run.path / store.REPORT).resolve().as_uri())
+        assert tab.evaluate("document.documentElement.scrollWidth") == 360
+        scores = tab.locator(".scroll").first
+        assert scores.evaluate("box => box.scrollWidth <= box.clientWidth")
+        assert tab.get_by_alt_text("Confusion").bounding_box()["width"] * 9 / 288 >= 10  # Pixels.
+    # Chinese is twice as wide as Latin, so these names would run into one another below.
+    assert {"1", "6"} <= set(report.words("Confusion"))
+    assert sum("产品质量投诉" in word for word in report.words("Confusion")) == 1
+
+
 def test_short_names_keep_what_differs():
     names = [
         f"Which of these {thing} did you buy {when}?"
@@ -168,6 +229,7 @@ def test_ticks_stay_short_and_apart(draw, values, monkeypatch):
 def test_every_kind_has_one(family, options, images):
     run = mltk.train(family, epochs=1, **options)
     assert images <= Report(run).images.keys() and "the image" not in Report(run).images
+    assert options.get("task") != "tag" or "\nSpan F1 " in Report(run).text
     assert family != "cnn" or "the image" in Report(run, store.MISTAKES).images
 
 

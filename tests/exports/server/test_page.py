@@ -55,6 +55,8 @@ def outcome(page, state, section="example"):
 def predict(page, state="answered"):
     page.get_by_role("button", name="Predict").click()
     element = outcome(page, state)
+    if state == "answered":
+        expect(element).to_be_focused()
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     return element
 
@@ -163,8 +165,25 @@ def test_a_dropped_file(page, url, stored, penguins):
     rows.assign(note="é").to_csv("old.csv", index=False, encoding="cp1252")
     page.locator("#upload [type=file]").set_input_files("old.csv")
     expect(outcome(page, "failed", "upload")).to_contain_text("old.csv: The file is not utf-8")
+    expect(outcome(page, "failed", "upload")).to_be_focused()
     page.get_by_label("encoding").select_option("cp1252")
     expect(outcome(page, "answered", "upload").locator("td").last).to_have_text("é")
+
+    rows.assign(note="ü;").to_csv("new.csv", index=False, sep=";", decimal=",")
+    page.locator("#upload [type=file]").set_input_files("new.csv")
+    expect(outcome(page, "answered", "upload").locator("td").last).to_have_text("ü;")
+    expect(page.get_by_label("encoding")).to_have_value("")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download the answers").click()
+    again = pd.read_csv(download.value.path(), sep=";", decimal=",")
+    pd.testing.assert_frame_equal(again, saved.assign(note="ü;"))
+
+    page.route("**/upload", lambda route: route.abort("connectionreset"), times=1)
+    page.locator("#upload [type=file]").set_input_files("new.csv")
+    expect(outcome(page, "failed", "upload")).to_have_text(re.compile("^The server could not"))
+    Path("large.csv").write_bytes(b"a" * (33 * 2**20))
+    page.locator("#upload [type=file]").set_input_files("large.csv")
+    expect(outcome(page, "failed", "upload")).to_contain_text("large.csv: This is 33 MB to send")
 
 
 def test_keys(page, url):
@@ -237,6 +256,88 @@ def test_errors_mark_their_fields_and_grids_take_a_paste(page, url, stored):
     marks = predict(page).locator("mark").all_text_contents()
     spans = mltk.load(stored / "words").predict([text], spans=True)
     assert marks == list(spans["text"] + spans["label"]) != []
+
+
+def test_edges_follow_ids(page, url, stored):
+    visit(page, url, "nodes")
+    nodes = pd.read_csv(stored / "nodes/example/nodes.csv")[:4].drop(columns="id")
+    nodes.insert(0, "Node ID", ["ada", "bob", "2", "0"])
+    paste(page.get_by_label("id, node 1"), nodes.to_csv(sep="\t", index=False))
+    expect(page.get_by_label("source, edge 1")).to_have_count(0)  # It joined the made-up nodes.
+    page.get_by_label("Paste edges here").fill("To,From,since\nada,bob,1\nbob,2,2\n2,0,3\n")
+    expect(page.locator("fieldset").last).to_contain_text("Left out “since”")
+    page.get_by_label("Remove node ada").click()
+    expect(page.locator("fieldset").last).to_contain_text("Removed 1 edge of “ada”.")
+    page.get_by_role("button", name="Add node").click()
+    answer = predict(page)
+    assert answer.locator("td:first-child").all_text_contents() == ["bob", "2", "0", "3"]
+    expect(answer.locator(".edge")).to_have_count(2)
+    kept = nodes.iloc[[1, 2, 3, 3], 1:].reset_index(drop=True)
+    wanted = mltk.load(stored / "nodes").predict({"nodes": kept, "edges": [[1, 0], [2, 1]]})
+    surest = [f"{p:.1%}" for p in wanted.filter(like="probability").max(axis=1)]
+    shown = answer.locator("td:last-child").all_text_contents()
+    assert [text.replace(">99.9", "100.0") for text in shown] == surest
+    page.get_by_label("id, node 3").fill("bob")
+    expect(predict(page, "failed")).to_contain_text("Ids must differ")
+
+
+def test_a_paste_is_never_mixed_with_made_up_rows(page, url):
+    visit(page, url, "forecast")
+    paste(page.get_by_label("sales, step 5", exact=True), "1\n\n3\n")
+    paste(page.get_by_label("promotion, step 1", exact=True), "0\t9\n1\t9\n0\t9\n")
+    cells = page.locator(".grid input, .grid select").evaluate_all("all => all.map(x => x.value)")
+    assert cells == ["", "1", "0", "", "", "1", "", "3", "0"]
+    expect(page.locator("fieldset")).to_contain_text("Left out the last 1 column")
+    page.get_by_label("Paste history here").fill("Sales of shop A\n\nSales;Shop\n1,5;A\n;\n2;A")
+    expect(page.locator("fieldset .note")).to_have_text(
+        "Pasted 2 steps. Left out 1 line above the header. Left out “Shop”, which the model does "
+        "not take. Nothing was pasted for “date”, “promotion”."
+    )
+    expect(page.get_by_label("sales, step 1", exact=True)).to_have_value("1,5")
+
+
+def test_with_the_keyboard_alone_and_a_bad_image(page, url):
+    visit(page, url, "series")
+    page.locator("#model").focus()
+    for key in ("Tab", "Enter", "Tab", "Tab", "Enter"):  # Past the grid, to Predict.
+        page.keyboard.press(key)
+    expect(outcome(page, "answered")).to_be_focused()
+    page.get_by_label("x, step 2").fill("1e6")
+    expect(predict(page).locator(".note")).to_contain_text("'x' is far outside training's range")
+
+    choose(page, "table")
+    page.route("**/explain", lambda route: route.fulfill(status=503), times=1)
+    expect(predict(page)).to_contain_text("The answer stands, but it could not be explained.")
+
+    choose(page, "image")
+    Image.new("RGB", (20, 20)).save("good.png")
+    Path("torn.png").write_bytes(Path("good.png").read_bytes()[:20])
+    page.locator("[type=file]").set_input_files(["good.png", "torn.png", "good.png"])
+    expect(predict(page, "failed")).to_contain_text("torn.png cannot be used")
+    expect(page.locator("[type=file]")).to_be_focused()
+
+
+def test_units_far_values_and_long_names(page, serving):
+    random, stem = np.random.default_rng(0), "How satisfied were you with our service in the last "
+    plans = [f"Enterprise subscription with support, billed {n}" for n in ("monthly", "yearly")]
+    frame = pd.DataFrame(random.normal(size=(200, 2)), columns=[f"{stem}week", f"{stem}month"])
+    mass = random.uniform(40, 90, 200)
+    frame = frame.assign(mass=[f"{m:.1f} kg" for m in mass], plan=random.choice(plans, 200))
+    frame["pressure"] = [f"{1013 + m / 200 + random.normal(0, 0.01):.2f} hPa" for m in mass]
+    model = mltk.export(mltk.train("linear", frame, target="pressure"))
+    frame.to_csv("rows.csv", index=False)
+    with serving(model) as process:
+        page.goto(process.url)
+        page.get_by_label("mass (kg)").fill("9000")
+        page.get_by_label("plan").select_option(plans[1])
+        expect(page.locator(".field .quiet")).to_have_text(plans[1])
+        first = predict(page).locator(".content > :first-child")
+        expect(first).to_contain_text("'mass' is far outside training's range")
+        page.get_by_label("mass (kg)").fill("50")
+        expect(predict(page).locator(".prediction")).to_have_text(re.compile(r"1,013\.2\d hPa"))
+        page.locator("#upload [type=file]").set_input_files("rows.csv")
+        cut = "all => all.filter(cell => cell.scrollWidth > cell.clientWidth).length"
+        assert outcome(page, "answered", "upload").locator("th, td").evaluate_all(cut) == 0
 
 
 def test_a_forecast_from_pasted_history(page, url, stored):

@@ -18,9 +18,9 @@ def upload(client, name, content, **options):
     return client.post(f"/models/{name}/upload", files={"file": content}, data=options)
 
 
-def as_frame(reply):
+def as_frame(reply, **marks):
     assert reply.status_code == 200, reply.text
-    return pd.read_csv(io.BytesIO(reply.content), keep_default_na=False)
+    return pd.read_csv(io.BytesIO(reply.content), keep_default_na=False, **marks)
 
 
 def workbook(cells):
@@ -52,13 +52,16 @@ def test_files_as_users_save_them(client, stored, penguins):
     rows.to_excel("rows.xlsx", index=False, startrow=2)
     german = rows.to_csv(index=False, sep=";", decimal=",").encode("cp1252")
     route, packed = "/models/table/upload", {"Content-Encoding": "gzip"}
-    for reply in (
-        upload(client, "table", Path("rows.xlsx").read_bytes()),
-        upload(client, "table", german, encoding="cp1252"),
-        client.post(f"{route}?encoding=cp1252", content=gzip.compress(german), headers=packed),
-        upload(client, "table", rows.to_csv(index=False, sep="\t").encode("utf-8-sig")),
+    zipped = client.post(f"{route}?encoding=cp1252", content=gzip.compress(german), headers=packed)
+    for reply, (sep, decimal) in (
+        (upload(client, "table", Path("rows.xlsx").read_bytes()), ",."),
+        (upload(client, "table", german, encoding="cp1252"), ";,"),
+        (zipped, ";,"),
+        (upload(client, "table", rows.to_csv(index=False, sep=";").encode()), ";."),
+        (upload(client, "table", rows.to_csv(index=False, sep="\t").encode("utf-8-sig")), "\t."),
     ):
-        answered = as_frame(reply)
+        answered = as_frame(reply, sep=sep, decimal=decimal)
+        assert answered["probability_Adelie"].between(0, 1).all()
         assert answered["prediction"].tolist() == wanted
         assert set(answered["note"] + answered["input_prediction"]) == {"Müllermine"}
     headless = penguins[:20].to_csv(index=False, header=False).encode()

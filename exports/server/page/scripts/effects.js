@@ -10,7 +10,7 @@ export function drawEffects({ effects, effect_base: base, effect_class: explaine
   const heading = make("h3", {}, "Why");
   if (!ranked.length) return [heading, quiet("This is the answer for a typical row. Change a field to see what moves it.")];
 
-  const size = (effect) => (probabilities ? (100 * effect).toFixed(1) : figure(Number(effect.toPrecision(3))));
+  const size = (effect) => (probabilities ? (100 * effect).toFixed(effect < 0.0005 ? 3 : 1) : figure(Number(effect.toPrecision(3))));
   const rows = ranked.map(([name, effect]) => {
     const reach = 0.5 + effect / Math.abs(ranked[0][1]) / 2;
     const place = { start: Math.min(0.5, reach), end: Math.max(0.5, reach), mark: 0.5, style: effect > 0 ? "up" : "down" };

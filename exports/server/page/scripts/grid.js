@@ -113,7 +113,8 @@ export function grid({ name, columns, noun = "row", hint = "" }, examples, leavi
   const titles = [idPlace < 0 ? noun : "", ...columns.map(titleOf)].map((title) => make("th", { scope: "col" }, wrapped(title)));
   const table = make("table", { className: "grid" }, make("thead", {}, make("tr", {}, ...titles, make("td", {}))), body);
   const advice = quiet(`These values are made up. Paste your own from a spreadsheet, with the columns' names. ${hint}`);
-  const parts = [make("legend", {}, name), advice, scrolling(name, table), make("div", { className: "actions" }, adding, box), said];
+  const skip = Object.assign(button(`Skip the ${name}`, () => adding.focus()), { className: "plain skip" });
+  const parts = [make("legend", {}, name), advice, skip, scrolling(name, table), make("div", { className: "actions" }, adding, box), said];
   body.addEventListener("input", () => advice.replaceChildren(hint), { once: true });
   return {
     element: make("fieldset", { className: "wide" }, ...parts),

@@ -11,7 +11,8 @@ export function overPhoto(address, label, paint) {
   photo.onload = () => {
     const scale = SIDE / Math.max(photo.naturalWidth, photo.naturalHeight);
     [canvas.width, canvas.height] = [photo.naturalWidth, photo.naturalHeight].map((side) => Math.max(1, Math.round(side * scale)));
-    const pen = Object.assign(canvas.getContext("2d"), { font: "14px system-ui, sans-serif", lineWidth: 2.5 });
+    const shrunk = canvas.width / (canvas.clientWidth || canvas.width); // Text is to be as large on a phone.
+    const pen = Object.assign(canvas.getContext("2d"), { font: `${11 * shrunk}px system-ui, sans-serif`, lineWidth: 2 * shrunk });
     pen.drawImage(photo, 0, 0, canvas.width, canvas.height);
     paint(pen, scale, colourOf);
     canvas.dataset.drawn = "";
