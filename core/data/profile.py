@@ -29,7 +29,7 @@ class Bounds:
     def span(self) -> str:
         least, _, greatest = self.limits or (0, 0, 0)
         ends = (
-            np.datetime64(round(x), "D") if self.is_date else f"{x:.6g}" for x in (least, greatest)
+            np.datetime64(round(x), "D") if self.is_date else f"{x:z.6g}" for x in (least, greatest)
         )
         return " to ".join(map(str, ends))
 

@@ -81,8 +81,10 @@ class Dates:
             advice = f"Or see {flag}{advice}."
             raise self.column.fault(invalid[0], "is not a date. Write it as 2024-01-31.", advice)
         if self.doubt is not None:
-            advice = "Pass --date-order dmy or --date-order mdy."
-            raise self.column.fault(self.doubt, "could have the day or the month first.", advice)
+            advice = "Or pass --date-order dmy or --date-order mdy."
+            raise self.column.fault(
+                self.doubt, "could have the day or the month first. Write it as 2024-01-31.", advice
+            )
         return self.values
 
 

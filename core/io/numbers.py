@@ -310,7 +310,7 @@ def _resolve_mark(column: Column, texts: list[str], usual: str | None) -> tuple[
     """Choose the decimal mark of an ambiguous column, and say whether the choice is certain."""
     source = column.table.source
     commas = any("," in text for text in texts)
-    mark = table_mark(column.table) or (usual if commas or not source.favours_point else None)
+    mark = _table_mark(column.table) or (usual if commas or not source.favours_point else None)
     if mark is None and commas and not source.favours_point:
         return None, False
     if mark is None and source.separator == ";" and len(texts) > 1:
@@ -321,8 +321,8 @@ def _resolve_mark(column: Column, texts: list[str], usual: str | None) -> tuple[
     return mark, True
 
 
-def table_mark(table: Table) -> str | None:
-    """Return the decimal mark that a file's columns show."""
+def _table_mark(table: Table) -> str | None:
+    """Return the decimal mark that the file's other columns show."""
     if table.source.decimal is None and "mark" not in table.evidence:
         marks = set()
         for cells in map(as_text, itertools.islice(table.cells.values(), _WITNESSES)):

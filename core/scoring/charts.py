@@ -67,7 +67,9 @@ def _cut(name: str, names: Sequence[str], width: int) -> str:
         kept.update(range(place - before, place + 1 + after))
     # The room that is left goes to what follows the first difference, and then to the beginning.
     rest = [*range(min(kept, default=0), len(name)), *range(len(name))]
-    kept.update(range(_CONTEXT))
+    if min(kept, default=0) < _CONTEXT:  # Names that are not drawn may begin as this one does.
+        kept.update(range(len(name) - _CONTEXT, len(name)))
+    kept.update(range(min(_CONTEXT, len(name))))
     for place in rest:
         if len(kept) < width - 1:
             kept.add(place)

@@ -40,9 +40,9 @@ class Planned:
                 own = own.adding(self.data.examples, sketch, learnt, held, key)
         return own.to_arrays() | self.inherited.to_arrays(INHERITED)
 
-    def twins_across(self, parts: dict[str, Examples]) -> list[str]:
+    def twins_across(self, parts: dict[str, Examples]) -> dict[str, str]:
         """Return a sentence for each of the user's own parts that has twins in training."""
-        sentences, train = [], parts["train"]
+        sentences, train = dict[str, str](), parts["train"]
         for name in ("valid", "test") if self.sketch else ():
             if name not in parts or not len(part := parts[name]):
                 continue
@@ -56,7 +56,7 @@ class Planned:
                 continue
             if count := _examples_among(part, seen):
                 total = _examples_among(part, np.ones(len(part), bool))
-                sentences.append(
+                sentences[name] = (
                     f"{count:,} of the {counted(total, 'example')} of --{name} "
                     f"{'has' if count == 1 else 'have'} a twin in training, and so can be answered "
                     "from memory."

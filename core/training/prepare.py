@@ -164,9 +164,9 @@ def prepare_held(
     others, unknown_share = read_other_parts(data, head)
     if not config.plan:
         apart = {n: p for n, p in (parts | others).items() if n != "valid" or not split.drawn}
-        for sentence in (across := planned.twins_across(apart)):
+        for sentence in (across := planned.twins_across(apart)).values():
             notice(sentence)
-        plan = replace(plan, reasons=(*plan.reasons, *across))
+        plan = replace(plan, reasons=(*plan.reasons, *across.values()), remembered=tuple(across))
     unlabelled = kept_apart(
         planned, [p for n, p in (parts | others).items() if n != "train" and len(p)]
     )

@@ -14,21 +14,17 @@ import numpy as np
 import onnx
 
 from mltk.core.errors import quoted
-from mltk.core.io.iso_dates import MICROSECONDS, DateInput, IsoDates
+from mltk.core.io.iso_dates import MICROSECONDS, NOT_ISO, PATTERN, DateInput, IsoDates
 from mltk.core.io.table import MISSING_WORDS, NO_MEASUREMENT
-from mltk.core.io.zones import SEVERAL, time_zone
-from mltk.core.onnx.builder import GraphBuilder, Value, op, ports, take, typed, where
+from mltk.core.io.zones import SEVERAL, offset_name, time_zone
+from mltk.core.onnx.builder import GraphBuilder, Value, ints, op, ports, take, typed, where
 from mltk.core.onnx.joining import include
 from mltk.core.onnx.ports import Array
 
-_DATE = r"\d{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12]\d|3[01])"
-_TIME = r"(?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{1,9})?)?"
-_OFFSET = r" ?(?:Z|[-+][01]\d(?::?[0-5]\d)?)"
-_BLANK = r"\s{0,8}"  # Bounded, since the longest string pads all the others.
 _PLUS, _MINUS, _ZULU = 10, 11, 12  # The ids of characters. A digit is its own, and all others -1.
 _IDS = {character: id_ for id_, character in enumerate(string.digits + "+-Z")}
 _MINUTE_DIGITS, _MOST_DIGITS = 12, 23  # Up to the minute, and up to the nanosecond.
-_SECOND = 1_000_000
+_SECOND, _MINUTE = 1_000_000, 60_000_000
 _CLOCK = [36_000, 3600, 600, 60]  # The seconds that each digit of hh:mm stands for.
 # For each field: the place of its first digit, from 1, and what each of its digits counts for.
 _FIELDS = {
@@ -63,21 +59,21 @@ def _parse(texts: Value, name: str, own: DateInput, markers: tuple[str, ...]) ->
     """Return float64 days in the shape of `texts`, with NaN for those that are missing."""
     words = sorted({*MISSING_WORDS, *NO_MEASUREMENT, *(marker.strip() for marker in markers)})
     # One more date follows, since a batch may have none, and the Tokenizer then gives no shape.
-    flat = op("Concat", texts.reshape(-1), np.array(["1970-01-01T00:00Z"], object), axis=0)
+    spare = f"1970-01-01T00:00{offset_name(own.offsets[0]) if own.offsets else 'Z'}"
+    flat = op("Concat", texts.reshape(-1), np.array([spare], object), axis=0)
     missing = flat.op("RegexFullMatch", pattern=rf"\s*(?i:{'|'.join(map(re.escape, words))})\s*")
-    pattern = f"{_BLANK}{_DATE}(?:[T ]{_TIME}(?:{_OFFSET})?)?{_BLANK}"
-    admitted, label = flat.op("RegexFullMatch", pattern=pattern), f"The input {quoted(name)} has"
-    refusal = f"{label} a string that is no ISO 8601 date. Write 2024-01-31 or 2024-01-31T09:30Z."
+    admitted, label = flat.op("RegexFullMatch", pattern=PATTERN), f"The input {quoted(name)} has"
+    refusal = f"{label} a string that {NOT_ISO}"
     places = (~missing).nonzero().provided(_all(missing | admitted), refusal)
 
-    fields, has_offset = _fields(flat[places])
+    fields, mark = _fields(flat[places])
     starts = np.arange("2000-01", "2400-02", dtype="datetime64[M]").astype("datetime64[D]")
     months = (fields["year"] % 400) * 12 + fields["month"]
     table = texts.graph.constant(starts.astype(np.int32)).cast("int64")
     days = table[months - 1] + fields["day"] - 1
     days = days.provided(_all(days < table[months]), f"{label} a day that its month does not have.")
     written = (days + (fields["year"] / 400 - 5) * _CYCLE) * MICROSECONDS + fields["time"]
-    moments = _in_zone(written, fields["offset"], has_offset, own, label)
+    moments = _in_zone(written, fields["offset"], mark, own, label)
 
     blanks = flat.full_like(np.float64("nan"))
     days = blanks.op("ScatterElements", places, moments.cast("float64") / np.float64(MICROSECONDS))
@@ -85,7 +81,7 @@ def _parse(texts: Value, name: str, own: DateInput, markers: tuple[str, ...]) ->
 
 
 def _fields(texts: Value) -> tuple[dict[str, Value], Value]:
-    """Return the `_FIELDS` of admitted strings, times in microseconds, and which name a zone."""
+    """Return the `_FIELDS` of admitted strings, in microseconds, and each zone's mark or 0."""
     split = texts.op("Tokenizer", mark=0, mincharnum=1, pad_value="", separators=[""])
     ids = split.lookup(_IDS, -1)  # [texts, characters]
     is_digit = (ids >= 0) & (ids < _PLUS)
@@ -101,11 +97,16 @@ def _fields(texts: Value) -> tuple[dict[str, Value], Value]:
     fields = {name: sums[column] for column, name in enumerate(_FIELDS)}
     mark = (ids * marks.cast("int64")).max(1)
     fields["offset"] = where(mark.equals(_MINUS), 0 - fields["offset"], fields["offset"])
-    return fields, mark > 0
+    return fields, mark
 
 
-def _in_zone(written: Value, offset: Value, has_offset: Value, own: DateInput, label: str) -> Value:
-    """Do as `zones.in_zone` does, in microseconds."""
+def _in_zone(written: Value, offset: Value, mark: Value, own: DateInput, label: str) -> Value:
+    """Do as `IsoDates.to_days` does with offsets, in microseconds."""
+    has_offset = mark > 0
+    if own.offsets:
+        gaps = ((offset / _MINUTE).unsqueeze(1) - ints(*own.offsets)).op("Abs")
+        near = gaps.op("ReduceMin", ints(1), keepdims=0) < where(mark.equals(_ZULU), 1, 61)
+        return written.provided(_all(near | ~has_offset), f"{label} a time that {own.elsewhere}")
     if not own.zone:
         refusal = (
             f"{label} a time with an offset, and training's times named no zone. Write it with "

@@ -85,6 +85,8 @@ def export(
             page.add_decisions(trained.path, spec.head, metrics, as_trained)
             effects = functools.partial(_mean_effects, path, trained)
             page.add_export(trained.path, path, metadata, main.count, effects)
+        elif path.name == store.MODEL:
+            page.add_foreign(path.parent)
     for name in candidates.keys() - {"model"}:
         gap = notes[name]["export_error"]
         inform(f"Also wrote {beside(path, name)}, which differs from torch by at most {gap:.1e}.")

@@ -110,9 +110,8 @@ class ExportedFile:
 
     def describe_inputs(self) -> dict[str, str]:
         """Return a line on what each of the file's inputs holds."""
-        dates = self.iso_dates.inputs if self.iso_dates else {}
-        lines = {name: f"{own.description}; '' if missing" for name, own in dates.items()}
-        return self.inspector.describe_inputs() | lines
+        lines, dates = self.inspector.describe_inputs(), self.iso_dates or IsoDates({})
+        return lines | {name: dates.describe(name, lines.get(name, "")) for name in dates.inputs}
 
     @functools.cached_property
     def monitor(self) -> Monitor:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import json
+import re
 import zipfile
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,11 +14,13 @@ from urllib.parse import parse_qsl
 
 import msgspec
 import numpy as np
+import pyarrow.compute as pc
 from starlette.types import Scope
 
 from mltk.core.contract.adapter import MAX_CELLS, MAX_POSITIONS
 from mltk.core.data.examples import Block
 from mltk.core.errors import (
+    InputError,
     LimitError,
     MltkError,
     check_limit,
@@ -27,7 +30,6 @@ from mltk.core.errors import (
     with_keywords,
 )
 from mltk.core.files import temporary_folder
-from mltk.core.io.numbers import table_mark
 from mltk.core.io.source import Source
 from mltk.core.io.table import Table
 from mltk.core.io.tables import read_table, reader_for
@@ -88,7 +90,7 @@ class UploadCall(Call):
                 )
             except MltkError as error:
                 status = 413 if isinstance(error, LimitError) else 422
-                raise HTTPError(status, _for_client(str(error), path)) from None
+                raise HTTPError(status, _for_client(_with_usable_advice(error), path)) from None
         notes = [_for_client(text, path) for text in notices[:MAX_NOTES]]
         if b"application/json" in self.headers.get(b"accept", b""):
             whole = {
@@ -108,6 +110,8 @@ class UploadCall(Call):
         """Write the file under a name of our own, whose ending follows from its first bytes."""
         if (content := self.content()).startswith(_OTHER_FORMATS):
             raise HTTPError(415, "The file is neither CSV nor xlsx. Save the table as one of them.")
+        if content.startswith(_ZIP) and not zipfile.is_zipfile(io.BytesIO(content)):
+            raise invalid("The workbook is damaged or cut short. Save it again.")
         with temporary_folder() as folder:
             path = folder / ("upload.xlsx" if content.startswith(_ZIP) else "upload.csv")
             path.write_bytes(content)
@@ -179,8 +183,13 @@ def _marks(table: Table) -> tuple[str, str]:
     source = table.source
     if source.separator not in ";\t|":
         return ",", "."
-    usual = "," if source.separator == ";" else "."
-    return source.separator, source.reading.decimal or table_mark(table) or usual
+    if mark := source.reading.decimal or source.decimal:
+        return source.separator, mark
+    cells = (table[name].cells for name in table.cells)
+    has_points = any(
+        pc.match_substring_regex(own, r"^\D{0,4}\d*\.\d+[^.]*$").true_count for own in cells
+    )
+    return source.separator, "," if source.separator == ";" and not has_points else "."
 
 
 def _columns(served: ServedModel, block: Block, outputs: Feeds) -> tuple[Feeds, Feeds]:
@@ -215,6 +224,16 @@ def _preview(blocks: Sequence[tuple[Feeds, Feeds]]) -> dict[str, Any]:
         columns = (values[: most - len(rows)].tolist() for values in (inputs | answers).values())
         rows += zip(*columns, strict=True)
     return {"columns": names, "answers": len(blocks[0][1]), "rows": rows}
+
+
+def _with_usable_advice(error: MltkError) -> str:
+    """Return an error's message, less any advice on options that an upload does not have."""
+    if not isinstance(error, InputError):
+        return str(error)
+    named = re.findall(
+        r"`(\w+)", with_keywords(str(error)).removeprefix(with_keywords(error.cause))
+    )
+    return str(error) if set(named) <= set(OPTIONS) else error.cause
 
 
 def _for_client(message: str, path: Path) -> str:

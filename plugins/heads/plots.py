@@ -44,7 +44,7 @@ def confusion(axes: Axes, classes: Sequence[str], truth: Array, chosen: Array) -
     for label in axes.get_xticklabels()[len(shown) :] if len(shown) > 5 else ():
         label.set_rotation(90)
     axes.set_yticks(range(len(shown)), down)
-    some = f"true: the {len(shown)} most confused of {len(classes):,}"
+    some = f"true: {len(shown)} of {len(classes):,} classes"
     axes.set(xlabel="predicted", ylabel=some if len(shown) < len(classes) else "true")
     axes.invert_yaxis()
 

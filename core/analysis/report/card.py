@@ -14,6 +14,7 @@ from mltk.core.runs.display import distillation_in_words
 from mltk.core.scoring.segments import scores_by, segments
 from mltk.core.scoring.uncertainty import against_baseline
 from mltk.core.training.prepare import PreparedData
+from mltk.core.training.validation.plan import SplitPlan
 
 _COLUMNS, _SEGMENTS = 4, 6  # The most that are shown,
 _ROWS = 20  # and the fewest rows in a segment.
@@ -34,35 +35,41 @@ _SPELLINGS = {
 def scores(
     head: Head,
     metrics: Mapping[str, Any],
-    split: str,
+    plan: SplitPlan,
     as_trained: Mapping[str, Any] | None = None,
 ) -> Iterator[Safe]:
-    """Yield the top of the report. `as_trained` has the run's metrics if an export changed them.
-
-    `split` says which examples validated.
-    """
+    """Yield the top of the report. `as_trained` has the run's metrics if an export changed them."""
     part, own = list(metrics.items())[-1]
-    yield _headline(head, own, as_exported=bool(as_trained))
-    count = counted(own["examples"], "answer" if head.level == "position" else "example")
-    if part == "test":
-        how = f"the test data: {count} that had no part in training, or in any choice"
-    else:
-        how = f"{split or 'validation'}: {count}, none scored by a model that had learnt from it"
+    # With the export's threshold, a baseline would no longer be the best of its kind.
+    yield _headline(head, own, (as_trained or metrics)[part]["baseline"], exported=bool(as_trained))
+    noun = "word or step" if head.level == "position" else "example"
+    plural = "words or steps" if head.level == "position" else ""
+    count = counted(own["examples"], noun, plural)
+    how = f"{count} of the test data, on which nothing was chosen"
+    if part != "test":
+        how = f"{count} held out from training, with validation on {plan.summary or 'those'}"
+    if part in plan.remembered:
+        how += "; but some have a twin in training, so the score flatters"
     yield tag("p", f"This was measured on {how}.")
+    if own.get("accuracy_answered") is not None:
+        shares = f"{own['answered']:.1%} of them, and {own['accuracy_answered']:.1%} of its answers"
+        yield tag("p", f"It answers {shares} are right.")
     yield from (tag("p", line) for line in _decisions(head))
     yield _score_tables(metrics)
     if as_trained:
         note = (
-            "The baseline has the same threshold, and never abstains. Any diagnosis is of the "
-            "model as trained."
+            "In this table the baseline has the same threshold, and never abstains. Any diagnosis "
+            "is of the model as trained."
         )
         yield tag("p", note, style="quiet")
         yield folded("The scores as trained", _score_tables(as_trained))
 
 
-def _headline(head: Head, scores: Mapping[str, Any], *, as_exported: bool) -> Safe:
+def _headline(
+    head: Head, scores: Mapping[str, Any], baselines: Mapping[str, Any], *, exported: bool
+) -> Safe:
     name = headline_metric(scores, head.scorer.leads_with)
-    value, baseline = scores[name], scores["baseline"][name]
+    value, baseline = scores[name], baselines.get(name)
     texts = [format_value(value), format_value(baseline)]
     if texts[0] == texts[1] and value != baseline:
         texts = [f"{v:z,.{decimals_for(value - baseline)}f}" for v in (value, baseline)]
@@ -71,10 +78,10 @@ def _headline(head: Head, scores: Mapping[str, Any], *, as_exported: bool) -> Sa
     ends = scores.get("intervals", {}).get(name)
     interval = f" (95% interval {span(*ends)})" if ends else ""
     if "intervals" in scores and not ends:
-        interval = " (these examples are too few or too alike for an interval)"
+        interval = " (which these examples give no interval for)"
     against = f", against {texts[1]} for {head.baseline_name}"
-    if as_exported:  # The baseline takes the same threshold, which is no longer its best.
-        against = f" as exported{against} and decides by the same rule"
+    if exported:
+        against = f" as exported{against}"
     if baseline is None:
         against = ". It has no baseline, and compares only with other models of this data"
     title = " ".join(words).replace(" 10", "@10")
@@ -164,7 +171,17 @@ def by_segment(
             tables.append(table(header, ([title, *row.values()] for title, row in rows.items())))
     if tables:
         hint = tag("code", "mltk evaluate --by COL"), " does the same for any column and data."
-        yield join(tag("h2", "By segment"), *tables, tag("p", *hint, style="quiet"))
+        small = f"Segments of under {_ROWS} examples are left out. "
+        yield join(tag("h2", "By segment"), *tables, tag("p", small, *hint, style="quiet"))
+
+
+def doubts(head: Head, scorer: Scorer[Any]) -> Iterator[Safe]:
+    """Yield a caution if the model does not clearly beat its baseline."""
+    difference = against_baseline(scorer) if isinstance(head, Supervised) else {}
+    if difference.get("value") is not None and difference["verdict"] != "better":
+        how = "worse" if difference["verdict"] == "worse" else "not clearly better"
+        text = f"By {difference['metric']} in validation, it is {how} than {head.baseline_name}."
+        yield tag("p", text, style="caution")
 
 
 def limits(prepared: PreparedData, scorer: Scorer[Any], record: Mapping[str, Any]) -> Safe:
@@ -174,18 +191,11 @@ def limits(prepared: PreparedData, scorer: Scorer[Any], record: Mapping[str, Any
         "have come to depend on them otherwise, only new targets and `mltk evaluate` can show."
     ]
     if isinstance(head, Supervised):
-        difference = against_baseline(scorer)
-        if difference["value"] is not None and difference["verdict"] != "better":
-            how = "worse" if difference["verdict"] == "worse" else "not clearly better"
-            items.insert(
-                0,
-                f"By {difference['metric']} in validation, it is {how} than {head.baseline_name}.",
-            )
         tables = scorer.details()
         for key in ("per_class", "per_label"):
             if rare := [name for name, row in tables.get(key, {}).items() if row["support"] < 10]:
                 items.append(
-                    f"Under ten validation examples have {listing(rare)}: too few to judge."
+                    f"These have under ten validation examples, too few to judge: {listing(rare)}."
                 )
     if record.get("out_of_time"):
         items.append("Training ran out of time, so a longer one may do better.")
@@ -201,7 +211,8 @@ def limits(prepared: PreparedData, scorer: Scorer[Any], record: Mapping[str, Any
         items.append(f"The scores are mostly for values of {quoted(plan.key)} that it has seen.")
     if "test" not in prepared.datasets:
         items.append(
-            "Validation also chose when to stop and how to calibrate. --test chooses nothing."
+            "Validation also chose when to stop and how to calibrate. For a score that had no "
+            "such say, give --test other data."
         )
     return join(
         tag("h2", "Limits"), tag("ul", *(tag("li", item.replace("`", "")) for item in items))

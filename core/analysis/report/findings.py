@@ -41,7 +41,9 @@ def measure_importance(job: Job, prepared: PreparedData, validation: Feeds) -> I
 
 def importance(found: Importance) -> Safe:
     """Return the chart of the columns that matter, with a word on all the others."""
-    notes = [f"Columns that matter: {formatting.columns_that_matter(found.rises)}"]
+    notes = [formatting.columns_that_matter(found.rises)]
+    if any(found.rises.values()):
+        notes.insert(0, "These matter:")
     if not found.rises:
         notes = ["Not measured: every row has trained a part of this model, which has no by_fold."]
     elif len(found.rises) < found.columns:

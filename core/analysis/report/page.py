@@ -21,6 +21,7 @@ from mltk.core.errors import counted, error_summary, notice, readable
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import staging, store
 from mltk.core.scoring.charts import bars
+from mltk.core.training.validation.plan import SplitPlan
 
 if TYPE_CHECKING:
     from mltk.core.analysis.importance import Importance
@@ -33,8 +34,8 @@ _WARNING = (
     tag("p", f"This page holds your data. {store.REPORT} is the one to pass on.", style="caution"),
 )
 _ON_DIAGNOSED_LOSSES = (
-    "These losses are of the finished models, on training's own scale, with numbers standardised. "
-    "They compare with one another, and not with the scores at the top or the curve below."
+    "These losses are of the finished models as trained, on training's scale, where a number is "
+    "standardised. They compare with one another, and need not equal those above or the curve's."
 )
 
 
@@ -113,7 +114,8 @@ def _sections(
     yield tag("h1", f"{job.family.name} on {data.resolve().name}, to {aim}")
     head, run = prepared.spec.head, _as_argument(job.folder)
     plugin = f" --plugin {shlex.quote(str(file))}" if (file := job.family.entry.file) else ""
-    yield _slot("scores", *card.scores(head, record["metrics"], prepared.plan.summary))
+    yield _slot("scores", *card.scores(head, record["metrics"], prepared.plan))
+    yield from card.doubts(head, scorer)
     yield tag("p", f"Trained on {record['finished'][:10]}{size}.", style="quiet")
     yield from findings.outlying(prepared, scorer.answers)
     yield from card.data_and_split(prepared, record, data.resolve().name)
@@ -195,8 +197,8 @@ def add_decisions(
         "Segments and mistakes are those of the model as trained, not as exported.",
         style="quiet",
     )
-    split = store.read_record(folder).get("split", {}).get("summary", "")
-    _fill(folder, "scores", *card.scores(head, metrics, split, as_trained))
+    plan = SplitPlan.of_record(store.read_record(folder))
+    _fill(folder, "scores", *card.scores(head, metrics, plan, as_trained))
     _fill(folder, "charts", *drawn)
     _fill(folder, "tables", *findings.tables(scorer, _as_argument(folder)))
     _fill(folder, "as-trained", note if as_trained else "")
@@ -216,6 +218,8 @@ def add_export(
     text = f" ({file.stat().st_size / 1000:,.0f} kB) was checked on "
     text += f"{counted(examples, 'validation example')}. "
     text += f"onnxruntime differs from torch by at most {metadata['export_error']:.1e}."
+    if metadata["contents"] != "model":
+        text += " It holds the network alone, which takes tensors and not raw input."
     if lower:
         text += f" In {lower['name']}, {lower['metric']} went from "
         text += f"{lower['before']:.4f} to {lower['after']:.4f}."
@@ -234,6 +238,14 @@ def add_export(
     _fill(folder, "export", *parts)
     if metadata["contents"] == "model":
         _fill(folder, "until-exported", _next(shlex.join(["mltk", "serve", str(file)])))
+
+
+def add_foreign(folder: Path) -> None:
+    """Say that another run's export has taken the place of this run's file."""
+    text = " here was exported from another run, so nothing on this page is about it."
+    _fill(
+        folder, "export", tag("h2", "The exported file"), tag("p", tag("code", store.MODEL), text)
+    )
 
 
 def _next(command: str) -> Safe:

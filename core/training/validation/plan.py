@@ -47,6 +47,7 @@ class SplitPlan:
     by_kind: bool = False  # Whether the kind held out the latest examples in a way of its own.
     summary: str = ""  # Which examples validate, in a few words.
     trials: tuple[SplitTrial, ...] = ()
+    remembered: tuple[str, ...] = ()  # Those of "valid" and "test" that have twins in training.
     reasons: tuple[str, ...] = ()  # Sentences, for the log and the report.
 
     @staticmethod

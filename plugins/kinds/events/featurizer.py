@@ -126,12 +126,15 @@ class EventFeaturizer(Featurizer):
             decoded = decode(events, {}) if len(events) else self._sent.decode([])
             ordered = {name: values[index.order] for name, values in decoded.items()}
             source.cache |= {"decoded for": self, "decoded": {self._times: index.times} | ordered}
+            source.cache["counted"] = np.zeros(len(index.times), bool)  # For any row so far.
         columns: Feeds = source.cache["decoded"]
         return columns
 
     def decode(self, column: Column) -> Array:
         table = column.table
         columns, spans = self._decoded(table.source), self.join.histories(table, column)
+        if len(table):
+            table.source.cache["counted"][spans.seen(np.arange(len(table)))] = True
         rows = zip(*(own.tolist() for own in spans), table[self.join.id].texts(), strict=True)
         return np.array([History(time, columns, *own) for time, *own in rows])
 
@@ -139,7 +142,8 @@ class EventFeaturizer(Featurizer):
         if sentence := self.join.index(source).unmatched():
             notice(f"{self.join.events(source).source}: {sentence}")
         if source.cache.get("decoded for") is self:
-            self.aggregation.columns.warn_far(source.cache["decoded"])
+            decoded, counted = source.cache["decoded"], source.cache["counted"]
+            self.aggregation.columns.warn_far({name: own[counted] for name, own in decoded.items()})
 
     def batches(self, inputs: Feeds) -> Iterator[slice]:
         rows, packed = inputs[self.columns[0]], inputs.get(self._times)

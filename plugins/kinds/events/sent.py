@@ -14,7 +14,9 @@ from mltk.plugins import (
     ReadOptions,
     array_schema,
     check_limit,
+    counted,
     listing,
+    notice,
     object_schema,
     quoted,
     read_table,
@@ -66,7 +68,10 @@ class SentEvents:
             for number, own in enumerate(sent if len(sent) > 1 else ()):  # To say whose it is.
                 self.decode(own, f"The events of example {number}")
             raise
-        self.aggregation.columns.warn_far(columns)
+        earlier = columns[PREFIX + self.join.event_time.name] < now.repeat(list(map(len, sent)))
+        self.aggregation.columns.warn_far({key: own[earlier] for key, own in columns.items()})
+        if late := int((~earlier).sum()):
+            notice(f"Left out {counted(late, 'event')} from {quoted(name)} on. Earlier ones count.")
         stops = np.cumsum(list(map(len, sent))).tolist()
         rows = zip(now.tolist(), [0, *stops], stops, strict=False)
         return np.array([History(time, columns, start, stop) for time, start, stop in rows])

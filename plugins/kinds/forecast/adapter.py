@@ -190,7 +190,7 @@ class ForecastAdapter(Adapter):
         if model.time:  # It is typed, since a picker has no way to write a month or a week.
             columns.insert(0, {"name": model.time, "type": "code", "unique": True})
         name = next((name for name in _WRAPPERS if name not in taken), _WRAPPERS[0])
-        grid = {"name": name, "type": "grid", "noun": "step", "columns": columns}
+        grid = {"name": name, "type": "grid", "noun": "step", "columns": columns, "keys": model.ids}
         if model.with_role("known"):
             grid["hint"] = f"End with {counted(model.horizon, 'row')} of what is known ahead."
         return [*(control(variable.field) for variable in static), grid]

@@ -127,7 +127,7 @@ def fit_variables(timeline: Timeline, options: ForecastOptions, task: Task) -> t
         if isinstance(field, CategoryField):
             variable = Variable("past", category=_commonest(field, table.take(rows)[field.name]))
         elif isinstance(field, NumberField) and field.spread.edges:
-            variable = Variable("past", replace(field, spread=replace(field.spread, edges=())))
+            variable = Variable("past", replace(field, spread=field.spread.with_range_alone()))
         else:
             unusable.append(field.name)
             continue
@@ -184,7 +184,10 @@ def _hardly_changes(variable: Variable, panel: Panel) -> bool:
 
 def _refitted(variable: Variable, table: Table, privacy: Privacy, exact: set[str]) -> Variable:
     if number := variable.number:
-        spread = replace(number.spread, centre=privacy.median(variable.decode(table)))
+        centre = privacy.median(variable.decode(table))
+        moved = (number.spread.centre - centre) / number.spread.scale
+        edges = tuple(edge + moved for edge in number.spread.edges)
+        spread = replace(number.spread, centre=centre, edges=edges)
         return replace(variable, number=replace(number, spread=spread))
     column = table[variable.name]
     field = CategoryField.learn(column, privacy, exact=variable.name in exact)

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from mltk.plugins import Array, Column, offset_name, utc_offset
+from mltk.plugins import Array, Column, DateInput, utc_offset
 from mltk.plugins.kinds.forecast.monthdays import (
     LAST,
     ROLLS,
@@ -111,8 +111,9 @@ class Frequency:
 
     def read(self, column: Column, owners: Array) -> Times:
         """Parse a column of times as those of training were parsed."""
-        if self.offsets:
-            _check_clock(column, self.offsets)
+        clock = DateInput(offsets=self.offsets)
+        if (text := next(filter(clock.is_elsewhere, column.distinct[0]), None)) is not None:
+            raise column.fault(column.first(column.distinct[0].index(text)), clock.elsewhere)
         weekly = self.unit == "second" and self.step % WEEK == 0
         spelling = self.spelling or ("week" if weekly else None)
         return read_as(column, owners, self.dated, spelling, self.order)
@@ -253,15 +254,3 @@ def _monthdays(seconds: Array) -> Array:
 
 def _months(seconds: Array) -> Array:
     return month_of(seconds // DAY).astype(float)
-
-
-def _check_clock(column: Column, offsets: tuple[int, ...]) -> None:
-    """Refuse times of another zone, whose days would begin at other hours than those learnt."""
-    for code, text in enumerate(column.distinct[0]):
-        slack = 0 if text.endswith("Z") else 60  # Training may not have seen summer time.
-        if (own := utc_offset(text)) is not None and min(abs(own - o) for o in offsets) > slack:
-            raise column.fault(
-                column.first(code),
-                f"is in another zone than training's times, which had {offset_name(offsets[0])}. "
-                "Write the times in that zone.",
-            )

@@ -77,7 +77,11 @@ class ForecastInputs:
 
     @property
     def date_inputs(self) -> dict[str, DateInput]:
-        return {self.time_port.name: DateInput()} if self.time_port else {}
+        return (
+            {self.time_port.name: DateInput(offsets=self.frequency.offsets)}
+            if self.time_port
+            else {}
+        )
 
     @property
     def units(self) -> dict[str, str]:

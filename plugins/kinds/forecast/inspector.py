@@ -45,7 +45,7 @@ class ForecastInspector(Inspector):
             for port, variable in model.ports.items()
         }
         if time := model.time_port:
-            described[time.name] = "the last step's local time, in days since 1970, or NaN"
+            described[time.name] = "the last step's local time, as days since 1970, or NaN"
         return described
 
     def preview(self, examples: Examples) -> Feeds:

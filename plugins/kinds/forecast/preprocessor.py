@@ -142,7 +142,7 @@ class ForecastPreprocessor(ForecastInputs, Preprocessor):
     def stored_values(self) -> list[str]:
         names = sum(len(v.category.known) for v in self.variables if v.category)
         stored = [counted(names, "category name")] if names else []
-        stored.append("medians of numbers")
+        stored.append("medians and ranges of numbers")
         return [*stored, "the series' mean level"] if self.cold_starts else stored
 
     def continued(self, examples: Examples) -> Self:

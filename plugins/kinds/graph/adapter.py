@@ -154,7 +154,13 @@ class GraphAdapter(_Graphs):
         of_edges = [*ends, *map(control, self._edge_fields)]
         hint = "An edge joins two nodes, by their ids."
         return [
-            {"name": "nodes", "type": "grid", "noun": "node", "columns": [ids, *features]},
+            {
+                "name": "nodes",
+                "type": "grid",
+                "noun": "node",
+                "columns": [ids, *features],
+                "keys": GRAPHS,
+            },
             {"name": "edges", "type": "grid", "noun": "edge", "columns": of_edges, "hint": hint},
         ]
 

@@ -121,7 +121,8 @@ def _node_indices(ends: Column, nodes: Table, id_: str | None, owner: str | None
         indices = np.where(keys[places] == indices, places, -1)
     if len(unknown := np.flatnonzero(indices < 0)):
         more = f" Nor are {len(unknown) - 1:,} more." if len(unknown) > 2 else ""
-        raise ends.fault(unknown[0], f"is not a node of {nodes.source}.{more}{advice}")
+        place = "" if nodes.source.typed and not nodes.source.path.suffix else f" of {nodes.source}"
+        raise ends.fault(unknown[0], f"is not a node{place}.{more}{advice}")
     return indices
 
 

@@ -104,6 +104,8 @@ class GraphPreprocessor(GraphInputs, Preprocessor):
         columns = (self.features, self.edge_features)
         named = sum(len(c.levels) for part in columns if part for c in part.shape.categories)
         phrases = [f"the names of up to {named:,} categories of nodes or edges"] if named else []
+        if any(field.spread.edges for part in columns if part for field in part.numbers):
+            phrases.append("medians and ranges of numbers")
         if self.checksum is not None:
             phrases.append("what the network learnt of the training graph's own structure")
         return phrases + (self.table.stored_values() if self.table else [])

@@ -116,7 +116,10 @@ class SeriesAdapter(Adapter):
 
     def fields(self) -> list[Json]:
         columns = list(map(control, self.preprocessor.channels))
-        return [{"name": "values", "type": "grid", "noun": "step", "columns": columns}]
+        keys = list(filter(None, [self.preprocessor.id]))
+        return [
+            {"name": "values", "type": "grid", "noun": "step", "columns": columns, "keys": keys}
+        ]
 
     def json_schema(self) -> Json:
         named = object_schema(dict.fromkeys(self._channels, CELL_SCHEMA))

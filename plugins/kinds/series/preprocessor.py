@@ -75,7 +75,7 @@ class SeriesPreprocessor(Preprocessor):
         drop = (*options.drop, *filter(None, (context.id, context.time)))
         fields = fit_fields(table, training, ColumnOptions(drop), task, numbers_only=True)
         channels = tuple(
-            replace(field, spread=replace(field.spread, edges=()))  # Nothing reads the quantiles.
+            replace(field, spread=field.spread.with_range_alone())
             for field in fields
             if isinstance(field, NumberField)
         )
@@ -106,7 +106,7 @@ class SeriesPreprocessor(Preprocessor):
         return SeriesBatching(self.each_step)
 
     def stored_values(self) -> list[str]:
-        return ["medians of numbers"]
+        return ["medians and ranges of numbers"]
 
     def to_onnx(self) -> onnx.ModelProto:
         from mltk.plugins.kinds.series import onnx_graph

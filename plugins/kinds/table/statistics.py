@@ -34,6 +34,15 @@ class ColumnStats:
         low, high = (round(self.centre + self.scale * edges[i], digits) for i in (0, -1))
         return Bounds(self.gaps, (low, self.centre, high))
 
+    def with_range_alone(self) -> ColumnStats:
+        """Keep two edges, which are rounded outwards since either may be a single series' own."""
+        if len(self.edges) < 2:
+            return replace(self, edges=())
+        ends = self.centre + self.scale * np.array([self.edges[0], self.edges[-1]])
+        step = 10 ** np.floor(np.log10(ends[1] - ends[0]))
+        ends = step * np.array([np.floor(ends[0] / step + 1e-4), np.ceil(ends[1] / step - 1e-4)])
+        return replace(self, edges=tuple(((ends - self.centre) / self.scale).tolist()))
+
     def for_density(self, values: Array, privacy: Privacy) -> ColumnStats:
         """Add what a model of the data itself needs. Where none was missing, a gap is far out."""
         inside = min(0.25, privacy.min_rows // 2 / np.isfinite(values).sum())

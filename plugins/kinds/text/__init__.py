@@ -44,7 +44,7 @@ class TextColumnOptions:
 
     text: tuple[str, ...] = option((), "Read this column as free text. Repeatable.")
     free_text: bool | None = option(
-        None, "Read all columns of phrases as text. Trees and auto do; others, a lone one."
+        None, "Read all columns of phrases as text. By default, trees and auto do."
     )
 
 

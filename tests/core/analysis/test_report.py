@@ -119,6 +119,17 @@ def test_it_describes_only_the_runs_own_file(penguins):
         mltk.export(run, tensors=True)
         mltk.export(run, "elsewhere/model.onnx", threshold=0.8)
         assert Report(run).text == before
+    mltk.export(mltk.train("linear", penguins, target="year", out="other"), run.path / store.MODEL)
+    assert "model.onnx here was exported from another run" in Report(run).text
+
+
+def test_the_opening_admits_twins_and_abstention(penguins):
+    run = mltk.train("linear", penguins, target="sex", test=penguins[:100])
+    assert "of the test data, on which nothing was chosen; but some have a twin" in Report(run).text
+    scores = mltk.load(mltk.export(run, abstain=0.9, threshold=0.1)).metadata["metrics"]["valid"]
+    text = Report(run).text
+    assert f"as exported, against {run.metrics['valid']['baseline']['accuracy']:.4f}" in text
+    assert f"It answers {scores['answered']:.1%} of them" in text and "flatters" not in text
 
 
 def test_it_opens_with_one_score_and_how_that_was_measured():
@@ -131,7 +142,7 @@ def test_it_opens_with_one_score_and_how_that_was_measured():
     assert (
         f"“y”\nRMSE {scores['rmse']:.4f} (95% interval {low:.3f} to {high:.3f}), against "
         f"{scores['baseline']['rmse']:.4f} for a model that ignores its input."
-        "This was measured on 5 folds of examples drawn at random: 300 examples, none scored"
+        "This was measured on 300 examples held out from training, with validation on 5 folds"
     ) in text
     assert "300, which validate and train by turns" in text and "need not equal a loss" in text
     mistakes = (run.path / store.MISTAKES).read_text()

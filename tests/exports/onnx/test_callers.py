@@ -29,10 +29,10 @@ STORED = sorted(path.parent for path in Path(__file__).parents[2].glob("stored/f
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def parser(zone="", hours_matter=False, missing=(), shape=("batch",)):
+def parser(zone="", hours_matter=False, missing=(), shape=("batch",), offsets=()):
     graph = GraphBuilder("front")
     graph.output(graph.input(Port("t", "float64", shape)), Port("days", "float64", shape))
-    dates = IsoDates({"t": DateInput(zone, hours_matter)}, missing)
+    dates = IsoDates({"t": DateInput(zone, hours_matter, offsets)}, missing)
     session = Session(with_iso_dates(graph.model(), dates).SerializeToString())
     return lambda texts: session.run({"t": np.array(texts, object)})["days"]
 
@@ -87,6 +87,11 @@ def test_missing_dates_and_offsets_that_cannot_be_placed():
         parser("", True)(["1970-01-01T06:00+02:00"])
     with pytest.raises(MltkError, match="no offset, and training's were in several zones"):
         parser(SEVERAL, True)(["1970-01-01T06:00"])
+    local = parser(offsets=(60,))  # As in a forecast.
+    assert list(local([f"1970-01-01T06:00{end}" for end in ("", "+01:00", "+02:00")])) == [0.25] * 3
+    for end in ("Z", "+09:00"):
+        with pytest.raises(MltkError, match="another zone than training's times"):
+            local([f"1970-01-01T06:00{end}"])
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +112,7 @@ def dated(tmp_path_factory):
 def test_a_file_of_iso_dates_answers_as_one_of_days(dated, other_runtime, cli):
     frame, days, iso = dated
     rows = frame[:20].assign(mass=np.float32(3))
-    rows.loc[:1, "when"] = ["2024-07-01T09:30:00.250", "2024-07-01T07:30Z"]
+    rows.loc[:2, "when"] = ["2024-07-01T09:30:00.250", "2024-07-01T07:30Z", "2024-07-01T00:00Z"]
     wanted = mltk.load(days).predict(rows)["prediction"]
     feeds = {name: rows[name].to_numpy(object) for name in ("when", "born")}
     feeds["mass"] = rows["mass"].to_numpy()
@@ -134,6 +139,7 @@ def test_a_file_of_iso_dates_answers_as_one_of_days(dated, other_runtime, cli):
 
         np.testing.assert_allclose(infer()["outputs"][0]["data"], wanted, 1e-6)
         assert "'born', '2023-02-30' is not a date" in infer(born=["2023-02-30"] * 20)["error"]
+        assert "'45322' is no ISO 8601 date" in infer(born=["45322"] * 20)["error"]
     assert "in Europe/Berlin unless it has an offset" in cli("inspect", iso).stdout
     assert (
         "Leave out --dates"

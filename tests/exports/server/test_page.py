@@ -277,8 +277,22 @@ def test_edges_follow_ids(page, url, stored):
     surest = [f"{p:.1%}" for p in wanted.filter(like="probability").max(axis=1)]
     shown = answer.locator("td:last-child").all_text_contents()
     assert [text.replace(">99.9", "100.0") for text in shown] == surest
+    page.get_by_label("id, node 2").fill("cy")
+    page.keyboard.press("Enter")
+    outcome(page, "answered")
+    assert [tuple(e.values()) for e in shown_request(page)["edges"]] == [("cy", "bob"), ("0", "cy")]
     page.get_by_label("id, node 3").fill("bob")
-    expect(predict(page, "failed")).to_contain_text("Ids must differ")
+    expect(predict(page, "failed")).to_contain_text("of row 1. Ids must differ")
+
+    renamed = nodes.rename(columns={"Node ID": "Person"}).assign(
+        Person=["node1", "node2", "u", "v"]
+    )
+    page.get_by_label("Paste nodes here").fill(renamed.to_csv(index=False))
+    page.get_by_label("Paste edges here").fill("u\tv\nNODE1\tnode2")
+    page.get_by_label("Paste edges here").fill("node1,node2\nnode2,u")
+    page.get_by_label("Remove node node1").click()
+    predict(page)
+    assert shown_request(page)["edges"] == [{"source": "node2", "target": "u"}]
 
 
 def test_a_paste_is_never_mixed_with_made_up_rows(page, url):
@@ -290,14 +304,35 @@ def test_a_paste_is_never_mixed_with_made_up_rows(page, url):
     expect(page.locator("fieldset")).to_contain_text("Left out the last 1 column")
     page.get_by_label("Paste history here").fill("Sales of shop A\n\nSales;Shop\n1,5;A\n;\n2;A")
     expect(page.locator("fieldset .note")).to_have_text(
-        "Pasted 2 steps. Left out 1 line above the header. Left out “Shop”, which the model does "
-        "not take. Nothing was pasted for “date”, “promotion”."
+        "Pasted 2 steps, in place of 3. Left out 1 line above the header. Left out “Shop”, "
+        "which the form does not take. Nothing was pasted for “date”, “promotion”. Undo"
     )
     expect(page.get_by_label("sales, step 1", exact=True)).to_have_value("1,5")
+    page.get_by_role("button", name="Undo").click()
+
+    def after(text, cell=None):
+        if cell:
+            paste(page.get_by_label(cell, exact=True), text)
+        else:
+            page.get_by_label("Paste history here").fill(text)
+        inputs = page.locator(".grid input, .grid select")
+        return inputs.evaluate_all("all => all.map(x => x.value)")
+
+    assert after("date\tsales\n") == after("shop\tsales\nA\t1\nB\t2") == cells
+    assert after("Sales (units)\n7\n8")[1::3] == ["7", "8", "3"]
+    assert after('5" disk\t"two\nlines"\t1', "date, step 1")[:5] == [
+        '5" disk',
+        "twolines",
+        "1",
+        "",
+        "8",
+    ]
+    assert after("Datum,Umsatz,Aktion\n2024-01-01,4,0")[9:] == ["2024-01-01", "4", "0"]
 
 
 def test_with_the_keyboard_alone_and_a_bad_image(page, url):
     visit(page, url, "series")
+    expect(page.locator("#example .status")).to_have_css("color", "rgb(89, 97, 108)")
     page.locator("#model").focus()
     for key in ("Tab", "Enter", "Tab", "Tab", "Enter"):  # Past the grid, to Predict.
         page.keyboard.press(key)

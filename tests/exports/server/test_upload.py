@@ -70,6 +70,14 @@ def test_files_as_users_save_them(client, stored, penguins):
     )
 
 
+def test_errors_name_only_what_an_upload_can_mend(client, penguins):
+    rows = penguins[:5].astype(str)
+    unread = upload(client, "table", rows.assign(year="x").to_csv(index=False).encode())
+    assert unread.json()["error"].endswith("'x' is not a number.")
+    cut = upload(client, "table", workbook({"A1": 1})[:200])
+    assert "The workbook is damaged" in cut.json()["error"]
+
+
 def test_formulas_stay_text_and_decisions_are_said(client, penguins):
     rows = penguins[:2].assign(island="Atlantis", **{"=head()": ["=1+1", "@SUM(A1)"]})
     reply = upload(client, "table", rows.to_csv(index=False).encode())

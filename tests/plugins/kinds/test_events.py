@@ -307,3 +307,11 @@ def test_the_times_can_be_strings(run, model, rows, log, programs_run):
     assert {iso.ports("inputs")[name].type for name in ("as_of", "events.when")} == {"string"}
     pd.testing.assert_frame_equal(*(own.predict(rows, events=log) for own in (iso, model)))
     assert programs_run(iso) == programs_run(model)
+
+
+def test_only_events_that_count_are_called_far_outside(model, rows, log):
+    with recording() as notices:
+        for customer in ("C1", "C2"):
+            large = log[:1].assign(customer_id=customer, when=START, amount=1e7)
+            model.predict(rows[rows["customer_id"] == "C1"], events=pd.concat([log, large]))
+    assert sum("'amount' is far outside" in text for text in notices) == 1

@@ -5,7 +5,10 @@ import pandas as pd
 import pytest
 
 import mltk
+from mltk.core.errors import recording
 from mltk.core.onnx.sessions import Session
+from mltk.core.runs.loading import load_run
+from mltk.core.settings import ReadOptions
 from mltk.core.training.split import Fold
 from mltk.plugins.kinds.forecast.preprocessor import BY_STEP
 
@@ -290,3 +293,16 @@ def test_further_files_go_on_from_the_data(repeats_history):
     assert scored(data["valid"].in_order(9)) == steps(40, 50)
     assert scored(data["test"].in_order(9)) == steps(50, 60)
     assert data["test"].batch([0]).inputs[0][0, 0, -20:].tolist() == list(range(30, 50))
+
+
+def test_a_known_value_far_outside_the_range_is_named():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"price": random.uniform(8, 12, 120), "sales": random.normal(50, 5, 120)})
+    run = mltk.train("linear", frame, target="sales", known="price", horizon=2)
+    preprocessor = load_run(run).spec.preprocessor
+    with recording() as notices:
+        for price in (10, 10_000):
+            ahead = pd.concat([frame, pd.DataFrame({"price": [price, 9]})])
+            list(preprocessor.stream(ahead, ReadOptions(), ()))
+    [said] = [text for text in notices if "far outside" in text]
+    assert said.startswith("'price' is far outside") and "in 1 row" in said

@@ -239,4 +239,4 @@ def test_molecules_from_a_table_to_answers(cli, python):
     first, bad, again, short = cli("predict", "run", "new.csv").table()["prediction"]
     assert bad == "" and float(first) == pytest.approx(float(again)) == pytest.approx(8, abs=1)
     assert float(short) == pytest.approx(2, abs=1)
-    assert "array" in python(cli("inspect", "run").stdout.split("onnxruntime alone:")[1])
+    assert "prediction [1]" in python(cli("inspect", "run").stdout.split("onnxruntime alone:")[1])

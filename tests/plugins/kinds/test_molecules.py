@@ -133,7 +133,9 @@ def test_a_graph_network_tells_mirror_images_apart_and_reads_other_columns(assay
         *("nodes", "edges", "graph", "edge_features", "descriptors", "celsius", "solvent")
     ]
     check_on_new_rows(model, assays, 0.3)
-    assert "array" in python(cli("inspect", run.path).stdout.split("onnxruntime alone:")[1])
+    assert "prediction [1]" in python(
+        cli("inspect", run.path).stdout.split("onnxruntime alone:")[1]
+    )
 
 
 def test_trees_on_descriptors(assays):

@@ -1,13 +1,18 @@
 """Long tables, gathered into sequences and scaled, against pandas."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
+import mltk
 from mltk import MltkError
 from mltk.core.contract.family import load_family
 from mltk.core.data.task import Task
+from mltk.core.errors import recording
 from mltk.core.onnx.sessions import Session
+from mltk.core.runs.loading import load_run
 from mltk.core.settings import ReadOptions
 from mltk.core.training.config import resolve_config
 from mltk.core.training.prepare import prepare
@@ -119,3 +124,16 @@ def test_order_validates_on_the_latest_steps_of_every_sequence():
     frame = WAVES[WAVES["step"] < 8].reset_index(drop=True)
     held = prepared(frame, task="tag", order="step").split.held_out
     assert held == frame.index[frame["step"] >= 6].tolist()
+
+
+def test_a_value_far_outside_the_range_is_named():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"id": np.arange(400) // 8, "x": random.uniform(3, 9, 400)})
+    frame["y"] = np.where(frame["id"] % 2, "a", "b")
+    run = mltk.train("rnn", frame, id="id", target="y", width=4, epochs=1)
+    preprocessor = load_run(run).spec.preprocessor
+    with recording() as notices:
+        for data in (frame, frame.assign(x=frame["x"].mask(frame.index == 3, 1e6))):
+            list(preprocessor.stream(data, ReadOptions(), ()))
+    [said] = [text for text in notices if "far outside" in text]
+    assert re.search(r"range, [23] to (9|10), in 1 step", said)

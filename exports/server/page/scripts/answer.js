@@ -37,7 +37,7 @@ function headline(values, outputs) {
   const { separator, unit } = outputs.prediction;
   if (values.prediction === "") line.append(make("em", {}, separator ? "No label" : "No answer"));
   else if (separator) line.append(...chosenLabels(values, outputs).map((name) => make("span", { className: "chip" }, name)));
-  else line.append(measure(values.prediction, unit, figures([values.prediction, values.lower, values.upper])[0]));
+  else line.append(make("span", {}, measure(values.prediction, unit, figures([values.prediction, values.lower, values.upper])[0])));
   line.classList.toggle("long", line.textContent.length > 40);
   return line;
 }

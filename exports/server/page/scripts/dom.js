@@ -2,7 +2,12 @@
 
 export const byId = (id) => document.getElementById(id);
 
-const present = (children) => children.filter((child) => child !== null && child !== undefined);
+// Logs hold codes that colour a terminal, and messages spell them out.
+const plain = (child) => (typeof child === "string" ? child.replace(/(\x1b|\\x1b)\[[\d;?]*[A-Za-z]/g, "") : child);
+
+const present = (children) => children.filter((child) => child !== null && child !== undefined).map(plain);
+
+export const option = (value) => new Option(plain(value), value);
 
 export const isLong = (text) => typeof text === "string" && text.length > 16;
 

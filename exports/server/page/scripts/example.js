@@ -49,11 +49,11 @@ export function exampleSection(model, leaving) {
   function markField(error) {
     const places = controls.map(({ locate }) => locate(error)).filter(Boolean);
     if (!places.length) return { text: error.message };
-    const { input, title } = places.find(({ sure }) => sure) ?? places[0];
-    const text = input.files ? `${title} ${error.problem}` : `${title}: ${error.problem}`;
+    const { input, title, problem = error.problem } = places.find(({ sure }) => sure) ?? places[0];
+    const text = input.files ? `${title} ${problem}` : `${title}: ${problem}`;
     input.ariaInvalid = true;
     input.setAttribute("aria-describedby", "fault");
-    input.closest(".field, fieldset").append(make("p", { id: "fault", className: "error" }, input.closest("fieldset") || input.files ? text : error.problem));
+    input.closest(".field, fieldset").append(make("p", { id: "fault", className: "error" }, input.closest("fieldset") || input.files ? text : problem));
     return { text, input };
   }
 

@@ -1,5 +1,5 @@
 // An editable table, for a field that has `columns`.
-import { button, make, quiet, scrolling, wrapped } from "./dom.js";
+import { button, make, option, quiet, scrolling, wrapped } from "./dom.js";
 import { counted } from "./format.js";
 import { cellInput, cellValue, titleOf } from "./inputs.js";
 import { readPaste } from "./paste.js";
@@ -7,21 +7,34 @@ import { readPaste } from "./paste.js";
 const MOST_CELLS = 50_000; // Each is an input, and a browser slows down on more.
 
 // `examples` holds objects, or lists in the order of the columns.
-export function grid({ name, columns, noun = "row", hint = "" }, examples, leaving) {
+export function grid(field, examples, leaving) {
+  const { name, columns, noun = "row", hint = "" } = field;
   const body = make("tbody", {});
   const said = make("p", { className: "note", role: "status", hidden: true });
   const madeUp = new Set(); // The example's rows, until they are edited.
   const idPlace = columns.findIndex((column) => column.counts);
   const inputsOf = (row) => [...row.querySelectorAll("input, select, textarea")];
   const idOf = (row) => inputsOf(row)[idPlace]?.value.trim();
-  const say = (sentences) => Object.assign(said, { textContent: sentences.join(" "), hidden: !sentences.length });
+  const titleOfRow = (row) => `${noun} ${idOf(row) || row.sectionRowIndex + 1}`;
   const announce = (detail) => dispatchEvent(new CustomEvent(`grid ${name}`, { detail }));
+
+  function say(sentences, ...buttons) {
+    said.replaceChildren(sentences.join(" "), ...buttons);
+    said.hidden = !sentences.length;
+  }
+
+  // Tells the grids that refer to this one that an id is gone or has changed. As on the server, case counts only if it must.
+  function release(row, id, renamed) {
+    const others = [...body.rows].filter((other) => other !== row).map((other) => other.dataset.id);
+    const fold = others.some((other) => other.toLowerCase() === id.toLowerCase()) ? String : (text) => text.toLowerCase();
+    if (!others.includes(id)) announce({ id, renamed, matches: (text) => fold(text.trim()) === fold(id) });
+  }
 
   function addRow(values = {}) {
     const inputs = columns.map((column, place) => cellInput(column, values[Array.isArray(values) ? place : column.name]));
     const remove = button("×", () => {
       row.remove();
-      if (![...body.rows].some((other) => idOf(other) === idOf(row))) announce({ removed: idOf(row) });
+      if (idPlace >= 0) release(row, row.dataset.id);
       adding.focus();
       changed();
     });
@@ -37,65 +50,92 @@ export function grid({ name, columns, noun = "row", hint = "" }, examples, leavi
     const numbers = rows.map((row) => Number(idOf(row) || NaN)).filter(Number.isSafeInteger);
     nextId = numbers.reduce((next, id) => Math.max(next, id + 1), nextId);
     for (const row of rows.filter((one) => idOf(one) === "")) inputsOf(row)[idPlace].value = nextId++;
+    for (const row of rows) row.dataset.id = idOf(row);
   }
 
   function relabel() {
     [...body.rows].forEach((row, place) => {
-      const title = `${noun} ${idOf(row) ?? place + 1}`;
-      row.cells[0].textContent = idPlace < 0 ? place + 1 : "";
+      const title = titleOfRow(row);
+      row.cells[0].textContent = place + 1;
       row.querySelector("button").ariaLabel = `Remove ${title}`;
       inputsOf(row).forEach((input, column) => (input.ariaLabel = `${columns[column].name}, ${title}`));
     });
   }
 
-  function changed(sentences = []) {
+  function changed(sentences = [], ...buttons) {
     if (idPlace >= 0) giveIds([...body.rows]);
     relabel();
-    say(sentences);
+    say(sentences, ...buttons);
     body.dispatchEvent(new Event("input", { bubbles: true }));
   }
 
-  // Whole rows replace the grid. Other cells fill it from the focus on, once the made-up rows are gone.
-  function take({ rows, remarks, whole, filled }, focus) {
-    if (rows.length * columns.length > MOST_CELLS) return say([`Nothing was pasted: this form holds ${counted(MOST_CELLS, "cell")} at most.`]);
-    const column = focus ? inputsOf(focus.closest("tr")).indexOf(focus) : 0;
-    const above = [...body.rows].slice(0, focus?.closest("tr").sectionRowIndex ?? 0).filter((row) => !madeUp.has(row));
-    const replaces = whole || !focus || (filled && !above.length);
-    for (const row of replaces ? [...body.rows] : madeUp) row.remove();
-    if (!body.rows.length) nextId = 0;
-    const [kept, top] = [[...body.rows], replaces ? 0 : above.length];
-    rows.forEach((cells, down) => {
-      const inputs = inputsOf(kept[top + down] ?? addRow());
-      for (const [place, text] of cells) fill(inputs[place], text);
-    });
+  // The made-up rows go. Then several columns under a header replace the rest, and other cells fill in from the focus on,
+  // or else from the end.
+  function take({ rows, remarks, header, width, refusal }, focus) {
+    if (refusal) return say([`Nothing was pasted. ${refusal}`]);
+    if (rows.length * columns.length > MOST_CELLS) return say([`Nothing was pasted. This form holds ${counted(MOST_CELLS, "cell")} at most.`]);
+    const own = [...body.rows].filter((row) => !madeUp.has(row));
+    const before = own.map((row) => inputsOf(row).map(({ value }) => value));
+    const [column, from] = focus ? [focus.closest("td").cellIndex - 1, focus.closest("tr").sectionRowIndex] : [0, Infinity];
+    const top = header ? 0 : own.filter((row) => row.sectionRowIndex < from).length;
+    const kept = header && width > 1 ? [] : own;
+    body.replaceChildren(...kept);
+    if (!kept.length) nextId = 0;
+    rows.forEach((cells, down) => fillRow(kept[top + down] ?? addRow(), cells));
     announce({ pasted: true });
-    changed([`Pasted ${counted(rows.length, noun)}.`, ...remarks]);
-    if (focus) (body.rows[top] ? inputsOf(body.rows[top])[column] : adding).focus();
+    const undo = button("Undo", () => {
+      body.replaceChildren();
+      for (const texts of before) fillRow(addRow(), texts.entries());
+      changed();
+      adding.focus();
+    });
+    const among = !own.length ? "" : kept.length ? `, which makes ${body.rows.length}` : `, in place of ${own.length}`;
+    changed([`Pasted ${counted(rows.length, noun)}${among}.`, ...remarks], ...(own.length ? [" ", undo] : []));
+    if (focus) inputsOf(body.rows[top])[column].focus();
   }
 
-  body.onchange = relabel;
-  body.onpaste = (event) => {
-    if (!event.target.matches("input, select")) return;
-    const pasted = readPaste(event.clipboardData.getData("text"), columns, event.target.closest("td").cellIndex - 1);
-    if (pasted.single) return;
-    event.preventDefault();
-    take(pasted, event.target);
+  function fillRow(row, cells) {
+    const inputs = inputsOf(row);
+    for (const [place, text] of cells) fill(inputs[place], text);
+  }
+
+  body.onchange = ({ target }) => {
+    const row = target.closest("tr");
+    const [earlier, id] = [row.dataset.id, idOf(row)];
+    if (id && ![...body.rows].some((other) => other.dataset.id === id)) release(row, earlier, (row.dataset.id = id));
+    relabel();
   };
-  // A list takes no paste, an empty grid has no cell, and a phone's keyboard may type what it pastes.
+  body.addEventListener("focusin", ({ target }) => target.scrollIntoView({ block: "nearest", inline: "nearest" }));
+  // A list and a date's picker take no paste themselves, so it may come to the page.
+  function onPaste(event) {
+    const input = [event.target, document.activeElement].find((one) => body.contains(one) && one.matches("input, select"));
+    if (!input) return;
+    const text = event.clipboardData.getData("text");
+    const pasted = readPaste(text, field, input.closest("td").cellIndex - 1);
+    const isOneCell = pasted.width === 1 ? pasted.rows.length === 1 && !pasted.header : !/[\t\n,;]/.test(text.trim());
+    if (isOneCell && input.type === "text") return;
+    event.preventDefault();
+    if (!isOneCell) return take(pasted, input);
+    fill(input, text.trim());
+    input.dispatchEvent(new Event("input", { bubbles: true }));
+  }
+  addEventListener("paste", onPaste, { signal: leaving });
+  // An empty grid has no cell, and a phone's keyboard may type what it pastes.
   const box = make("textarea", { rows: 1, className: "paste", placeholder: "Paste rows here", ariaLabel: `Paste ${name} here` });
   box.oninput = ({ inputType }) => {
     if (inputType !== "insertFromPaste" && !/[\t\n]/.test(box.value)) return;
-    take(readPaste(box.value, columns, 0));
+    if (box.value.trim()) take(readPaste(box.value, field, 0));
     box.value = "";
   };
 
-  // Rows that refer to another grid's go with the row that they name, and made-up ones with the made-up.
+  // Rows that refer to another grid's follow the row that they name, and made-up ones go with the made-up.
   for (const other of new Set(columns.map(({ refers }) => refers).filter(Boolean))) {
-    const follow = ({ detail: { removed, pasted } }) => {
-      const names = (row) => inputsOf(row).some((input, n) => columns[n].refers === other && input.value.trim() === removed);
-      const gone = [...body.rows].filter((row) => (pasted ? madeUp.has(row) : names(row)));
-      for (const row of gone) row.remove();
-      if (gone.length) changed(pasted ? [] : [`Removed ${counted(gone.length, noun)} of “${removed}”.`]);
+    const follow = ({ detail: { id, renamed, matches, pasted } }) => {
+      const naming = (row) => inputsOf(row).filter((input, n) => columns[n].refers === other && matches(input.value));
+      const rows = [...body.rows].filter((row) => (pasted ? madeUp.has(row) : naming(row).length));
+      if (renamed) return rows.flatMap(naming).forEach((input) => (input.value = renamed));
+      for (const row of rows) row.remove();
+      if (rows.length) changed(pasted ? [] : [`Removed ${counted(rows.length, noun)} of “${id}”.`]);
     };
     addEventListener(`grid ${other}`, follow, { signal: leaving });
   }
@@ -110,7 +150,7 @@ export function grid({ name, columns, noun = "row", hint = "" }, examples, leavi
   for (const values of examples) madeUp.add(addRow(values));
   changed();
 
-  const titles = [idPlace < 0 ? noun : "", ...columns.map(titleOf)].map((title) => make("th", { scope: "col" }, wrapped(title)));
+  const titles = [idPlace < 0 ? noun : "row", ...columns.map(titleOf)].map((title) => make("th", { scope: "col" }, wrapped(title)));
   const table = make("table", { className: "grid" }, make("thead", {}, make("tr", {}, ...titles, make("td", {}))), body);
   const advice = quiet(`These values are made up. Paste your own from a spreadsheet, with the columns' names. ${hint}`);
   const skip = Object.assign(button(`Skip the ${name}`, () => adding.focus()), { className: "plain skip" });
@@ -119,9 +159,11 @@ export function grid({ name, columns, noun = "row", hint = "" }, examples, leavi
   return {
     element: make("fieldset", { className: "wide" }, ...parts),
     read: () => [...body.rows].map(readRow),
-    locate({ field, row, table: source = "" }) {
-      const input = body.rows[row] && inputsOf(body.rows[row])[columns.findIndex((column) => column.name === field)];
-      return input && { input, title: input.ariaLabel, sure: source.includes(noun) };
+    locate({ field: column, row, table: source = "", problem }) {
+      const input = body.rows[row] && inputsOf(body.rows[row])[columns.findIndex((one) => one.name === column)];
+      // The server counts rows from 0.
+      const renumbered = problem?.replace(/(?<= (?:in|of) row )\d+/, (other) => Number(other) + 1);
+      return input && { input, title: input.ariaLabel, sure: source.includes(noun), problem: renumbered };
     },
   };
 }
@@ -130,7 +172,7 @@ export function grid({ name, columns, noun = "row", hint = "" }, examples, leavi
 function fill(input, text) {
   input.value = text;
   if (input.value || !text) return;
-  if (input.matches("select")) input.add(new Option(text, text));
+  if (input.matches("select")) input.add(option(text));
   else input.type = "text";
   input.value = text;
 }

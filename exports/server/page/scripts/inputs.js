@@ -1,5 +1,5 @@
 // The input for one cell: a number, a date, a choice, some text, or any JSON.
-import { make } from "./dom.js";
+import { make, option } from "./dom.js";
 import { unitHint } from "./format.js";
 
 export const titleOf = ({ name, unit }) => (unit ? `${name} (${unitHint(unit)})` : name);
@@ -7,7 +7,7 @@ export const titleOf = ({ name, unit }) => (unit ? `${name} (${unitHint(unit)})`
 export function cellInput(field, value) {
   let input;
   if (field.type === "choice") {
-    input = make("select", {}, ...field.choices.map((name) => new Option(name, name)), new Option("(missing)", ""));
+    input = make("select", {}, ...field.choices.map(option), new Option("(missing)", ""));
   } else if (field.type === "date") {
     input = make("input", field.has_time ? { type: "datetime-local", step: 1 } : { type: "date" });
   } else if (["text", "json"].includes(field.type)) {

@@ -87,9 +87,7 @@ class TextFeaturizer(Featurizer):
 
     @classmethod
     def recognise(cls, column: Column, rows: Array, options: Any, task: Task) -> bool | str:
-        others = set(column.table.layout) - {column.name, *task.aside, *options.drop}
-        wanted = not others if options.free_text is None else options.free_text
-        if not (wanted and is_free_text(column)):
+        if not (options.free_text and is_free_text(column)):
             return False
         texts = column.texts()[rows]
         if task.keep_rare or not _holds_names(column.name, texts):
