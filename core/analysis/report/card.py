@@ -78,7 +78,7 @@ def _headline(
     ends = scores.get("intervals", {}).get(name)
     interval = f" (95% interval {span(*ends)})" if ends else ""
     if "intervals" in scores and not ends:
-        interval = " (which these examples give no interval for)"
+        interval = " (no interval can be given)"
     against = f", against {texts[1]} for {head.baseline_name}"
     if exported:
         against = f" as exported{against}"

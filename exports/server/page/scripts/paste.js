@@ -43,7 +43,7 @@ export function readPaste(text, { columns, keys = [] }, left) {
   if (!below.length) return { refusal: "There are no rows below the header." };
 
   const idPlace = columns.findIndex((column) => column.counts);
-  if (header && idPlace >= 0 && !places.includes(idPlace)) {
+  if (header && width > 1 && idPlace >= 0 && !places.includes(idPlace)) {
     const couldBeIds = places[0] < 0 && valuesOf(0).size === below.length && !valuesOf(0).has(undefined);
     if (couldBeIds) places[0] = idPlace;
     remarks.push(couldBeIds ? `Took ${listed([header[0]])} for the ids.` : "No column holds ids, so rows without one are numbered.");
@@ -53,7 +53,7 @@ export function readPaste(text, { columns, keys = [] }, left) {
   if (header && unused.length) remarks.push(`Left out ${listed(unused.map((n) => header[n]))}, which the form does not take.`);
   else if (unused.length) remarks.push(`Left out the last ${counted(unused.length, "column")}, for which there is no place. Paste them with their names.`);
   const absent = columns.filter((column, place) => !places.includes(place) && !column.counts).map(({ name }) => name);
-  if (header && absent.length) remarks.push(`Nothing was pasted for ${listed(absent)}.`);
+  if (header && width > 1 && absent.length) remarks.push(`Nothing was pasted for ${listed(absent)}.`);
   const rows = below.map((cells) => new Map(places.flatMap((place, n) => (isUsed(n) ? [[place, cells[n] ?? ""]] : []))));
   return { rows, remarks, header: Boolean(header), width };
 }
@@ -70,9 +70,10 @@ function headerPlace(rows, columns) {
 function splitCells(text, columns, left) {
   const makesRows = (rows) => {
     const width = widthOf(rows);
-    const couldBeNumbers = columns[0].type === "number" && (width !== columns.length || rows.length * width < 3);
+    const isWhole = width === columns.length && rows.length * width > 2;
+    const isPlain = isWhole || (rows.length > 1 && columns[0].type !== "number");
     const even = left === 0 && rows.every((cells) => cells.length === width);
-    return width > 1 && (headerPlace(rows, columns) >= 0 || (even && !couldBeNumbers));
+    return width > 1 && (headerPlace(rows, columns) >= 0 || (even && isPlain));
   };
   const others = text.includes("\t") ? [] : [";", ","];
   return others.map((mark) => rowsOf(text, mark)).find(makesRows) ?? rowsOf(text, "\t");
