@@ -7,6 +7,7 @@ Nothing that they send one another is pickled.
 
 import atexit
 import functools
+import importlib
 import os
 from dataclasses import dataclass
 
@@ -28,6 +29,9 @@ class World:
         if not is_distributed():
             return World()
         if not distributed.is_initialized():
+            # Imported later, it would keep the group in its default arguments. The group's threads
+            # would then outlive Python, and now and then abort a process that had finished.
+            importlib.import_module("torch.distributed.nn")
             # This group carries the counts and the clock, which must not wait for a GPU.
             distributed.init_process_group("gloo")
             atexit.register(
