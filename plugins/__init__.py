@@ -250,6 +250,7 @@ if TYPE_CHECKING:
         do_while as do_while,
         if_else as if_else,
         ints as ints,
+        last_at_most as last_at_most,
         op as op,
         take as take,
         where as where,

@@ -1,5 +1,6 @@
 """What training's inputs were like, for noticing that later ones differ."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -33,7 +34,7 @@ class Bounds:
         )
         return " to ".join(map(str, ends))
 
-    @property
+    @functools.cached_property
     def fences(self) -> tuple[float, float]:
         """The numbers beyond which one is far outside training's range."""
         least, _, greatest = self.limits or (-np.inf, 0, np.inf)

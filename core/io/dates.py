@@ -40,7 +40,7 @@ _ZONE = re.compile(
     r"(?:Z|UTC|GMT|(?:UTC|GMT)?(?P<sign>[-+])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?)$"
 )
 _PIVOT = 40  # Two-digit years below this are in the 2000s.
-_DAYS_IN_400_YEARS = 146_097
+DAYS_IN_CYCLE = 146_097  # Of 400 years, after which the calendar repeats.
 _COMPACT = re.compile(r"(19|20)\d{6}(T\d{6}Z?)?")
 _CLOCK = re.compile(r"[T, ]+(\d{1,2}):(\d\d)(:\d\d(?:\.\d+)?)? ?(?:([ap])\.?m\.?)?", re.IGNORECASE)
 
@@ -208,7 +208,7 @@ def _to_days(texts: list[str | None]) -> Array:
     days = _parse_days(iso, "ISO8601")
     retry = np.isnan(days) & iso.notna().to_numpy()
     days[retry] = _parse_days(iso[retry], "mixed")  # Far slower, so only for what is left.
-    days += _DAYS_IN_400_YEARS * np.array(cycles)
+    days += DAYS_IN_CYCLE * np.array(cycles)
     return days
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -31,9 +31,7 @@ class DateInput:
 
     zone: str = ""
     hours_matter: bool = False
-    offsets: tuple[
-        int, ...
-    ] = ()  # For times that are read as written: the minutes that they may name.
+    offsets: tuple[int, ...] = ()  # For times that are read as written: the minutes they may name.
 
     def is_elsewhere(self, text: str) -> bool:
         """Tell whether a time is of another zone, whose days would begin at other hours."""
@@ -67,7 +65,7 @@ class DateInput:
 class IsoDates:
     """The inputs that a file takes as strings, after `export --dates iso`. Decoding gives days."""
 
-    inputs: Mapping[str, DateInput]
+    inputs: Mapping[str, DateInput] = field(default_factory=dict)
     missing: tuple[str, ...] = ()  # The user's own spellings of a missing value.
 
     def describe(self, name: str, in_days: str) -> str:

@@ -280,6 +280,18 @@ def take(table: Array, indices: Value) -> Value:
     return op("Gather", table, indices)
 
 
+def last_at_most(table: Value, size: int, values: Value) -> Value:
+    """Return the place of the last of a rising table's `size` entries that is at most each value.
+
+    The first entry must be below them all. ONNX has no searchsorted, so this is a binary search.
+    """
+    places = values * 0
+    for power in reversed(range((size - 1).bit_length())):
+        further = (places + 2**power).op("Min", size - 1)
+        places = where(table[further] > values, places, further)
+    return places
+
+
 def ints(*values: int) -> Array:
     return np.array(values, np.int64)
 

@@ -42,9 +42,9 @@ def intervals(scorer: Scorer[Any], scores: Mapping[str, Any]) -> dict[str, list[
     means = [mean for mean in scorer.mean_metrics() if mean.name in scores]
     found = dict(zip((m.name for m in means), mean_intervals(means, scorer.answers), strict=True))
     leading = {next(iter(scores["baseline"])), scorer.leads_with}
-    for first in [name for name in scores["baseline"] if name in leading - found.keys()]:
-        ends = np.clip(interval([scorer], first)[1], *scorer.limits).tolist()
-        found[first] = ends if len(set(ends)) > 1 else []  # A perfect score still leaves doubt.
+    for name in [name for name in scores["baseline"] if name in leading - found.keys()]:
+        ends = np.clip(interval([scorer], name)[1], *scorer.limits).tolist()
+        found[name] = ends if len(set(ends)) > 1 else []  # A perfect score still leaves doubt.
     return {name: ends for name, ends in found.items() if ends and scores[name] is not None}
 
 

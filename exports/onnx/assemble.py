@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ class Assembly:
 
     trained: TrainedRun
     export_options: Any = None  # By default, the family's.
-    dates: IsoDates | None = None  # If the whole file is to take them as strings.
+    dates: IsoDates = field(default_factory=IsoDates)  # Those that the whole file takes as strings.
 
     @functools.cached_property
     def graphs(self) -> dict[str, Graph]:
@@ -101,7 +101,7 @@ class Assembly:
 
     def whole(self, head: Head) -> Candidate:
         """Join preprocessing, network and postprocessing."""
-        graph, dates = self.graphs["model"], self.dates or IsoDates({})
+        graph, dates = self.graphs["model"], self.dates
         extras = [output.name for output in graph.proto.graph.output[len(head.output_names) or 1 :]]
 
         def expect(feeds: Feeds) -> Feeds:
@@ -116,7 +116,7 @@ class Assembly:
         def take(positions: Array) -> Feeds:
             return dates.to_strings(self.take(positions))
 
-        before = with_iso_dates(self._preprocessing, dates) if self.dates else self._preprocessing
+        before = with_iso_dates(self._preprocessing, dates) if dates.inputs else self._preprocessing
         proto = compose(before, graph.proto, head.to_onnx, head.output_names)
         rows = self._preprocessor.batching.unpad
         ties = (lambda f: _ties(graph, self.tensors(dates.to_days(f)))) if graph.ties else None

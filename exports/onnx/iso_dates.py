@@ -14,10 +14,21 @@ import numpy as np
 import onnx
 
 from mltk.core.errors import quoted
+from mltk.core.io.dates import DAYS_IN_CYCLE
 from mltk.core.io.iso_dates import MICROSECONDS, NOT_ISO, PATTERN, DateInput, IsoDates
 from mltk.core.io.table import MISSING_WORDS, NO_MEASUREMENT
 from mltk.core.io.zones import SEVERAL, offset_name, time_zone
-from mltk.core.onnx.builder import GraphBuilder, Value, ints, op, ports, take, typed, where
+from mltk.core.onnx.builder import (
+    GraphBuilder,
+    Value,
+    ints,
+    last_at_most,
+    op,
+    ports,
+    take,
+    typed,
+    where,
+)
 from mltk.core.onnx.joining import include
 from mltk.core.onnx.ports import Array
 
@@ -34,7 +45,6 @@ _FIELDS = {
     "time": (9, [*(_SECOND * n for n in _CLOCK), *(10**n for n in range(7, -1, -1))]),
     "offset": (_MOST_DIGITS + 1, [_SECOND * n for n in _CLOCK]),
 }
-_CYCLE = 146_097  # The days in 400 years, after which the calendar repeats.
 _EPOCH = datetime(1970, 1, 1)
 _FIRST_CHANGE, _SETTLED = datetime(1840, 1, 1), datetime(2100, 1, 1)  # Of any zone's rules.
 
@@ -72,7 +82,7 @@ def _parse(texts: Value, name: str, own: DateInput, markers: tuple[str, ...]) ->
     table = texts.graph.constant(starts.astype(np.int32)).cast("int64")
     days = table[months - 1] + fields["day"] - 1
     days = days.provided(_all(days < table[months]), f"{label} a day that its month does not have.")
-    written = (days + (fields["year"] / 400 - 5) * _CYCLE) * MICROSECONDS + fields["time"]
+    written = (days + (fields["year"] / 400 - 5) * DAYS_IN_CYCLE) * MICROSECONDS + fields["time"]
     moments = _in_zone(written, fields["offset"], mark, own, label)
 
     blanks = flat.full_like(np.float64("nan"))
@@ -122,18 +132,14 @@ def _in_zone(written: Value, offset: Value, mark: Value, own: DateInput, label: 
 
 
 def _zones_offset(written: Value, zone: str) -> Value:
-    """Return a zone's offset at times on its own clock, by a binary search of its changes."""
+    """Return a zone's offset at times on its own clock."""
     changes, offsets = _changes(zone)
-    cycles = (written - _microseconds(_SETTLED - _EPOCH)).op("Max", 0) / (_CYCLE * MICROSECONDS)
-    written = written - cycles * (_CYCLE * MICROSECONDS)
-    size = 2 ** len(changes).bit_length()
-    table = written.graph.constant(
-        np.pad(changes, (1, size - 1 - len(changes)), constant_values=2**62)
+    cycles = (written - _microseconds(_SETTLED - _EPOCH)).op("Max", 0) / (
+        DAYS_IN_CYCLE * MICROSECONDS
     )
-    passed = written * 0
-    while size := size // 2:
-        passed = where(written >= table[passed + size], passed + size, passed)
-    return take(offsets, passed)
+    written = written - cycles * (DAYS_IN_CYCLE * MICROSECONDS)
+    table = written.graph.constant(np.append(np.iinfo(np.int64).min, changes))
+    return take(offsets, last_at_most(table, len(offsets), written))
 
 
 def _changes(zone: str) -> tuple[Array, Array]:
@@ -143,7 +149,7 @@ def _changes(zone: str) -> tuple[Array, Array]:
     def offset(second: int) -> int:
         return _microseconds(clock.utcoffset(_EPOCH + timedelta(seconds=second)) or timedelta())
 
-    ends = (_FIRST_CHANGE, _SETTLED + timedelta(_CYCLE))
+    ends = (_FIRST_CHANGE, _SETTLED + timedelta(DAYS_IN_CYCLE))
     first, last = (int(end.replace(tzinfo=UTC).timestamp()) for end in ends)
     changes, offsets = [], [offset(first)]
     for start in range(first, last, step):

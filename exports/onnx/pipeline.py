@@ -68,7 +68,7 @@ def export(
     path = _destination(trained, output, routed.own)
     spec, metrics = _as_exported(trained, routed)
     assembly = Assembly(trained, routed.family, _iso_dates(spec, routed.own))
-    about = _about(trained, spec, metrics) | ({"dates": "iso"} if assembly.dates else {})
+    about = _about(trained, spec, metrics) | ({"dates": "iso"} if assembly.dates.inputs else {})
     if sum(parameter.numel() for parameter in trained.model.parameters()) > _LARGE:
         inform("Converting the network and verifying it. At this size, that can take a minute.")
     try:
@@ -116,14 +116,13 @@ def _destination(trained: TrainedRun, output: PathLike | None, flags: ExportOpti
     return path
 
 
-def _iso_dates(spec: ModelSpec, flags: ExportOptions) -> IsoDates | None:
+def _iso_dates(spec: ModelSpec, flags: ExportOptions) -> IsoDates:
     if flags.dates != "iso":
-        return None
+        return IsoDates()
     if flags.tensors:
         raise MltkError("--tensors takes no dates, only a network's tensors. Leave out --dates.")
     if not spec.preprocessor.date_inputs:
         notice("No input of this model is a date, so --dates changes nothing.")
-        return None
     return IsoDates(spec.preprocessor.date_inputs, spec.missing)
 
 

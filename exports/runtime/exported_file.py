@@ -56,7 +56,7 @@ class ExportedFile:
     def _open(self, content: bytes) -> None:
         path, (device, threads), self._content = self.path, self._settings, content
         try:
-            session = Session(content, threads)
+            session = self.session
             self.metadata = _read_metadata(path, session.native.get_modelmeta().custom_metadata_map)
             answers = msgspec.convert(self.metadata["answers"], list[Output])
             self.answers = {output.name: output for output in answers}
@@ -64,10 +64,11 @@ class ExportedFile:
                 self.call: Runner = session.run
             elif uses_gpu(device):
                 self.call = _accelerated(content, self.spec, threads)
+                del self.session  # It holds another copy of the weights.
             else:
                 batching = self.spec.preprocessor.batching
                 self.call = batching.runner(content, self.metadata, session.run, threads)
-            if dates := self.iso_dates:
+            if (dates := self.iso_dates).inputs:
                 run = self.call
                 self.call = lambda feeds: run(dates.to_strings(feeds))
             if self.depends_on_batch:
@@ -80,17 +81,22 @@ class ExportedFile:
                 f"({error_summary(error)}). Export it again, or upgrade mltk."
             ) from error
 
+    @functools.cached_property
+    def session(self) -> Session:
+        """The whole file on the CPU, which takes its inputs as any caller gives them."""
+        return Session(self._content, self._settings[1])
+
     @property
     def depends_on_batch(self) -> bool:
         """Whether it is in int8 with one scale for each call, as formats 1 and 2 could be."""
         return bool(self.metadata.get("precision", {}).get("depends_on_batch"))
 
     @functools.cached_property
-    def iso_dates(self) -> IsoDates | None:
+    def iso_dates(self) -> IsoDates:
         """The inputs that it takes as strings, where decoding gives days."""
         whole = self.metadata["contents"] == "model" and not self.missing_kind
         if not (whole and self.metadata.get("dates") == "iso"):
-            return None
+            return IsoDates()
         return IsoDates(self.spec.preprocessor.date_inputs, self.spec.missing)
 
     @property
@@ -110,7 +116,7 @@ class ExportedFile:
 
     def describe_inputs(self) -> dict[str, str]:
         """Return a line on what each of the file's inputs holds."""
-        lines, dates = self.inspector.describe_inputs(), self.iso_dates or IsoDates({})
+        lines, dates = self.inspector.describe_inputs(), self.iso_dates
         return lines | {name: dates.describe(name, lines.get(name, "")) for name in dates.inputs}
 
     @functools.cached_property

@@ -131,7 +131,7 @@ _LANGUAGES = {
 
 def program(model: ExportedFile, language: str) -> str:
     """Return a program in "python" or for "node". Its last lines say what it should print."""
-    own, session, feeds = _LANGUAGES[language], Session(model.path.read_bytes()), made_up(model)
+    own, session, feeds = _LANGUAGES[language], model.session, made_up(model)
     stored = json.loads(session.native.get_modelmeta().custom_metadata_map[KEY])
     shown = (own.show.format(title=own.text(f"{t}:"), value=v) for t, v in _described(stored))
     notes = model.describe_inputs()
@@ -150,7 +150,7 @@ def made_up(model: ExportedFile) -> Feeds:
     batches: list[Feeds] = []
 
     def run(feeds: Feeds) -> Feeds:
-        batches.append(model.iso_dates.to_strings(feeds) if model.iso_dates else feeds)
+        batches.append(model.iso_dates.to_strings(feeds))
         return model.call(feeds)
 
     with silenced(), contextlib.suppress(MltkError):
@@ -207,7 +207,7 @@ def _input(name: str, values: Array, note: str, language: _Language) -> str:
 
 def _number(value: np.generic, nan: str) -> str:
     """Write the fewest digits that read back the same."""
-    number = float(str(value.item() * 1 if value.dtype == bool else value))
+    number = float(str(int(value.item()) if value.dtype == bool else value))
     return nan if math.isnan(number) else str(int(value.item()) if number.is_integer() else number)
 
 

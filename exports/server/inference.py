@@ -73,9 +73,7 @@ class InferenceCall(Call):
             raise HTTPError(400, "Inference-Header-Content-Length is not a length within the body.")
         request: Request = decoded(screened(body[: int(split)]), Request)
         self.id, self.wanted = request.id, self._wanted(request)
-        self.feeds = self._feeds(request.inputs, body[int(split) :])
-        if dates := served.model.iso_dates:
-            self.feeds = dates.to_days(self.feeds)
+        self.feeds = served.model.iso_dates.to_days(self._feeds(request.inputs, body[int(split) :]))
         served.adapter.check(self.feeds)
         shapes = tuple(values.shape[1:] for values in self.feeds.values())
         size = sum(values.size for values in self.feeds.values())

@@ -72,13 +72,9 @@ def _write_page(path: Path, title: str, sections: Iterable[Safe]) -> None:
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><style>{style}</style>'
+        f"<title>{html.escape(readable(title))}</title>"
     )
-    files.write(
-        path,
-        "\n".join(
-            [head, Safe(f"<title>{html.escape(readable(title))}</title>"), *sections, "</html>\n"]
-        ).encode(),
-    )
+    files.write(path, "\n".join([head, *sections, "</html>\n"]).encode())
 
 
 def _examples(job: Job, prepared: PreparedData, scorer: Scorer[Any]) -> Iterator[Safe]:
@@ -287,7 +283,9 @@ def _read_slot(folder: Path, name: str) -> bytes | None:
 def _fill(folder: Path, name: str, *parts: object) -> None:
     path, content = folder / store.REPORT, _slot(name, *parts).encode()
     if path.is_file() and os.access(folder, os.W_OK):
-        files.write(path, _pattern(name).sub(lambda _: content, path.read_bytes()))
+        filled, slots = _pattern(name).subn(lambda _: content, path.read_bytes())
+        if slots:  # With none, it may be somebody else's report.html.
+            files.write(path, filled)
 
 
 def _pattern(name: str) -> re.Pattern[bytes]:

@@ -101,10 +101,8 @@ class EventFeaturizer(Featurizer):
 
     @property
     def date_inputs(self) -> dict[str, DateInput]:
-        join, times = (
-            self.join,
-            {self.columns[0]: self.join.time, self._times: self.join.event_time},
-        )
+        join = self.join
+        times = {self.columns[0]: join.time, self._times: join.event_time}
         return {
             name: DateInput(own.zone, join.hours_matter) for name, own in times.items() if own.dated
         }

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from torch import Tensor
 
-from mltk.plugins import Graph, GraphBuilder, Port, Value, ints, op, take, where
+from mltk.plugins import Graph, GraphBuilder, Port, Value, ints, last_at_most, op, take, where
 from mltk.plugins.kinds.search.network import (
     CANDIDATES,
     EXCLUDED,
@@ -68,11 +68,9 @@ def _terms(index: Index, steps: Value, codes: Value) -> tuple[Value, Value]:
 
 
 def _find(postings: Postings, keys: Value) -> Value:
-    """Return each key's term, or 0. It is a binary search, so that all operators are standard."""
-    known, last, places = keys.graph.constant(postings.keys), len(postings.keys) - 1, keys * 0
-    for power in reversed(range(last.bit_length())):
-        further = (places + 2**power).op("Min", last)
-        places = where(known[further] > keys, places, further)
+    """Return each key's term, or 0."""
+    known = keys.graph.constant(postings.keys)
+    places = last_at_most(known, len(postings.keys), keys)
     return where(known[places].equals(keys), places, 0)
 
 

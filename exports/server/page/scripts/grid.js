@@ -112,7 +112,7 @@ export function grid(field, examples, leaving) {
     if (!input) return;
     const text = event.clipboardData.getData("text");
     const pasted = readPaste(text, field, input.closest("td").cellIndex - 1);
-    const isOneCell = pasted.width === 1 ? pasted.rows.length === 1 && !pasted.header : !/[\t\n,;]/.test(text.trim());
+    const isOneCell = pasted.width === 1 && pasted.rows.length === 1 && !pasted.header;
     if (isOneCell && input.type === "text") return;
     event.preventDefault();
     if (!isOneCell) return take(pasted, input);
