@@ -97,6 +97,11 @@ class Head(ABC):
         """Where the answers are in a batch: by default, one for each example."""
         return Layout(self.outputs, names=self.output_names)
 
+    @property
+    def diagnosable(self) -> bool:
+        """Whether single answers have losses that tell of the model, as `diagnose` needs."""
+        return not self.scorer.pooled and (self.has_loss or not self.output_names)
+
     @classmethod
     def fit(cls, target: Target, options: Any) -> Head:
         """Make the head for some training data."""

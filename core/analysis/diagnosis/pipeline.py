@@ -57,11 +57,11 @@ def diagnose(
     began, trained = time.monotonic(), load_run(run, plugin)
     if run is None:
         notice(f"Diagnosing the newest run, {trained.path}.")
-    if trained.spec.head.scorer.pooled:
+    if not trained.spec.head.diagnosable:
         raise MltkError(
             f"diagnose goes by the losses of single answers, which say little of the task "
             f"'{trained.spec.head.task}'. Look at {trained.path / 'report.html'}, and at the "
-            "photos in the file of mistakes beside it."
+            "examples in the file of mistakes beside it."
         )
     start, finish = (datetime.fromisoformat(trained.record[key]) for key in ("started", "finished"))
     history = store.Run(trained.path).history

@@ -117,7 +117,8 @@ def _sections(
     yield from card.data_and_split(prepared, record, data.resolve().name)
     yield card.limits(prepared, scorer, record)
     diagnose = f"mltk diagnose {run}{plugin}"
-    yield _slot("diagnosis", _hint("Diagnosis", diagnose, "says what holds this model back."))
+    if head.diagnosable:
+        yield _slot("diagnosis", _hint("Diagnosis", diagnose, "says what holds this model back."))
     drawn = list(findings.figures(scorer))
     ranked = [findings.importance(importance)] if importance else []
     if drawn or ranked:

@@ -261,3 +261,9 @@ def test_one_document_with_no_id_and_other_tokenisers(text_model, kind):
 
 def test_a_caller_needs_no_mltk(index, programs_run):
     assert all("doc-0" in printed for printed in programs_run(index))
+
+
+def test_diagnose_says_that_it_cannot_and_is_not_suggested(index):
+    with pytest.raises(mltk.MltkError, match="say little of the task 'search'"):
+        mltk.diagnose(index)
+    assert "mltk diagnose" not in (index.path / store.REPORT).read_text("utf-8")
