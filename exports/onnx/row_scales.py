@@ -30,6 +30,7 @@ def with_row_scales(model: onnx.ModelProto, weights: Mapping[str, Array]) -> onn
     """Rewrite each MatMul by one of the `weights`, and each Gather from a large one."""
     matrices = {name: values.size for name, values in weights.items() if values.ndim == 2}
     stored: dict[tuple[str, int], tuple[Value, Array]] = {}
+    ones: dict[ir.Graph | None, Value] = {}
 
     def rounded(weight: Value, levels: int, axis: int) -> tuple[Value, Array]:
         """Return a weight in int8 with its scales. One that several nodes read is stored once."""
@@ -46,14 +47,18 @@ def with_row_scales(model: onnx.ModelProto, weights: Mapping[str, Array]) -> onn
         attributes: dict[str, Any] = dict(node.attributes)
         return inputs[0].graph.ops(node.op_type, len(node.outputs), *inputs, **attributes)
 
-    def product(x: Value, weight: Value) -> Value:
+    def product(node: ir.Node, x: Value, weight: Value) -> Value:
         integers, column_scales = rounded(weight, _WEIGHT_LEVELS, axis=0)
         peaks = x.op("Abs").op("ReduceMax", ints(-1))
         # A row of zeros gives NaN here and so any integers, but its peak makes their sums 0 again.
         rows = (x / peaks).op("QuantizeLinear", 1 / _LEVELS, _MIDDLE)
         sums = rows.op("MatMulInteger", integers, _MIDDLE).cast("float32")
         scales: Array = column_scales[0] / _LEVELS
-        return sums * scales * peaks
+        # onnxruntime fuses the cast and the scales into the product only if they are themselves a
+        # product, which it has not folded. So they are multiplied by a 1 that it cannot foresee.
+        if node.graph not in ones:
+            ones[node.graph] = x.op("Size").op("Min", 1).cast("float32")
+        return sums * (ones[node.graph] * scales) * peaks
 
     def lookup(table: Value, indices: Value) -> Value:
         integers, scales = rounded(table, _LEVELS, axis=1)
@@ -64,7 +69,7 @@ def with_row_scales(model: onnx.ModelProto, weights: Mapping[str, Array]) -> onn
         if kind in RECURRENT and names[1] in weights:
             return recurrent(node, list(inputs))
         if kind == "MatMul" and names[1] in matrices:
-            return [product(*inputs)]
+            return [product(node, *inputs)]
         by_row = kind == "Gather" and not node.attributes.get_int("axis")
         return [lookup(*inputs)] if by_row and matrices.get(names[0], 0) >= _LARGE_TABLE else None
 

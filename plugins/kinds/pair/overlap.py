@@ -56,13 +56,12 @@ class Overlap:
 def pieces_of(texts: Value) -> Pieces:
     """Cut `[T]` strings into pieces. Case, accents and punctuation do not count."""
     table = _characters()
-    grid = table.read(texts, CHARACTERS)
+    ids = table.read(texts, CHARACTERS)
     # Each text begins with a space, so no word runs on from one into the next.
-    places = (grid.reshape(-1) > 0).nonzero()
-    ids = grid.reshape(-1)[places]
+    owners, ids = ids.equals(0).cumsum().compress(ids > 0), ids.compress(ids > 0)
     types = take(_types(table), ids)
     visible = (types < _MARK).nonzero()
-    ids, types, owners = ids[visible], types[visible], places[visible] / grid.size(1)
+    ids, types, owners = ids[visible], types[visible], owners[visible]
 
     before, is_digit = types.shift(1, _SPACE), types.equals(_DIGIT)
     begins = {

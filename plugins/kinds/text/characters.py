@@ -1,6 +1,7 @@
-"""The first step of every tokeniser's graph: strings to rows of character ids.
+"""The first step of every tokeniser's graph: strings to a stream of character ids.
 
-An id is 0 for padding, then UNSEEN, BLANK, and one for each character of the alphabet.
+An id is 0 at the end of a text, then UNSEEN, BLANK, and one for each character of the alphabet.
+The texts of a batch lie end to end, so that no work is spent on padding.
 """
 
 import functools
@@ -15,6 +16,7 @@ from mltk.plugins.kinds.hashing import hash_factors
 from mltk.plugins.kinds.sequences.shape import UNKNOWN
 from mltk.plugins.kinds.text import alphabet
 from mltk.plugins.kinds.text.identifiers import shape_token, tally
+from mltk.plugins.kinds.text.subwords.stream import NOTHING, flatten, padded
 from mltk.plugins.kinds.text.subwords.unicode_forms import canonical_order
 from mltk.plugins.kinds.text.vocabulary import LONGEST, Vocabulary
 
@@ -43,20 +45,17 @@ class CharacterTable:
             roles[roles > alphabet.SPACE] = alphabet.LETTER
         return roles
 
-    def read(self, strings: Value, most: int) -> Value:  # [B] -> [B, N]
-        """Return the ids of a space and then up to `most` characters. Every row ends in a zero."""
-        # The space keeps N above 0 in a batch of empty strings.
+    def read(self, strings: Value, most: int) -> Value:  # [B] -> [N]
+        """Return, for each text in turn, the ids of a space and up to `most` characters, and 0."""
+        # The space keeps the operator's width above 0 in a batch of empty strings.
         spaced = op("StringConcat", np.array(" ", object), strings)
         split = spaced.op("Tokenizer", mark=0, mincharnum=1, pad_value="", separators=[""])
-        split = split.slice(0, 1 + most, axis=1)
         rows = self._rows()
-        distinct = {row: n for n, row in enumerate(dict.fromkeys([(UNSEEN,), *rows.values()]))}
-        table = np.zeros((len(distinct), max(map(len, distinct))), np.int32)
-        for row, number in distinct.items():
-            table[number, : len(row)] = row
-        numbers = split.lookup({character: distinct[row] for character, row in rows.items()}, 0)
-        ids = take(table, numbers).reshape(0, -1).cast("int64")
-        ids = packed(ids, ids > 0)
+        distinct = {r: n for n, r in enumerate(dict.fromkeys([(0,), (UNSEEN,), *rows.values()]))}
+        table = {character: distinct[row] for character, row in rows.items()} | {"": NOTHING}
+        numbers = split.lookup(table, distinct[UNSEEN,]).slice(0, 1 + most, axis=1)
+        numbers = flatten(numbers.op("Pad", ints(0, 0, 0, 1)))
+        ids = flatten(take(padded(list(distinct)), numbers).cast("int64"))
         return self._sort_marks(ids) if self.vocabulary.sort_marks else ids
 
     def _sort_marks(self, ids: Value) -> Value:
@@ -64,7 +63,7 @@ class CharacterTable:
         if len(set(by_id)) < 3:  # Marks of one class keep their order.
             return ids
         classes = take(by_id, ids)
-        first, second = classes.slice(0, -1, axis=1), classes.slice(1, axis=1)
+        first, second = classes.slice(0, -1), classes.slice(1)
         unsorted = ((first - second) * second).max() > 0
 
         def sort(iteration: Value, ids: Value) -> list[Value]:
@@ -73,7 +72,7 @@ class CharacterTable:
         return do_while(sort, ids, given=unsorted)[0]
 
     def look_up(self, hashes: Value, absent: int) -> Value:
-        """Return the id of the token with each hash. A hash of 0 is padding."""
+        """Return the id of the token with each hash. A hash of 0 gives 0."""
         factors, keys = FACTORS.tolist(), {0: 0}
         for token, id_ in self.vocabulary.ids.items():
             terms = zip(token, factors, strict=False)
@@ -100,7 +99,7 @@ class CharacterTable:
 
         An accent that training never saw is dropped, so that the word is still known.
         """
-        rows: dict[str, tuple[int, ...]] = {"": ()}
+        rows: dict[str, tuple[int, ...]] = {}
         for character in (*self.ids, *alphabet.changeable()):
             row = tuple(
                 self.ids.get(part, UNSEEN)
@@ -113,14 +112,10 @@ class CharacterTable:
         return rows
 
 
-def packed(ids: Value, keep: Value) -> Value:  # [B, N] -> [B, M]
-    """Move the kept ids to the left. Every row ends in a zero."""
-    kept = keep.cast("int64")
-    places = kept.op("CumSum", 1) * kept  # The rest go to place 0.
-    width = places.max() + ints(2)
-    moved = zeros(ids, width).op("ScatterElements", places, ids, axis=1)
-    return moved.op("Slice", ints(1), width, ints(1))
-
-
-def zeros(like: Value, width: Value | Array) -> Value:  # -> [len(like), width]
-    return op("Expand", 0, op("Concat", like.op("Shape", end=1), width, axis=0))
+def as_rows(ids: Value, limit: int | None = None) -> Value:  # [N] -> [B, M]
+    """Give each text of a stream a row, which ends in zeros unless it is cut at `limit`."""
+    ends = ids.equals(0).nonzero()
+    begins = (ends + 1).shift(1, 0)
+    width = (ends - begins).max() + 1
+    places = (width.op("Min", limit) if limit else width).arange()
+    return ids[(begins.unsqueeze(1) + places).op("Min", ends.unsqueeze(1))]

@@ -3,34 +3,21 @@
 import numpy as np
 import onnx
 
-from mltk.plugins import (
-    MASK,
-    PREFIX,
-    Array,
-    GraphBuilder,
-    Port,
-    Value,
-    do_while,
-    ints,
-    op,
-    take,
-    where,
-)
+from mltk.plugins import MASK, PREFIX, Array, GraphBuilder, Port, Value, ints, op, take, where
 from mltk.plugins.kinds.text import alphabet
-from mltk.plugins.kinds.text.characters import BLANK, FACTORS, CharacterTable, packed, zeros
+from mltk.plugins.kinds.text.characters import BLANK, FACTORS, CharacterTable, as_rows
+from mltk.plugins.kinds.text.subwords.stream import NOTHING, Words, follow
 from mltk.plugins.kinds.text.vocabulary import LONGEST, Vocabulary
 
 TEXT = Port("text", "string", ("batch",))
 WORDS = Port("words", "string", ("batch", "length"))
 SPELT = 16  # Characters of a word that a tagger sees. Of a longer word, the first and last 8.
 
-_DOUBLINGS = 6  # In one turn of a loop, which is then enough for most texts.
-
 
 def for_text(vocabulary: Vocabulary, limit: int, characters: int) -> onnx.ModelProto:
     graph, letters = GraphBuilder("front"), CharacterTable(vocabulary)
     ids = letters.read(graph.input(TEXT), characters)
-    tokens = (whole_words if vocabulary.whole else _longest_matches)(letters, ids, limit)
+    tokens = as_rows((whole_words if vocabulary.whole else _longest_matches)(letters, ids), limit)
     lengths = tokens.op("Sign").sum(1).op("Max", 1)  # An empty text is one token of padding.
     _finish(graph, tokens.op("Slice", ints(0), lengths.op("ReduceMax"), ints(1)), lengths)
     return graph.model()
@@ -39,9 +26,9 @@ def for_text(vocabulary: Vocabulary, limit: int, characters: int) -> onnx.ModelP
 def for_words(vocabulary: Vocabulary) -> onnx.ModelProto:
     graph, letters = GraphBuilder("front"), CharacterTable(vocabulary, capitals=True)
     words = graph.input(WORDS)
-    ids = letters.read(words.reshape(-1), 8 * LONGEST)  # [B L, N]
-    visible = ~(ids % letters.count).equals(BLANK)
-    ids = packed(ids, visible & (ids > 0)).op("Pad", ints(0, 0, 0, LONGEST))
+    ids = letters.read(words.reshape(-1), 8 * LONGEST)
+    ids = as_rows(ids.compress(~(ids % letters.count).equals(BLANK)))  # [B L, N]
+    ids = ids.op("Pad", ints(0, 0, 0, LONGEST))
 
     small = ids.slice(0, LONGEST, axis=1) % letters.count
     tokens = letters.look_up_words(
@@ -66,69 +53,57 @@ def _finish(graph: GraphBuilder, steps: Value, lengths: Value, *width: int) -> N
     graph.output(lengths, Port(f"{PREFIX}lengths", "int64", ("batch",)))
 
 
-def _next(rows: Value) -> Value:
-    """Move each row one place to the left."""
-    return rows.slice(1, axis=1).op("Pad", ints(0, 0, 0, 1))
-
-
-def whole_words(letters: CharacterTable, ids: Value, limit: int) -> Value:
+def whole_words(letters: CharacterTable, ids: Value) -> Value:  # [N] -> [M]
     """Look up whole words by a hash, to which each of their characters adds a term."""
     roles = range(alphabet.ALONE + 1)
-    begins = np.array([alphabet.begins_word(a, b) for a in roles for b in roles], np.int64)
-    after = _next(ids)  # The first character is always the added space.
-    starts = take(begins, take(letters.roles * len(roles), ids) + take(letters.roles, after))
-    word = starts.op("CumSum", 1)  # From 1.
-    slots = zeros(ids, word.max() + ints(2))
-
-    places = ids.size(1).arange()
-    beginnings = slots.op("ScatterElements", word * starts, places * starts, axis=1)
-    offsets = places - beginnings.op("GatherElements", word, axis=1)
+    # The zero that ends a text is a word too, whose hash and id are 0.
+    begins = [b == alphabet.NOTHING or alphabet.begins_word(a, b) for a in roles for b in roles]
+    pairs = take(letters.roles * len(roles), ids.shift(1, 0)) + take(letters.roles, ids)
+    starts = take(np.array(begins), pairs)
+    word, firsts = starts.cumsum(), starts.nonzero().pad(1, 0, 0)  # Word 0 is the first space.
+    offsets = ids.size().arange() - firsts[word]
     factors = take(np.append(FACTORS, 0), offsets.op("Min", LONGEST))
     visible = np.arange(letters.count) * (letters.roles != alphabet.SPACE)
 
     def total(table: Array, weights: Value) -> Value:
-        terms = take(table, after) * weights
-        sums = slots.op("ScatterElements", word, terms, axis=1, reduction="add")
-        return sums.slice(1, 1 + limit, axis=1)
+        terms = take(table, ids) * weights
+        return firsts.full_like(0).op("ScatterElements", word, terms, reduction="add").slice(1)
 
     return letters.look_up_words(
         total(visible, factors), lambda table: total(table, factors.op("Sign"))
     )
 
 
-def _longest_matches(letters: CharacterTable, ids: Value, limit: int) -> Value:
-    """Find the best token that starts at every character, then follow them from the first."""
-    idle = take(letters.roles <= alphabet.SPACE, _next(ids))
-    keep = (ids > 0) & ~(ids.equals(BLANK) & idle)
-    ids = packed(ids, keep)  # One space between words, and none at the end.
+def _longest_matches(letters: CharacterTable, ids: Value) -> Value:  # [N] -> [M]
+    """Split into the longest tokens. None reaches across a space, or the end of a text."""
+    idle = take(letters.roles <= alphabet.SPACE, ids)
+    ids = ids.compress(~(ids.equals(BLANK) & idle.shift(-1, np.True_)))  # One space before a word.
     if letters.vocabulary.unit == "characters":
-        ids = _next(ids)
+        ids = ids.compress(~(ids.equals(BLANK) & ids.shift(1, 0).equals(0)))
+    starts = take(letters.roles <= alphabet.SPACE, ids) | ids.shift(1, 0).equals(0)
+    return Words(ids, starts).tokenize_distinct(lambda words: _split(letters, words))
 
-    reach = max(map(len, letters.vocabulary.ids))
-    places = ids.size(1).arange()
+
+def _split(letters: CharacterTable, words: Words) -> Words:
+    """Find the best token that starts at every character, and follow them through each word."""
+    ids, reach = words.codes, max(map(len, letters.vocabulary.ids))
+    places, word = ids.size().arange(), words.starts.cumsum()
     spans = places.unsqueeze(1) + np.arange(reach)
-    padded = ids.op("Pad", ints(0, 0, 0, reach))
-    windows = padded.op("Gather", spans, axis=1)  # [B, N, reach]
-    result = letters.look_up((windows * FACTORS[:reach]).op("CumSum", 2), 0)
+    inside = word.pad(0, reach, 0)[spans].equals(word.unsqueeze(1))
+    hashes = (ids.pad(0, reach, 0)[spans] * FACTORS[:reach]).op("CumSum", 1)
+    found = letters.look_up(hashes * inside.cast("int64"), 0)  # [N, reach]
     # A token that parts a letter from its accent is the last choice.
-    clean = take(reach * (letters.roles != alphabet.MARK), _next(padded))
-    merit = clean.op("Gather", spans, axis=1) + (1 + np.arange(reach))
-    best = (merit * result.op("Sign")).cast("int32").op("ArgMax", axis=2)
-    tokens = result.op("GatherElements", best, axis=2).squeeze(2)
+    parts = take(letters.roles == alphabet.MARK, ids) & ~words.starts
+    clean = where(parts, 0, reach).slice(1).pad(0, reach, reach)
+    merit = (clean[spans] + (1 + np.arange(reach))) * found.op("Sign")
+    best = merit.cast("int32").op("ArgMax", axis=1)
+    tokens = found.op("GatherElements", best, axis=1).squeeze(1)
     tokens = tokens.op("Max", ids.op("Sign"))  # UNKNOWN where nothing matches.
-    jumps = best.squeeze(2) + (places + 1)
-    jumps = jumps.op("Min", places.max())  # No further than the zero that ends each row.
-
-    def double(_: Value, starts: Value, jumps: Value) -> list[Value]:
-        """From the first n starts, and jumps over n tokens, come the next n."""
-        for _level in range(_DOUBLINGS):
-            starts = op("Concat", starts, jumps.op("GatherElements", starts, axis=1), axis=1)
-            jumps = jumps.op("GatherElements", jumps, axis=1)
-        unfinished = ids.op("GatherElements", jumps.slice(0, 1, axis=1), axis=1)
-        return [unfinished.max() > 0, starts, jumps]
-
-    starts = do_while(double, zeros(ids, ints(1)), jumps)[0]
-    return tokens.op("GatherElements", starts.slice(0, limit, axis=1), axis=1)
+    ends = best.squeeze(1) + (places + 1)
+    last = words.starts.pad(0, 1, np.True_)[ends]
+    return Words(tokens, words.starts).compress(
+        follow(words.starts.nonzero(), where(last, NOTHING, ends))
+    )
 
 
 def decode_in_onnx(graph: GraphBuilder, outputs: Value, vocabulary: Vocabulary, limit: int) -> None:

@@ -76,6 +76,13 @@ def test_ids_are_the_librarys_for_the_composed_text(compare, name, texts):
     compare(name, texts)
 
 
+@pytest.mark.parametrize("name", MODELS)
+@given(texts=st.lists(TEXTS, min_size=1, max_size=6))
+@example(texts=["b" + "a" * 31 + "c", "c" + "a" * 31 + "b"])  # These have one hash.
+def test_words_that_a_large_batch_repeats(compare, name, texts):
+    compare(name, [*texts, "the theatre's other thesis " * 5] * 5)
+
+
 @pytest.mark.matrix
 @pytest.mark.parametrize("name", MODELS)
 def test_ids_are_the_librarys_for_every_character(compare, name):

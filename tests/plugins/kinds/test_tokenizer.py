@@ -84,6 +84,14 @@ def test_subwords_are_the_longest_matches(parts):
     assert tokens(text, "subwords", fold=False) == expected
 
 
+@pytest.mark.parametrize("unit", ["words", "subwords", "characters"])
+@given(st.lists(anything, max_size=5))
+def test_a_large_batch_gives_each_text_the_ids_that_it_has_alone(unit, texts):
+    texts = np.array([*texts, *CORPUS, "", *texts, *CORPUS], object)
+    alone = [encoding(unit).ids(texts[[n]]).values for n in range(len(texts))]
+    assert encoding(unit).ids(texts).values.tolist() == np.concatenate(alone).tolist()
+
+
 @pytest.mark.parametrize("unit", ["subwords", "characters"])
 @given(known)
 def test_round_trip(unit, text):

@@ -29,7 +29,7 @@ from mltk.plugins.kinds.sequences.batching import consecutive
 from mltk.plugins.kinds.sequences.shape import FIRST
 from mltk.plugins.kinds.text import encoding
 from mltk.plugins.kinds.text.alphabet import plain
-from mltk.plugins.kinds.text.characters import CharacterTable
+from mltk.plugins.kinds.text.characters import CharacterTable, as_rows
 from mltk.plugins.kinds.text.fitting import withhold
 from mltk.plugins.kinds.text.identifiers import shared_in_texts, without_identifiers
 from mltk.plugins.kinds.text.limits import MAX_CHARACTERS
@@ -124,7 +124,7 @@ def _tokenise(
     """Add the nodes from strings to rows of ids, for each unit. Ids below FIRST are not known."""
     table = CharacterTable(vocabulary)
     ids = table.read(strings, characters)
-    return {"words": whole_words(table, ids, words), "characters": ids}
+    return {"words": as_rows(whole_words(table, ids), words), "characters": as_rows(ids)}
 
 
 def _count(ids: Value, pool: Array) -> Value:  # [B, N] -> [B, len(pool)]

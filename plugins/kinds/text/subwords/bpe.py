@@ -49,7 +49,8 @@ def tokenize(texts: Value, config: Config, limit: int, nfc: bool) -> Value:
     if splitter["add_prefix_space"]:
         first = (codes.shift(1, 0) > UNKNOWN) & (codes < UNKNOWN)
         codes = stream.insert(codes, _BLANK, first & ~codes.equals(_BLANK))
-    return _merge(_spell(_split_words(codes).bound(limit), model["vocab"], added), model)
+    words, vocabulary = _split_words(codes).bound(limit), model["vocab"]
+    return words.tokenize_distinct(lambda words: _merge(_spell(words, vocabulary, added), model))
 
 
 def _strip_before(codes: Value, tokens: set[int]) -> Value:
@@ -98,7 +99,7 @@ def _spell(words: Words, vocabulary: Config, added: AddedTokens) -> Words:
     return Words(present.codes.lookup(ids, NOTHING), present.starts)
 
 
-def _merge(words: Words, model: Config) -> Value:
+def _merge(words: Words, model: Config) -> Words:
     """In each iteration, every word merges the pairs that have its lowest rank."""
     vocabulary, merges = model["vocab"], model["merges"]
     made = {left + right: rank for rank, (left, right) in enumerate(merges)}
@@ -119,7 +120,8 @@ def _merge(words: Words, model: Config) -> Value:
         merged = where(chosen, take(results, rank), ids).compress(keep)
         return [merged.size() < ids.size(), merged, word.compress(keep)]
 
-    return do_while(step, words.codes, words.starts.cumsum() - 1)[0]
+    ids, word = do_while(step, words.codes, words.starts.cumsum() - 1)
+    return Words(ids, word > word.shift(1, NOTHING))
 
 
 @functools.cache

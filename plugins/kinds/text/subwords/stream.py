@@ -5,19 +5,22 @@ Each text begins with BOUNDARY. An added token, such as `[MASK]`, is the one cod
 
 import itertools
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mltk.plugins import Array, Value, do_while, ints, op, where
+from mltk.plugins import Array, Value, do_while, if_else, ints, op, take, where
+from mltk.plugins.kinds.hashing import hash_factors
 from mltk.plugins.kinds.text.limits import MAX_CHARACTERS
 
 NOTHING = -1
 UNKNOWN = sys.maxunicode + 1  # Stands for every character that no rule and no token mentions.
 BOUNDARY = UNKNOWN + 1
 ADDED = BOUNDARY + 1
+_FACTORS = hash_factors(32, 5)
+_MANY = 500  # Characters, below which looking for repeated words costs more than it saves.
 
 Config = Mapping[str, Any]  # The content of tokenizer.json, or a part of it.
 
@@ -85,12 +88,14 @@ def since(marks: Value, counts: Value) -> Value:
 def follow(first: Value, successors: Value) -> Value:
     """Mark the places on the paths that start at `first`. A successor of NOTHING ends a path."""
 
-    def step(_: Value, places: Value, visited: Value) -> list[Value]:
-        following = successors[places]
-        following = following.compress(following > NOTHING)
-        return [following.op("Size") > 0, following, visited.op("ScatterElements", places, places)]
+    def double(_: Value, places: Value, jumps: Value) -> list[Value]:
+        """From the first n places of each path, and jumps over n places, come the next n."""
+        further = jumps[places]
+        further = further.compress(further > NOTHING)
+        return [further.op("Size") > 0, op("Concat", places, further, axis=0), jumps[jumps]]
 
-    return do_while(step, first, successors.full_like(NOTHING))[1] > NOTHING
+    places = do_while(double, first, successors.pad(0, 1, NOTHING))[0]
+    return successors.full_like(NOTHING).op("ScatterElements", places, places) > NOTHING
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,18 @@ class Words:
     def compress(self, keep: Value) -> "Words":
         return Words(self.codes.compress(keep), self.starts.compress(keep))
 
+    def tokenize_distinct(self, tokenize: Callable[["Words"], "Words"]) -> Value:
+        """Return the ids that `tokenize` gives, one or more for each word, in a stream.
+
+        It sees each distinct word once, which in a large batch is a fraction of the characters.
+        """
+        word, large = self.starts.cumsum() - 1, self.codes.size() > _MANY
+        numbers = (word[-1] + 1).arange()
+        twins = if_else(large, _first_twins, numbers, self.codes, self.starts, word)
+        distinct = twins.equals(numbers)
+        tokens = tokenize(self.compress(distinct[word]))
+        return if_else(large, _repeated, tokens.codes, tokens.starts, distinct, twins)
+
     def truncate(self, tokens: int) -> "Words":
         """Drop the words that cannot be among the first `tokens` of their text."""
         return self.compress(since(self.codes.equals(BOUNDARY), self.starts.cumsum()) < tokens + 1)
@@ -112,3 +129,29 @@ class Words:
         words = self.truncate(tokens)
         places = since(words.codes.equals(BOUNDARY), words.codes.size().arange())
         return words.compress(places < 1 + max(2048, 16 * tokens))
+
+
+def _first_twins(numbers: Value, codes: Value, starts: Value, word: Value) -> Value:
+    """Return, for each word, the number of the first that is spelt like it."""
+    begins = starts.nonzero()
+    ends, offsets = _ends(begins, codes), codes.size().arange() - begins[word]
+    sums = (codes * take(_FACTORS, offsets % len(_FACTORS))).cumsum().pad(1, 0, 0)
+    _, firsts, groups = word.graph.ops("Unique", 3, sums[ends] - sums[begins], sorted=0)
+    twins, sizes = firsts[groups], ends - begins
+    # A hash only suggests a twin. If any is wrong, every word stands for itself.
+    differences = (codes[begins[twins][word] + offsets] - codes).op("Abs").max()
+    return where(differences + (sizes[twins] - sizes).op("Abs").max() > 0, numbers, twins)
+
+
+def _repeated(ids: Value, starts: Value, distinct: Value, twins: Value) -> Value:
+    """Return every word's ids, given those of the `distinct` words."""
+    sources, rank = starts.nonzero(), (distinct.cumsum() - 1)[twins]
+    sources, counts = sources[rank], (_ends(sources, ids) - sources)[rank]
+    targets, places = counts.op("CumSum", 0, exclusive=1), counts.sum(0).arange()
+    owners = places.full_like(0).op("ScatterElements", targets, targets.full_like(1)).cumsum()
+    return ids[places + (sources - targets)[owners - 1]]
+
+
+def _ends(begins: Value, stream: Value) -> Value:
+    """Return where each part of a stream ends, given where each begins."""
+    return op("Concat", begins.slice(1), stream.op("Shape"), axis=0)

@@ -36,7 +36,8 @@ def tokenize(texts: Value, config: Config, limit: int, nfc: bool) -> Value:
     codes = stream.join(stream.split(texts, added.raw).lookup(table, UNKNOWN))
     codes = unicode_forms.compose(codes) if nfc else codes
     codes = added.find_normalized(charsmap.normalize(codes) if charsmap else codes)
-    return _viterbi(_split_words(codes).bound(limit), model, added)
+    words = _split_words(codes).bound(limit)
+    return words.tokenize_distinct(lambda words: _viterbi(words, model, added))
 
 
 def _split_words(codes: Value) -> Words:
@@ -47,7 +48,7 @@ def _split_words(codes: Value) -> Words:
     return Words(codes, codes.equals(ord(_MARKER)) | (codes > UNKNOWN))
 
 
-def _viterbi(words: Words, model: Config, added: AddedTokens) -> Value:
+def _viterbi(words: Words, model: Config, added: AddedTokens) -> Words:
     """Score all words together, a character in each iteration, and trace the best paths back."""
     vocabulary, unknown = model["vocab"], model["unk_id"]
     pieces = [
@@ -85,7 +86,7 @@ def _viterbi(words: Words, model: Config, added: AddedTokens) -> Value:
 
     tokens, first = tokens.compress(chosen), first.compress(chosen)
     missing = tokens.equals(unknown)  # A run of these in a word is one token.
-    return tokens.compress(first | ~(missing & missing.shift(1, np.False_)))
+    return Words(tokens, first).compress(first | ~(missing & missing.shift(1, np.False_)))
 
 
 @functools.cache

@@ -36,7 +36,8 @@ def tokenize(texts: Value, config: Config, limit: int, nfc: bool) -> Value:
     added = AddedTokens.of(config, _normalizer(flags).normalize_str)
     known = {*"".join([*model["vocab"], *added.normalized]), *_roles()}
     codes = added.find_normalized(_normalize(texts, flags, known, added, nfc))
-    return _longest_pieces(_split_words(codes).truncate(limit), model, added)
+    words = _split_words(codes).truncate(limit)
+    return words.tokenize_distinct(lambda words: _longest_pieces(words, model, added))
 
 
 def _normalize(
@@ -77,7 +78,7 @@ def _split_words(codes: Value) -> Words:
     return Words(codes, ~(letters & letters.shift(1, np.False_))).compress(roles > _SPACE)
 
 
-def _longest_pieces(words: Words, model: Config, added: AddedTokens) -> Value:
+def _longest_pieces(words: Words, model: Config, added: AddedTokens) -> Words:
     """Find the longest piece at every place, and follow them from the start of each word."""
     # A word that is too long is cut, and ends in a character that no piece has.
     longest = model["max_input_chars_per_word"]
@@ -108,7 +109,7 @@ def _longest_pieces(words: Words, model: Config, added: AddedTokens) -> Value:
     dead_ends = (chosen & stuck).cast("int64")
     failed = op("ScatterElements", word.full_like(0), word, dead_ends, reduction="add")[word] > 0
     ids = where(failed, vocabulary[model["unk_token"]], ids)
-    return ids.compress(words.starts | (chosen & ~failed))
+    return Words(ids, words.starts).compress(words.starts | (chosen & ~failed))
 
 
 def _normalizer(flags: tuple[Any, ...]) -> normalizers.BertNormalizer:
