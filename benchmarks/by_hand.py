@@ -73,8 +73,17 @@ def _image(fitted: Any) -> Preprocessing:
 
 
 def _text(fitted: Any) -> Preprocessing:
+    if hasattr(fitted.encoding, "definition"):
+        return published_tokenizer(fitted.encoding)
+    return learnt_tokenizer(fitted.vocabulary)
+
+
+def published_tokenizer(stored: Any) -> Preprocessing:
+    return _padded(Tokenizer.from_str(stored.definition))
+
+
+def learnt_tokenizer(vocabulary: Any) -> Preprocessing:
     """Hugging Face's tokeniser, with the same vocabulary and rule."""
-    vocabulary = fitted.vocabulary
     ids = {"[PAD]": 0, "[UNK]": 1, **vocabulary.ids}
     steps = [normalizers.NFD(), *[normalizers.Lowercase()] * vocabulary.fold]
     if vocabulary.whole:
@@ -85,6 +94,10 @@ def _text(fitted: Any) -> Preprocessing:
         tokenizer, steps = Tokenizer(model), [*steps, normalizers.Prepend(" ")]
         tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(" [^ ]+"), "isolated")
     tokenizer.normalizer = normalizers.Sequence(steps)
+    return _padded(tokenizer)
+
+
+def _padded(tokenizer: Tokenizer) -> Preprocessing:
     tokenizer.enable_padding()
 
     def encode(feeds: dict[str, Any]) -> list[Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from common import arguments
 
@@ -21,8 +22,14 @@ ROWS = ["greedy", "beam", *(m + d for m in METHODS for d in ("", "-taught")), "c
 _TIMED = 20  # Test sources.
 
 
-def data_set(name: str, data: Path) -> tuple[dict[str, Any], Path, dict[str, Any]]:
+def data_set(name: str, data: Path) -> tuple[dict[str, Any], Any, dict[str, Any]]:
     """What to train on, the test data, and how to read that."""
+    if name == "cmudict4k":  # Its words are in no order.
+        words = pd.read_csv(
+            data / "cmudict/train.tsv.gz", sep="\t", names=["1", "2"], na_filter=False
+        )
+        test = pd.read_csv(data / "cmudict/test.tsv", sep="\t", names=["1", "2"], na_filter=False)
+        return {"data": words[:4000], "target": "2"}, test, {}
     folder = data / name
     if name == "cmudict":
         parts = {"data": folder / "train.tsv.gz", "valid": folder / "valid.tsv", "target": "2"}
@@ -48,7 +55,7 @@ def speed(runs: Path, name: str) -> None:
 
 def main() -> None:
     parser = arguments(__doc__, ROWS)
-    parser.add_argument("--set", choices=["cmudict", "multi30k"], default="cmudict")
+    parser.add_argument("--set", choices=["cmudict", "cmudict4k", "multi30k"], default="cmudict")
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="where runs are kept")
     parser.add_argument("--teacher", type=Path)

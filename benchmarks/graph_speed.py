@@ -118,9 +118,9 @@ def against_peer(data: Path, folder: str) -> None:
     train = partial(mltk.train, "gnn", out=folder, overwrite=True, epochs=_EPOCHS)
     for conv in ("gcn", "gat"):
         run = train(data / "cora", conv=conv)
-        [block] = mltk.load(mltk.export(run)).spec.preprocessor.stream(
-            data / "cora", ReadOptions(), []
-        )
+        model = mltk.load(mltk.export(run))
+        [block] = model.spec.preprocessor.stream(data / "cora", ReadOptions(), [])
+        prepared, node = model.prepare(data / "cora"), block.columns["id"][0]
         graph, peer = as_data(**block.feeds), Citations(conv, block.feeds["nodes"].shape[1])
         graph.x = graph.x.to_sparse_csr()
         graph.edge_index = to_torch_csr_tensor(add_remaining_self_loops(graph.edge_index)[0])
@@ -129,6 +129,8 @@ def against_peer(data: Path, folder: str) -> None:
         peers = {
             "PyTorch Geometric, prepared": partial(peer.eval(), graph),
             "from the file's inputs": partial(uncached, as_data(**block.feeds)),
+            "mltk, prepared": prepared.predict,
+            "mltk, prepared, one node": partial(prepared.predict, node),
         }
         compare(f"Cora, {conv}", run, epoch, peers, block.feeds)
 

@@ -1,9 +1,9 @@
 """Every family's file, from raw input to answer, against the best export by hand and torch eager.
 
-The export by hand is a plain `torch.onnx.export` with the Python of `by_hand.py` around it. Where
-that export fails, the peer is lent mltk's own graph of the network. Speed does not depend on how
-well a network was trained, so each trains briefly, once, into `--runs`. With `--profile`,
-onnxruntime's profiler names the operators that take the time.
+Both peers have the Python of `by_hand.py` around them. Where a plain `torch.onnx.export` fails,
+that peer is lent mltk's own graph of the network. Speed does not depend on how well a network was
+trained, so each trains briefly, once, into `--runs`. With `--profile`, onnxruntime's profiler names
+the operators that take the time. With `--device cuda`, eager and the file run on the GPU.
 """
 
 import argparse
@@ -28,8 +28,11 @@ from mltk.core.contract.kind import KINDS
 from mltk.core.onnx.sessions import Session, settings, usable_cpus
 from mltk.core.runs.loading import load_run
 from mltk.core.timing import time_interleaved
+from mltk.exports.checks.bench import call_eagerly, run_network
 from mltk.exports.onnx.assemble import Assembly
 from mltk.exports.onnx.convert import quiet
+from mltk.exports.runtime.accelerated import Accelerated
+from mltk.exports.runtime.fastest import Fastest
 
 FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     "mlp": ("adult/train.csv.gz", {"target": "income"}),
@@ -39,6 +42,7 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     "gnn": ("esol/delaney-processed.csv", SOLUBILITY),
     "transformer": ("sst2/train.tsv", {}),
     "nat": ("multi30k/train", {"pair": ("en", "de")}),
+    "transformer:pretrained": ("sst2/dev.tsv", {"pretrained": "auto", "freeze": True}),
 }
 
 
@@ -102,6 +106,16 @@ def measure(name: str, run: Path, given: argparse.Namespace) -> dict[str, float]
     def peer(before: by_hand.Preprocessing, feeds: Any) -> object:
         return after((plain or ours).run(None, dict(zip(names, before(feeds), strict=True)))[0])
 
+    def eager(before: by_hand.Preprocessing, feeds: Any) -> object:
+        tensors = [torch.as_tensor(v, dtype=t) for v, t in zip(before(feeds), types, strict=True)]
+        return after(model(*(tensor.to(given.device) for tensor in tensors)).cpu().numpy())
+
+    types = [tensor.dtype for tensor in assembly.graphs["model"].example.values()]
+    model.to(device := torch.device(given.device))
+    answer, alone = partial(raw.run, None), partial(ours.run, None)
+    if given.device == "cuda" or given.split:
+        accelerated = Accelerated(whole.proto, spec, given.device, given.threads)
+        answer, alone = Fastest(accelerated.ways), partial(run_network, accelerated)
     compiled = torch.compile(model) if "compile" in given.also else None
     largest = KINDS[spec.kind].batch_sizes[-1]
     single: dict[str, float] = {}
@@ -113,13 +127,16 @@ def measure(name: str, run: Path, given: argparse.Namespace) -> dict[str, float]
             assert all(np.isclose(a, b, atol=1e-4).mean() > 0.98 for a, b in pairs), label
         tensors = list(map(torch.from_numpy, inputs.values()))
         calls = {
-            "file": partial(raw.run, None, feeds),
+            "file": partial(answer, feeds),
             **{label: partial(peer, before, feeds) for label, before in ways.items()},
-            "eager": partial(model, *tensors),
-            "network": partial(ours.run, None, inputs),
+            "eager": partial(eager, list(ways.values())[-1], feeds),  # The faster of a table's.
+            "eager network": partial(call_eagerly, model, tensors, device),
+            "network": partial(alone, inputs),
         }
         calls |= {"plain network": partial(plain.run, None, inputs)} if plain else {}
         calls |= {"compiled": partial(compiled, *tensors)} if compiled is not None else {}
+        for _ in range(8 if isinstance(answer, Fastest) else 0):  # Its trials.
+            answer(feeds)
         with torch.inference_mode():
             times = time_interleaved(calls, 7 if size == 1 else 5 if size == largest else 1)
         single = single or times
@@ -135,14 +152,22 @@ def main() -> None:
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="where runs are kept")
     parser.add_argument("--also", nargs="*", choices=["compile", "tenfold"], default=[])
     parser.add_argument("--profile", action="store_true")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--split", action="store_true", help="on the CPU, run the file as on a GPU")
     parser.add_argument("--threads", type=int, default=usable_cpus())
     given = parser.parse_args()
     torch.set_num_threads(given.threads)
     times = []
     for name in given.only:
-        run, (data, options) = given.runs / f"speed-{name}", FAMILIES[name]
+        run, (data, options) = given.runs / f"speed-{name.replace(':', '-')}", FAMILIES[name]
         if not run.exists():
-            mltk.train(name, given.data / data if data else None, out=run, max_time=3, **options)
+            mltk.train(
+                name.partition(":")[0],
+                given.data / data if data else None,
+                out=run,
+                max_time=3,
+                **options,
+            )
         times.append(measure(name, run, given))
     for label in ("by hand", "eager"):
         mean = statistics.geometric_mean(each[label] / each["file"] for each in times)

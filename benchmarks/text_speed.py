@@ -1,11 +1,14 @@
-"""The speed of exported transformers on banking77's texts, beside the best export by hand."""
+"""The speed of exported transformers and of their tokenisers, beside the best export by hand."""
 
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import by_hand
 import numpy as np
 import onnx
 import onnxruntime
@@ -15,14 +18,17 @@ import transformers
 from common import arguments
 from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.transformers.optimizer import optimize_model
+from subwords import MINILM, MODELS
 
 import mltk
-from mltk.core.onnx.sessions import Session, settings
+from mltk.core.onnx.sessions import Session, settings, usable_cpus
 from mltk.core.timing import time_interleaved
 from mltk.exports.onnx.convert import quiet
 from mltk.plugins.families.transformer.encoder import Encoder
+from mltk.plugins.kinds.text.encoding import TokenEncoder
+from mltk.plugins.kinds.text.published import PublishedEncoder
+from mltk.plugins.kinds.text.vocabulary import count_chunks, fit_vocabulary
 
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 FLOAT = {"DefaultTensorType": onnx.TensorProto.FLOAT}  # Fused operators hide their types.
 
 
@@ -79,6 +85,41 @@ def minilm(data: Path, folder: Path, threads: int) -> None:
     calls |= {f"our {n}": lambda t, s=s: s.run({"text": t}) for n, s in ours.items()}
     calls |= {f"their {n}": lambda t, s=s: s.run(None, encode(t)) for n, s in peers.items()}
     report(calls, texts)
+    print("On TREC's questions, which are all short:")
+    report(calls, pd.read_csv(data / "trec/train.csv").question.to_numpy(object))
+
+
+def tokenisers(data: Path, folder: Path, threads: int) -> None:
+    """Time each tokenising graph on 1,024 texts, in as many blocks as there are threads."""
+    sets = {
+        "SST-2": pd.read_csv(data / "sst2/test.tsv", sep="\t").sentence,
+        "banking77": pd.read_csv(data / "banking77/test.csv.gz").text[::3],
+        "reviews": pd.read_csv(data / "clothing_reviews/reviews.csv.gz")["Review Text"].dropna(),
+    }
+    sample, both = sets["SST-2"].to_numpy(object), {}
+    chunks = count_chunks(pd.read_csv(data / "sst2/train.tsv", sep="\t").sentence, fold=True)
+    for unit in ("words", "subwords"):
+        encoder = TokenEncoder(fit_vocabulary(chunks, unit, True, None), None)
+        both[unit] = encoder.to_onnx(), by_hand.learnt_tokenizer(encoder.vocabulary)
+    for name in MODELS:
+        tokenizer = PublishedEncoder.read(name, sample[:10]).tokenizer
+        both[name] = tokenizer.to_onnx(), by_hand.published_tokenizer(tokenizer)
+    threads = threads or usable_cpus()
+    with ThreadPoolExecutor(threads) as pool:
+        for name, (graph, library) in both.items():
+            session, ratios = Session(graph.SerializeToString(), threads=1), []
+            for label, column in sets.items():
+                texts = column.to_numpy(object)[:1024]
+                blocks = [{"text": block} for block in np.array_split(texts, threads)]
+                calls = {
+                    "ours": lambda s=session, b=blocks: list(pool.map(s.run, b)),
+                    "theirs": partial(library, {"text": texts}),
+                }
+                times = time_interleaved(calls, 3)
+                ratios.append(
+                    f"{label} {times['ours']:.1f} ms ({times['theirs'] / times['ours']:.2f})"
+                )
+            print(f"{name}, times Hugging Face's speed: {', '.join(ratios)}", flush=True)
 
 
 def report(calls: dict[str, Callable[[np.ndarray], object]], texts: np.ndarray) -> None:
@@ -109,7 +150,7 @@ def scratch(data: Path, folder: Path, threads: int) -> None:
 
 
 def main() -> None:
-    cases = {"minilm": minilm, "scratch": scratch}
+    cases = {"minilm": minilm, "scratch": scratch, "tokenisers": tokenisers}
     parser = arguments(__doc__, list(cases))
     parser.add_argument("--threads", type=int, default=0, help="by default, one for each core")
     given = parser.parse_args()

@@ -125,7 +125,8 @@ def costs(data: Path, names: list[str]) -> None:
     cases = {name: CASES[name](data) for name in names}
     given = {name: {"data": case.train, **case.options} for name, case in cases.items()}
     for name, (file, target, task) in TABLES.items():
-        given[f"all of {name}"] = {"data": data / file, "target": target, "task": task}
+        if file:
+            given[f"all of {name}"] = {"data": data / file, "target": target, "task": task}
     for name, options in given.items():
         config = resolve_config(load_family("trees"), options, None)
         read, start = read_data(config, fresh=False), time.perf_counter()

@@ -35,6 +35,12 @@ from mltk.exports.server.limits import Limits
     help="For each model.  [default: a worker's CPUs, less one]",
 )
 @click.option("--reload", is_flag=True, help="Take up a file when it is replaced.")
+@click.option(
+    "--graph",
+    type=flags.PATH,
+    metavar="DATA",
+    help="Answer for the nodes of this graph, by their ids.",
+)
 @flags.device
 def command(models: tuple[Path, ...], **settings: Any) -> None:
     """Answer requests over HTTP, with a page to try the models on.

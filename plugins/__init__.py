@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mltk.core.contract.batching import (
         Batching as Batching,
         Runner as Runner,
+        run_each as run_each,
         run_in_parts as run_in_parts,
     )
     from mltk.core.contract.encoder import (
@@ -290,6 +291,7 @@ if TYPE_CHECKING:
     from mltk.core.training.job import Job as Job
     from mltk.core.training.log_scale import LogScale as LogScale
     from mltk.core.training.loop import fit as fit, mean_loss as mean_loss
+    from mltk.core.training.minimising import minimise as minimise
     from mltk.core.training.optimizers import Optimizer as Optimizer
     from mltk.core.training.parts import Part as Part, Problem as Problem
     from mltk.core.training.progress import Progress as Progress

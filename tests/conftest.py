@@ -125,11 +125,13 @@ def splits_alike():
     def check(run, device="cpu"):
         model, sample = mltk.load(run, device="cpu"), store.read_arrays(run / store.SAMPLE)
         proto, batching = onnx.load(model.path), model.spec.preprocessor.batching
-        parts, whole = Accelerated(proto, model.spec, device), Session(proto.SerializeToString())
+        parts, whole = Accelerated(proto, model.spec, device, 3), Session(model.path.read_bytes())
         count, kept = len(batching.answer_counts(sample)), []
         for rows in ([0], [1, 2, 3], [4, 5, 6, 7], [3, 9, 1, 8, 2], [1]):
             feeds = batching.take(sample, np.array(rows) % count)
             kept.append((parts.run(feeds), whole.run(feeds)))
+        feeds = batching.take(sample, np.arange(min(35, batching.largest)) % count)
+        kept.append((parts.run_in_blocks(feeds), whole.run(feeds)))
         for found, wanted in kept:  # Only now: a buffer that was handed out would have changed.
             assert list(found) == list(wanted)
             for output, values in wanted.items():

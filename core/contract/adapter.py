@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mltk.core.contract.batching import Runner
+from mltk.core.data.examples import Block
 from mltk.core.errors import MltkError, quoted
 from mltk.core.io.table import Table
 from mltk.core.io.tables import Data
@@ -130,6 +131,12 @@ class Adapter:
     ) -> Iterator[tuple[Table, Feeds]]:
         """Yield blocks of the spans that an output marks: the row of each, and its columns."""
         raise MltkError("--spans needs a tagger of words with BIO tags, and this model is none.")
+
+    def prepared(self, answered: Iterable[tuple[Block, Feeds]]) -> "Adapter":
+        """Return an adapter whose examples are the ids of rows that were `answered` beforehand."""
+        raise MltkError(
+            "Only a model that answers for each node can be given its graph beforehand."
+        )
 
     def check(self, feeds: Feeds) -> None:
         """Refuse tensors of the right types and shapes that cannot be answered; note odd ones."""

@@ -1,8 +1,11 @@
 """Cuts the inputs of an exported file into batches, and joins the outputs."""
 
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,6 +13,8 @@ from mltk.core.onnx.ports import Array, Feeds, concatenate
 
 Runner = Callable[[Feeds], Feeds]  # An exported file.
 _BATCH = 2048  # A network's hidden layers for more examples would only fill the memory.
+Part = TypeVar("Part")
+_pool: ContextVar[Executor | None] = ContextVar("pool", default=None)
 
 
 class Batching:
@@ -48,5 +53,24 @@ class Batching:
 def run_in_parts(feeds: Feeds, run: Runner, rows: int) -> Feeds:
     if (count := len(next(iter(feeds.values())))) <= (rows := max(1, rows)):
         return run(feeds)
-    starts = range(0, count, rows)
-    return concatenate([run({name: v[i : i + rows] for name, v in feeds.items()}) for i in starts])
+    parts = ({name: v[i : i + rows] for name, v in feeds.items()} for i in range(0, count, rows))
+    return concatenate(run_each(run, parts))
+
+
+def run_each(run: Callable[[Part], Feeds], batches: Iterable[Part]) -> list[Feeds]:
+    """Return the outputs for each batch, in order. Within `side_by_side`, they run at once."""
+    if (pool := _pool.get()) is None or len(batches := list(batches)) < 2:
+        return list(map(run, batches))
+    with side_by_side(None):  # A batch that waited for parts of its own could hold every thread.
+        running = [pool.submit(copy_context().run, run, batch) for batch in batches]
+    return [batch.result() for batch in running]
+
+
+@contextmanager
+def side_by_side(pool: Executor | None) -> Iterator[None]:
+    """Have `run_each` use these threads, within the block."""
+    token = _pool.set(pool)
+    try:
+        yield
+    finally:
+        _pool.reset(token)

@@ -21,28 +21,28 @@ _MAX_GRAPHS = 4
 class _Loss(nn.Module):
     """The loss as a module, since DDP sees only `forward` and a loss hook may call any method."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, loss: Callable[[Batch], Tensor] | None) -> None:
         super().__init__()
-        self.model, self._job = job.model, job
+        self.model, self._job, self._loss = job.model, job, loss or job.loss
         self._autocast = job.training.bf16 and has_bf16(job.device)
 
     def forward(self, batch: Batch) -> Tensor:
         if not self._autocast:
-            return self._job.loss(batch)
+            return self._loss(batch)
         # A cache of cast weights would go stale in a replay.
         with torch.autocast(self._job.device.type, torch.bfloat16, cache_enabled=False):
-            return self._job.loss(batch)
+            return self._loss(batch)
 
 
 def has_bf16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
-def gradient_for(job: Job) -> Gradient:
+def gradient_for(job: Job, own_loss: Callable[[Batch], Tensor] | None = None) -> Gradient:
     """Return the fastest way to compute this job's gradients."""
     if job.world.size > 1:
-        return _distributed(job)
-    loss_of, weights = _Loss(job), list(job.model.parameters())
+        return _distributed(job, own_loss)
+    loss_of, weights = _Loss(job, own_loss), list(job.model.parameters())
 
     def eager(batch: Batch) -> Tensor:
         for weight in weights:
@@ -57,14 +57,14 @@ def gradient_for(job: Job) -> Gradient:
     return _GraphedGradient(eager, weights) if job.device.type == "cuda" and capturable else eager
 
 
-def _distributed(job: Job) -> Gradient:
+def _distributed(job: Job, own_loss: Callable[[Batch], Tensor] | None) -> Gradient:
     world, train = job.world, job.train
     if len(train) // train.steps(job.training.batch_size) < 2 * world.size:
         raise MltkError(
             f"Each of the {world.size} processes needs two examples of a batch. Raise --batch-size."
         )
     ddp = nn.parallel.DistributedDataParallel(
-        _Loss(job), process_group=gradient_group(job.device), find_unused_parameters=True
+        _Loss(job, own_loss), process_group=gradient_group(job.device), find_unused_parameters=True
     )
 
     def gradient(batch: Batch) -> Tensor:

@@ -35,6 +35,7 @@ def fit(
     update: Callable[[Batch, float], Tensor] | None = None,
     trim: int = 0,
     validate: Callable[[], float] | None = None,
+    loss: Callable[[Batch], Tensor] | None = None,
 ) -> None:
     """Fit `job.model` by gradient descent, and leave it with the weights of its best epoch.
 
@@ -43,8 +44,9 @@ def fit(
     `update(batch, learning_rate)` takes the place of autograd and the optimiser: it changes the
     weights itself, and returns the batch's loss. With `trim`, an epoch is judged by the head's
     loss without so many of the worst validation examples, so that no single one decides.
-    `validate()` takes the place of that validation loss altogether. If the job is `refitting`,
-    nothing is validated, and training stops at the epoch that the first fit kept.
+    `validate()` takes the place of that validation loss altogether, and `loss(batch)` that of the
+    job's loss in training. If the job is `refitting`, nothing is validated, and training stops at
+    the epoch that the first fit kept.
     """
     model, training, world = job.model, job.training, job.world
     if update and world.size > 1:
@@ -74,14 +76,14 @@ def fit(
         used = (time.monotonic() - began) / budget
         return world.all_reduce(used * world.is_main)[0] if budget < math.inf else 0
 
-    gradient, weights = gradient_for(job), list(model.parameters())
+    gradient, weights = gradient_for(job, loss), list(model.parameters())
 
     def descend(batch: Batch, rate: float) -> Tensor:
-        loss = gradient(batch)
+        value = gradient(batch)
         if training.clip:
             nn.utils.clip_grad_norm_(weights, training.clip, foreach=True)
         optimizer.step(rate)
-        return loss
+        return value
 
     last, patience = training.epochs, training.patience
     if job.refitting:
@@ -102,13 +104,13 @@ def fit(
                     torch.manual_seed(own[world.rank])
                 clock = used if (used := time_used()) > _GRACE else 0
                 rate = rate_at(training, max(step / total, clock), 1 / total)
-                loss = (update or descend)(batch, rate)
+                value = (update or descend)(batch, rate)
                 state.average.update(step)
-                losses.append(loss.detach())
+                losses.append(value.detach())
                 progress.step(step)
                 # Looking at the loss waits for a GPU, so it is done only now and then.
                 if time_used() >= 1 or (
-                    step % 64 == 0 and not math.isfinite(*world.all_reduce(float(loss)))
+                    step % 64 == 0 and not math.isfinite(*world.all_reduce(float(value)))
                 ):
                     break
 

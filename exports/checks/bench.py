@@ -17,6 +17,7 @@ from mltk.core.training.devices import torch_device
 from mltk.exports.onnx.assemble import Assembly
 from mltk.exports.runtime.accelerated import Accelerated
 from mltk.exports.runtime.devices import uses_gpu
+from mltk.exports.runtime.fastest import Fastest
 
 
 def bench(
@@ -45,8 +46,8 @@ def bench(
         inform(f"Timing {trained.path} on {torch.cuda.get_device_name(target)}, copies included.")
         accelerated = Accelerated(whole.proto, trained.spec, "cuda", threads)
         trained.model.to(target)
-        on_raw = partial(accelerated.run)
-        on_tensors = partial(_run_network, accelerated)
+        on_raw = partial(Fastest(accelerated.ways))
+        on_tensors = partial(run_network, accelerated)
 
     results: list[dict[str, float]] = []
     torch.set_num_threads(threads)
@@ -67,7 +68,7 @@ def bench(
     return results
 
 
-def _run_network(accelerated: Accelerated, tensors: Feeds) -> Feeds:
+def run_network(accelerated: Accelerated, tensors: Feeds) -> Feeds:
     return accelerated.run_network({PREFIX + name: values for name, values in tensors.items()})
 
 

@@ -1,6 +1,7 @@
 """`mltk gpu-check`: trains, exports, verifies, serves and times families on one device."""
 
 import time
+import timeit
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,12 +13,11 @@ import numpy as np
 import onnx
 import torch
 
-from mltk.core import registry
 from mltk.core.contract.family import load_family
 from mltk.core.contract.kind import KINDS
 from mltk.core.errors import MltkError, counted, error_summary, inform, silenced
 from mltk.core.files import temporary_folder
-from mltk.core.onnx.ports import PREFIX, tensor_difference
+from mltk.core.onnx.ports import PREFIX, Feeds, tensor_difference
 from mltk.core.onnx.sessions import Session, usable_cpus
 from mltk.core.runs import store
 from mltk.core.runs.loading import load_run
@@ -29,22 +29,28 @@ from mltk.exports.checks.bench import call_eagerly
 from mltk.exports.checks.serving import check_serving
 from mltk.exports.onnx.assemble import Assembly
 from mltk.exports.onnx.pipeline import export
+from mltk.exports.onnx.quantize import in_fp16
 from mltk.exports.onnx.verify import TOLERANCE
 from mltk.exports.runtime.accelerated import Accelerated
 from mltk.exports.runtime.devices import uses_gpu
 
-_ROUNDS = 5
+PRETRAINED = "pretrained"
+_ROUNDS, _TRAINING_SECONDS = 3, 10
+_LAST_START = 330  # Seconds, after which no further case begins, so that all ends in 8 minutes.
+_LONGEST_CALL = 0.3  # Seconds on the CPU. A slow network gets smaller batches.
+_HALF_TOLERANCE = 2e-2
 # A shape comes back with other examples, which a graph that froze its input would get wrong.
 _BATCHES = ([0], [1, 2, 3], [4], [5, 6, 7, 8], [9, 0, 4], list(range(33)))
 
 
 @dataclass
 class Result:
-    """What was found for one case, `FAMILY` or `FAMILY:TASK`. A failure leaves the rest unset."""
+    """What was found for a case, such as `cnn:audio`. A failure leaves the rest unset."""
 
     case: str
     training_seconds: float | None = None
     difference: float | None = None  # The largest, between the device's answers and the CPU's.
+    fp16_difference: float | None = None  # The same, of the network in fp16.
     captured: bool | None = None
     requests: int | None = None  # That were answered while the other models were being called.
     timings: list[dict[str, float]] = field(default_factory=list)
@@ -60,24 +66,33 @@ class Result:
             self.problem = f"{name}: {error_summary(error)}"
 
 
-def check_families(cases: Sequence[str], device: str, jobs: int | None = None) -> list[Result]:
-    """Run every stage on each case's built-in example. With no cases, take every family."""
-    cases = list(dict.fromkeys(cases or sorted(registry.entries(registry.FAMILIES))))
+def check_cases(
+    cases: Sequence[str], device: str, jobs: int | None, show: Callable[[Result], None]
+) -> list[Result]:
+    """Run every stage on each case's built-in example, and `show` a case as soon as it is timed.
+
+    A few train at once, and are then timed one by one, with nothing else on the device.
+    """
+    began, cases = time.monotonic(), list(dict.fromkeys(cases))
     for case in cases:  # A mistake in a name, or a missing GPU, fails at once.
         load_family(case.partition(":")[0])
     torch_device(device)
     uses_gpu(device)
-    jobs = min(len(cases), jobs or max(1, min(4, usable_cpus() // 2)))
-    with temporary_folder() as root:
+    jobs, results = min(len(cases), jobs or max(1, min(8, usable_cpus() // 2))), []
+    with temporary_folder() as root, joblib.Parallel(jobs) as parallel:
         folders = {case: Path(root, case.replace(":", "-")) for case in cases}
-        inform(f"Training and exporting {counted(len(cases), 'model')}, {jobs} at a time.")
-        results: list[Result] = joblib.Parallel(jobs)(
-            joblib.delayed(_train_and_export)(case, device, folders[case]) for case in cases
-        )
-        for result in results:
-            if not result.problem:
-                _verify_and_time(result, device, folders[result.case])
-            inform(f"{result.case}: {result.problem or 'verified and timed.'}")
+        inform(f"Checking {counted(len(cases), 'model')}, {jobs} at a time.")
+        for wave in (cases[start : start + jobs] for start in range(0, len(cases), jobs)):
+            if time.monotonic() - began > _LAST_START:
+                trained = [Result(case, problem="not run: the time was up.") for case in wave]
+            else:
+                train = joblib.delayed(_train_and_export)
+                trained = parallel(train(case, device, folders[case]) for case in wave)
+            for result in trained:
+                if not result.problem:
+                    _verify_and_time(result, device, folders[result.case])
+                show(result)
+            results += trained
         if working := {folders[r.case]: r for r in results if not r.problem}:
             inform(f"Serving {counted(len(working), 'model')} at once.")
             for folder, outcome in check_serving(list(working), device).items():
@@ -87,10 +102,18 @@ def check_families(cases: Sequence[str], device: str, jobs: int | None = None) -
 
 
 def _train_and_export(case: str, device: str, folder: Path) -> Result:
-    result, (name, _, task) = Result(case), case.partition(":")
+    result, (name, *words) = Result(case), case.split(":")
     with result.stage("training"):
         family, start = load_family(name), time.perf_counter()
-        config = resolve_config(family, {"device": device, "task": task or None}, None)
+        given: dict[str, object] = {"device": device}
+        for word in words:
+            if word == PRETRAINED:
+                given[PRETRAINED] = "auto"
+            else:
+                given["kind" if word in KINDS and word not in family.heads else "task"] = word
+        if any(option.name == "max_time" for group in family.options.values() for option in group):
+            given["max_time"] = _TRAINING_SECONDS
+        config = resolve_config(family, given, None)
         run = run_training(config, folder)
         result.training_seconds = time.perf_counter() - start
         losses = [epoch["train_loss"] for epoch in run.history if "train_loss" in epoch]
@@ -107,27 +130,63 @@ def _verify_and_time(result: Result, device: str, folder: Path) -> None:
         trained, content = load_run(folder), (folder / store.MODEL).read_bytes()
         examples, on_cpu = Assembly(trained), Session(content)
         on_device = Accelerated(onnx.load_from_string(content), trained.spec, device)
-        batches = [examples.take(np.array(rows) % examples.count) for rows in _BATCHES]
+        one = partial(on_cpu.run, examples.take(np.arange(1)))
+        affordable = int(_LONGEST_CALL / min(timeit.repeat(one, number=1, repeat=3)))
+        most = min(max(4, affordable), trained.spec.preprocessor.batching.largest)
+        batches = [examples.take(np.array(rows[:most]) % examples.count) for rows in _BATCHES]
         differences = [
-            tensor_difference(on_device.run(feeds), on_cpu.run(feeds)) for feeds in batches
+            tensor_difference(way(feeds), expected)
+            for feeds, expected in zip(batches, map(on_cpu.run, batches), strict=True)
+            for way in on_device.ways
         ]
         result.difference = float(np.max(differences))
         result.captured = device == "cuda" and bool(on_device.captured_shapes)
         if not result.difference <= TOLERANCE:
             raise MltkError(f"The answers differ from the CPU's by {result.difference:.1e}.")
-    if result.problem:
-        return
-    with result.stage("timing"), torch.inference_mode():
-        model = trained.model.to(device)
-        for size in (1, max(KINDS[trained.spec.kind].batch_sizes)):
-            feeds = examples.take(np.arange(size) % examples.count)
-            tensors = examples.tensors(feeds)
-            inputs = list(map(torch.from_numpy, tensors.values()))
-            prefixed = {PREFIX + name: values for name, values in tensors.items()}
-            calls: dict[str, Callable[[], object]] = {
-                "torch_ms": partial(call_eagerly, model, inputs, torch.device(device)),
-                "onnx_ms": partial(on_device.run_network, feeds | prefixed),
-                "raw_ms": partial(on_device.run, feeds),
-                "cpu_ms": partial(on_cpu.run, feeds),
-            }
-            result.timings.append({"batch": size, **time_interleaved(calls, _ROUNDS)})
+    if not result.problem:
+        with result.stage("fp16"):
+            _verify_in_fp16(result, examples, batches[:3], device)
+    if not result.problem:
+        with result.stage("timing"), torch.inference_mode():
+            _time(result, examples, on_device, on_cpu, device, most)
+
+
+def _verify_in_fp16(result: Result, examples: Assembly, batches: list[Feeds], device: str) -> None:
+    """Compare the network's own numbers, since a label or a box may turn on the last digit."""
+    spec, half = examples.trained.spec, in_fp16(examples.graphs["model"].proto)
+    whole = examples.with_network(half).whole(spec.head).proto
+    both = Accelerated(whole, spec, device), Accelerated(whole, spec, "cpu")
+    gaps = []
+    for feeds in batches:
+        tensors = feeds | {PREFIX + n: values for n, values in examples.tensors(feeds).items()}
+        found, expected = (each.run_network(tensors) for each in both)
+        numbers = {name: values for name, values in expected.items() if values.dtype.kind == "f"}
+        gaps.append(tensor_difference(found, numbers))
+    result.fp16_difference = float(np.max(gaps))
+    if not result.fp16_difference <= _HALF_TOLERANCE:
+        raise MltkError(f"The outputs differ from the CPU's by {result.fp16_difference:.1e}.")
+
+
+def _time(
+    result: Result,
+    examples: Assembly,
+    on_device: Accelerated,
+    on_cpu: Session,
+    device: str,
+    most: int,
+) -> None:
+    spec, model = examples.trained.spec, examples.trained.model.to(device)
+    for size in (1, min(max(KINDS[spec.kind].batch_sizes), most)):
+        feeds = examples.take(np.arange(size) % examples.count)
+        tensors = examples.tensors(feeds)
+        inputs = list(map(torch.from_numpy, tensors.values()))
+        prefixed = {PREFIX + name: values for name, values in tensors.items()}
+        calls: dict[str, Callable[[], object]] = {
+            "torch_ms": partial(call_eagerly, model, inputs, torch.device(device)),
+            "onnx_ms": partial(on_device.run_network, feeds | prefixed),
+            "cpu_ms": partial(on_cpu.run, feeds),
+            **{way.__name__: partial(way, feeds) for way in on_device.ways},
+        }
+        times = time_interleaved(calls, _ROUNDS)
+        raw = min(times.pop(way.__name__) for way in on_device.ways)
+        result.timings.append({"batch": size, "raw_ms": raw, **times})

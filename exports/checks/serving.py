@@ -78,8 +78,9 @@ def _request(url: str, value: Any = None) -> Any:
 
 def _is_close(value: Any, expected: Any) -> bool:
     if isinstance(expected, dict):
-        return value.keys() == expected.keys() and all(
-            _is_close(value[k], expected[k]) for k in value
+        keys = value.keys() - {"notes"}  # Those of a list are all in its first answer.
+        return keys == expected.keys() - {"notes"} and all(
+            _is_close(value[key], expected[key]) for key in keys
         )
     if isinstance(expected, list):
         return len(value) == len(expected) and all(map(_is_close, value, expected))

@@ -9,6 +9,7 @@ import onnx
 from mltk.core.contract.preprocessor import Invertible, Preprocessor
 from mltk.core.contract.types import Graph
 from mltk.core.errors import MltkError, error_summary
+from mltk.core.onnx import length_groups
 from mltk.core.onnx.builder import GraphBuilder, Value, ports
 from mltk.core.onnx.joining import include
 from mltk.core.onnx.passes import strip_metadata
@@ -69,7 +70,11 @@ def _finish(
     names: Sequence[str] = (),
 ) -> onnx.ModelProto:
     network = strip_metadata(network)
-    values, own = include(graph, network, "network", *given), len(names) or 1
+    if length_groups.suits(network, given) and len(given) == len(network.graph.input):
+        values = length_groups.include_in_groups(graph, network, *given)
+    else:
+        values = include(graph, network, "network", *given)
+    own = len(names) or 1
     after(graph, dict(zip(names, values, strict=False)) if names else values[0])
     for value, port in zip(values[own:], ports(network.graph.output[own:]), strict=True):
         if port.name in graph.named:

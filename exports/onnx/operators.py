@@ -199,7 +199,7 @@ def _batch_norm(graph: TensorGraph, x: Tensor, mean: Tensor, variance: Tensor, *
     return layer(weight * scale.view(-1, *[1] * (weight.ndim - 1)), offset * scale + shift)
 
 
-_ELEMENTWISE = ("Abs", "Exp", "Gelu", "Log", "Neg", "Relu", "Sigmoid", "Sqrt", "Tanh")
+_ELEMENTWISE = ("Abs", "Cos", "Exp", "Gelu", "Log", "Neg", "Relu", "Sigmoid", "Sqrt", "Tanh")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "MatMul")
 _REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "amax": "ReduceMax"}
 

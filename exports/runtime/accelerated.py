@@ -3,22 +3,27 @@
 Handing the whole file to the CUDA provider is often slower than torch: strings stay on the CPU,
 and every kernel is launched by itself. So preprocessing and postprocessing run on the CPU, in the
 caller's thread, and the network runs in the device's thread as a CUDA graph for each padded shape.
+A large batch can go in blocks, each from a thread of its own. Then several cores preprocess it,
+and one block's network runs meanwhile.
 """
 
 import math
 import weakref
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import onnx
 
+from mltk.core.contract.batching import Runner, run_in_parts, side_by_side
 from mltk.core.errors import error_summary, listing, notice
+from mltk.core.onnx.builder import ports
 from mltk.core.onnx.ports import Feeds
 from mltk.core.onnx.recurrent import without_sequence_lens
-from mltk.core.onnx.sessions import CPU, Session, settings
+from mltk.core.onnx.sessions import CPU, Session, settings, usable_cpus
 from mltk.core.runs.spec import InputSpec
-from mltk.exports.runtime.capture import CapturedGraph, crop, pad
+from mltk.exports.runtime.capture import CapturedGraph, bucket, crop, pad
 from mltk.exports.runtime.device_thread import device_thread
 from mltk.exports.runtime.devices import open_session
 from mltk.exports.runtime.packing import packing_nodes, with_static_packing
@@ -28,6 +33,7 @@ _MAX_GRAPHS = 12  # For one model. Each holds a copy of the weights.
 _MAX_VALUES = 2**22  # In a batch. Past that, launching kernels is not what takes the time.
 _MAX_PACKED_VALUES = 2**9  # Past that, skipping the padding saves more than a CUDA graph does,
 _LARGE = 2**24  # in a network of this many weights.
+_MIN_BLOCK, _MAX_BLOCKS = 16, 8  # Examples in a block, and blocks of a batch.
 # These make the host wait for a value on the device.
 _UNCAPTURABLE = {"Loop", "If", "Scan", "NonZero", "Compress", "Unique", "DynamicQuantizeLinear"}
 # onnxruntime keeps these on the CPU on purpose, where they work on shapes.
@@ -48,6 +54,10 @@ class Accelerated:
         self._postprocess = _HostStage(postprocessing, threads)
         self._network = _DeviceStage(network, spec, device, threads)
         self._outputs = [value.name for value in proto.graph.output]
+        cores = min(threads or usable_cpus(), _MAX_BLOCKS)
+        self._blocks = cores if spec.preprocessor.batching.stacks and _outputs_join(proto) else 1
+        # For a caller's batches, and for the blocks of one. Threads start on first use.
+        self.pool, self._block_pool = (ThreadPoolExecutor(cores, "mltk") for _ in range(2))
         thread = device_thread(device)
         self._run_network: Callable[[Feeds], Feeds] = partial(thread.call, self._network)
         if any(node.domain == "ai.onnx.ml" for node in network.nodes):
@@ -56,12 +66,23 @@ class Accelerated:
         # Freeing device memory on the collector's thread would spoil another model's capture.
         weakref.finalize(self, thread.submit, self._network.close).atexit = False
 
+    @property
+    def ways(self) -> list[Runner]:
+        """The ways to answer, between which `Fastest` may choose."""
+        return [self.run, self.run_in_blocks] if self._blocks > 1 else [self.run]
+
     def run(self, feeds: Feeds) -> Feeds:
         """Return the file's outputs for raw inputs."""
         values = feeds | self._preprocess(feeds)
         values |= self.run_network(values)
         values |= self._postprocess(values)
         return {name: values[name] for name in self._outputs}
+
+    def run_in_blocks(self, feeds: Feeds) -> Feeds:
+        """Return what `run` does. A block's size is a power of two, as a captured one is."""
+        count = len(next(iter(feeds.values())))
+        with side_by_side(self._block_pool):
+            return run_in_parts(feeds, self.run, bucket(-(-count // self._blocks), _MIN_BLOCK))
 
     def run_network(self, tensors: Feeds) -> Feeds:
         """Return the network's outputs for tensors that have been preprocessed."""
@@ -71,6 +92,13 @@ class Accelerated:
     def captured_shapes(self) -> list[tuple[tuple[int, ...], ...]]:
         """The shapes of the network's inputs, for each graph that has been captured."""
         return list(self._network.graphs)
+
+
+def _outputs_join(model: onnx.ModelProto) -> bool:
+    """Say whether each block's outputs have the sizes that the whole batch's would."""
+    given = {size for port in ports(model.graph.input) for size in port.shape}
+    sizes = (size for port in ports(model.graph.output) for size in port.shape)
+    return all(isinstance(size, int) or size in given for size in sizes)
 
 
 class _HostStage:

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +13,7 @@ import msgspec
 import numpy as np
 
 from mltk.core.contract.adapter import Adapter
-from mltk.core.contract.batching import Runner
+from mltk.core.contract.batching import Runner, side_by_side
 from mltk.core.contract.inspector import Inspector
 from mltk.core.data.examples import Block
 from mltk.core.errors import MltkError, error_summary, notice
@@ -26,6 +27,7 @@ from mltk.core.runs.spec import InputSpec, migrate, missing_kind, read_inputs
 from mltk.core.settings import ReadOptions
 from mltk.exports.runtime.devices import uses_gpu
 from mltk.exports.runtime.effects import Explainer
+from mltk.exports.runtime.fastest import Fastest
 from mltk.exports.runtime.monitor import Monitor
 
 KEY = "mltk"  # Of the JSON that a file carries about itself.
@@ -40,6 +42,8 @@ class ExportedFile:
         answers: How the head describes each of its outputs.
         call: Runs the file on one batch of decoded inputs, in which dates are always days.
     """
+
+    _pool: Executor | None = None  # With a GPU, one batch is preprocessed while another is on it.
 
     def __init__(self, path: Path, device: str = "auto", threads: int = 0) -> None:
         self.path, self._settings = path, (device, threads)
@@ -62,12 +66,14 @@ class ExportedFile:
             self.answers = {output.name: output for output in answers}
             if self.missing_kind and device != "cuda":
                 self.call: Runner = session.run
-            elif uses_gpu(device):
-                self.call = _accelerated(content, self.spec, threads)
+            elif device == "cuda" and uses_gpu(device):
+                self.call = Fastest(self._open_on_gpu())
                 del self.session  # It holds another copy of the weights.
             else:
                 batching = self.spec.preprocessor.batching
                 self.call = batching.runner(content, self.metadata, session.run, threads)
+                if uses_gpu(device):
+                    self.call = Fastest(self._open_on_gpu(), self.call)
             if (dates := self.iso_dates).inputs:
                 run = self.call
                 self.call = lambda feeds: run(dates.to_strings(feeds))
@@ -80,6 +86,24 @@ class ExportedFile:
                 f"{path} is not a whole ONNX file that this mltk can load "
                 f"({error_summary(error)}). Export it again, or upgrade mltk."
             ) from error
+
+    def _open_on_gpu(self) -> list[Runner]:
+        import onnx  # It takes a second, so it is kept off the CPU's path.
+
+        from mltk.exports.runtime.accelerated import Accelerated
+
+        proto = onnx.load_from_string(self._content)
+        accelerated = Accelerated(proto, self.spec, "cuda", self._settings[1])
+        self._pool = accelerated.pool
+        return accelerated.ways
+
+    def run_batches(self, feeds: Feeds) -> Feeds:
+        """Return the outputs for any number of decoded examples."""
+        batching = self.spec.preprocessor.batching
+        if self._pool is None:
+            return batching.run(feeds, self.call)
+        with side_by_side(self._pool):
+            return batching.run(feeds, self.call)
 
     @functools.cached_property
     def session(self) -> Session:
@@ -159,7 +183,7 @@ class ExportedFile:
                 continue
             answered += len(block.table)
             counts = counts + self.monitor.count(block.feeds)
-            answers = preprocessor.batching.run(block.feeds, self.call)
+            answers = self.run_batches(block.feeds)
             if len(rows := block.table.rows[self._overflowed(answers)]):
                 raise MltkError(
                     f"{block.table.source}, row {rows[0]}: a number is so far outside the training "
@@ -239,11 +263,3 @@ def _read_metadata(path: Path, entries: dict[str, str]) -> dict[str, Any]:
             "Upgrade mltk."
         )
     return migrate(metadata)
-
-
-def _accelerated(content: bytes, spec: InputSpec, threads: int) -> Runner:
-    import onnx  # It takes a second, so it is kept off the CPU's path.
-
-    from mltk.exports.runtime.accelerated import Accelerated
-
-    return Accelerated(onnx.load_from_string(content), spec, "cuda", threads).run

@@ -1,6 +1,7 @@
 """`mltk.load`: an exported file that takes files, DataFrames and dictionaries."""
 
 import functools
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -96,6 +97,11 @@ class Model(ExportedFile):
         return frame
 
     @checked
+    def prepare(self, graph: Data, **reading: Any) -> "PreparedGraph":
+        """Run a model of nodes on a graph once, so that asking about any of them costs little."""
+        return PreparedGraph(self, graph, reading)
+
+    @checked
     def evaluate(
         self,
         data: Data,
@@ -180,7 +186,7 @@ class Model(ExportedFile):
         """Return the columns of `predict` by a short cut, if the data is plain enough."""
         if not (feeds := self.adapter.decode_plain(data)):
             return None
-        answers = self.spec.preprocessor.batching.run(feeds, self.call)
+        answers = self.run_batches(feeds)
         if self._overflowed(answers).any():
             return None
         self.monitor.warn(self.monitor.count(feeds), len(next(iter(answers.values()))))
@@ -234,6 +240,23 @@ class Model(ExportedFile):
             notice(f"There is no row for {counted(without_hits, 'example')} with nothing found.")
         for album in albums:
             inform(f"Wrote {counted(len(album.written), 'picture')} to {album.folder}.")
+
+
+class PreparedGraph:
+    """A model's answers for one graph, as it was when `Model.prepare` read it."""
+
+    def __init__(self, model: Model, graph: Data, reading: dict[str, Any]) -> None:
+        first, second = itertools.tee(model.stream_answers(graph, (), reading))
+        self.adapter = model.adapter.prepared(first)
+        [(block, answers)] = second
+        self._answers = pd.DataFrame(model.as_columns(answers, block.columns))
+
+    def predict(self, nodes: Any = None) -> pd.DataFrame:
+        """Return the rows of `Model.predict` for all the nodes, or for an id or a list of ids."""
+        if nodes is None:
+            return self._answers.copy()
+        ids = list(nodes) if pd.api.types.is_list_like(nodes) else [nodes]
+        return self._answers.take(self.adapter.items(ids)).reset_index(drop=True)
 
 
 @checked

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import onnx
 
 from mltk.core.onnx.joining import extract
+from mltk.core.onnx.length_groups import ungrouped
 from mltk.core.onnx.ports import PREFIX, Feeds, Port
 
 
@@ -31,6 +32,7 @@ class Subgraph:
 
 def split(model: onnx.ModelProto) -> list[Subgraph]:
     """Return the three stages. They lie one after the other, and the network's names show where."""
+    model = ungrouped(model)
     nodes, prefix = list(model.graph.node), f"{PREFIX}network/"
     inside = [
         n

@@ -3,6 +3,7 @@
 import contextlib
 import hmac
 import importlib.metadata
+import itertools
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -15,10 +16,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mltk.core.arguments import checked
 from mltk.core.errors import MltkError, listing, notice, quoted, silenced
+from mltk.core.io.tables import Data
 from mltk.core.onnx.sessions import usable_cpus
 from mltk.core.options import parsed_options
 from mltk.core.runs import store
@@ -48,6 +50,7 @@ def make_app(
     device: str = "auto",
     threads: int | None = None,
     reload: bool = False,
+    graph: Data | None = None,
     **limits: int,
 ) -> Starlette:
     """An ASGI app that serves exported files, to run or to mount in another app.
@@ -60,6 +63,7 @@ def make_app(
         device: "auto", "cpu" or "cuda".
         threads: For each model. By default, the usable CPUs less one for the event loop.
         reload: Take up a file when it is replaced. If the new one is bad, the old one stays.
+        graph: For models of nodes, the one graph to answer for. A request then names a node.
         **limits: `max_body` in megabytes, `max_rows` and `max_queue`.
     """
     meters, settled = Meters(), parsed_options(Limits, limits)
@@ -69,7 +73,7 @@ def make_app(
     site = _Site({}, Transfers(settled.max_body * 2**20))
 
     def load(name: str) -> None:
-        served = ServedModel(name, Model(paths[name], device, threads), settled, meters)
+        served = ServedModel(name, Model(paths[name], device, threads), settled, meters, graph)
         check_origin(given[name], served.model)
         if served.model.missing_kind:
             notice(f"{quoted(name)} answers at /v2 alone. {served.model.missing_kind}")
@@ -127,7 +131,34 @@ def make_app(
         get("/metrics", figures),
         *assets.routes(site.models),
     ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: _refuse, HTTPError: _refuse})
+    app = Starlette(routes=routes, exception_handlers={HTTPException: _refuse, HTTPError: _refuse})
+    app.state.names = list(paths)
+    return app
+
+
+def with_short_cuts(app: Starlette) -> ASGIApp:
+    """Return the app, with the requests for answers led past its middleware and its router.
+
+    Those take a quarter of a small model's request. This is for an app with no middleware added.
+    """
+    routes = [r for r in app.routes if isinstance(r, Route) and isinstance(r.app, _Answering)]
+    routes = [route for route in routes if "{version}" not in route.path]
+    found: dict[str, tuple[ASGIApp, dict[str, str]]] = {}
+    for route, name in itertools.product(routes, app.state.names):
+        parameters = {"name": name} if "{name}" in route.path else {}
+        found[route.path.replace("{name}", name)] = route.app, parameters
+
+    async def shorter(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST" or scope["path"] not in found:
+            return await app(scope, receive, send)
+        endpoint, scope["path_params"] = found[scope["path"]]
+        scope["app"] = app  # Starlette's parser of forms looks for it.
+        try:
+            await endpoint(scope, receive, send)
+        except HTTPError as error:
+            await (await _refuse(Request(scope), error))(scope, receive, send)
+
+    return shorter
 
 
 def named(*models: str | os.PathLike[str]) -> dict[str, Path]:
@@ -223,7 +254,7 @@ class _Answering:
         if headers.get(b"content-type", b"")[:10].lower() == b"multipart/":
             with self._site.transfers.holding(size):
                 await call.unpack(scope)
-        return await served.batcher.submit(call, size)
+        return await served.batcher.submit(call, size, call.is_usual)
 
 
 def _json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -1,9 +1,10 @@
-"""Runs whatever is queued at once, off the event loop. Nothing ever waits for a batch to fill."""
+"""Runs whatever is queued at once. Nothing ever waits for a batch to fill."""
 
 import asyncio
 import contextlib
 import queue
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
@@ -12,22 +13,27 @@ from mltk.exports.server.limits import MAX_QUEUED_BYTES, HTTPError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+_BRIEF = 0.003  # Seconds for which a batch may hold up the event loop.
+_BRIEF_BYTES = 2**16
 
 
 class Batcher(Generic[Job, Result]):
     """`work` takes jobs and gives a result for each. What arrives meanwhile is the next batch.
 
-    It has a thread of its own: an executor's futures and locks cost as much as a small model.
+    Waking a thread takes longer than a small model does. So a batch of `usual` jobs runs on the
+    event loop if the last was brief, and it is under twice as large as a brief one. Any other goes
+    to a thread of the batcher's own: an executor's futures and locks would cost as much again.
     """
 
     def __init__(self, work: Callable[[Sequence[Job]], Sequence[Result]], most: int) -> None:
         self._work, self._most = work, most
         self._waiting: list[tuple[Job, asyncio.Future[Result]]] = []
         self._waiting_bytes = self._working_bytes = 0
+        self._all_usual, self._brief_bytes = True, 0  # Of those waiting; the most that were brief.
         self._busy: asyncio.AbstractEventLoop | None = None  # The loop that will hand over next.
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] | None = None
 
-    def submit(self, job: Job, size: int) -> asyncio.Future[Result]:
+    def submit(self, job: Job, size: int, usual: bool = False) -> asyncio.Future[Result]:
         held = self._waiting_bytes + self._working_bytes
         if len(self._waiting) >= self._most or (held and held + size > MAX_QUEUED_BYTES):
             raise HTTPError(503, "Too many requests are waiting. Try again shortly.")
@@ -35,6 +41,7 @@ class Batcher(Generic[Job, Result]):
         future: asyncio.Future[Result] = loop.create_future()
         self._waiting.append((job, future))
         self._waiting_bytes += size
+        self._all_usual &= usual
         if self._busy is not loop:  # After the other requests that this turn of the loop has read.
             self._busy = loop
             loop.call_soon(self._hand_over, loop)
@@ -45,22 +52,34 @@ class Batcher(Generic[Job, Result]):
         if not self._waiting:
             self._busy = None
             return
-        if self._inbox is None:  # Only now, since a server may fork after it has made the app.
-            self._inbox = queue.SimpleQueue()
-            threading.Thread(target=_serve, args=(self._inbox,), name="mltk", daemon=True).start()
-            weakref.finalize(self, self._inbox.put, None)
         jobs, futures = zip(*self._waiting, strict=True)
-        self._waiting = []
+        usual, size = self._all_usual, self._working_bytes
+        self._waiting, self._all_usual = [], True
 
-        def run() -> None:
+        def timed() -> Sequence[Result | Exception]:
+            began = time.perf_counter()
             try:
                 results: Sequence[Result | Exception] = self._work(jobs)
             except Exception as error:  # A fault of ours. No request may hang because of it.
                 results = [error] * len(jobs)
+            if usual:
+                brief = time.perf_counter() - began < _BRIEF
+                self._brief_bytes = max(size, self._brief_bytes) if brief else 0
+            return results
+
+        def in_thread() -> None:
+            results = timed()
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(self._finish, loop, futures, results)
 
-        self._inbox.put(run)
+        if usual and size < min(2 * self._brief_bytes, _BRIEF_BYTES):
+            self._finish(loop, futures, timed())
+            return
+        if self._inbox is None:  # Only now, since a server may fork after it has made the app.
+            self._inbox = queue.SimpleQueue()
+            threading.Thread(target=_serve, args=(self._inbox,), name="mltk", daemon=True).start()
+            weakref.finalize(self, self._inbox.put, None)
+        self._inbox.put(in_thread)
 
     def _finish(
         self, loop: asyncio.AbstractEventLoop, futures: Sequence[Any], results: Sequence[Any]

@@ -1,10 +1,36 @@
-"""Closes connections that stall where the app cannot see them: before a request, or after it."""
+"""What the app cannot do to a connection: close one that stalls, and reply in one packet."""
 
 import asyncio
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from mltk.exports.server import limits
+
+
+class _JoinedWrites:
+    """A transport for one reply, whose headers wait for the start of its body.
+
+    uvicorn writes the two apart, and a write costs more than a small model's answer.
+    """
+
+    __slots__ = ("_headers", "_transport", "close", "is_closing")
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self.close, self.is_closing = (
+            transport,
+            transport.close,
+            transport.is_closing,
+        )
+        self._headers: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._headers is None and data.startswith(b"HTTP/1.1 200"):
+            self._headers = data
+        elif self._headers:
+            self._transport.write(self._headers + data)
+            self._headers = b""
+        else:
+            self._transport.write(data)
 
 
 class WatchedProtocol(HttpToolsProtocol):
@@ -27,6 +53,8 @@ class WatchedProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._header_bytes = None
         super().on_headers_complete()
+        if self.scope["method"] == "POST":  # A reply to HEAD would have no body to wait for.
+            self.cycle.transport = _JoinedWrites(self.transport)  # type: ignore[assignment]
 
     def data_received(self, data: bytes) -> None:
         if self._header_bytes is not None:

@@ -17,7 +17,7 @@ from mltk.core.onnx.ports import Feeds, concatenate
 from mltk.exports.runtime.monitor import ODDITIES, Monitor
 
 SHARED = "PROMETHEUS_MULTIPROC_DIR"  # The library's own name for where workers pool their counts.
-_HELD = 20_000  # Input values that may wait to be counted.
+_HELD, _HELD_CALLS = 20_000, 32  # Input values, and calls, that may wait to be counted.
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
 
@@ -106,7 +106,7 @@ class Oddities:
         if self._monitor.bounds:
             self._held.append(feeds)
             self._size += len(feeds) * next(iter(feeds.values())).size
-            if self._size > _HELD or time.monotonic() > self._due:
+            if self._size > _HELD or len(self._held) >= _HELD_CALLS or time.monotonic() > self._due:
                 self.flush()
 
     def flush(self) -> None:

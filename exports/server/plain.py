@@ -23,6 +23,10 @@ class PlainCall(Call):
     items: list[Any] = field(default_factory=list)
     single: bool = True
 
+    @property
+    def is_usual(self) -> bool:
+        return not self.served.adapter.takes_files and b"content-encoding" not in self.headers
+
     async def unpack(self, scope: Scope) -> None:
         if not self.served.adapter.takes_files:
             tables = " Send a table to /upload." if self.served.adapter.takes_tables else ""
@@ -98,6 +102,10 @@ def example_call(served: ServedModel) -> PlainCall:
 @dataclass(slots=True)
 class ExplainCall(PlainCall):
     """`/explain`: the same answers, each with the effects of its columns."""
+
+    @property
+    def is_usual(self) -> bool:
+        return False
 
     def decode(self) -> tuple[Hashable, int]:
         key_and_size = PlainCall.decode(self)

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from starlette.applications import Starlette
+from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from mltk.core.errors import MltkError, inform, listing, notice
 from mltk.core.files import temporary_folder
 from mltk.core.onnx.sessions import usable_cpus
-from mltk.exports.server.app import KEY, make_app, named
+from mltk.exports.server.app import KEY, make_app, named, with_short_cuts
 from mltk.exports.server.connections import WatchedProtocol
 from mltk.exports.server.metrics import SHARED
 
@@ -43,13 +43,13 @@ def serve(
     settings["threads"] = settings.get("threads") or max(1, usable_cpus() // workers - 1)
     # A bad file fails here, and only once. With several workers, each watches for itself.
     own = settings if workers == 1 else settings | {"reload": False}
-    app: Starlette | str = make_app(*models, **own)
+    app: ASGIApp | str = with_short_cuts(make_app(*models, **own))
     with _bound(address) as listener, temporary_folder() as counts:
         port = listener.getsockname()[1]
         shown = f"[{host}]" if ":" in host else host
         inform(f"Serving {listing(named(*models), 20)} at http://{shown}:{port}")
         if workers > 1:
-            os.environ[_SETTINGS] = json.dumps([list(map(str, models)), settings])
+            os.environ[_SETTINGS] = json.dumps([list(map(str, models)), settings], default=str)
             os.environ[SHARED], app = str(counts), f"{__name__}:_for_worker"
         config = uvicorn.Config(
             app,
@@ -100,8 +100,8 @@ def _bound(address: tuple[Any, ...]) -> socket.socket:
         ) from None
 
 
-def _for_worker() -> Starlette:
+def _for_worker() -> ASGIApp:
     models, settings = json.loads(os.environ[_SETTINGS])
     app = make_app(*models, **settings)
     gc.freeze()
-    return app
+    return with_short_cuts(app)

@@ -28,6 +28,7 @@ from mltk.core.errors import (
     silenced,
     with_keywords,
 )
+from mltk.core.io.tables import Data
 from mltk.core.onnx.ports import Feeds
 from mltk.core.settings import ReadOptions
 from mltk.exports.runtime.model import Model
@@ -64,7 +65,7 @@ class Reply(NamedTuple):
 
 @dataclass(slots=True)
 class Call(ABC):
-    """A request in one of the protocols. It is decoded and answered off the event loop."""
+    """A request in one of the protocols."""
 
     served: "ServedModel"
     body: bytes
@@ -75,6 +76,11 @@ class Call(ABC):
     async def unpack(self, scope: Scope) -> None:
         """Take a multipart body apart, if the protocol has them. This runs on the event loop."""
         return
+
+    @property
+    def is_usual(self) -> bool:
+        """Whether its size tells how long it will take, given how long others like it took."""
+        return False
 
     def content(self) -> bytes:
         encoding = self.headers.get(b"content-encoding", b"").decode("latin-1")
@@ -112,9 +118,13 @@ class _TensorsOnly(Adapter):
 
 
 class ServedModel:
-    def __init__(self, name: str, model: Model, limits: Limits, meters: Meters) -> None:
+    def __init__(
+        self, name: str, model: Model, limits: Limits, meters: Meters, graph: Data | None = None
+    ) -> None:
         self.name, self.model, self.limits, self.meter = name, model, limits, meters.of(name)
         self.adapter = _TensorsOnly(model.missing_kind) if model.missing_kind else model.adapter
+        if graph is not None:
+            self.adapter = model.adapter.prepared(model.stream_answers(graph, (), {}))
         self.stacks = not model.missing_kind and model.spec.preprocessor.batching.stacks
         self.answers = model.answers
         self.inputs, self.outputs = model.ports("inputs"), model.ports("outputs")
@@ -162,7 +172,8 @@ class ServedModel:
         with recording() as notices:
             outputs = answer(run)
             rows = len(next(iter(outputs.values())))
-            if (len(calls) == 1 and rows >= ENOUGH_ROWS) or any(map(monitor.has_outliers, batches)):
+            many = batches and len(calls) == 1 and rows >= ENOUGH_ROWS
+            if many or any(map(monitor.has_outliers, batches)):
                 monitor.warn(np.sum(list(map(monitor.count, batches)), axis=0), rows)
         if notices and len(calls) > 1:
             raise MltkError("These calls must be answered apart.")

@@ -51,9 +51,11 @@ class Leaderboard:
     def outputs(self) -> Tensor:
         return torch.stack([weight * m.outputs for m, weight in self.chosen]).sum(0)
 
-    def _objective(self, outputs: Tensor) -> float:
+    def _objective(self, outputs: Tensor) -> Tensor:
         """Return the loss on new rows, of which the share `repeats` are twins of learnt ones."""
-        unseen, *learnt = map(self._loss, outputs.split(len(self._target)))
+        unseen, *learnt = (
+            self._head.loss(y, self._target) for y in outputs.split(len(self._target))
+        )
         return unseen + self._repeats * (learnt[0] - unseen) if learnt else unseen
 
     @property

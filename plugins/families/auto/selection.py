@@ -1,4 +1,10 @@
-"""Ensemble selection (Caruana et al., 2004): weights for members, from out-of-fold outputs."""
+"""Weights for the members of an ensemble, from their out-of-fold outputs.
+
+    minimise  rows * loss(sum_m w_m y_m) / least loss of one member  +  k sum_m w_m log w_m
+
+Few rows cannot tell good members apart, and the weights with the least loss would follow chance.
+The second term draws them towards the plain mean, and counts for less the more rows there are.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,11 +12,14 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-_STEPS = 30  # A weight is a multiple of about one in this many.
-_WORTH = 3e-4  # A member stays only if the loss would be higher by this share without it,
-_CHEAP = 0.1  # and by as much again for each so many milliseconds that it costs beyond the first.
+from mltk.plugins import minimise
 
-Loss = Callable[[Tensor], float]
+_SHRINKING = 15  # k
+_LEAST_WEIGHT = 0.03
+_WORTH = 2e-4  # A member stays only if the objective would be higher by this share without it,
+_CHEAP = 0.2  # and by as much again for each so many milliseconds that it costs beyond the first.
+
+Loss = Callable[[Tensor], Tensor]
 
 
 def select(
@@ -20,35 +29,35 @@ def select(
 
     Those with a weight take no more than `budget` milliseconds. If none fits, the loss is infinite.
     """
-    chosen, least = _greedy(outputs, loss, costs, budget, range(len(outputs)))
-    for member in sorted(chosen, key=lambda member: -costs[member]):
-        if member in chosen and len(chosen) > 1:
-            fewer, higher = _greedy(outputs, loss, costs, budget, sorted(chosen.keys() - {member}))
-            if higher <= least + _WORTH * max(1, costs[member] / _CHEAP) * abs(least):
-                chosen, least = fewer, higher
-    return [chosen.get(member, 0.0) for member in range(len(outputs))], least
+    kept = [member for member, cost in enumerate(costs) if cost <= budget]
+    if not kept:
+        return [0.0] * len(outputs), math.inf
+    stacked = torch.stack(list(outputs))
+    least = max(abs(min(float(loss(outputs[member])) for member in kept)), 1e-6)
 
+    def objective(shares: Tensor, members: list[int]) -> Tensor:
+        weights = shares.new_zeros(len(outputs)).index_put((torch.tensor(members),), shares)
+        blended = torch.tensordot((weights / shares.sum()).to(stacked.dtype), stacked, 1)
+        entropy: Tensor = torch.special.entr(shares / shares.sum()).sum()
+        return loss(blended) / least - _SHRINKING / len(blended) * entropy
 
-def _greedy(
-    outputs: Sequence[Tensor],
-    loss: Loss,
-    costs: Sequence[float],
-    budget: float,
-    members: Sequence[int],
-) -> tuple[dict[int, float], float]:
-    """Add, again and again, the member that makes the mean best; keep the best of those means."""
-    picks: list[int] = []
-    total, best, least = torch.zeros_like(outputs[0]), picks, math.inf
-    for count in range(1, _STEPS + 1):
-        losses = {
-            member: loss((total + outputs[member]) / count)
-            for member in members
-            if sum(costs[other] for other in {*picks, member}) <= budget
-        }
-        if not losses:
+    def fitted(members: list[int], start: Tensor) -> Tensor:
+        shares = minimise(lambda s: objective(s, members), start, low=1e-6, tolerance=1e-7)
+        return shares / shares.sum()
+
+    shares = fitted(kept, torch.full((len(kept),), 1 / len(kept)))
+    while len(kept) > 1:
+        now = objective(shares, kept)
+        fewer = [[place for place in range(len(kept)) if place != n] for n in range(len(kept))]
+        rises = [float(objective(shares[own], [kept[p] for p in own]) - now) for own in fewer]
+        too_slow = sum(costs[member] for member in kept) > budget
+        floor = 1e-6 if too_slow else _CHEAP
+        worths = [rise * _CHEAP / max(costs[m], floor) for rise, m in zip(rises, kept, strict=True)]
+        needless = too_slow or min(worths) <= _WORTH
+        if not needless and shares.min() >= _LEAST_WEIGHT:
             break
-        pick = min(losses, key=losses.__getitem__)
-        picks, total = [*picks, pick], total + outputs[pick]
-        if losses[pick] < least:
-            best, least = picks, losses[pick]
-    return {member: best.count(member) / len(best) for member in sorted(set(best))}, least
+        own = fewer[worths.index(min(worths)) if needless else int(shares.argmin())]
+        kept = [kept[place] for place in own]
+        shares = fitted(kept, shares[own] / shares[own].sum())
+    weights = torch.zeros(len(outputs)).index_put((torch.tensor(kept),), shares)
+    return weights.tolist(), float(loss(torch.tensordot(weights, stacked, 1)))

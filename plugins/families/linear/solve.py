@@ -7,15 +7,20 @@ These are the objectives of scikit-learn's Ridge(alpha=l2) and LogisticRegressio
 head's losses take the place of the cross-entropy. With `--weight`, each term of a sum is weighted.
 """
 
+import itertools
+
 import torch
 from torch import Tensor
 
-from mltk.plugins import Classify, Head, Job, MltkError, Regress, as_counts, notice
+from mltk.plugins import Classify, Head, Job, MltkError, Regress, as_counts, minimise, notice
 
 from .model import Linear
 
 MAX_CELLS = 500_000_000  # The limit on the matrix of features, which is then 4 GB.
 _MAX_STEPS = 1000
+# The least share of the loss that a step must gain. With so many rows times outputs, the further
+# digits would take most of the time, and chance in the data is far larger than they are.
+_EXACT, _CLOSE, _MANY_OUTPUTS = 1e-13, 1e-5, 200_000
 
 
 def solve(job: Job) -> None:
@@ -78,30 +83,29 @@ def _descend(
     # Two classes have one free row of weights, as in the textbook and in scikit-learn.
     anchored = type(head) is Classify and head.outputs == 2
     rows = 1 if anchored else head.outputs
-    parameters = features.new_zeros(rows, basis.shape[1] + 1, requires_grad=True)
     counts = counts * head.layout.class_weights(target)
 
-    def unpacked() -> tuple[Tensor, Tensor]:
-        full = torch.cat([torch.zeros_like(parameters), parameters]) if anchored else parameters
+    def unpacked(parameters: Tensor) -> tuple[Tensor, Tensor]:
+        full = parameters.view(rows, -1) * scales
+        full = torch.cat([torch.zeros_like(full), full]) if anchored else full
         return full[:, :-1] @ basis.T, full[:, -1]
 
-    def objective() -> Tensor:
-        parameters.grad = None
-        weight, bias = unpacked()
-        nll = counts @ head.losses(features @ weight.T + bias, target)
-        loss = (nll + l2 * weight.square().sum() / 2) / count
-        loss.backward()
+    evaluations = itertools.count()
+
+    def objective(parameters: Tensor) -> Tensor:
+        next(evaluations)
+        weight, bias = unpacked(parameters)
+        nll = counts @ head.losses(torch.addmm(bias, features, weight.T), target)
+        loss: Tensor = (nll + l2 * weight.square().sum() / 2) / count
         return loss
 
-    optimizer = torch.optim.LBFGS(
-        [parameters],
-        max_iter=_MAX_STEPS,
-        tolerance_change=1e-13,
-        history_size=30,
-        line_search_fn="strong_wolfe",
-    )
-    optimizer.step(objective)
-    if optimizer.state[parameters]["n_iter"] >= _MAX_STEPS:
+    # A rare label's loss is flat, so its weights take longer steps.
+    outputs = features.new_zeros(len(features), head.outputs, requires_grad=True)
+    [slopes] = torch.autograd.grad(head.losses(outputs, target).sum(), outputs)
+    scales = (slopes.square().mean(0)[-rows:, None] + l2 / count + 1e-6).rsqrt()
+    tolerance = _EXACT if len(features) * rows < _MANY_OUTPUTS else _CLOSE
+    start = features.new_zeros(rows * (basis.shape[1] + 1))
+    solution = minimise(objective, start, tolerance=tolerance, steps=_MAX_STEPS)
+    if next(evaluations) > _MAX_STEPS:
         notice(f"The weights had not settled after {_MAX_STEPS} steps. A larger --l2 would help.")
-    weight, bias = unpacked()
-    return weight.detach(), bias.detach()
+    return unpacked(solution)

@@ -31,6 +31,10 @@ class Options:
     embedding: int = option(
         8, "The size of a column's vector; 0 for plain numbers and one-hot.", min=0, max=1024
     )
+    frequency: float = option(
+        0.0, "Give each number waves of about this frequency, in the place of bins.", min=0, max=100
+    )
+    members: int = option(1, "Networks that share their hidden layers, as in TabM.", min=1, max=64)
     log_target: bool = option(True, "Try a skewed positive target on a log scale too.")
 
 
@@ -85,7 +89,9 @@ def _unused_by_layers(options: Options) -> dict[str, str]:
 def unused(options: Options, shape: plugins.TableShape, head: plugins.Head) -> dict[str, str]:
     uses = _unused_by_layers(options)
     if not (options.embedding and shape.numbers):
-        uses["bins"] = "columns of numbers, with an --embedding of 1 or more"
+        uses["bins"] = uses["frequency"] = "columns of numbers, with an --embedding of 1 or more"
+    elif options.frequency:
+        uses["bins"] = "a network with no --frequency"
     return uses
 
 
@@ -96,7 +102,9 @@ def backbone(options: Options, shape: plugins.ForecastShape) -> tuple[nn.Module 
 
 
 def unused_by_backbone(options: Options, *_: object) -> dict[str, str]:
-    for_tables = dict.fromkeys(("bins", "embedding", "log_target"), "a table")
+    for_tables = dict.fromkeys(
+        ("bins", "embedding", "frequency", "members", "log_target"), "a table"
+    )
     return _unused_by_layers(options) | for_tables
 
 

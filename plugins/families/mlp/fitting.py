@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mltk import plugins
-from mltk.plugins import Dataset, Job, LogScale, MltkError
+from mltk.plugins import Batch, Dataset, Job, LogScale, MltkError
 
 from .model import MLP
 
@@ -21,8 +21,8 @@ class _Rivals(nn.Module):
         super().__init__()
         self.trained, self.carried = trained, carried.requires_grad_(False)
 
-    def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
-        outputs: Tensor = self.trained(numbers, categories)
+    def forward(self, numbers: Tensor, categories: Tensor, *, each: bool = False) -> Tensor:
+        outputs: Tensor = self.trained(numbers, categories, each=each)
         return outputs
 
 
@@ -36,7 +36,7 @@ def train(job: Job) -> None:
         job = replace(job, choices={"epochs": job.choices["epochs"][1:]})  # Of its second fit.
     if kept:
         model.scale = None
-        plugins.fit(_on_scale(job, kept), trim=trim)
+        _fit(_on_scale(job, kept), trim=trim)
         rows = job.train if job.refitting else job.valid
         kept.calibrate(_outputs(model, rows), rows.target)
         model.scale = kept
@@ -44,15 +44,15 @@ def train(job: Job) -> None:
     undecided = job.options.log_target and not (job.warm_start or job.refitting)
     scale = LogScale.fit(job.head, job.train) if undecided else None
     if scale is None:
-        plugins.fit(job, trim=trim)
+        _fit(job, trim=trim)
         return
 
     plugins.notice("The target is skewed, so a log scale is tried too; --no-log-target skips it.")
     if job.training.max_time is not None:
         job = replace(job, training=replace(job.training, max_time=job.training.max_time / 2))
     logged = copy.deepcopy(model)
-    plugins.fit(job, trim=trim)
-    plugins.fit(replace(_on_scale(job, scale), model=_Rivals(logged, model)), trim=trim)
+    _fit(job, trim=trim)
+    _fit(replace(_on_scale(job, scale), model=_Rivals(logged, model)), trim=trim)
     model.requires_grad_(True)
 
     outputs = _outputs(logged, job.valid)
@@ -67,6 +67,16 @@ def train(job: Job) -> None:
     plugins.inform(
         f"Kept the {'plain' if model.scale is None else 'log'} scale, which validates better."
     )
+
+
+def _fit(job: Job, trim: int) -> None:
+    """Members learn apart, which keeps them different. Validation judges their mean."""
+
+    def each_alone(batch: Batch) -> Tensor:
+        targets = torch.cat([batch.target] * job.options.members)
+        return job.head.loss(job.model(*batch.inputs, each=True), targets)
+
+    plugins.fit(job, trim=trim, loss=each_alone if job.options.members > 1 else None)
 
 
 def _on_scale(job: Job, scale: LogScale) -> Job:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .parallel import Parallel
 
 MLTK_API = 1
+_MUCH_MORE, _SHALLOW = 5, 2  # Times the data's sources; the decoder's layers that then stay.
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Options(transformer.Stack):
     )
     teacher: Path | None = option(None, "A run whose answers to learn, in place of the data's.")
     warm_start: bool = option(True, "Start from the teacher's weights, where they fit.")
+    splices: bool = option(True, "On a small set, have the teacher answer made-up sources too.")
     glance: float = option(
         0.5, "ctc: the share of its mistakes that training shows the decoder.", min=0, max=1
     )
@@ -41,6 +43,8 @@ class Export:
 
 def unused(options: Options, shape: plugins.TextShape, head: plugins.Head) -> dict[str, str]:
     uses = transformer.unused_by_attention(options)
+    if options.teacher is None:
+        uses["splices"] = "a --teacher"
     if options.method == "ctc":  # No token is the one right answer for a slot.
         uses["label_smoothing"] = "--method fertility or cutoff"
     else:
@@ -83,7 +87,10 @@ def mltk_train(job: plugins.Job) -> None:
         teacher = plugins.Teacher(job.options.teacher)
         if job.options.warm_start:
             model.warm_start(teacher, job.shape, job.head)
-        job = teacher.teach(job)
+        given, job = len(job.train), teacher.teach(job, job.options.splices)
+        # On so few real sources, the teacher has learnt less than its decoder could hold.
+        if len(job.train) >= _MUCH_MORE * given and job.options.layers is None:
+            del model.decoder.blocks[_SHALLOW:]
     model.prepare(job.train)
     plugins.fit(job)
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from mltk.plugins import Dataset, Graph, Head, Teacher, TextShape, notice, to_onnx
+from mltk.plugins import Dataset, Generate, Graph, Head, Teacher, TextShape, notice, to_onnx
 
+from ..transformer import Stack
 from ..transformer.encoder_decoder import EncoderDecoder
 
 TIE = 1e-4
@@ -30,6 +31,10 @@ class MarginRecorder(nn.Module):
 
 
 class Parallel(EncoderDecoder, MarginRecorder):
+    def __init__(self, options: Stack, shape: TextShape, head: Generate) -> None:
+        super().__init__(options, shape, head)
+        self.register_load_state_dict_pre_hook(_match_depth)  # type: ignore[no-untyped-call]
+
     def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
         return self.answer(*self.encode(steps, lengths)) * (steps[:, :1] > 0)  # Empty stays empty.
 
@@ -61,6 +66,15 @@ class Parallel(EncoderDecoder, MarginRecorder):
             else:
                 reason = "the teacher's has other sizes or tokens"
                 notice(f"The {side} starts from random weights: {reason}.")
+
+
+def _match_depth(model: Parallel, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """Leave out the decoder's layers that training did."""
+    stem = f"{prefix}decoder.blocks."
+    if stored := {
+        name.removeprefix(stem).split(".")[0] for name in weights if name.startswith(stem)
+    }:
+        del model.decoder.blocks[len(stored) :]
 
 
 def export(network: MarginRecorder, model: Parallel, example: dict[str, Tensor]) -> Graph:

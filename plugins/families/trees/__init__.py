@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from mltk import plugins
@@ -28,6 +29,7 @@ class Options:
         min=0.01,
         max=1,
     )
+    split_fraction: float = option(1.0, "The share of those for each split.", min=0.01, max=1)
     row_fraction: float = option(0.8, "The share of rows for a tree.", min=0.01, max=1)
     l2: float = option(1.0, "The penalty on squared leaf values.", min=0)
     extra_trees: bool = option(False, "Try one random threshold for each column, not all.")
@@ -77,8 +79,9 @@ def mltk_train(job: plugins.Job) -> None:
 
 @plugins.hookimpl
 def mltk_export(model: BoostedTrees, example: dict[str, Tensor]) -> plugins.Graph:
+    from .model import near_thresholds
     from .onnx_graph import to_onnx
 
     trees = sum(booster.num_trees() for booster in model.boosters)
-    proto, ties = to_onnx(model, example), model.near_thresholds
+    proto, ties = to_onnx(model, example), partial(near_thresholds, model)
     return plugins.Graph(proto, model, example, metadata={"trees": trees}, ties=ties)

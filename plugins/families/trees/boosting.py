@@ -151,6 +151,7 @@ def _parameters(options: Options, columns: int) -> dict[str, Any]:
         "num_leaves": options.leaves,
         "min_data_in_leaf": options.min_leaf,
         "feature_fraction": options.column_fraction or min(0.8, max(0.1, 2.5 / columns**0.5)),
+        "feature_fraction_bynode": options.split_fraction,
         "bagging_fraction": options.row_fraction,
         "bagging_freq": 1,
         "lambda_l2": options.l2,

@@ -21,6 +21,13 @@ def threads_for(matrix: NDArray[np.float32]) -> int:
     return min(torch.get_num_threads(), 1 + matrix.size // 100_000)
 
 
+def near_thresholds(model: nn.Module, numbers: Tensor, categories: Tensor) -> Tensor:  # -> bool [B]
+    """Tell which rows rounding could send another way, as a pretrained encoder's can."""
+    lower, upper = (model(numbers + step, categories) for step in (-1e-4, 1e-4))
+    differ: Tensor = (lower != upper).any(1)
+    return differ
+
+
 class BoostedTrees(nn.Module):
     """The outputs are a bias plus the mean of some boosters' raw scores.
 
@@ -51,12 +58,6 @@ class BoostedTrees(nn.Module):
         for model, booster in zip(models, self.boosters, strict=True):
             model.bias, model.boosters = self.bias, [booster]
         return models
-
-    def near_thresholds(self, numbers: Tensor, categories: Tensor) -> Tensor:  # -> bool [B]
-        """Tell which rows rounding could send another way, as a pretrained encoder's can."""
-        lower, upper = (self(numbers + step, categories) for step in (-1e-4, 1e-4))
-        differ: Tensor = (lower != upper).any(1)
-        return differ
 
     def get_extra_state(self) -> Tensor:
         texts = [booster.model_to_string() for booster in self.boosters]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mltk.plugins import Array, Head
+from mltk.plugins import Array, Head, minimise
 
 _LEAST_CURVATURE = 1e-6
 
@@ -37,17 +37,8 @@ def best_constant(head: Head, target: Tensor) -> Tensor:
     if (weights := head.split_weights(target)[2]) is not None:  # A huge one would start all at it.
         most = weights.topk(min(5, len(weights))).values[-1]
         target = torch.column_stack([target[:, :-1], weights.clamp(max=most)])
-    constant = torch.zeros(head.outputs, requires_grad=True)
-    optimizer = torch.optim.LBFGS([constant], max_iter=30, line_search_fn="strong_wolfe")
-
-    def closure() -> Tensor:
-        constant.grad = None
-        loss = head.loss(constant.expand(len(target), -1), target)
-        loss.backward()
-        return loss
-
-    optimizer.step(closure)
-    return constant.detach()
+    start = torch.zeros(head.outputs)
+    return minimise(lambda c: head.loss(c.expand(len(target), -1), target), start, steps=30)
 
 
 @dataclass(frozen=True)

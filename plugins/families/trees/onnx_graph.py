@@ -8,7 +8,7 @@ import onnx
 from onnx import numpy_helper
 from torch import Tensor
 
-from mltk.plugins import GraphBuilder, Port, ints
+from mltk.plugins import GraphBuilder, Port, Value, ints
 
 from .model import BoostedTrees
 
@@ -79,6 +79,15 @@ def _round_down(thresholds: Any) -> Any:
     return np.where(nearest > thresholds, np.nextafter(nearest, np.float32("-inf")), nearest)
 
 
+def matrix_input(graph: GraphBuilder, example: Mapping[str, Tensor]) -> Value:
+    """Add the inputs `numbers` and `categories`, and return what `as_matrix` makes of them."""
+    numbers, categories = (
+        graph.input(Port(name, tensor.numpy().dtype.name, ("batch", tensor.shape[1])))
+        for name, tensor in example.items()
+    )
+    return numbers.op("Concat", categories.cast("float32"), axis=1)
+
+
 def to_onnx(model: BoostedTrees, example: Mapping[str, Tensor]) -> onnx.ModelProto:
     """Return the graph from `numbers` and `categories` to the model's outputs."""
     forest, outputs = _Forest(), len(model.bias)
@@ -87,12 +96,7 @@ def to_onnx(model: BoostedTrees, example: Mapping[str, Tensor]) -> onnx.ModelPro
         for position, tree in enumerate(booster.dump_model()["tree_info"]):
             forest.add(tree["tree_structure"], position % width, 1 / len(model.boosters))
     graph = GraphBuilder("trees")
-    numbers, categories = (
-        graph.input(Port(name, tensor.numpy().dtype.name, ("batch", tensor.shape[1])))
-        for name, tensor in example.items()
-    )
-    matrix = numbers.op("Concat", categories.cast("float32"), axis=1)
-    scores = matrix.op("TreeEnsemble", n_targets=width, **forest.attributes())
+    scores = matrix_input(graph, example).op("TreeEnsemble", n_targets=width, **forest.attributes())
     boosted = scores.op("Pad", ints(0, outputs - width, 0, 0))  # The first outputs are constant.
     graph.output(boosted + model.bias.numpy(), Port("outputs", "float32", ("batch", outputs)))
     return graph.model()

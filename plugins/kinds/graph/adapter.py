@@ -1,6 +1,7 @@
 """A graph is `{"nodes": [...], "edges": [...]}`, and a molecule is its SMILES."""
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,17 @@ from mltk.plugins import (
     CELL_SCHEMA,
     MAX_CELLS,
     Adapter,
+    Block,
     Feeds,
     Json,
     MltkError,
     ReadOptions,
     Runner,
     array_schema,
+    cell_text,
     check_limit,
     concatenate,
+    listing,
     object_schema,
     quoted,
     read_table,
@@ -134,6 +138,12 @@ class GraphAdapter(_Graphs):
     def labels(self, item: tuple[Feeds, Json]) -> tuple[int, Json]:
         return len(item[0]["nodes"]), item[1]
 
+    def prepared(self, answered: Iterable[tuple[Block, Feeds]]) -> Adapter:
+        if not self.many:
+            return super().prepared(answered)
+        [(block, outputs)] = answered
+        return NodeAdapter(self.preprocessor, self.reading, block.columns, outputs)
+
     def example(self) -> Json:
         node = {field.name: typical(field) for field in self.preprocessor.features.fields}
         own = {field.name: typical(field) for field in self._edge_fields}
@@ -172,6 +182,42 @@ class GraphAdapter(_Graphs):
             pair = object_schema(dict.fromkeys(names, CELL_SCHEMA))
         nodes = array_schema({"anyOf": [node, array_schema(CELL_SCHEMA)]})
         return object_schema({"nodes": nodes, "edges": array_schema(pair)})
+
+
+class NodeAdapter(_Graphs):
+    """An example names a node of one graph, for all of whose nodes the file has been run."""
+
+    def __init__(self, preprocessor: Any, reading: ReadOptions, ids: Feeds, outputs: Feeds) -> None:
+        super().__init__(preprocessor, reading)
+        numbers = np.arange(len(next(iter(outputs.values())))).astype(str)
+        self._name, names = next(iter(ids.items()), ("id", numbers))
+        self._places = {name: place for place, name in enumerate(names.tolist())}
+        self._outputs = outputs
+
+    def items(self, examples: list[Any]) -> list[int]:
+        names = [self._name, *IDS]
+        rows = cells([{"id": member(example, names)} for example in examples], ["id"], "Example")
+        ids = [cell_text(row["id"]).strip() for row in rows]
+        if unknown := [name for name in ids if name not in self._places]:
+            raise MltkError(f"The graph has no node {listing(unknown)}.")
+        return [self._places[name] for name in ids]
+
+    def size(self, items: list[int]) -> int:
+        return len(items)
+
+    def answer(self, items: list[int], run: Runner) -> Feeds:
+        places = np.array(items, int)
+        return {name: values[places] for name, values in self._outputs.items()}
+
+    def example(self) -> Json:
+        return {self._name: "0"}  # A real id would tell every client of somebody.
+
+    def json_schema(self) -> Json:
+        node = {"type": ["number", "string"]}
+        return {"anyOf": [node, object_schema({self._name: node})]}
+
+    def fields(self) -> list[Json]:
+        return [{"name": self._name, "type": "code"}]
 
 
 class MoleculeAdapter(_Graphs):

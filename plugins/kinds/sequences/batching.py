@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from mltk.plugins import Array, Feeds, Ragged, concatenate
+from mltk.plugins import Array, Feeds, Ragged, concatenate, run_each
 
 MAX_POSITIONS = 1_000_000  # In one sequence.
 PADDED = 2**17  # Positions, padding included, past which a batch of training is run in parts.
@@ -33,7 +33,7 @@ def in_batches(lengths: Array, run: Callable[[Array], Feeds], budget: int = _BUD
     """Call `run` on batches of like length, and return its rows in the original order."""
     batches = list(alike(lengths, budget))
     inverse = np.argsort(np.concatenate(batches))
-    return {name: values[inverse] for name, values in concatenate(list(map(run, batches))).items()}
+    return {name: values[inverse] for name, values in concatenate(run_each(run, batches)).items()}
 
 
 def preprocess_in_batches(
@@ -55,9 +55,11 @@ def with_extremes(some: Ragged, usual: int) -> Ragged:
 
 def by_position(sequences: Ragged, run: Callable[[Ragged], Feeds]) -> Feeds:
     """Call `run` for each batch's `[batch, length, ...]`, and return a row for each position."""
-    batches, results = list(alike(sequences.lengths)), []
-    for rows in batches:
+
+    def unpadded(rows: Array) -> Feeds:
         outputs = run(batch := sequences.take(rows))
-        results.append({n: Ragged.of_padded(v, batch.lengths).values for n, v in outputs.items()})
+        return {n: Ragged.of_padded(v, batch.lengths).values for n, v in outputs.items()}
+
+    results = run_each(unpadded, batches := list(alike(sequences.lengths)))
     inverse = np.argsort(sequences.places(np.concatenate(batches)))
     return {name: values[inverse] for name, values in concatenate(results).items()}

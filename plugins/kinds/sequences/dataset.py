@@ -1,7 +1,7 @@
 """Batches of sequences. Those of like length go together, so little work is spent on padding."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -93,11 +93,14 @@ class SequenceDataset(Dataset):
 
 
 class PairsDataset(SequenceDataset):
-    """A target is a sequence too. The source `texts` are kept for a teacher to answer."""
+    """A target is a sequence too. The source `texts` are kept for a teacher to answer.
 
-    def __init__(self, steps: Ragged, target: Ragged, texts: Array) -> None:
-        super().__init__(steps, target)
-        self.texts = texts
+    `encode` turns such texts into their ids.
+    """
+
+    def __init__(self, texts: Array, target: Ragged, encode: Callable[[Array], Ragged]) -> None:
+        super().__init__(steps := encode(texts), target)
+        self.texts, self._encode = texts, encode
         self._sizes = np.maximum(steps.lengths, target.lengths) + 0.1 * steps.lengths
         self._jitter = 0.05
 
@@ -106,5 +109,5 @@ class PairsDataset(SequenceDataset):
         part.texts = self.texts[torch.as_tensor(rows).cpu().numpy()]
         return part
 
-    def with_target(self, target: Ragged) -> "PairsDataset":
-        return PairsDataset(self._steps, target, self.texts).to(self._device)
+    def with_examples(self, texts: Array, target: Ragged) -> "PairsDataset":
+        return PairsDataset(texts, target, self._encode).to(self._device)

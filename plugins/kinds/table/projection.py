@@ -5,9 +5,7 @@ topics are the leading singular vectors (latent semantic analysis), through whic
 about can interact with other columns.
 """
 
-import functools
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,13 +13,11 @@ from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
 from mltk.plugins import Array, Supervision, distinct_columns
-
-Matrix = Any  # Of float32: numpy's, or scipy's sparse.
+from mltk.plugins.kinds.table.penalised import Matrix, PenalisedModel
 
 _TOPICS, _MOST_SCORES = 12, 256
 _PATH = tuple(4.0**power for power in range(-1, 7))  # Values of scikit-learn's C.
-_STEPS = 15  # Of L-BFGS for each, from where the one before ended.
-_BIAS = 0.2  # The intercept's feature: about as large as the others' leading direction.
+_JUDGES = 2000  # Held-out rows that are enough to choose the penalty.
 
 
 def projection_size(outputs: int) -> tuple[int, int]:
@@ -52,46 +48,34 @@ def fit_projection(
 def _cross_fit(features: Matrix, supervision: Supervision) -> tuple[Array, Array]:
     """Return the mean of the folds' coefficients, and each row's score from the fold without it.
 
-    The folds are solved as one problem, so that a step reads the matrix once for all of them.
-    Scores have no intercept; the penalty is the one with the least out-of-fold loss.
+    Scores have no intercept. The penalty is the one with the least loss on the first folds.
     """
-    (rows, width), target = features.shape, torch.from_numpy(supervision.target)
-    folds = torch.from_numpy(np.unique(supervision.folds, return_inverse=True)[1])
-    count = int(folds.max()) + 1
-    parameters = torch.zeros(width + 1, count * supervision.outputs)
-    weights, bias = parameters[:-1], parameters[-1]
-    mean = torch.from_numpy(np.asarray(features.mean(0), np.float32).ravel())
+    rows, target = features.shape[0], torch.from_numpy(supervision.target)
+    held = [supervision.folds == fold for fold in np.unique(supervision.folds)]
 
-    def predict() -> Tensor:  # -> [rows, folds, outputs]
-        # Centred features take L-BFGS far fewer steps, and this keeps the matrix sparse.
-        centred = torch.from_numpy(features @ weights.numpy()) - mean @ weights
-        return (centred + _BIAS * bias).view(rows, count, -1)
-
-    def objective(penalty: float) -> Tensor:
-        outputs = predict().requires_grad_()
-        losses = [
-            supervision.loss(outputs[folds != n, n], target[folds != n]) for n in range(count)
-        ]
-        loss = torch.stack(losses).sum() * rows
-        slope = torch.autograd.grad(loss, outputs)[0].flatten(1)
-        gradient = torch.from_numpy(features.T @ slope.numpy()) - mean[:, None] * slope.sum(0)
-        parameters.grad = torch.cat(
-            [gradient + penalty * weights, _BIAS * slope.sum(0, keepdim=True)]
+    def without(own: Array) -> PenalisedModel:
+        learnt = target[torch.from_numpy(~own)]
+        return PenalisedModel(
+            features[~own], lambda y: rows * supervision.loss(y, learnt), supervision.outputs
         )
-        total: Tensor = loss.detach() + penalty * weights.square().sum() / 2
-        return total
 
-    least, best = math.inf, (weights, torch.zeros(0))
+    def solved(model: PenalisedModel, own: Array, c: float) -> tuple[Tensor, Tensor]:
+        model.fit(1 / c)
+        return model.weights.clone(), model.predict(features[own])
+
+    first = held[: 1 + np.searchsorted(np.cumsum([own.sum() for own in held]), _JUDGES)]
+    places = np.concatenate([np.flatnonzero(own) for own in held])
+    models, least, chosen, best = list(map(without, first)), math.inf, _PATH[0], []
     for c in _PATH:
-        optimizer = torch.optim.LBFGS(
-            [parameters], max_iter=_STEPS, history_size=5, line_search_fn="strong_wolfe"
-        )
-        optimizer.step(functools.partial(objective, 1 / c))
-        held = predict()[torch.arange(rows), folds]
-        if (loss := float(supervision.loss(held, target))) >= least:
+        tried = [solved(model, own, c) for model, own in zip(models, first, strict=True)]
+        outputs = torch.cat([own for _, own in tried])
+        if (loss := float(supervision.loss(outputs, target[places[: len(outputs)]]))) >= least:
             break
-        least, best = loss, (weights.view(width, count, -1).mean(1), held)
-    coefficients, scores = (values.numpy() for values in best)
-    scores = scores - scores.mean(0) + mean.numpy() @ coefficients
+        least, chosen, best = loss, c, tried
+    del models
+    best += [solved(without(own), own, chosen) for own in held[len(best) :]]
+    coefficients = torch.stack([weights for weights, _ in best]).mean(0).numpy()
+    scores = torch.cat([own for _, own in best]).numpy()[np.argsort(places)]
+    scores = scores - scores.mean(0) + np.asarray(features.mean(0)).ravel() @ coefficients
     kept = distinct_columns(scores)
     return coefficients[:, kept], scores[:, kept]

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 
 from mltk.plugins import MASK, PREFIX, Array, GraphBuilder, Port, Value, ints, op, take, where
+from mltk.plugins.kinds.sequences.shape import UNKNOWN
 from mltk.plugins.kinds.text import alphabet
 from mltk.plugins.kinds.text.characters import BLANK, FACTORS, CharacterTable, as_rows
 from mltk.plugins.kinds.text.subwords.stream import NOTHING, Words, follow
@@ -80,6 +81,10 @@ def _longest_matches(letters: CharacterTable, ids: Value) -> Value:  # [N] -> [M
     ids = ids.compress(~(ids.equals(BLANK) & idle.shift(-1, np.True_)))  # One space before a word.
     if letters.vocabulary.unit == "characters":
         ids = ids.compress(~(ids.equals(BLANK) & ids.shift(1, 0).equals(0)))
+    if max(map(len, letters.vocabulary.ids)) == 1:  # Each character is a token.
+        known = letters.vocabulary.ids
+        by_id = [0, UNKNOWN, *(known.get(character, UNKNOWN) for character in letters.ids)]
+        return take(np.array(by_id), ids)
     starts = take(letters.roles <= alphabet.SPACE, ids) | ids.shift(1, 0).equals(0)
     return Words(ids, starts).tokenize_distinct(lambda words: _split(letters, words))
 

@@ -122,7 +122,7 @@ class PairsPreprocessor(TextPreprocessor):
         from mltk.plugins.kinds.sequences.dataset import PairsDataset
 
         texts = examples.table[self.column].texts()
-        return PairsDataset(self.encoded(texts), Ragged.of_rows(target), texts)
+        return PairsDataset(texts, Ragged.of_rows(target), self.encoded)
 
 
 def unit_and_size(chunks: Counter[str], texts: int, named: Unit | None) -> tuple[Unit, int | None]:

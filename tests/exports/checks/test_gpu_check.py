@@ -18,11 +18,17 @@ def test_every_stage_runs_and_a_failed_case_stops_no_other(cli):
     result = cli("gpu-check", *cases, "--device", "cpu", "--jobs", 1, fails=True)
     rows = {line.split()[0]: line.split()[1:] for line in result.stdout.splitlines() if line}
     for case in cases[:2]:
-        _, difference, captured, requests, *timings = rows[case]
-        assert float(difference) < 1e-5 and (captured, requests) == ("no", "28")
+        _, difference, in_fp16, captured, *timings = rows[case]
+        assert max(float(difference), float(in_fp16)) < 1e-5 and captured == "no"
         assert timings[::5] == ["1", "1,024"] and "-" not in timings
     assert set(rows["linear:tag"]) == {"-"} and rows["FAIL"][:2] == ["linear:tag,", "training:"]
-    assert "Failed: 'linear:tag'." in result.stderr
+    assert "Failed: 'linear:tag'." in result.stderr and rows["Served"][0] == "56"
+
+
+def test_no_case_begins_once_the_time_is_up(monkeypatch):
+    monkeypatch.setattr(gpu, "_LAST_START", -1)
+    results = gpu.check_cases(["mlp", "cnn:audio"], "cpu", 1, (shown := []).append)
+    assert shown == results and all("time was up" in result.problem for result in results)
 
 
 def test_a_device_that_answers_differently_fails(stored, monkeypatch):

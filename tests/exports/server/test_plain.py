@@ -7,6 +7,7 @@ import io
 import json
 import threading
 import zlib
+from types import SimpleNamespace
 
 import httpx2
 import numpy as np
@@ -20,6 +21,8 @@ from starlette.testclient import TestClient
 
 import mltk
 from mltk.core.runs import store
+from mltk.exports.server import batching
+from mltk.exports.server.app import with_short_cuts
 from mltk.exports.server.batching import Batcher
 from mltk.exports.server.limits import HTTPError
 
@@ -276,3 +279,33 @@ def test_an_example_with_too_many_fields(stored, wrap):
     row = dict.fromkeys(map(str, range(200_001)), 0)
     reply = TestClient(mltk.make_app(stored / "table")).post("/predict", json=wrap(row))
     assert (reply.status_code, "fields" in reply.json()["error"]) == (413, True)
+
+
+def test_only_a_batch_like_a_brief_one_runs_on_the_event_loop(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(batching, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+
+    def work(jobs):
+        now[0] += sum(jobs)
+        return [threading.current_thread() is threading.main_thread()] * len(jobs)
+
+    async def one_by_one(*jobs):
+        batcher = Batcher(work, 3)
+        return [await batcher.submit(*job) for job in jobs]
+
+    # Seconds, bytes, whether it is usual; and whether it should run on the loop.
+    jobs = [(0, 100, True, False), (0, 150, True, True), (0, 900, True, False)]
+    jobs += [(0, 100, False, False), (1, 100, True, True), (0, 100, True, False)]
+    assert asyncio.run(one_by_one(*(job[:3] for job in jobs))) == [job[3] for job in jobs]
+
+
+@pytest.mark.parametrize("key", ["sesame", "wrong"])
+def test_the_short_cuts_answer_as_the_router_does(stored, monkeypatch, key):
+    monkeypatch.setenv("MLTK_API_KEY", "sesame")
+    app = mltk.make_app(stored / "table", stored / "text")
+    clients = TestClient(app), TestClient(with_short_cuts(app))
+    paths = ["/predict", "/models/table/predict", "/models/text/predict", "/models/other/predict"]
+    for path in [*paths, "/models/table/explain", "/v2/models/table/infer"]:
+        routed, short = (c.post(path, json=PENGUIN, headers={"X-API-Key": key}) for c in clients)
+        assert (short.status_code, short.headers) == (routed.status_code, routed.headers)
+        assert short.content == routed.content

@@ -60,7 +60,7 @@ def prices():
 
 
 def squared_error(truth):
-    return lambda outputs: float((outputs - truth).square().mean())
+    return lambda outputs: (outputs - truth).square().mean()
 
 
 def test_selection_finds_the_inverse_variance_weights_and_drops_the_useless():
@@ -70,6 +70,12 @@ def test_selection_finds_the_inverse_variance_weights_and_drops_the_useless():
     assert weights == pytest.approx([0.8, 0.2, 0], abs=0.02)
     assert loss == pytest.approx(0.8, rel=0.03)
     assert select(outputs, squared_error(0), [5, 1, 1], budget=4)[0] == [0, 1, 0]
+
+
+def test_few_rows_do_not_decide_between_members_that_are_alike():
+    noise = torch.randn(5, 12, generator=torch.Generator().manual_seed(0))
+    weights, _ = select(list(3 + noise), squared_error(0), [0.1] * 5)
+    assert weights == pytest.approx([0.2] * 5, abs=0.08)
 
 
 def test_one_file_holds_the_weighted_members_of_any_family(prices, install, cli):

@@ -57,6 +57,7 @@ CASES = [
 ]
 VARIANTS = [
     ("mlp", {"bins": 0, "embedding": 0, "widths": (), "learning_rate": 0.02}),
+    ("mlp", {"members": 3, "frequency": 0.3, "batch_norm": True}),
     ("linear", {"degree": 3}),
     ("gnn", {"conv": "cheb", "hops": 1, "directed": True}),
     ("rnn", {"layers": 2}),

@@ -25,6 +25,7 @@ from mltk.plugins.families.nat.ctc import CTC, best_alignment, summed_ctc
 from mltk.plugins.families.nat.cutoff import Cutoff
 from mltk.plugins.families.nat.fertility import Fertility
 from mltk.plugins.families.transformer.translator import Translator, search
+from mltk.plugins.heads.generate.distillation import splices
 from mltk.plugins.kinds.sequences.dataset import SequenceDataset
 from mltk.plugins.kinds.sequences.shape import Lengths, PairShape
 from mltk.plugins.kinds.text.vocabulary import Vocabulary
@@ -169,6 +170,7 @@ def test_a_student_learns_its_teachers_answers_and_not_the_datas(teacher, caplog
     frame = pd.read_csv(teacher.path / "example.csv", keep_default_na=False)
     turned = frame.assign(spoken=[" ".join(text.split()[::-1]) for text in frame["spoken"]])
     settings = {**SMALL, "target": "spoken", "teacher": teacher.path, "method": "fertility"}
+    settings["splices"] = False
     student = mltk.train("nat", turned, **settings | {"epochs": 8})
     assert student.metrics["valid"]["exact_match"] < 0.2
     trained = load_run(student)
@@ -181,6 +183,19 @@ def test_a_student_learns_its_teachers_answers_and_not_the_datas(teacher, caplog
     written = cache.stat().st_mtime_ns
     mltk.train("nat", turned, **settings | {"epochs": 1, "width": 16})
     assert cache.stat().st_mtime_ns == written and "random weights" in caplog.text
+
+
+def test_splices_join_a_start_to_an_end_at_a_unit_that_both_have():
+    assert set(splices(np.array(["cat", "mad"], object), 99, 0)) == {"cad", "mat"}
+    texts = np.array(["the cat sat", "a cat ran off"], object)
+    assert set(splices(texts, 99, 0)) == {"the cat ran off", "a cat sat"}
+
+
+def test_a_student_of_a_small_set_learns_made_up_sources_with_a_shallower_decoder(teacher):
+    frame = pd.read_csv(teacher.path / "example.csv", keep_default_na=False)[:60]
+    settings = {"width": 16, "epochs": 24, "batch_size": 128, "warm_start": False}
+    student = mltk.train("nat", frame, target="spoken", teacher=teacher.path, **settings)
+    assert len(student.history) == 4 and len(load_run(student).model.decoder.blocks) == 2
 
 
 @pytest.mark.matrix

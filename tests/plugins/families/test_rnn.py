@@ -10,7 +10,8 @@ import torch
 from scipy.special import expit
 
 import mltk
-from mltk.plugins import Pooling, to_onnx
+from mltk.core.onnx import length_groups
+from mltk.plugins import GraphBuilder, Pooling, Port, Session, to_onnx
 from mltk.plugins.families.rnn.model import Recurrent
 
 OPERATORS = {"elman": "RNN", "gru": "GRU", "lstm": "LSTM", "peephole": "LSTM"}
@@ -100,3 +101,36 @@ def test_options_choose_the_kind(cli):
     brief = ("--epochs", 1, "--width", 2, "--time", "step")
     assert "Channels: 'x', 'y'" in cli("train", "rnn", *brief).stderr
     assert "Ignoring --time" in cli("train", "rnn", *brief, "--kind", "text").stderr
+
+
+@pytest.mark.parametrize("each_step", [False, True])
+def test_groups_of_like_length_answer_as_the_whole_batch_does(each_step):
+    class Network(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.pooling = Recurrent("gru", 3, 4, directions=2), Pooling("mean", 8)
+
+        def forward(self, steps, lengths):
+            states = self.layer(steps.transpose(0, 1), lengths).transpose(0, 1)
+            return states if each_step else self.pooling(states, lengths)
+
+    example = {"steps": torch.randn(2, 5, 3), "lengths": torch.tensor([5, 2])}
+    network, graph = to_onnx(Network(), example, free={"steps": (0, 1)}).proto, GraphBuilder("t")
+    steps = graph.input(Port("mltk/steps", "float32", ("batch", "length", 3)))
+    lengths = graph.input(Port("mltk/lengths", "int64", ("batch",)))
+    assert length_groups.suits(network, [steps, lengths])
+    [outputs] = length_groups.include_in_groups(graph, network, steps, lengths)
+    graph.output(outputs, Port("y", "float32", ("batch", *["length"] * each_step, 8)))
+    grouped = graph.model()
+    whole = length_groups.ungrouped(grouped)
+    assert not {"Loop", "TopK"} & {node.op_type for node in whole.graph.node}
+    for size in (1, 25, 203):
+        arrays = torch.randn(size, 30, 3).numpy(), torch.randint(1, 31, (size,)).numpy()
+        expected, *found = (
+            Session(m.SerializeToString()).run(
+                {v.name: a for v, a in zip(m.graph.input, arrays, strict=True)}
+            )
+            for m in (network, grouped, whole)
+        )
+        for outputs in found:
+            np.testing.assert_allclose(outputs["y"], expected["outputs"], atol=1e-6)

@@ -1,9 +1,12 @@
 """`linear` and `gaussian` against scikit-learn, and the layers of `mlp` against their formulas."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy import sparse
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 from sklearn import datasets
@@ -16,6 +19,7 @@ import mltk
 from mltk.core.runs import store
 from mltk.core.runs.loading import load_run
 from mltk.plugins.families.mlp.model import Dropout, FoldedNumbers, RadialBasis, fold
+from mltk.plugins.kinds.table import penalised
 
 WINE = datasets.load_wine(as_frame=True).frame.iloc[:, [0, 1, 2, 3, 6, 13]]
 DIABETES = datasets.load_diabetes(as_frame=True, scaled=False).frame[["age", "bmi", "bp", "target"]]
@@ -155,3 +159,25 @@ def test_a_skewed_target_is_learnt_on_a_log_scale_and_answered_in_its_units():
     model = mltk.load(mltk.export(mltk.train("mlp", frame, weight_decay=0, **plain)))
     answer = model.predict({"a": 1, "b": 0.5, "c": 0.5})["prediction"][0]
     assert answer == pytest.approx(1000 * np.e, rel=0.05)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
+def test_conjugate_gradients_reach_scikit_learns_logistic_regression(form, monkeypatch):
+    monkeypatch.setattr(penalised, "_GAIN", 1e-7)
+    x, y = features(WINE).clip(0).astype(np.float32), torch.tensor(WINE["target"].to_numpy())
+    loss = functools.partial(torch.nn.functional.cross_entropy, target=y, reduction="sum")
+    model = penalised.PenalisedModel(form(x), loss, 3)
+    for c in (0.1, 3):
+        model.fit(1 / c)
+        expected = LogisticRegression(C=c, tol=1e-8, max_iter=999).fit(x, y).predict_proba(x)
+        np.testing.assert_allclose(model.predict(form(x)).softmax(1), expected, atol=3e-3)
+
+
+def test_members_learn_apart_and_answer_together():
+    options = {"members": 3, "frequency": 0.3, "epochs": 15}
+    run = mltk.train("mlp", WINE, target="target", task="classify", **options)
+    assert mltk.load(mltk.export(run)).evaluate(WINE)["accuracy"] > 0.9
+    model, inputs = load_run(run).model, (torch.randn(7, 5), torch.zeros(7, 0, dtype=torch.int64))
+    each = model(*inputs, each=True).view(3, 7, 3)
+    torch.testing.assert_close(each.mean(0), model(*inputs))
+    assert each.std(0).mean() > 0.01

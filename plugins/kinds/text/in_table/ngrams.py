@@ -3,10 +3,11 @@
 x = sqrt(count) idf / norm,  for words and for characters apart        numbers = x W
 """
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+import pandas as pd
 from scipy import sparse
 
 from mltk.plugins import (
@@ -24,6 +25,7 @@ from mltk.plugins import (
     evenly_spaced,
     op,
     quoted,
+    take,
 )
 from mltk.plugins.kinds.sequences.batching import consecutive
 from mltk.plugins.kinds.sequences.shape import FIRST
@@ -44,6 +46,7 @@ _MOST_WEIGHTS = 2_500_000  # With many classes, fewer n-grams are kept.
 _FITTED_CHARACTERS = 20_000_000  # The rows beyond these are only transformed.
 _COUNTED_CHARACTERS = 3_000_000  # In choosing the n-grams.
 _BATCH, _BATCH_CHARACTERS = 256, 2**20  # Padding included.
+_RADIX = 2**15  # No vocabulary or alphabet is larger.
 
 Pools = Mapping[str, Array]  # For each unit, its n-grams as rows of ids that end in zeros.
 
@@ -104,12 +107,15 @@ def to_onnx(vocabulary: Vocabulary, weights: Feeds, strings: Value) -> Value:
     for unit, ids in _tokenise(vocabulary, strings, *map(int, limits)).items():
         if f"{unit}/ngrams" not in weights:
             continue
+        counts = _count(ids, weights[f"{unit}/ngrams"])
+        # A batch has few of the n-grams. The first is always kept, so that no product is empty.
+        used = counts.max(0).slice(1).pad(1, 0, np.float32(1)).nonzero()
         # The order of a sum follows the batch's size, and in float32 a tree could tell.
-        counts = _count(ids, weights[f"{unit}/ngrams"]).cast("float64")
+        counts = counts.op("Gather", used, axis=1).cast("float64")
         idf = weights[f"{unit}/idf"][:, None]
         # The idf and the norm are applied to the narrow product, not to the wide vector.
         projection, squared_idf = (
-            strings.graph.constant(matrix).cast("float64")
+            take(matrix, used).cast("float64")
             for matrix in (idf * weights[f"{unit}/projection"], idf**2)
         )
         product = counts.op("Sqrt") @ projection
@@ -168,20 +174,27 @@ def _commonest_ngrams(
     One that is only ever part of an identifier must be shared by enough rows. So must
     every word of `personal` names, and those are not spelt out.
     """
-    public = np.array([without_identifiers(plain(text, True)) for text in texts], object)
-    run, pools = _runner(vocabulary), {}
-    batches, public_batches = list(run(texts)), list(run(public))
+    plains = np.array([plain(text, True) for text in texts], object)
+    public = np.array(list(map(without_identifiers, plains)), object)
+    changed, run, pools = np.flatnonzero(public != plains), _runner(vocabulary), {}
+    # A last text, which is empty, keeps the batch from being so.
+    batches, public_batches = list(run(texts)), list(run(np.append(public[changed], "")))
     for unit, sizes in _SIZES.items():
         if personal and unit == "characters":
             continue
         ids, public_ids = (_joined(each, unit) for each in (batches, public_batches))
         ngrams, counts = [], []
         for size in sizes:
-            windows, keys, rows = _ngrams_in(ids, size)
-            keys, first, codes, count = np.unique(keys, True, True, True)
-            ordinary = np.isin(keys, _ngrams_in(public_ids, size)[1]) & (not personal)
-            ngrams.append(np.pad(windows[first], ((0, 0), (0, sizes[-1] - size))))
-            counts.append(count * (ordinary | privacy.shared(codes, len(keys), rows)))
+            found, rows = _ngrams_in(ids, size)
+            keys, count = np.unique(found, return_counts=True)
+            doubtful = np.isin(rows, changed) | personal
+            ordinary = np.concatenate([found[~doubtful], _ngrams_in(public_ids, size)[0]])
+            allowed = pd.Index(keys).isin(ordinary) & (not personal)
+            codes = np.searchsorted(keys, found[doubtful])
+            allowed |= privacy.shared(codes, len(keys), rows[doubtful])
+            windows = keys[:, None] // _RADIX ** np.arange(size) % _RADIX
+            ngrams.append(np.pad(windows, ((0, 0), (0, sizes[-1] - size))))
+            counts.append(count * allowed)
         count = np.concatenate(counts)
         kept = np.argsort(-count, kind="stable")[: int(share * _MOST_NGRAMS[unit])]
         if len(kept := np.sort(kept[count[kept] > 1])):
@@ -195,12 +208,13 @@ def _joined(batches: list[Feeds], unit: str) -> Ragged:
     return Ragged.join([Ragged.of_padded(ids, 1 + np.count_nonzero(ids, axis=1)) for ids in grids])
 
 
-def _ngrams_in(ids: Ragged, size: int) -> tuple[Array, Array, Array]:
-    """Return each run of `size` known ids, a number that tells it from others, and its row."""
-    windows = sliding_window_view(np.pad(ids.values, (0, size - 1)), size)
-    known = windows.min(1) >= FIRST
-    keys = windows[known] @ (2**15) ** np.arange(size)  # No vocabulary or alphabet is larger.
-    return windows[known], keys, ids.owners[known]
+def _ngrams_in(ids: Ragged, size: int) -> tuple[Array, Array]:
+    """Return each run of `size` known ids as the digits of one number, and its row."""
+    values, count = np.pad(ids.values, (0, size - 1)), len(ids.values)
+    parts = [values[place : place + count] for place in range(size)]
+    known = np.logical_and.reduce([part >= FIRST for part in parts])
+    keys = functools.reduce(lambda high, low: high * _RADIX + low, parts[::-1])
+    return keys[known], ids.owners[known]
 
 
 def _counter(
