@@ -47,11 +47,13 @@ def command(
     Each is trained on its built-in example, exported, compared with the CPU, timed beside torch
     and served beside the others. "x" is how many times faster than torch on the same device.
     """
-    from mltk.exports.checks.gpu import check_cases
+    from mltk.exports.checks.gpu import check_cases, parse_case
 
     if not cases:
         cases = (*sorted(registry.entries(registry.FAMILIES)), *_FROM_SCRATCH)
         cases += () if from_scratch else _PRETRAINED
+    for case in cases:
+        parse_case(case)  # A mistake fails before anything is printed.
     install, width = {check.name: check.detail for check in examine()}, max(map(len, cases))
 
     def print_row(first: str, cells: Sequence[str]) -> None:

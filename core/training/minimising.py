@@ -18,7 +18,7 @@ def minimise(
 ) -> Tensor:
     """Return the vector, like `start`, at which a differentiable function is least, by L-BFGS.
 
-    No element goes below `low`. It ends at a step that gains less than the share `tolerance`.
+    No element goes below `low`. It ends at a step that gains under `tolerance * max(value, 1)`.
     """
     # torch's own L-BFGS imports its compiler, which takes as long as a small training.
     from scipy.optimize import Bounds, minimize

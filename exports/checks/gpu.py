@@ -13,9 +13,10 @@ import numpy as np
 import onnx
 import torch
 
-from mltk.core.contract.family import load_family
+from mltk.core.contract.family import Family, load_family
 from mltk.core.contract.kind import KINDS
-from mltk.core.errors import MltkError, counted, error_summary, inform, silenced
+from mltk.core.contract.tasks import installed_heads
+from mltk.core.errors import MltkError, counted, error_summary, inform, silenced, suggestion
 from mltk.core.files import temporary_folder
 from mltk.core.onnx.ports import PREFIX, Feeds, tensor_difference
 from mltk.core.onnx.sessions import Session, usable_cpus
@@ -74,14 +75,11 @@ def check_cases(
     A few train at once, and are then timed one by one, with nothing else on the device.
     """
     began, cases = time.monotonic(), list(dict.fromkeys(cases))
-    for case in cases:  # A mistake in a name, or a missing GPU, fails at once.
-        load_family(case.partition(":")[0])
-    torch_device(device)
+    torch_device(device)  # A missing GPU fails at once.
     uses_gpu(device)
     jobs, results = min(len(cases), jobs or max(1, min(8, usable_cpus() // 2))), []
     with temporary_folder() as root, joblib.Parallel(jobs) as parallel:
         folders = {case: Path(root, case.replace(":", "-")) for case in cases}
-        inform(f"Checking {counted(len(cases), 'model')}, {jobs} at a time.")
         for wave in (cases[start : start + jobs] for start in range(0, len(cases), jobs)):
             if time.monotonic() - began > _LAST_START:
                 trained = [Result(case, problem="not run: the time was up.") for case in wave]
@@ -101,19 +99,28 @@ def check_cases(
     return results
 
 
+def parse_case(case: str) -> tuple[Family, dict[str, object]]:
+    """Return the family and the options of `FAMILY[:TASK][:KIND][:pretrained]`."""
+    name, *words = case.split(":")
+    family, given = load_family(name), dict[str, object]()
+    tasks = {head.task for head in installed_heads().values()}
+    for word in words:
+        if word not in (known := [*sorted(tasks), *KINDS, PRETRAINED]):
+            raise MltkError(f"{word!r} is no task or kind of data. {suggestion(word, known)}")
+        if word == PRETRAINED:
+            given[PRETRAINED] = "auto"
+        else:
+            given["task" if word in tasks else "kind"] = word
+    if any(option.name == "max_time" for group in family.options.values() for option in group):
+        given["max_time"] = _TRAINING_SECONDS
+    return family, given
+
+
 def _train_and_export(case: str, device: str, folder: Path) -> Result:
-    result, (name, *words) = Result(case), case.split(":")
+    result = Result(case)
     with result.stage("training"):
-        family, start = load_family(name), time.perf_counter()
-        given: dict[str, object] = {"device": device}
-        for word in words:
-            if word == PRETRAINED:
-                given[PRETRAINED] = "auto"
-            else:
-                given["kind" if word in KINDS and word not in family.heads else "task"] = word
-        if any(option.name == "max_time" for group in family.options.values() for option in group):
-            given["max_time"] = _TRAINING_SECONDS
-        config = resolve_config(family, given, None)
+        (family, given), start = parse_case(case), time.perf_counter()
+        config = resolve_config(family, given | {"device": device}, None)
         run = run_training(config, folder)
         result.training_seconds = time.perf_counter() - start
         losses = [epoch["train_loss"] for epoch in run.history if "train_loss" in epoch]

@@ -62,7 +62,8 @@ def with_embedding(graph: Graph, width: int) -> tuple[Graph, Output]:
     if not layers or vectors.ndim != 2 or len(vectors) != len(outputs):
         raise MltkError(
             "--embedding needs a network that ends in one linear layer on a vector for each "
-            "example, as mlp, cnn, rnn and transformer do unless they forecast. This one does not."
+            "example, as mlp, cnn, rnn and transformer do unless they forecast or have "
+            "--members. This one does not."
         )
     # torch names a value after its operator, and the lookup of a category is an embedding.
     if lookup := ir.convenience.create_value_mapping(builder.native).get(NAME):

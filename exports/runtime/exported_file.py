@@ -73,7 +73,9 @@ class ExportedFile:
                 batching = self.spec.preprocessor.batching
                 self.call = batching.runner(content, self.metadata, session.run, threads)
                 if uses_gpu(device):
-                    self.call = Fastest(self._open_on_gpu(), self.call)
+                    # In a lower precision, the two devices differ by more than rounding.
+                    on_cpu = None if "precision" in self.metadata else self.call
+                    self.call = Fastest(self._open_on_gpu(), on_cpu)
             if (dates := self.iso_dates).inputs:
                 run = self.call
                 self.call = lambda feeds: run(dates.to_strings(feeds))

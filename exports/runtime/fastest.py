@@ -5,6 +5,7 @@ sake of measuring: the caller's first few batches of a size take the ways in tur
 """
 
 import math
+import threading
 from collections.abc import Sequence
 from time import perf_counter
 
@@ -24,6 +25,7 @@ class Fastest:
 
     def __init__(self, ways: Sequence[Runner], small_only: Runner | None = None) -> None:
         self._ways, self._small_only = [*ways, *filter(None, [small_only])], small_only
+        self._trying = threading.Lock()
         self._too_large = math.inf  # For `small_only`.
         self._trials: dict[int, dict[Runner, list[float]]] = {}
         self._chosen: dict[int, Runner] = {}
@@ -32,11 +34,16 @@ class Fastest:
         size = sum(values.size for values in feeds.values()).bit_length()
         if way := self._chosen.get(size) or self._settled(size):
             return way(feeds)
-        trials = self._trials[size]
-        way = next((way for way in self._ways if self._is_open(way, size)), self._ways[0])
-        began = perf_counter()
-        outputs = way(feeds)
-        trials[way].append((perf_counter() - began) / _weight(feeds))
+        # One trial at a time. The calls that come meanwhile take the first way.
+        if not self._trying.acquire(blocking=False):
+            return self._ways[0](feeds)
+        try:
+            way = next((way for way in self._ways if self._is_open(way, size)), self._ways[0])
+            began = perf_counter()
+            outputs = way(feeds)
+            self._trials[size][way].append((perf_counter() - began) / _weight(feeds))
+        finally:
+            self._trying.release()
         return outputs
 
     def _settled(self, size: int) -> Runner | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from mltk.core.arguments import checked
 from mltk.core.contract.preprocessor import Lexicon
@@ -252,10 +253,14 @@ class PreparedGraph:
         self._answers = pd.DataFrame(model.as_columns(answers, block.columns))
 
     def predict(self, nodes: Any = None) -> pd.DataFrame:
-        """Return the rows of `Model.predict` for all the nodes, or for an id or a list of ids."""
+        """Return the rows of `Model.predict` for all the nodes, or for an id, a list or a table."""
         if nodes is None:
             return self._answers.copy()
-        ids = list(nodes) if pd.api.types.is_list_like(nodes) else [nodes]
+        if isinstance(nodes, Mapping) and any(map(is_list_like, nodes.values())):
+            nodes = pd.DataFrame(nodes)
+        if isinstance(nodes, pd.DataFrame):
+            nodes = nodes.to_dict("records")
+        ids = list(nodes) if is_list_like(nodes) and not isinstance(nodes, Mapping) else [nodes]
         return self._answers.take(self.adapter.items(ids)).reset_index(drop=True)
 
 

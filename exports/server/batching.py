@@ -14,7 +14,7 @@ from mltk.exports.server.limits import MAX_QUEUED_BYTES, HTTPError
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 _BRIEF = 0.003  # Seconds for which a batch may hold up the event loop.
-_BRIEF_BYTES = 2**16
+_BRIEF_BYTES = 2**15
 
 
 class Batcher(Generic[Job, Result]):
@@ -25,8 +25,13 @@ class Batcher(Generic[Job, Result]):
     to a thread of the batcher's own: an executor's futures and locks would cost as much again.
     """
 
-    def __init__(self, work: Callable[[Sequence[Job]], Sequence[Result]], most: int) -> None:
-        self._work, self._most = work, most
+    def __init__(
+        self,
+        work: Callable[[Sequence[Job]], Sequence[Result]],
+        most: int,
+        answered: Callable[[Any], bool] = lambda _: True,
+    ) -> None:
+        self._work, self._most, self._answered = work, most, answered
         self._waiting: list[tuple[Job, asyncio.Future[Result]]] = []
         self._waiting_bytes = self._working_bytes = 0
         self._all_usual, self._brief_bytes = True, 0  # Of those waiting; the most that were brief.
@@ -62,9 +67,10 @@ class Batcher(Generic[Job, Result]):
                 results: Sequence[Result | Exception] = self._work(jobs)
             except Exception as error:  # A fault of ours. No request may hang because of it.
                 results = [error] * len(jobs)
-            if usual:
-                brief = time.perf_counter() - began < _BRIEF
-                self._brief_bytes = max(size, self._brief_bytes) if brief else 0
+            if usual and time.perf_counter() - began >= _BRIEF:
+                self._brief_bytes = 0
+            elif usual and all(map(self._answered, results)):  # A refusal is quick at any size.
+                self._brief_bytes = max(size, self._brief_bytes)
             return results
 
         def in_thread() -> None:

@@ -129,7 +129,7 @@ class ServedModel:
         self.answers = model.answers
         self.inputs, self.outputs = model.ports("inputs"), model.ports("outputs")
         self.oddities = Oddities(meters, name, model.monitor)
-        self.batcher = Batcher(self.work, limits.max_queue)
+        self.batcher = Batcher(self.work, limits.max_queue, _is_answer)
         self.scripts = _scripts(model.metadata, self.adapter)
 
     @property
@@ -208,6 +208,10 @@ class ServedModel:
                         self.meter.batches.observe(len(places))
                     groups, held = {}, 0
         return [replies[place] for place in range(len(calls))]
+
+
+def _is_answer(reply: Reply | Exception) -> bool:
+    return isinstance(reply, Reply) and reply.status == 200
 
 
 def _scripts(about: Mapping[str, Any], adapter: Adapter) -> dict[str, Path]:

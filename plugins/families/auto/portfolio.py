@@ -48,10 +48,8 @@ _MOLECULES_LATER = (
 )
 
 
-def candidates(
-    families: Collection[str], skewed: bool, molecules: bool = False
-) -> tuple[list[Member], list[Member]]:
-    """Return the members that are always tried, and those that are tried while they help.
+def candidates(families: Collection[str], skewed: bool, molecules: bool = False) -> list[Member]:
+    """Return the members to try. Where time is short, the last are never reached.
 
     A family that the portfolio does not know is tried with its defaults.
     """
@@ -59,5 +57,4 @@ def candidates(
     known = {member.family for member in (*first, *later)}
     logged = [replace(member, log_scale=True) for member in first[:2] if skewed]
     others = [Member(name) for name in families if name not in known]
-    always = [member for member in (*first, *logged, *others) if member.family in families]
-    return always, [member for member in later if member.family in families]
+    return [member for member in (*first, *logged, *others, *later) if member.family in families]

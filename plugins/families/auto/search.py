@@ -1,4 +1,4 @@
-"""Tries candidates while there is time and they help, and keeps the best ensemble of them."""
+"""Tries candidates while there is time, and keeps the best ensemble of them."""
 
 import contextlib
 import math
@@ -15,8 +15,6 @@ from .model import Ensemble
 from .portfolio import candidates
 from .selection import select
 
-_PATIENCE = 3  # Later candidates in a row that may fail to lower the loss
-_GAIN = 1e-3  # by this share.
 _FINISHING = 0.05  # The share of the time that is kept for scoring, saving and the report.
 _HEADER = f"{'loss':>8} {'weight':>7} {'ms a row':>9} {'seconds':>8} {'ensemble':>9}  member"
 
@@ -36,14 +34,14 @@ class Leaderboard:
             )
         self.members: list[FittedMember] = []
         self.weights: list[float] = []
-        self.loss = self.objective = math.inf
+        self.loss = math.inf
         self._repeats = job.repeats
 
     def add(self, fitted: FittedMember) -> None:
         members = [*self.members, fitted]
         outputs = [torch.cat([m.outputs, m.learnt]) for m in members]
         costs = [m.milliseconds for m in members]
-        self.weights, self.objective = select(outputs, self._objective, costs, self._budget)
+        self.weights = select(outputs, self._objective, costs, self._budget)
         self.members = members
         self.loss = self._loss(self.outputs) if self.chosen else math.inf
 
@@ -127,8 +125,7 @@ def _refit(job: Job, model: Ensemble) -> None:
 def _try_candidates(job: Job, board: Leaderboard) -> None:
     options: Options = job.options
     skewed = LogScale.fit(job.head, job.train) is not None
-    first, later = candidates(_families(job), skewed, "graph" in job.shape.parts)
-    members, errors, idle = [*first, *later], [], 0
+    members, errors = candidates(_families(job), skewed, "graph" in job.shape.parts), []
     seconds = (1 - _FINISHING) * options.max_time - (time.monotonic() - job.started)
     fitting = plugins.fit_members(job, members, max_time=seconds, processes=options.processes)
     inform(_HEADER)
@@ -139,16 +136,10 @@ def _try_candidates(job: Job, board: Leaderboard) -> None:
                 errors.append(f"{fitted.member.family}: {fitted.error}")
                 notice(f"Left out {errors[-1]}")
                 continue
-            before = board.objective
             board.add(fitted)
             inform(board.line(-1, f"{board.loss:.4f}" if board.chosen else "too slow"))
             if board.chosen:
                 job.log({"valid_loss": board.loss, "seconds": time.monotonic() - job.started})
-            helped = not board.objective > before - _GAIN * abs(board.loss)
-            idle = 0 if helped else idle + (fitted.member in later)
-            if members and idle >= _PATIENCE and not any(member in first for member in members):
-                inform(f"Stopping early: the last {_PATIENCE} members did not help.")
-                return
     if not board.members:
         raise MltkError(f"No member could be trained. {errors[0]}")
     if members:

@@ -51,14 +51,12 @@ def grow(job: Job) -> None:
         for fold in folds:
             fold.grow(min(job.options.trees, grown + _TREES_A_STEP))
     _store(model.cpu(), [fold.estimator.estimators_ for fold in folds])
-    model.link.cover(torch.cat([fold.residuals for fold in folds]))
     predicted = (f.estimator.predict(_matrix(v)) for f, (_, v) in zip(folds, pairs, strict=True))
     means = torch.cat([torch.tensor(each).float().view(len(each), -1) for each in predicted])
-    if job.refitting:
-        model.link.bias, model.link.weights = job.choices["link"]
-    else:
-        _fit_link(model.link, job, means, constant)
-    job.choices["link"] = model.link.bias, model.link.weights
+    used = model.link.cover(_residuals(job, job.train, constant))
+    if not job.refitting:
+        job.choices["weights"] = _link_weights(model.link, used, job, means, constant)
+    model.link.set(job.choices["weights"] * used, constant)
     with torch.no_grad():
         job.valid_outputs(outputs := model.link(means))
         loss = float(job.head.loss(outputs, job.valid.target.cpu()))
@@ -71,10 +69,14 @@ def _matrix(dataset: Dataset) -> Any:
     return as_matrix(*dataset.batch(torch.arange(len(dataset))).inputs)
 
 
-def _fold(job: Job, train: Dataset, constant: Tensor, among: int, number: int) -> _Fold:
-    options, (head, target, weights) = job.options, job.head.split_weights(train.target.cpu())
+def _residuals(job: Job, rows: Dataset, constant: Tensor) -> Tensor:  # -> [rows, outputs]
+    head, target, _ = job.head.split_weights(rows.target.cpu())
     outputs = constant.repeat(len(target), 1).requires_grad_()
-    [gradient] = torch.autograd.grad(head.loss(outputs, target) * len(target), outputs)
+    return -torch.autograd.grad(head.loss(outputs, target) * len(target), outputs)[0]
+
+
+def _fold(job: Job, train: Dataset, constant: Tensor, among: int, number: int) -> _Fold:
+    options, weights = job.options, job.head.split_weights(train.target.cpu())[2]
     leaves = min(options.leaves, max(2, _MOST_VALUES // (among * options.trees * len(constant))))
     estimator = ExtraTreesRegressor(
         max_leaf_nodes=leaves,
@@ -84,10 +86,10 @@ def _fold(job: Job, train: Dataset, constant: Tensor, among: int, number: int) -
         n_jobs=torch.get_num_threads(),
         random_state=(job.seed + number) % 2**32,
     )
-    if len(target) > (drawn := _ROWS_A_LEAF * options.leaves):
+    if len(train) > (drawn := _ROWS_A_LEAF * options.leaves):
         estimator.set_params(bootstrap=True, max_samples=drawn)
     counts = None if weights is None else as_counts(weights).numpy()
-    return _Fold(estimator, _matrix(train), -gradient, counts)
+    return _Fold(estimator, _matrix(train), _residuals(job, train, constant), counts)
 
 
 def _store(model: Forest, folds: list[list[Any]]) -> None:
@@ -116,25 +118,18 @@ def _store(model: Forest, folds: list[list[Any]]) -> None:
     )
 
 
-def _fit_link(link: Link, job: Job, means: Tensor, constant: Tensor) -> None:
-    """Fit three weights, for each output or, if the target is one column, for all."""
-    target, terms = job.valid.target.cpu(), link.terms(means)
-    centre = terms.mean(0)
-    terms = terms - centre
-    shape = (3, 1 if job.head.split_weights(target)[1].ndim == 1 else len(constant))
-    spreads = terms.square().mean((0, 2), keepdim=True)[0].sqrt() + 1e-3
+def _link_weights(link: Link, used: Tensor, job: Job, means: Tensor, constant: Tensor) -> Tensor:
+    """Fit three weights, for each output or, if the target is one column, for all.
 
-    def unpacked(values: Tensor) -> tuple[Tensor, Tensor]:
-        bias, weights = values.split([len(constant), shape[0] * shape[1]])
-        return constant + bias, weights.view(shape) / spreads
+    There is no intercept, which on the latest rows would learn a trend and flatter the score.
+    """
+    target, terms = job.valid.target.cpu(), (link.terms(means) - link.terms(0 * means[:1])) * used
+    shape = (3, 1 if job.head.split_weights(target)[1].ndim == 1 else len(constant))
+    spreads = terms.square().mean((0, 2))[:, None].sqrt() + 1e-3
 
     def loss(values: Tensor) -> Tensor:
-        bias, weights = unpacked(values)
+        outputs = constant + (terms * values.view(shape) / spreads).sum(1)
         penalty = values.square().sum() / (20 * len(target))  # Classes may be told apart wholly.
-        return job.head.loss(bias + (terms * weights).sum(1), target) + penalty
+        return job.head.loss(outputs, target) + penalty
 
-    bias, weights = unpacked(minimise(loss, torch.zeros(len(constant) + shape[0] * shape[1])))
-    link.bias, link.weights = (
-        bias - (centre * weights).sum(0),
-        weights.expand_as(centre).clone(),
-    )
+    return minimise(loss, torch.zeros(shape[0] * shape[1])).view(shape) / spreads

@@ -9,12 +9,14 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
 
-from mltk.plugins import GraphBuilder, Port, ints, take
+from mltk.plugins import MIN_ROWS, GraphBuilder, Port, op
 
 from ..trees.model import as_matrix
 from ..trees.onnx_graph import matrix_input
 
 _SMOOTHING = 0.005  # Of a residual's range. It keeps a class that no tree saw possible.
+_LEAST_GAP = 1e-6
+_GATHERED = 4096  # Values of leaves for a row at once.
 
 
 class Link(nn.Module):
@@ -37,13 +39,23 @@ class Link(nn.Module):
         self.register_buffer("bias", torch.zeros(outputs))
         self.register_buffer("weights", torch.zeros(3, outputs))
 
-    def cover(self, residuals: Tensor) -> None:
+    def cover(self, residuals: Tensor) -> Tensor:  # -> bool [3, outputs]: the terms that it has
+        """Take the ends that many rows share, as a class's do. Any other is somebody's target."""
         low, high = residuals.aminmax(dim=0)
         margin = _SMOOTHING * (high - low).clamp(min=1e-3)
-        self.low, self.high = low - margin, high + margin
+        shared = [((residuals - end).abs() < 1e-6).sum(0) >= MIN_ROWS for end in (low, high)]
+        margin = margin.where(shared[0] & shared[1], _SMOOTHING)
+        self.low, self.high = (low - margin) * shared[0], (high + margin) * shared[1]
+        return torch.stack([torch.ones_like(shared[0]), *shared])
+
+    def set(self, weights: Tensor, constant: Tensor) -> None:
+        """Take the weights, and the bias with which a mean of 0 gives the best constant."""
+        self.weights = weights
+        self.bias = constant - (self.terms(torch.zeros_like(constant)[None])[0] * weights).sum(0)
 
     def terms(self, means: Tensor) -> Tensor:  # [B, outputs] -> [B, 3, outputs]
-        return torch.stack([means, (means - self.low).log(), (self.high - means).log()], 1)
+        gaps = (gap.clamp(min=_LEAST_GAP).log() for gap in (means - self.low, self.high - means))
+        return torch.stack([means, *gaps], 1)
 
     def forward(self, means: Tensor) -> Tensor:
         return self.bias + (self.terms(means) * self.weights).sum(1)
@@ -117,9 +129,14 @@ class Forest(nn.Module):
             leaf_targetids=np.pad(trees, (2, 0)),
             leaf_weights=numpy_helper.from_array(np.arange(-2, leaves, dtype=np.float32)),
         )
-        means = take(self.values.numpy(), found.cast("int64")).op("ReduceMean", ints(1), keepdims=0)
+        # A few trees at a time, or with many outputs their leaves would fill the memory.
+        table, found = graph.constant(self.values.numpy()), found.cast("int64")
+        step = max(1, _GATHERED // self.values.shape[1])
+        groups = (found.slice(start, start + step, axis=1) for start in range(0, len(roots), step))
+        means = op("Sum", *(table[group].sum(1) for group in groups)) / float(len(roots))
         link = {name: values.numpy() for name, values in self.link.state_dict().items()}
-        terms = means, (means - link["low"]).op("Log"), (link["high"] - means).op("Log")
+        gaps = means - link["low"], link["high"] - means
+        terms = means, *(gap.op("Max", _LEAST_GAP).op("Log") for gap in gaps)
         first, *others = (term * w for term, w in zip(terms, link["weights"], strict=True))
         outputs = first.op("Sum", *others, link["bias"])
         graph.output(outputs, Port("outputs", "float32", ("batch", len(link["bias"]))))

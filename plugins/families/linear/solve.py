@@ -18,7 +18,7 @@ from .model import Linear
 
 MAX_CELLS = 500_000_000  # The limit on the matrix of features, which is then 4 GB.
 _MAX_STEPS = 1000
-# The least share of the loss that a step must gain. With so many rows times outputs, the further
+# The least that a step must lower the mean loss. With so many rows times outputs, the further
 # digits would take most of the time, and chance in the data is far larger than they are.
 _EXACT, _CLOSE, _MANY_OUTPUTS = 1e-13, 1e-5, 200_000
 

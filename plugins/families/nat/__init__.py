@@ -85,7 +85,7 @@ def mltk_train(job: plugins.Job) -> None:
     assert isinstance(model, Parallel)
     if job.options.teacher is not None:
         teacher = plugins.Teacher(job.options.teacher)
-        if job.options.warm_start:
+        if job.options.warm_start and not job.warm_start:  # With --from, it has its own weights.
             model.warm_start(teacher, job.shape, job.head)
         given, job = len(job.train), teacher.teach(job, job.options.splices)
         # On so few real sources, the teacher has learnt less than its decoder could hold.

@@ -192,14 +192,21 @@ class NodeAdapter(_Graphs):
         numbers = np.arange(len(next(iter(outputs.values())))).astype(str)
         self._name, names = next(iter(ids.items()), ("id", numbers))
         self._places = {name: place for place, name in enumerate(names.tolist())}
+        self._repeated = {name for name, count in Counter(names.tolist()).items() if count > 1}
         self._outputs = outputs
 
     def items(self, examples: list[Any]) -> list[int]:
         names = [self._name, *IDS]
+        if any(type(example) is dict and "edges" in example for example in examples):
+            raise MltkError("This model has its graph already. Send the ids of its nodes.")
         rows = cells([{"id": member(example, names)} for example in examples], ["id"], "Example")
         ids = [cell_text(row["id"]).strip() for row in rows]
         if unknown := [name for name in ids if name not in self._places]:
             raise MltkError(f"The graph has no node {listing(unknown)}.")
+        if repeated := [name for name in ids if name in self._repeated]:
+            raise MltkError(
+                f"Several graphs have a node {listing(repeated)}. Give each its own id."
+            )
         return [self._places[name] for name in ids]
 
     def size(self, items: list[int]) -> int:

@@ -59,4 +59,4 @@ def test_with_a_gpu_every_way_gives_the_cpus_answers(stored, monkeypatch, device
         found = model.predict(texts)
         assert found["prediction"].equals(expected["prediction"])
         np.testing.assert_allclose(found.iloc[:, 1:], expected.iloc[:, 1:], atol=1e-5)
-    assert model.call._chosen
+    assert len(set(model.call._ways)) == 2 + (device == "auto")

@@ -281,7 +281,8 @@ def test_an_example_with_too_many_fields(stored, wrap):
     assert (reply.status_code, "fields" in reply.json()["error"]) == (413, True)
 
 
-def test_only_a_batch_like_a_brief_one_runs_on_the_event_loop(monkeypatch):
+@pytest.mark.parametrize("answers", [True, False])
+def test_only_a_batch_like_a_brief_answer_runs_on_the_event_loop(monkeypatch, answers):
     now = [0.0]
     monkeypatch.setattr(batching, "time", SimpleNamespace(perf_counter=lambda: now[0]))
 
@@ -290,13 +291,14 @@ def test_only_a_batch_like_a_brief_one_runs_on_the_event_loop(monkeypatch):
         return [threading.current_thread() is threading.main_thread()] * len(jobs)
 
     async def one_by_one(*jobs):
-        batcher = Batcher(work, 3)
+        batcher = Batcher(work, 3, lambda _: answers)
         return [await batcher.submit(*job) for job in jobs]
 
     # Seconds, bytes, whether it is usual; and whether it should run on the loop.
     jobs = [(0, 100, True, False), (0, 150, True, True), (0, 900, True, False)]
     jobs += [(0, 100, False, False), (1, 100, True, True), (0, 100, True, False)]
-    assert asyncio.run(one_by_one(*(job[:3] for job in jobs))) == [job[3] for job in jobs]
+    on_the_loop = asyncio.run(one_by_one(*(job[:3] for job in jobs)))
+    assert on_the_loop == [job[3] and answers for job in jobs]
 
 
 @pytest.mark.parametrize("key", ["sesame", "wrong"])

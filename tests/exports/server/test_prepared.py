@@ -20,6 +20,8 @@ def test_in_python_it_gives_the_rows_of_predict(graph):
     expected = whole.set_index("id").loc[["p7", "p2", "p7"]].reset_index()[list(whole)]
     pd.testing.assert_frame_equal(prepared.predict(["p7", "p2", "p7"]), expected)
     pd.testing.assert_frame_equal(prepared.predict("p7"), expected[:1])
+    for table in ({"id": ["p7", "p2", "p7"]}, expected):
+        pd.testing.assert_frame_equal(prepared.predict(table), expected)
     with pytest.raises(mltk.MltkError, match="no node 'q1'"):
         prepared.predict(["p1", "q1"])
 
@@ -33,6 +35,15 @@ def test_a_request_names_nodes_and_no_route_does(graph, stored):
     for wrong in ("nobody", {"name": "p1"}, [["p1"]], None):
         assert client.post("/predict", json=[wrong]).status_code == 422
     assert not any('"p0"' in client.get(path).text for path in ("/models", "/openapi.json"))
+
+
+def test_an_id_that_two_graphs_have_is_refused(graph):
+    nodes = pd.read_csv(graph[1] / "nodes.csv")[:4].assign(id=[*"abac"], graph=[0, 0, 1, 1])
+    edges = pd.DataFrame({"graph": [0, 1], "source": ["a", "a"], "target": ["b", "c"]})
+    prepared = graph[0].prepare({"nodes": nodes, "edges": edges})
+    assert len(prepared.predict(["b", "c"])) == 2
+    with pytest.raises(mltk.MltkError, match="Several graphs have a node 'a'"):
+        prepared.predict("a")
 
 
 @pytest.mark.parametrize("name", ["table", "graphs"])

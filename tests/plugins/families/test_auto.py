@@ -49,7 +49,7 @@ def small_portfolio(monkeypatch):
     monkeypatch.setattr(
         portfolio, "_FIRST", (Member("trees", QUICK), Member("mlp"), Member("linear"))
     )
-    monkeypatch.setattr(portfolio, "_LATER", [Member("trees", QUICK | {"l2": n}) for n in range(9)])
+    monkeypatch.setattr(portfolio, "_LATER", [Member("trees", QUICK | {"l2": n}) for n in range(2)])
 
 
 @pytest.fixture(scope="module")
@@ -66,15 +66,15 @@ def squared_error(truth):
 def test_selection_finds_the_inverse_variance_weights_and_drops_the_useless():
     noise = torch.randn(4, 20_000, generator=torch.Generator().manual_seed(0))
     outputs = [noise[0], 2 * noise[1], 50 + noise[2]]
-    weights, loss = select(outputs, squared_error(0), [1, 1, 1])
+    weights = select(outputs, squared_error(0), [1, 1, 1])
     assert weights == pytest.approx([0.8, 0.2, 0], abs=0.02)
-    assert loss == pytest.approx(0.8, rel=0.03)
-    assert select(outputs, squared_error(0), [5, 1, 1], budget=4)[0] == [0, 1, 0]
+    assert select(outputs, squared_error(0), [5, 1, 1], budget=4) == [0, 1, 0]
+    assert select(outputs[:2], squared_error(0), [0.5, 0.02], budget=0.51) == [1, 0]
 
 
 def test_few_rows_do_not_decide_between_members_that_are_alike():
     noise = torch.randn(5, 12, generator=torch.Generator().manual_seed(0))
-    weights, _ = select(list(3 + noise), squared_error(0), [0.1] * 5)
+    weights = select(list(3 + noise), squared_error(0), [0.1] * 5)
     assert weights == pytest.approx([0.2] * 5, abs=0.08)
 
 
@@ -83,7 +83,7 @@ def test_one_file_holds_the_weighted_members_of_any_family(prices, install, cli)
     prices.to_csv("prices.csv", index=False)
     flags = ["--member", "trees", "--member", "square", "--processes", 1, "--onnx", "--out", "run"]
     log = cli("train", "auto", "prices.csv", *flags).stderr
-    assert "ms a row" in log and "Stopping early" in log and "(log scale)" in log
+    assert "ms a row" in log and "(log scale)" in log
 
     model, ensemble = mltk.load("run"), load_run("run").model
     weights = {row["member"]: row["weight"] for row in model.metadata["details"]["members"]}

@@ -8,6 +8,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 import mltk
 from mltk.core.onnx.sessions import Session
+from mltk.core.runs.loading import load_run
 from mltk.plugins.families.forest.growing import _store
 from mltk.plugins.families.forest.model import Forest
 
@@ -42,3 +43,14 @@ def test_its_probabilities_are_the_true_ones_for_a_rare_class_too():
     run = mltk.train("forest", frame, target="y", trees=8, split="random")
     found = mltk.load(mltk.export(run)).predict(pd.DataFrame({"group": list("xyz")}))
     np.testing.assert_allclose(found.iloc[:, 1:], chances, atol=0.04)
+
+
+def test_the_file_holds_no_extreme_target_and_a_refit_is_not_biased():
+    x = RANDOM.normal(size=400)
+    frame = pd.DataFrame({"day": np.arange(400), "x": x, "y": 5 * x + np.arange(400) / 40})
+    frame.loc[399, "y"] = 60
+    run = mltk.train("forest", frame, target="y", order="day", trees=8)
+    link = load_run(run).model.link
+    assert not (link.low.any() or link.high.any() or link.weights[1:].any())
+    predicted = mltk.load(mltk.export(run)).predict(frame)["prediction"]
+    assert abs(predicted.mean() - frame["y"].mean()) < 2.5
