@@ -26,10 +26,6 @@ PEERS = {
     "FastAPI, default": [*_UVICORN, "serving_peers:default", "--loop", "asyncio", "--http", "h11"],
     "FastAPI, tuned": [*_UVICORN, "serving_peers:tuned", "--loop", "uvloop", "--http", "httptools"],
 }
-OURS = {
-    "mltk serve": ["-m", "mltk", "serve"],
-    "timed": [str(_HERE / "serving_timed.py"), "serve"],
-}
 _UNITS = {"us": 0.001, "ms": 1, "s": 1000}
 _ROUNDS, _SECONDS, _MIXED = 3, 3, 200_000
 
@@ -39,7 +35,7 @@ def running(name: str, *models: Path) -> Iterator[tuple[int, int]]:
     """Gives the port and the process."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    words = PEERS.get(name) or [*OURS[name], *map(str, models)]
+    words = PEERS.get(name) or ["-m", "mltk", "serve", *map(str, models)]
     environment = os.environ | {"MODEL": str(models[0])}
     with subprocess.Popen(
         [sys.executable, *words, "--port", str(port)], env=environment, stderr=subprocess.DEVNULL
@@ -93,15 +89,6 @@ def against_peers(model: Path, script: Path) -> None:
                 )
 
 
-def cost_of_counts(model: Path, script: Path) -> None:
-    """Timed inside the server: between two servers, throughput differs by more than this cost."""
-    for connections in (64, 1):
-        for _ in range(_ROUNDS):
-            with running("timed", model) as (port, _):
-                rate = wrk(port, connections, script)[0]
-                print(f"{connections} connections, {rate:,.0f} a second: ", end="", flush=True)
-
-
 async def mixed(port: int, pid: int, rows: list[dict[str, Any]], wanted: pd.DataFrame) -> None:
     """One request in five is bad, in one of four ways. Every reply is checked."""
     chances, numbers, memory = wanted.iloc[:, 1].tolist(), iter(range(_MIXED)), []
@@ -135,7 +122,7 @@ async def mixed(port: int, pid: int, rows: list[dict[str, Any]], wanted: pd.Data
 
 
 def main() -> None:
-    parser = arguments(__doc__, ["peers", "counts", "mixed"])
+    parser = arguments(__doc__, ["peers", "mixed"])
     parser.add_argument("--model", type=Path, help="an exported mlp of adult, to save training one")
     given = parser.parse_args()
     test = pd.read_csv(given.data / "adult/test.csv.gz").drop(columns="income")
@@ -146,8 +133,6 @@ def main() -> None:
         script = write_script(rows, Path(folder))
         if "peers" in given.only:
             against_peers(model, script)
-        if "counts" in given.only:
-            cost_of_counts(model, script)
         if "mixed" in given.only:
             with running("mltk serve", model) as (port, pid):
                 asyncio.run(mixed(port, pid, rows, mltk.load(model).predict(test)))

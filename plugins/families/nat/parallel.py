@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from mltk.plugins import Dataset, Generate, Graph, Head, Teacher, TextShape, notice, to_onnx
 
-from ..transformer import Stack
 from ..transformer.encoder_decoder import EncoderDecoder
+from . import Options
 
 TIE = 1e-4
 
@@ -31,7 +31,7 @@ class MarginRecorder(nn.Module):
 
 
 class Parallel(EncoderDecoder, MarginRecorder):
-    def __init__(self, options: Stack, shape: TextShape, head: Generate) -> None:
+    def __init__(self, options: Options, shape: TextShape, head: Generate) -> None:
         super().__init__(options, shape, head)
         self.register_load_state_dict_pre_hook(_match_depth)  # type: ignore[no-untyped-call]
 

@@ -61,7 +61,7 @@ def test_any_other_pair_is_refused_at_once(name, trainings):
 
 
 def test_a_flag_of_other_families_is_refused_with_their_names(cli):
-    refusal = "It is for auto, cnn, gnn, linear, mlp"
+    refusal = "It is for auto, cnn, forest, gnn, linear, mlp"
     assert refusal in cli("train", "vae", "--interval", 0.8, fails=True).stderr
     with pytest.raises(mltk.MltkError, match=refusal):
         mltk.train("vae", interval=0.8)
