@@ -102,7 +102,7 @@ def _descend(
     # A rare label's loss is flat, so its weights take longer steps.
     outputs = features.new_zeros(len(features), head.outputs, requires_grad=True)
     [slopes] = torch.autograd.grad(head.losses(outputs, target).sum(), outputs)
-    scales = (slopes.square().mean(0)[-rows:, None] + l2 / count + 1e-6).rsqrt()
+    scales = (((counts @ slopes.square())[-rows:, None] + l2) / count + 1e-6).rsqrt()
     tolerance = _EXACT if len(features) * rows < _MANY_OUTPUTS else _CLOSE
     start = features.new_zeros(rows * (basis.shape[1] + 1))
     solution = minimise(objective, start, tolerance=tolerance, steps=_MAX_STEPS)
