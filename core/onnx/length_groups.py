@@ -49,9 +49,8 @@ def include_in_groups(
         end = own.op("ReduceMax")
         cut = body.name(steps[rows].op("Slice", ints(0), end, ints(1)), f"{_SCOPE}steps")
         results = include(body, network, "network", cut, own)
-        padding = op("Concat", end * 0, longest - end, axis=0)
         padded = [
-            value.op("Pad", padding, "", ints(1))
+            value.op("Pad", op("Concat", ints(0), longest - end, axis=0), "", ints(1))
             if any(isinstance(size, str) for size in port.shape[1:])
             else value
             for value, port in zip(results, outputs, strict=True)
