@@ -17,6 +17,7 @@ from mltk.core.onnx.ports import Array
 from mltk.core.settings import Training
 from mltk.core.training.config import TrainConfig
 from mltk.core.training.job import Job
+from mltk.core.training.minimising import minimise
 from mltk.core.training.prepare import PreparedData
 from mltk.core.training.setup import new_job, run_job
 
@@ -73,13 +74,5 @@ def losses(job: Job, data: Dataset, *, baseline: bool = False) -> Array:
 
 
 def _best_constant(head: Head, target: Tensor) -> Tensor:
-    constant = torch.zeros(head.outputs, requires_grad=True)
-    optimizer = torch.optim.LBFGS([constant], max_iter=50, line_search_fn="strong_wolfe")
-
-    def objective() -> Tensor:
-        optimizer.zero_grad()
-        (loss := head.losses(constant.expand(len(target), -1), target).mean()).backward()
-        return loss
-
-    optimizer.step(objective)
-    return constant.detach()
+    start = torch.zeros(head.outputs)
+    return minimise(lambda c: head.losses(c.expand(len(target), -1), target).mean(), start)

@@ -66,16 +66,15 @@ class ExportedFile:
             self.answers = {output.name: output for output in answers}
             if self.missing_kind and device != "cuda":
                 self.call: Runner = session.run
-            elif device == "cuda" and uses_gpu(device):
+            # In a lower precision the two devices differ by more than rounding, so one is kept to.
+            elif (device == "cuda" or "precision" in self.metadata) and uses_gpu(device):
                 self.call = Fastest(self._open_on_gpu())
                 del self.session  # It holds another copy of the weights.
             else:
                 batching = self.spec.preprocessor.batching
                 self.call = batching.runner(content, self.metadata, session.run, threads)
-                if uses_gpu(device):
-                    # In a lower precision, the two devices differ by more than rounding.
-                    on_cpu = None if "precision" in self.metadata else self.call
-                    self.call = Fastest(self._open_on_gpu(), on_cpu)
+                if "precision" not in self.metadata and uses_gpu(device):
+                    self.call = Fastest(self._open_on_gpu(), self.call)
             if (dates := self.iso_dates).inputs:
                 run = self.call
                 self.call = lambda feeds: run(dates.to_strings(feeds))

@@ -139,7 +139,7 @@ def make_app(
 def with_short_cuts(app: Starlette) -> ASGIApp:
     """Return the app, with the requests for answers led past its middleware and its router.
 
-    Those take a quarter of a small model's request. This is for an app with no middleware added.
+    A small model's request feels their cost. This is for an app with no middleware added.
     """
     routes = [r for r in app.routes if isinstance(r, Route) and isinstance(r.app, _Answering)]
     routes = [route for route in routes if "{version}" not in route.path]

@@ -10,7 +10,7 @@ from mltk.exports.server import limits
 class _JoinedWrites:
     """A transport for one reply, whose headers wait for the start of its body.
 
-    uvicorn writes the two apart, and a write costs more than a small model's answer.
+    uvicorn writes the two apart, and each write is a system call that wakes the client.
     """
 
     __slots__ = ("_headers", "_transport", "close", "is_closing")

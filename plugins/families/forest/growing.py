@@ -15,7 +15,7 @@ from torch import Tensor
 
 from mltk.plugins import Dataset, Job, as_counts, inform, minimise, notice
 
-from ..trees.model import as_matrix
+from ..trees.model import matrix_of
 from ..trees.objectives import best_constant
 from .model import Forest, Link
 
@@ -51,7 +51,7 @@ def grow(job: Job) -> None:
         for fold in folds:
             fold.grow(min(job.options.trees, grown + _TREES_A_STEP))
     _store(model.cpu(), [fold.estimator.estimators_ for fold in folds])
-    predicted = (f.estimator.predict(_matrix(v)) for f, (_, v) in zip(folds, pairs, strict=True))
+    predicted = (f.estimator.predict(matrix_of(v)) for f, (_, v) in zip(folds, pairs, strict=True))
     means = torch.cat([torch.tensor(each).float().view(len(each), -1) for each in predicted])
     used = model.link.cover(_residuals(job, job.train, constant))
     if not job.refitting:
@@ -63,10 +63,6 @@ def grow(job: Job) -> None:
     model.to(job.device)
     job.log({"valid_loss": loss, "seconds": time.monotonic() - began})
     inform(f"Grew {model.roots.numel():,} trees, with validation loss {loss:.4f}.")
-
-
-def _matrix(dataset: Dataset) -> Any:
-    return as_matrix(*dataset.batch(torch.arange(len(dataset))).inputs)
 
 
 def _residuals(job: Job, rows: Dataset, constant: Tensor) -> Tensor:  # -> [rows, outputs]
@@ -89,7 +85,7 @@ def _fold(job: Job, train: Dataset, constant: Tensor, among: int, number: int) -
     if len(train) > (drawn := _ROWS_A_LEAF * options.leaves):
         estimator.set_params(bootstrap=True, max_samples=drawn)
     counts = None if weights is None else as_counts(weights).numpy()
-    return _Fold(estimator, _matrix(train), _residuals(job, train, constant), counts)
+    return _Fold(estimator, matrix_of(train), _residuals(job, train, constant), counts)
 
 
 def _store(model: Forest, folds: list[list[Any]]) -> None:

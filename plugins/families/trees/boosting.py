@@ -15,7 +15,7 @@ from torch import Tensor
 from mltk.plugins import Dataset, Job, as_counts, inform, notice, repeat_rows
 
 from . import Options, library
-from .model import BoostedTrees, as_matrix, threads_for
+from .model import BoostedTrees, matrix_of, threads_for
 from .objectives import Objective
 
 _ROUNDS_A_STEP = 10  # Between looks at the validation loss. Each look is a line of history.
@@ -32,7 +32,7 @@ class _Fold:
         self, job: Job, train: Dataset, scored: list[Dataset], objective: Objective
     ) -> None:
         train = repeat_rows(train, job.head)
-        matrix, self._valid = _matrix(train), np.vstack(list(map(_matrix, scored)))
+        matrix, self._valid = matrix_of(train), np.vstack(list(map(matrix_of, scored)))
         _, target, weights = job.head.split_weights(train.target.cpu())
         counts = torch.ones(len(target)) if weights is None else as_counts(weights)
         self._threads = threads_for(matrix)
@@ -139,10 +139,6 @@ def _hurried_rate(options: Options, possible: float) -> float:
     wanted = min(options.rounds, _USUAL_DISTANCE / options.learning_rate)
     hurried = min(options.learning_rate * wanted / max(possible, 1), _MOST_HURRIED)
     return max(options.learning_rate, hurried)
-
-
-def _matrix(dataset: Dataset) -> Any:
-    return as_matrix(*dataset.batch(torch.arange(len(dataset))).inputs)
 
 
 def _parameters(options: Options, columns: int) -> dict[str, Any]:

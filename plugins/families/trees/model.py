@@ -8,12 +8,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from mltk.plugins import Dataset
+
 from . import library
 
 
 def as_matrix(numbers: Tensor, categories: Tensor) -> NDArray[np.float32]:
     """Return the columns that the trees split on: the numbers, then the categories' ids."""
     return torch.cat([numbers, categories.float()], dim=1).detach().cpu().numpy()
+
+
+def matrix_of(dataset: Dataset) -> NDArray[np.float32]:
+    """Return `as_matrix` of all its rows."""
+    return as_matrix(*dataset.batch(torch.arange(len(dataset))).inputs)
 
 
 def threads_for(matrix: NDArray[np.float32]) -> int:

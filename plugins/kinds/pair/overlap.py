@@ -58,9 +58,8 @@ def pieces_of(texts: Value) -> Pieces:
     table = _characters()
     ids = table.read(texts, CHARACTERS)
     # Each text begins with a space, so no word runs on from one into the next.
-    owners, ids = ids.equals(0).cumsum().compress(ids > 0), ids.compress(ids > 0)
-    types = take(_types(table), ids)
-    visible = (types < _MARK).nonzero()
+    owners, types = ids.equals(0).cumsum(), take(_types(table), ids)
+    visible = ((ids > 0) & (types < _MARK)).nonzero()
     ids, types, owners = ids[visible], types[visible], owners[visible]
 
     before, is_digit = types.shift(1, _SPACE), types.equals(_DIGIT)
