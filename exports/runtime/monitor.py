@@ -41,7 +41,8 @@ class Monitor:
         if not self._numbers:
             return False
         columns = self._inspector.monitored(feeds)
-        return bool(self._far_outside(np.array([columns[name] for name in self._numbers])).any())
+        far = self._far_outside(np.array([columns[name] for name in self._numbers]))
+        return bool(np.count_nonzero(far))  # For a row, `any` takes several times as long.
 
     def _far_outside(self, values: Array) -> Array:  # [columns, rows]
         outside: Array = (values < self._low) | (values > self._high)

@@ -27,6 +27,7 @@ from mltk.core.runs import store
 from mltk.exports.runtime.locating import check_origin, model_file
 from mltk.exports.runtime.model import Model
 from mltk.exports.server import assets, inference, openapi
+from mltk.exports.server.connections import IN_FLIGHT
 from mltk.exports.server.limits import HTTPError, Limits, body_too_large
 from mltk.exports.server.metrics import Meters
 from mltk.exports.server.plain import ExplainCall, PlainCall, example_call
@@ -254,7 +255,8 @@ class _Answering:
         if headers.get(b"content-type", b"")[:10].lower() == b"multipart/":
             with self._site.transfers.holding(size):
                 await call.unpack(scope)
-        return await served.batcher.submit(call, size, call.is_usual)
+        alone = len(scope.get("state", {}).get(IN_FLIGHT, ())) == 1
+        return await served.batcher.submit(call, size, call.is_usual, alone)
 
 
 def _json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -38,7 +38,10 @@ class Batcher(Generic[Job, Result]):
         self._busy: asyncio.AbstractEventLoop | None = None  # The loop that will hand over next.
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] | None = None
 
-    def submit(self, job: Job, size: int, usual: bool = False) -> asyncio.Future[Result]:
+    def submit(
+        self, job: Job, size: int, usual: bool = False, alone: bool = False
+    ) -> asyncio.Future[Result]:
+        """Queue a job. One that is `alone` has no others to wait for, and is begun at once."""
         held = self._waiting_bytes + self._working_bytes
         if len(self._waiting) >= self._most or (held and held + size > MAX_QUEUED_BYTES):
             raise HTTPError(503, "Too many requests are waiting. Try again shortly.")
@@ -49,7 +52,10 @@ class Batcher(Generic[Job, Result]):
         self._all_usual &= usual
         if self._busy is not loop:  # After the other requests that this turn of the loop has read.
             self._busy = loop
-            loop.call_soon(self._hand_over, loop)
+            if alone:
+                self._hand_over(loop)
+            else:
+                loop.call_soon(self._hand_over, loop)
         return future
 
     def _hand_over(self, loop: asyncio.AbstractEventLoop) -> None:

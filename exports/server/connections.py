@@ -6,6 +6,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from mltk.exports.server import limits
 
+IN_FLIGHT = "mltk.in_flight"  # In a request's scope: the tasks of every request being answered.
+
 
 class _JoinedWrites:
     """A transport for one reply, whose headers wait for the start of its body.
@@ -53,6 +55,7 @@ class WatchedProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._header_bytes = None
         super().on_headers_complete()
+        self.scope["state"][IN_FLIGHT] = self.tasks
         if self.scope["method"] == "POST":  # A reply to HEAD would have no body to wait for.
             self.cycle.transport = _JoinedWrites(self.transport)  # type: ignore[assignment]
 

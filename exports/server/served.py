@@ -146,7 +146,8 @@ class ServedModel:
 
     def _run(self, feeds: Feeds) -> Feeds:
         outputs = self.model.call(feeds)
-        if not all(np.isfinite(v).all() for v in outputs.values() if v.dtype.kind == "f"):
+        numbers = (v for v in outputs.values() if v.dtype.kind == "f")
+        if any(np.count_nonzero(np.isfinite(v)) < v.size for v in numbers):
             floats = {n: np.nan_to_num(v) for n, v in feeds.items() if v.dtype.kind == "f"}
             name = max(floats, key=lambda name: np.abs(floats[name]).max(initial=0), default=None)
             raise invalid(

@@ -301,6 +301,20 @@ def test_only_a_batch_like_a_brief_answer_runs_on_the_event_loop(monkeypatch, an
     assert on_the_loop == [job[3] and answers for job in jobs]
 
 
+def test_a_brief_job_that_is_alone_is_answered_at_once_and_others_wait_for_company(monkeypatch):
+    monkeypatch.setattr(batching, "time", SimpleNamespace(perf_counter=lambda: 0.0))
+
+    async def batches():
+        batcher = Batcher(lambda jobs: [jobs] * len(jobs), 3)
+        await batcher.submit(0, 100, usual=True)
+        lone = batcher.submit(1, 10, usual=True, alone=True).result()
+        together = [batcher.submit(job, 10, usual=True) for job in (2, 3)]
+        late = batcher.submit(4, 10, usual=True, alone=True)
+        return lone, *await asyncio.gather(*together, late)
+
+    assert asyncio.run(batches()) == ((1,), *[(2, 3, 4)] * 3)
+
+
 @pytest.mark.parametrize("key", ["sesame", "wrong"])
 def test_the_short_cuts_answer_as_the_router_does(stored, monkeypatch, key):
     monkeypatch.setenv("MLTK_API_KEY", "sesame")
