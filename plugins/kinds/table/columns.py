@@ -40,6 +40,7 @@ from mltk.plugins.kinds.table.shape import Category, Number, TableShape
 
 WIDE = 100  # More number columns than this travel as one matrix.
 _WAVE = tuple(np.linspace(-1, 1, 17).tolist())
+CALENDAR = {"month": 12, "day": 31}  # Each is scaled to run from -1 to 1.
 _WEEK = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
@@ -184,6 +185,10 @@ class TableColumns:
                 for period, wave in itertools.product(field.periods, ("sine", "cosine")):
                     title = f"{name}: {wave} of the time of {'year' if period == YEAR else 'day'}"
                     numbers.append(Number(title, 0.0, 1.0, _WAVE, name, flag))
+                for unit, count in CALENDAR.items() if field.calendar else ():
+                    edges = tuple(np.linspace(-1, 1, count).tolist())
+                    middle, half = (count + 1) / 2, (count - 1) / 2
+                    numbers.append(Number(f"{name}: {unit}", middle, half, edges, name, flag))
                 if field.weekdays:
                     categories.append(Category(f"{name}: weekday", _WEEK, name))
         numbers += [number for molecule in self.molecules for number in molecule.numbers]

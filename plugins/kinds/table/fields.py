@@ -124,6 +124,7 @@ class DateField:
     order: str | None = None
     offset: int | None = None  # The minutes ahead of UTC that a sampler writes its times in.
     zone: str | None = None  # As in `core/io/zones.py`. None if it was not recorded.
+    calendar: bool = False  # Whether the month and its day are inputs, as a holiday needs.
 
     @staticmethod
     def learn(dates: Dates, rows: Array, privacy: Privacy) -> DateField:
@@ -134,7 +135,10 @@ class DateField:
         cycles = {YEAR: span >= 0.9 * YEAR, 1.0: np.ptp(present % 1) > 0}
         periods = tuple(period for period, seen in cycles.items() if seen)
         spread, weekdays = ColumnStats.of(days, privacy), bool(span >= 6)
-        return DateField(dates.column.name, spread, periods, weekdays, dates.order, zone=zone)
+        # Until a date has come round a few times, these would only tell the rows apart.
+        calendar = bool(span >= 3 * YEAR)
+        name, order = dates.column.name, dates.order
+        return DateField(name, spread, periods, weekdays, order, zone=zone, calendar=calendar)
 
     @property
     def has_time(self) -> bool:

@@ -8,10 +8,11 @@ import itertools
 
 import numpy as np
 import onnx
+import pandas as pd
 
-from mltk.plugins import PREFIX, GraphBuilder, Port, Value, ints, op, where
+from mltk.plugins import PREFIX, GraphBuilder, Port, Value, ints, op, take, where
 from mltk.plugins.kinds.table import spellings, target_statistics
-from mltk.plugins.kinds.table.columns import TableColumns
+from mltk.plugins.kinds.table.columns import CALENDAR, TableColumns
 from mltk.plugins.kinds.table.encoders import standardise_in
 from mltk.plugins.kinds.table.fields import CategoryField, ColumnStats, DateField, matrix_type
 
@@ -65,7 +66,7 @@ def encode(graph: GraphBuilder, table: TableColumns) -> tuple[list[Value], list[
     for field in table.dates:
         days = _stack([source(field.name)])
         scaled, gaps = _scale(days, [field.spread], np.float64)
-        floats += [scaled, *_cycles(days, field)]
+        floats += [scaled, *_cycles(days, field), *_calendar(days, field)]
         ids += gaps + _weekday(days, field)
     for molecule in table.molecules:
         floats.append(_scale(source(molecule.name), list(molecule.spreads), np.float32)[0])
@@ -126,6 +127,16 @@ def _cycles(days: Value, field: DateField) -> list[Value]:
     phase += np.tile(np.array([0, 0.25], np.float32), len(field.periods))
     waves = (phase * np.float32(2 * np.pi)).op("Sin")
     return [where(waves.op("IsNaN"), 0.0, waves)]
+
+
+def _calendar(days: Value, field: DateField) -> list[Value]:
+    """Return the month and its day. They repeat every four years, from 1901 to 2099."""
+    if not field.calendar:
+        return []
+    dates = pd.date_range("1970-01-01", "1973-12-31")
+    table = np.stack([2 * (getattr(dates, u) - 1) / (n - 1) - 1 for u, n in CALENDAR.items()], 1)
+    places = days.op("Floor").cast("int64").squeeze(1) % len(dates)
+    return [where(days.op("IsNaN"), 0.0, take(table.astype(np.float32), places))]
 
 
 def _weekday(days: Value, field: DateField) -> list[Value]:

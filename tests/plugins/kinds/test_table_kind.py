@@ -111,7 +111,9 @@ def test_the_front_graph_against_pandas(shop):
     turns = [2 * np.pi * days(new) / period for period in (365.2425, 1)]
     waves = [wave(turn).fillna(0) for turn in turns for wave in (np.sin, np.cos)]
     plain = [scaled(lambda f: f["Age"]), scaled(lambda f: f["Monthly Fee"]), scaled(days)]
-    np.testing.assert_allclose(numbers, np.column_stack(plain + waves), atol=2e-5)
+    month, day = (new["Joined"].dt.month - 6.5) / 5.5, (new["Joined"].dt.day - 16) / 15
+    calendar = [month.fillna(0), day.fillna(0)]
+    np.testing.assert_allclose(numbers, np.column_stack(plain + waves + calendar), atol=2e-5)
 
     plans = {"Basic": 1, "Müller & Söhne": 2, "None": 3, "Premium": 4, "": 5, "Platinum": 0}
     expected = [
@@ -121,6 +123,17 @@ def test_the_front_graph_against_pandas(shop):
         (new["Joined"].dt.day_of_week + 1).fillna(0),
     ]
     np.testing.assert_array_equal(categories, np.column_stack(expected))
+
+
+def test_dates_that_span_years_give_their_month_and_day():
+    preprocessor = learn(pd.DataFrame({"when": pd.date_range("2019", "2023", freq="5D")}))
+    new = pd.Series([None, *pd.date_range("1901", "2099-12-31", freq="101h")], dtype="M8[us]")
+    numbers, _ = tensors(preprocessor, pd.DataFrame({"when": new, "other": 1}))
+    month, day = preprocessor.shape.numbers[-2:]
+    assert (month.name, day.name) == ("when: month", "when: day")
+    expected = [(new.dt.month - 6.5) / 5.5, (new.dt.day - 16) / 15]
+    assert [(n.centre, n.scale) for n in (month, day)] == [(6.5, 5.5), (16, 15)]
+    np.testing.assert_allclose(numbers[:, -2:], np.nan_to_num(np.transpose(expected)), atol=1e-6)
 
 
 def test_a_category_never_missing_in_training_is_filled_with_the_commonest():
