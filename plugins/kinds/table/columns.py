@@ -185,7 +185,7 @@ class TableColumns:
                 for period, wave in itertools.product(field.periods, ("sine", "cosine")):
                     title = f"{name}: {wave} of the time of {'year' if period == YEAR else 'day'}"
                     numbers.append(Number(title, 0.0, 1.0, _WAVE, name, flag))
-                for unit, count in CALENDAR.items() if field.calendar else ():
+                for unit, count in CALENDAR.items() if field.calendar is not None else ():
                     edges = tuple(np.linspace(-1, 1, count).tolist())
                     middle, half = (count + 1) / 2, (count - 1) / 2
                     numbers.append(Number(f"{name}: {unit}", middle, half, edges, name, flag))

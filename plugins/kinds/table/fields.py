@@ -31,6 +31,7 @@ from mltk.plugins import (
     in_zone,
     is_address,
     listing,
+    local_days,
     parse_number,
     quoted,
     read_dates,
@@ -124,7 +125,8 @@ class DateField:
     order: str | None = None
     offset: int | None = None  # The minutes ahead of UTC that a sampler writes its times in.
     zone: str | None = None  # As in `core/io/zones.py`. None if it was not recorded.
-    calendar: bool = False  # Whether the month and its day are inputs, as a holiday needs.
+    # If the month and its day are inputs: the share of a day that their clock is ahead of UTC.
+    calendar: float | None = None
 
     @staticmethod
     def learn(dates: Dates, rows: Array, privacy: Privacy) -> DateField:
@@ -135,10 +137,22 @@ class DateField:
         cycles = {YEAR: span >= 0.9 * YEAR, 1.0: np.ptp(present % 1) > 0}
         periods = tuple(period for period, seen in cycles.items() if seen)
         spread, weekdays = ColumnStats.of(days, privacy), bool(span >= 6)
-        # Until a date has come round a few times, these would only tell the rows apart.
-        calendar = bool(span >= 3 * YEAR)
-        name, order = dates.column.name, dates.order
-        return DateField(name, spread, periods, weekdays, order, zone=zone, calendar=calendar)
+        return DateField(dates.column.name, spread, periods, weekdays, dates.order, zone=zone)
+
+    def with_calendar(self, column: Column) -> DateField:
+        """Return the field with the month and its day, from which holidays can be learnt.
+
+        Until each date has come round a few times, they would only tell the rows apart.
+        """
+        days = in_zone(read_dates(column, self.order), self.zone or "", hours_matter=False)
+        days, ahead = days[~np.isnan(days)], 0.0
+        first, last = np.quantile(days, [0.02, 0.98])  # Without stand-ins, such as 1970-01-01.
+        if self.zone and self.zone != SEVERAL:  # Summer's clock puts every midnight on its own day.
+            ahead = max(local_days(day, self.zone) - day for day in last - np.arange(365))
+            ahead += 1e-8  # Midnight must not be rounded into the day before.
+        dates = np.floor(days + ahead).astype("datetime64[D]")
+        daily = len(np.unique(dates - dates.astype("datetime64[M]"))) >= 28
+        return replace(self, calendar=float(ahead)) if daily and last - first >= 3 * YEAR else self
 
     @property
     def has_time(self) -> bool:

@@ -131,11 +131,11 @@ def _cycles(days: Value, field: DateField) -> list[Value]:
 
 def _calendar(days: Value, field: DateField) -> list[Value]:
     """Return the month and its day. They repeat every four years, from 1901 to 2099."""
-    if not field.calendar:
+    if field.calendar is None:
         return []
     dates = pd.date_range("1970-01-01", "1973-12-31")
     table = np.stack([2 * (getattr(dates, u) - 1) / (n - 1) - 1 for u, n in CALENDAR.items()], 1)
-    places = days.op("Floor").cast("int64").squeeze(1) % len(dates)
+    places = (days + np.float64(field.calendar)).op("Floor").cast("int64").squeeze(1) % len(dates)
     return [where(days.op("IsNaN"), 0.0, take(table.astype(np.float32), places))]
 
 

@@ -86,6 +86,8 @@ class TablePreprocessor(TableColumns, Preprocessor, Invertible):
                 column = table[field.name].take(rows)
                 field = field.with_rare(column, privacy, exact=field.name in exact, many=many)
                 fields[place] = field.with_pools(column, privacy, many=many)
+            elif isinstance(field, DateField):
+                fields[place] = field.with_calendar(table[field.name].take(rows))
         if task.level == "density":
             fields = [_for_density(field, table, rows, privacy) for field in fields]
         fitted = cls.of_fields(fields, table.layout, task.target)

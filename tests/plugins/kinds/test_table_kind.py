@@ -125,15 +125,33 @@ def test_the_front_graph_against_pandas(shop):
     np.testing.assert_array_equal(categories, np.column_stack(expected))
 
 
-def test_dates_that_span_years_give_their_month_and_day():
-    preprocessor = learn(pd.DataFrame({"when": pd.date_range("2019", "2023", freq="5D")}))
-    new = pd.Series([None, *pd.date_range("1901", "2099-12-31", freq="101h")], dtype="M8[us]")
-    numbers, _ = tensors(preprocessor, pd.DataFrame({"when": new, "other": 1}))
+@pytest.mark.parametrize("zone", [None, "Asia/Kolkata", "Europe/Berlin", "America/New_York"])
+def test_dates_that_span_years_give_their_month_and_day_as_written(zone):
+    seen = pd.date_range("2019", "2023", freq="5D", tz=zone)
+    preprocessor = learn(pd.DataFrame({"when": seen.astype(str), "y": seen.day}), target="y")
+    days = pd.date_range(*(("2023", "2027") if zone else ("1901", "2099")), freq="13D", tz=zone)
+    new = days.append(days + pd.Timedelta(hours=21))
+    cells = [None, *new.astype(str)] if zone else [None, *new]
+    numbers, _ = tensors(preprocessor, pd.DataFrame({"when": cells[::3], "other": 1}))
     month, day = preprocessor.shape.numbers[-2:]
     assert (month.name, day.name) == ("when: month", "when: day")
-    expected = [(new.dt.month - 6.5) / 5.5, (new.dt.day - 16) / 15]
-    assert [(n.centre, n.scale) for n in (month, day)] == [(6.5, 5.5), (16, 15)]
-    np.testing.assert_allclose(numbers[:, -2:], np.nan_to_num(np.transpose(expected)), atol=1e-6)
+    found = numbers[1:, -2:] * [month.scale, day.scale] + [month.centre, day.centre]
+    np.testing.assert_allclose(found, np.transpose([new.month, new.day])[2::3], atol=1e-4)
+    assert numbers[0, -2:].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("dates", "target"),
+    [
+        (pd.date_range("2019", "2023", freq="5D"), None),
+        (pd.date_range("2010", "2023", freq="ME"), "y"),
+        (pd.date_range("2019", periods=300).insert(0, pd.Timestamp(0)), "y"),
+    ],
+    ids=["no target", "monthly", "a stand-in"],
+)
+def test_other_dates_give_no_month_and_day(dates, target):
+    frame = pd.DataFrame({"when": dates, "y": RANDOM.normal(size=len(dates))})
+    assert "when: day" not in [n.name for n in learn(frame, target=target).shape.numbers]
 
 
 def test_a_category_never_missing_in_training_is_filled_with_the_commonest():
