@@ -42,7 +42,6 @@ TABLES = {
     "mlc_churn": (None, "churn", "classify"),
     "hpc_data": (None, "class", "classify"),
     "cells": (None, "class", "classify"),
-    # So are these, which chose no default.
     "check_times": (None, "check_time", "regress"),
     "Chicago": (None, "ridership", "regress"),
     "lending_club": (None, "Class", "classify"),
