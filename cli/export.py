@@ -1,7 +1,6 @@
 """`mltk export`."""
 
 import contextlib
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from mltk.cli import flags
 from mltk.core import registry
 from mltk.core.collector import fewer_collections
 from mltk.core.contract.family import Family
-from mltk.core.errors import MltkError
+from mltk.core.errors import MltkError, command_line
 from mltk.core.options import Option, options_of
 
 _FLAGS = "mltk.export"
@@ -74,6 +73,4 @@ def command(run: Path | None, output: Path | None, **settings: Any) -> None:
     path = mltk.export(run, output, **flags.given(settings))
     click.echo(path)
     size = f"{path.stat().st_size / 1000:,.0f} kB"
-    click.echo(
-        f"Wrote {size}. To see how to call it: mltk inspect {shlex.quote(str(path))}", err=True
-    )
+    click.echo(f"Wrote {size}. To see how to call it: mltk inspect {command_line(path)}", err=True)

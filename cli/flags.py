@@ -74,9 +74,9 @@ def reading(command: click.Command) -> click.Command:
 def reading_again(values: dict[str, Any]) -> list[str]:
     """The flags that another command needs, to read the same file."""
     words = ["--no-header"] if values.get("no_header") else []
-    for name in ("encoding", "separator", "sheet", "events"):
+    for name in ("encoding", "separator", "sheet", "table", "events", "event_table"):
         if values[name] is not None:
-            words += [f"--{name}", str(values[name])]
+            words += [f"--{name.replace('_', '-')}", str(values[name])]
     return words
 
 

@@ -83,7 +83,8 @@ class _Commands(flags.Group):
             stdout.reconfigure(errors="backslashreplace")
         atexit.register(gc.freeze)  # Or Python would look for garbage in all of torch as it exits.
         with naming_flags():
-            return super().main(*arguments, **settings)
+            # On Windows, click would expand a column such as `$price` or a mark such as `?`.
+            return super().main(*arguments, windows_expand_args=False, **settings)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)

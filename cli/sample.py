@@ -30,13 +30,15 @@ def command(model: Path, output: Path | None, **settings: Any) -> None:
     MODEL is an .onnx file or an exported run, of a family that learnt with no target. Rows are
     written as CSV, and texts one to a line.
     """
+    from mltk.core.io.tables import has_own_reader
+
     sampler = mltk.load(model, device="cpu").sampler
     blocks = sampler.blocks(**flags.given(settings))
     if output is None or str(output) == "-":
         sampler.write(blocks, sys.stdout.buffer)
         sys.stdout.buffer.flush()
         return
-    if output.suffix.lower() in (".onnx", ".gz", ".json", ".jsonl", ".parquet", ".xlsx"):
+    if output.suffix.lower() in (".onnx", ".gz") or has_own_reader(output):
         raise MltkError(
             "The examples are plain text. Give the file a name that ends in .csv or .txt."
         )

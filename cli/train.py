@@ -1,7 +1,6 @@
 """`mltk train`."""
 
 import functools
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from mltk.cli.printing import print_json, print_scores
 from mltk.core.collector import fewer_collections
 from mltk.core.contract.family import Family
 from mltk.core.contract.kind import KINDS
+from mltk.core.errors import command_line
 
 _FIRST = ("target", "pretrained", "drop", "max_time", "test", "out", "onnx")  # In `--help`.
 
@@ -86,13 +86,13 @@ def run_and_report(function: str, family: Family, /, onnx: bool, json: bool, **v
         print_json({"run": run.path, "model": model, "metrics": run.metrics})
     elif model is None:
         named = ["--plugin", str(plugin)] if plugin else []
-        click.echo(f"Next: {shlex.join(['mltk', 'export', '--onnx', str(run), *named])}")
+        click.echo(f"Next: {command_line('mltk', 'export', '--onnx', str(run), *named)}")
     else:
         given = values.get("queries") or values["data"] or "DATA"
         data = example(run.path) if read_record(run.path)["example"] else given
         click.echo(f"Wrote {model}")
         command = ["mltk", "predict", str(model), str(data), *flags.reading_again(values)]
-        click.echo(f"Next: {shlex.join(command)}")
+        click.echo(f"Next: {command_line(*command)}")
 
 
 command = families.FamilyGroup(

@@ -4,6 +4,8 @@ import difflib
 import keyword
 import logging
 import re
+import shlex
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -134,6 +136,21 @@ def recording() -> Iterator[list[str]]:
 def quoted(text: str) -> str:
     """Return a user's text, short enough for a message and with control characters spelt out."""
     return repr(text if len(text) <= 60 else f"{text[:30]}...{text[-27:]}")
+
+
+def command_line(*words: object) -> str:
+    """Return words as they are typed in this system's shell, where each stays one word of text."""
+    quote = _windows_word if sys.platform == "win32" else shlex.quote
+    return " ".join(quote(str(word)) for word in words)
+
+
+def _windows_word(word: str) -> str:
+    """Quote for both cmd and PowerShell where that can be done, and otherwise for PowerShell."""
+    if re.fullmatch(r"[\w./\\:+-]+", word):
+        return word
+    if not re.search(r'[$`%!"“”„\r\n]|\\$', word):  # One of them would expand these, or end there.
+        return f'"{word}"'
+    return "'" + re.sub("['‘’‚‛]", r"\g<0>\g<0>", word) + "'"
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:

@@ -18,7 +18,15 @@ from mltk.core.errors import MltkError
 if sys.platform != "win32":
     import fcntl
 
-_LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
+_LITTER = {
+    "__macosx",
+    "icon\r",
+    "thumbs.db",
+    "desktop.ini",
+    "$recycle.bin",
+    "@eadir",
+    "__pycache__",
+}
 _DRAFT = re.compile(r"\.[0-9a-f]{32}\.part")
 _TEMPORARY = re.compile(r"mltk-[0-9a-f]{32}")
 
@@ -130,7 +138,8 @@ def _lock_folder(folder: Path, stack: ExitStack, wait: bool) -> None:
 
 def is_data(path: Path) -> bool:
     """Whether an entry of a data folder may be data: not hidden, a system's litter, or a run."""
-    return not (path.name.startswith(".") or path.name in _LITTER or (path / "run.json").exists())
+    name = path.name.lower()
+    return not (name.startswith(".") or name in _LITTER or (path / "run.json").exists())
 
 
 def files_in(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -154,5 +163,6 @@ def fingerprint(path: Path) -> str:
             return hashlib.file_digest(stream, "sha256").hexdigest()
     digest = hashlib.sha256()
     for file in filter(Path.is_file, files_in(path)):
-        digest.update(os.fsencode(f"{file.relative_to(path)}\0{file.stat().st_size}\0"))
+        name = file.relative_to(path).as_posix()
+        digest.update(os.fsencode(f"{name}\0{file.stat().st_size}\0"))
     return digest.hexdigest()

@@ -55,9 +55,11 @@ class ReadOptions:
     missing: tuple[str, ...] = option((), "One more spelling of a missing value. Repeatable.")
     not_missing: tuple[str, ...] = option((), "Take this, such as NA, as a category. Repeatable.")
     sheet: str | None = option(None, "The sheet of a workbook. By default, the first with data.")
+    table: str | None = option(None, "The table or view of an SQLite database that has several.")
     all_rows: bool = option(False, "Keep the rows that are totals or averages of other rows.")
     # In Python it may be data in memory, so like DATA it is never parsed.
     events: Path | None = option(None, "A second table: the dated events of DATA's rows.")
+    event_table: str | None = option(None, "The table or the sheet of --events that holds them.")
 
 
 @dataclass(frozen=True, kw_only=True)

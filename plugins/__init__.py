@@ -131,6 +131,7 @@ if TYPE_CHECKING:
         LimitError as LimitError,
         MltkError as MltkError,
         check_limit as check_limit,
+        command_line as command_line,
         counted as counted,
         error_summary as error_summary,
         format_value as format_value,
@@ -217,6 +218,7 @@ if TYPE_CHECKING:
     from mltk.core.io.tables import (
         Data as Data,
         NoRowsError as NoRowsError,
+        has_own_reader as has_own_reader,
         path_of as path_of,
         read_blocks as read_blocks,
         read_table as read_table,
@@ -235,6 +237,7 @@ if TYPE_CHECKING:
         split_unit as split_unit,
         unit_name as unit_name,
     )
+    from mltk.core.io.unsupported import file_types as file_types
     from mltk.core.io.zones import (
         SEVERAL as SEVERAL,
         commonest_offset as commonest_offset,

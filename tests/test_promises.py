@@ -1,6 +1,7 @@
 """What a release must keep: stored runs and files open, and give the same answers."""
 
 import json
+import re
 import runpy
 import shutil
 import subprocess
@@ -31,7 +32,8 @@ def named(run):
 
 def assert_stored_answers(model, run):
     wanted = pd.DataFrame(json.loads((run / "answers.json").read_text()))
-    found = mltk.load(model).predict(store.example(run)).head(len(wanted))
+    reading = {"events": log} if (log := run / "events.csv").exists() else {}
+    found = mltk.load(model).predict(store.example(run), **reading).head(len(wanted))
     assert list(found.columns[len(wanted.columns) :]) == ["tokens"] * (run.name == "language")
     found = found.iloc[:, : len(wanted.columns)]
     pd.testing.assert_frame_equal(found, wanted, check_dtype=False, atol=1e-4, rtol=1e-3)
@@ -57,7 +59,9 @@ def test_a_stored_run_exports_again(run, monkeypatch):
     if "pretrained" in store.read_record(run):  # It needs no extra.
         monkeypatch.setitem(sys.modules, "transformers", None)
         monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    assert_stored_answers(mltk.export(shutil.copytree(run, "run")), run)
+    file = mltk.export(shutil.copytree(run, "run"))
+    assert_stored_answers(file, run)
+    assert not re.search(rb"site-packages|\.py\", line \d", file.read_bytes())  # It holds no path.
 
 
 def test_a_kind_migrates_what_it_stored(stored, monkeypatch):

@@ -49,10 +49,10 @@ def permutation_importance(
             ]
             return head.losses(torch.cat(outputs), target).double().numpy(force=True)
 
-    began, rows = time.monotonic(), evenly_spaced(len(job.valid), _MOST_ROWS)
+    began, rows = time.perf_counter(), evenly_spaced(len(job.valid), _MOST_ROWS)
     batch = job.valid.batch(rows.tolist())
     losses(rows, list(batch.inputs), batch.target)
-    passes = _SECONDS / len(masks) / (time.monotonic() - began)  # That each column has time for.
+    passes = _SECONDS / len(masks) / (time.perf_counter() - began)  # That each column has time for.
     rows = evenly_spaced(len(job.valid), max(_FEWEST_ROWS, int(len(rows) * min(passes, 1))))
     inputs, target = job.valid.batch(rows.tolist())
     before, random = losses(rows, list(inputs), target), torch.Generator().manual_seed(0)
@@ -67,6 +67,6 @@ def permutation_importance(
         rise = np.mean(each, axis=0)
         error = clustered_error(rise, units[rows])
         rises[name] = float(rise.mean()) if rise.mean() > sure * error else 0.0
-        if time.monotonic() > began + 3 * _SECONDS:
+        if time.perf_counter() > began + 3 * _SECONDS:
             break
     return Importance(rises, len(masks))

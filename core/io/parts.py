@@ -12,6 +12,7 @@ from mltk.core import files
 from mltk.core.errors import MltkError, listing
 from mltk.core.io.source import Source
 from mltk.core.io.table import Table
+from mltk.core.io.unsupported import file_types
 
 _PART = re.compile(r".*\.(parquet|pq|(csv|tsv)(\.gz)?)", re.IGNORECASE)
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -28,8 +29,9 @@ def parts_of(folder: Path) -> list[Path]:
         roles.setdefault(match[2] if (match := _ROLE.search(name.lower())) else None, name)
     if not named:
         raise MltkError(
-            f"{folder} is a folder, with no CSV or Parquet files. Name the table inside it. Texts "
-            "in a file each must first be put in a table, with their answers."
+            f"{folder} holds {file_types(files.files_in(folder))}, and no CSV or Parquet file. If "
+            "one is a table, name it. Texts in a file each must first be put in a table, with "
+            "their answers."
         )
     if len(roles) > 1:
         raise MltkError(

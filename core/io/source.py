@@ -27,6 +27,7 @@ class Source:
     typed: bool = False  # Its numbers were not text, and were spelt here with a point.
     favours_point: bool = False  # It is typed, or has commas between its cells.
     separator: str = ","  # Of its cells, if it is delimited text.
+    table: str | None = None  # The one that was read, if the file is a database.
     decimal: str | None = None
     date_orders: dict[str, str] = field(default_factory=dict)  # By column.
     expected: Collection[str] = ()  # The columns that the options or the model name.

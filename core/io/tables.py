@@ -142,9 +142,17 @@ def _from_file(source: Source) -> Iterator[Table]:
         raise MltkError(f"Cannot read {source} ({error_summary(error)}).") from error
 
 
+def has_own_reader(path: Path) -> bool:
+    """Whether a file's name is that of a table in another format than delimited text."""
+    return _suffix(path) in registry.entries(registry.READERS).keys() - {"csv", "tsv"}
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix[1:]
+
+
 def reader_for(path: Path) -> Callable[[Source], Any]:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix[1:]
-    readers = registry.entries(registry.READERS)
+    suffix, readers = _suffix(path), registry.entries(registry.READERS)
     if suffix not in readers:
         unsupported.check_name(path)
     read: Callable[[Source], Any] = readers.get(suffix, readers["csv"]).load()

@@ -2,15 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from mltk.core.errors import MltkError, counted
+from mltk.core.errors import MltkError, counted, printable
 from mltk.core.files import files_in
 
 HEAD = 512  # Bytes that tell a format.
-_AS_CSV = "Save the table as CSV, Parquet or xlsx."
+SQLITE = b"SQLite format 3\0"
+_AS_CSV = "Save the table as CSV, Parquet, xlsx or SQLite."
+_TYPES_NAMED = 6
 _AS_TEXT = "Put the text in a table, with a row for each document."
 
 
@@ -37,19 +39,15 @@ SOUND = Format(
 VIDEO = Format(
     "video",
     "Video is not supported. Save frames of it as images, and train on those.",
-    "mp4 mov avi mkv webm",
+    "mp4 m4v mov avi mkv webm wmv flv mpg mpeg",
     rb"RIFF....AVI |\x1aE\xdf\xa3|\0...ftyp(isom|mp4|qt)",
 )
 _FORMATS = (
     IMAGE,
     SOUND,
     VIDEO,
-    Format(
-        "an SQLite database",
-        'Save one table as CSV: sqlite3 -header -csv FILE "select * from TABLE" > table.csv',
-        "sqlite sqlite3",
-        rb"SQLite format 3\0",
-    ),
+    Format("a photo in HEIC", "Save the photos as JPEG or PNG.", "heic heif"),
+    Format("an SQLite database", "Give it a name that ends in .sqlite.", "", SQLITE),
     Format("a DuckDB database", _AS_CSV, "duckdb", rb".{8}DUCK.\0"),
     Format("an Access database", _AS_CSV, "mdb accdb", rb"\0\x01\0\0Standard (Jet|ACE)"),
     Format("an old or encrypted Office file", _AS_CSV, "xls", rb"\xd0\xcf\x11\xe0"),
@@ -124,10 +122,20 @@ def check_folder(folder: Path, read: Collection[str] = ()) -> None:
     formats = {path.relative_to(folder): format_named(path.name, read) for path in files_in(folder)}
     others = Counter(known for known in formats.values() if known not in (None, IMAGE))
     if others and 2 * others.total() > len(formats):
-        [(known, count)] = others.most_common(1)
+        [(known, _)] = others.most_common(1)
         first = next(path for path, own in formats.items() if own is known)
         assert known
         raise MltkError(
-            f"{folder} holds {counted(count, 'file')} like {first}, which is {known.what}. "
-            f"{known.mend}"
+            f"{folder} holds {file_types(formats)}. {first} is {known.what}. {known.mend}"
         )
+
+
+def file_types(files: Iterable[Path]) -> str:
+    """Count files by their endings, as in `14 files (12 .mp4, 2 .txt)`, for a message."""
+    endings = Counter(printable(file.suffix.lower()[:12]) or "with no ending" for file in files)
+    if not endings:
+        return "no files"
+    types = [f"{count:,} {ending}" for ending, count in endings.most_common(_TYPES_NAMED)]
+    if len(endings) > _TYPES_NAMED:
+        types.append("and others")
+    return f"{counted(endings.total(), 'file')} ({', '.join(types)})"

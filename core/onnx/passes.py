@@ -28,19 +28,26 @@ def rewrite(model: onnx.ModelProto, part: str, rule: Rule) -> onnx.ModelProto:
     return graph.model(pruned=True)
 
 
-def strip_metadata(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Return a copy without the converter's notes, which hold paths, and with a named batch.
+def clear_notes(model: onnx.ModelProto) -> None:
+    """Delete the converter's notes, whose stack traces hold the training machine's paths.
 
     onnx_ir's pass for this leaves the notes on values.
     """
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    del copy.metadata_props[:]
-    for graph in graphs_in(copy.graph):
-        del graph.value_info[:]
-        for item in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+    del model.metadata_props[:]
+    for graph in graphs_in(model.graph):
+        values = (*graph.input, *graph.output, *graph.value_info, *graph.initializer)
+        for item in (graph, *graph.node, *values):
             item.ClearField("metadata_props")
             item.ClearField("doc_string")
+
+
+def strip_metadata(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Return a copy with no notes and no inferred shapes, and with a named batch."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    clear_notes(copy)
+    for graph in graphs_in(copy.graph):
+        del graph.value_info[:]
     for value in (*copy.graph.input, *copy.graph.output):
         for first in value.type.tensor_type.shape.dim[:1]:
             if first.dim_param:

@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import json
 import os
-import shlex
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from mltk.core import files
-from mltk.core.errors import MltkError, error_summary, notice
+from mltk.core.errors import MltkError, command_line, error_summary, notice
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import staging
 from mltk.core.runs.display import headline, scores_html
@@ -274,7 +273,7 @@ def run_id(folder: Path, record: dict[str, Any]) -> str:
 def resume_command(folder: Path, record: dict[str, Any]) -> str:
     plugin = ["--plugin", record["plugin"]] if record.get("plugin") else []
     words = ["mltk", "train", record["family"], *plugin, "--resume", "--out", str(folder)]
-    return shlex.join(words)
+    return command_line(*words)
 
 
 def mention_pending(folder: Path) -> None:

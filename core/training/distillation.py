@@ -172,9 +172,9 @@ class _Lessons:
             return torch.from_numpy(outputs), loaded.table.rows
 
         if pool := prepared.unlabelled:
-            every, began = prepared.all_examples(), time.monotonic()
+            every, began = prepared.all_examples(), time.perf_counter()
             answer(last, some := every.take(evenly_spaced(len(every), _TIMED)))
-            each = (1 + refitted) * (time.monotonic() - began) / len(some)
+            each = (1 + refitted) * (time.perf_counter() - began) / len(some)
             affordable = max(_FEWEST_ANSWERED, _LESSONS_SHARE * config.max_time / each)
             most = int(min(len(pool), affordable))
             if most < len(pool):

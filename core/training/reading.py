@@ -1,6 +1,5 @@
 """Reading a training's data, finding its task, and leaving out the rows that cannot be used."""
 
-import shlex
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from mltk.core.contract.preprocessor import Preprocessor
 from mltk.core.contract.reader import Reader
 from mltk.core.data.examples import Examples
 from mltk.core.data.task import Task
-from mltk.core.errors import MltkError, counted, inform, listing, notice, quoted
+from mltk.core.errors import MltkError, command_line, counted, inform, listing, notice, quoted
 from mltk.core.io import labelling, unsupported
 from mltk.core.io.table import Table
 from mltk.core.io.tables import path_of
@@ -231,7 +230,7 @@ def _check_named_files(table: Table, config: TrainConfig, task: Task) -> None:
         if known and recorded and name not in (*task.aside, *_named_columns(table, config)):
             raise MltkError(
                 f"{place} names files of {known.what}. {known.mend} To learn from the other "
-                f"columns alone, pass --drop {shlex.quote(name)}."
+                f"columns alone, pass --drop {command_line(name)}."
             )
 
 

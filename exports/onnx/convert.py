@@ -20,6 +20,7 @@ from mltk.core.contract.family import Family
 from mltk.core.contract.types import Graph
 from mltk.core.errors import MltkError, error_summary
 from mltk.core.onnx.builder import OPSET
+from mltk.core.onnx.passes import clear_notes
 from mltk.core.training.setup import MAX_BYTES
 from mltk.exports.onnx.operators import UnsupportedError
 from mltk.exports.onnx.optimize import fuse_linear
@@ -110,7 +111,8 @@ def _convert(
             verbose=False,
         )
     assert program is not None
-    return program.model_proto
+    clear_notes(proto := program.model_proto)
+    return proto
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@
 import functools
 import importlib.metadata
 import json
-import shlex
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -17,10 +16,10 @@ from mltk.core.contract.head import Head, scored
 from mltk.core.contract.preprocessor import Lexicon
 from mltk.core.contract.types import Event
 from mltk.core.data.profile import ANSWER, Histogram
-from mltk.core.errors import MltkError, counted, inform, notice
+from mltk.core.errors import MltkError, command_line, counted, inform, notice
 from mltk.core.io.iso_dates import IsoDates
 from mltk.core.onnx.builder import ports
-from mltk.core.onnx.passes import all_nodes
+from mltk.core.onnx.passes import all_nodes, clear_notes
 from mltk.core.onnx.ports import UNIT, Feeds
 from mltk.core.onnx.recurrent import without_sequence_lens
 from mltk.core.runs import store
@@ -213,7 +212,7 @@ def _write_extras(path: Path, metadata: dict[str, Any], flags: ExportOptions) ->
         inform(f"Wrote a Triton model to {write_repository(path, metadata, flags.triton, name)}.")
     if flags.docker is not None:
         write_context(path, flags.docker, metadata["packages"])
-        inform(f"Wrote a build context. Next: docker build {shlex.quote(str(flags.docker))}")
+        inform(f"Wrote a build context. Next: docker build {command_line(flags.docker)}")
 
 
 def _log_contents(spec: ModelSpec) -> None:
@@ -279,5 +278,6 @@ def _write(path: Path, proto: onnx.ModelProto, metadata: dict[str, Any]) -> None
         text = json.dumps(metadata, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     except (TypeError, ValueError) as error:
         raise MltkError(f"The family's metadata is not JSON: {error}.") from error
+    clear_notes(proto)  # A plugin may have converted a part by itself.
     proto.metadata_props.add(key=KEY, value=text)
     files.write(path, proto.SerializeToString())

@@ -1,6 +1,7 @@
 """Scores an exported file on a user's data."""
 
 import contextlib
+import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ def evaluate(
     model: ExportedFile, other: ExportedFile | None, data: Data, asked: Evaluation
 ) -> dict[str, Any]:
     """Score the file, perhaps against an `other`. This needs the head's plugin."""
-    _warn_if_trained_on(model, data)
+    _warn_if_trained_on(model, data, asked.reading)
     compared = other or asked.metric or asked.fail_if_worse
     if not (isinstance(head := read_head(model.metadata), Supervised) or compared):
         if asked.by or asked.none_label:
@@ -51,7 +52,7 @@ def evaluate(
         return _unsupervised(model, head, data, asked.target, asked.reading)
     scorer = _scorer(model, asked.target, data, asked)
     if other:
-        _warn_if_trained_on(other, data)
+        _warn_if_trained_on(other, data, asked.reading)
         target = scorer.head.target if len(scorer.head.targets) == 1 else None
         with silenced():
             rival = _scorer(other, target, data, asked)
@@ -69,15 +70,17 @@ def evaluate(
     return scores
 
 
-def _warn_if_trained_on(model: ExportedFile, data: Data) -> None:
+def _warn_if_trained_on(model: ExportedFile, data: Data, reading: dict[str, Any]) -> None:
     """A file does not know its training data, but a run that lies beside it does."""
     if not model.spec.preprocessor.follows_rows:  # A backtest starts where training ended.
         return
-    with contextlib.suppress(MltkError, OSError):
+    with contextlib.suppress(MltkError, OSError, ValueError):
         record = store.read_record(model.path.parent)
         own, path = record.get("id") == model.metadata.get("run"), path_of(data)
+        options = tomllib.loads((model.path.parent / store.CONFIG).read_text("utf-8"))
         if (
             own
+            and all(options.get(part) == reading.get(part) for part in ("sheet", "table"))
             and path
             and path.is_file()
             and files.fingerprint(path) == record["data"]["data"]["sha256"]

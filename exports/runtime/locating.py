@@ -1,11 +1,10 @@
 """Finds the exported file that a user's MODEL means, and checks that a run's is its own."""
 
 import os
-import shlex
 from pathlib import Path
 from typing import Any
 
-from mltk.core.errors import MltkError
+from mltk.core.errors import MltkError, command_line
 from mltk.core.runs import store
 from mltk.exports.runtime.exported_file import ExportedFile
 
@@ -47,4 +46,4 @@ def _is_from(metadata: dict[str, Any], folder: Path, record: dict[str, Any]) -> 
 
 
 def _export_command(folder: Path) -> str:
-    return f"mltk export --onnx {shlex.quote(str(folder))}"
+    return f"mltk export --onnx {command_line(folder)}"

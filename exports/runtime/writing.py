@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from mltk.core.errors import MltkError, notice
+from mltk.core.io.tables import has_own_reader
 from mltk.core.onnx.ports import Array, Feeds
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")
@@ -80,11 +81,10 @@ def _format_column(values: Array, separator: str, decimal: str) -> list[str]:
 def writer_for(path: Path) -> Writer:
     name = path.name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
-    if suffix in (".json", ".xlsx") or name.endswith(".parquet.gz"):
+    writers = {".jsonl": _write_jsonl, ".ndjson": _write_jsonl, ".parquet": _write_parquet}
+    if (has_own_reader(path) and suffix not in writers) or name.endswith(".parquet.gz"):
         raise MltkError(f"Cannot write {path.name}. Name a .csv, .csv.gz, .jsonl or .parquet file.")
-    write = {".jsonl": _write_jsonl, ".ndjson": _write_jsonl, ".parquet": _write_parquet}.get(
-        suffix, write_csv
-    )
+    write = writers.get(suffix, write_csv)
 
     def zipped(blocks: Iterable[Feeds], stream: BinaryIO) -> int:
         with gzip.GzipFile("", "wb", 6, stream, mtime=0) as inner:

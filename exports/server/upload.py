@@ -45,7 +45,15 @@ _SWITCHES = ("no_header", "all_rows")
 _TO_LABEL = "to_label"
 OPTIONS = ("encoding", "sheet", "separator", "decimal", "date_order", *_SWITCHES, _TO_LABEL)
 _ZIP = b"PK\x03\x04"
-_OTHER_FORMATS = (b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b", b"%PDF", b"\x89PNG", b"\xff\xd8\xff")
+_OTHER_FORMATS = (
+    b"\xd0\xcf\x11\xe0",
+    b"PAR1",
+    b"SQLite format 3\0",
+    b"\x1f\x8b",
+    b"%PDF",
+    b"\x89PNG",
+    b"\xff\xd8\xff",
+)
 _SHEET_ROWS = 2**20  # A spreadsheet may save this many, most of them empty.
 _PREVIEW_ROWS, _PREVIEW_CELLS = 200, 10_000
 _NOTES_BYTES = 3000  # Proxies refuse long headers.

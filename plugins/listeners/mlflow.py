@@ -40,7 +40,7 @@ def mltk_event(event: plugins.Event) -> None:
         _start(client, link, event.values)
     if not link.exists():
         return
-    run_id = link.read_text()
+    run_id = link.read_text("utf-8")
     if event.name == "epoch" and run_id not in _without_curves:
         try:
             client.log_batch(run_id, metrics=_metrics(event.values, "", event.values["epoch"]))
@@ -65,9 +65,9 @@ def _start(client: Any, link: Path, settings: Mapping[str, Any]) -> None:
 
     _end_killed(client, experiment := _experiment(client))
     if link.exists():  # A resumed run goes on in its own record.
-        client.update_run(run_id := link.read_text(), status="RUNNING")
+        client.update_run(run_id := link.read_text("utf-8"), status="RUNNING")
     else:
-        link.write_text(run_id := client.create_run(experiment).info.run_id)
+        link.write_text(run_id := client.create_run(experiment).info.run_id, "utf-8")
         given = {name: value for name, value in settings.items() if value is not None}
         client.log_batch(run_id, params=[Param(name, str(value)) for name, value in given.items()])
     client.set_tag(run_id, _PROCESS, f"{os.getpid()} {_machine()}")

@@ -1,7 +1,6 @@
 """`mltk.compare`: families and options side by side, by cross-validation."""
 
 import math
-import shlex
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +16,16 @@ from mltk.core.arguments import checked
 from mltk.core.contract.head import Supervised, scored
 from mltk.core.contract.kind import KINDS
 from mltk.core.contract.tasks import installed_heads
-from mltk.core.errors import MltkError, counted, error_summary, inform, notice, silenced, suggestion
+from mltk.core.errors import (
+    MltkError,
+    command_line,
+    counted,
+    error_summary,
+    inform,
+    notice,
+    silenced,
+    suggestion,
+)
 from mltk.core.io.tables import Data, path_of
 from mltk.core.options import as_flags, options_of
 from mltk.core.runs.config import SOURCES, read_config
@@ -201,7 +209,5 @@ def _row(candidate: Candidate, done: int, data: Data) -> dict[str, Any]:
         "seconds": mean("seconds"),
         "parameters": round(mean("parameters") or 0) or None,
         "error": candidate.error or (None if folds else "--max-time left it no turn."),
-        "command": shlex.join(
-            ["mltk", "train", name, str(path_of(data, stem=True) or "DATA"), *flags]
-        ),
+        "command": command_line("mltk", "train", name, path_of(data, stem=True) or "DATA", *flags),
     }

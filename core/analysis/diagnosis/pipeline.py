@@ -1,6 +1,5 @@
 """`mltk.diagnose`: one verdict on a run, its evidence, and what to try next."""
 
-import shlex
 import time
 from dataclasses import replace
 from datetime import datetime
@@ -20,7 +19,7 @@ from mltk.core.analysis.outliers import outliers
 from mltk.core.analysis.report import page
 from mltk.core.arguments import checked
 from mltk.core.contract.head import Supervised, scored
-from mltk.core.errors import MltkError, notice, silenced
+from mltk.core.errors import MltkError, command_line, notice, silenced
 from mltk.core.io.tables import Data
 from mltk.core.options import as_flags
 from mltk.core.runs import store
@@ -156,14 +155,14 @@ def _next(verdict: Verdict, trained: TrainedRun, job: Job, config: TrainConfig) 
     family, paths = trained.family, config.paths
     plugin = ["--plugin", str(family.entry.file)] if family.entry.file else []
     if verdict.name == "good" and (trained.path / store.MODEL).exists():
-        return shlex.join(["mltk", "serve", str(trained.path)])
+        return command_line("mltk", "serve", str(trained.path))
     if verdict.name == "good":
-        return shlex.join(["mltk", "export", "--onnx", str(trained.path), *plugin])
+        return command_line("mltk", "export", "--onnx", str(trained.path), *plugin)
     data = str(paths.get("data") or (store.example(trained.path) if config.example else "DATA"))
     again, change = ["--config", str(trained.path / store.CONFIG)], dict(verdict.change)
     if verdict.name in ("model_bias", "unclear") and not change:
         if isinstance(trained.spec.head, Supervised):
-            return shlex.join(["mltk", "compare", data, *again])
+            return command_line("mltk", "compare", data, *again)
         change = trials.resized(job, family.description.larger)  # With no target, none compares.
         data = data if change else "MORE-DATA"
     if verdict.needs_data:
@@ -178,4 +177,4 @@ def _next(verdict: Verdict, trained: TrainedRun, job: Job, config: TrainConfig) 
             least = 0.1 if job.training.optimizer == "adamw" else 1e-3
             change["weight_decay"] = float(f"{max(least, 4 * job.training.weight_decay):.3g}")
         data = data if change else "MORE-DATA"
-    return shlex.join(["mltk", "train", family.name, data, *plugin, *again, *as_flags(change)])
+    return command_line("mltk", "train", family.name, data, *plugin, *again, *as_flags(change))

@@ -6,7 +6,6 @@ import html
 import math
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
@@ -17,7 +16,7 @@ from mltk.core.analysis import formatting
 from mltk.core.analysis.report.markup import Safe, folded, image, join, table, tag
 from mltk.core.contract.head import Head, scored
 from mltk.core.contract.scorer import Scorer
-from mltk.core.errors import counted, error_summary, notice, readable
+from mltk.core.errors import command_line, counted, error_summary, notice, readable
 from mltk.core.onnx.ports import Feeds
 from mltk.core.runs import staging, store
 from mltk.core.scoring.charts import bars
@@ -109,7 +108,7 @@ def _sections(
     size = f", with {counted(weights, 'parameter')}" if weights else ""
     yield tag("h1", f"{job.family.name} on {data.resolve().name}, to {aim}")
     head, run = prepared.spec.head, _as_argument(job.folder)
-    plugin = f" --plugin {shlex.quote(str(file))}" if (file := job.family.entry.file) else ""
+    plugin = f" --plugin {command_line(file)}" if (file := job.family.entry.file) else ""
     yield _slot("scores", *card.scores(head, record["metrics"], prepared.plan))
     yield from card.doubts(head, scorer)
     yield tag("p", f"Trained on {record['finished'][:10]}{size}.", style="quiet")
@@ -168,7 +167,7 @@ def _hint(title: str, command: str, does: str) -> Safe:
 
 def _as_argument(folder: Path) -> str:
     """Return a run's folder as a command names it, once its files are no longer pending."""
-    return shlex.quote(str(folder.parents[1] if folder.parent.name == staging.PENDING else folder))
+    return command_line(folder.parents[1] if folder.parent.name == staging.PENDING else folder)
 
 
 def add_decisions(
@@ -234,7 +233,7 @@ def add_export(
         parts.append(tag("div", charts.chart("Effects", bars, sizes, label), style="charts"))
     _fill(folder, "export", *parts)
     if metadata["contents"] == "model":
-        _fill(folder, "until-exported", _next(shlex.join(["mltk", "serve", str(file)])))
+        _fill(folder, "until-exported", _next(command_line("mltk", "serve", str(file))))
 
 
 def add_foreign(folder: Path) -> None:

@@ -1,8 +1,10 @@
 """Fits members of an ensemble within a time limit, side by side in several processes."""
 
 import math
+import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections import deque
@@ -111,6 +113,11 @@ def _start_process(parent: int) -> None:
 
 def _exit_with(parent: int) -> None:
     """End this process once its parent has gone. A parent that is killed shuts no pool down."""
-    while os.getppid() == parent or os.name == "nt":  # There a launcher may stand in between.
-        time.sleep(1)
+    if sys.platform == "win32":  # An orphan keeps its parent's id there, and loky gives a handle.
+        process = multiprocessing.parent_process()
+        assert process
+        process.join()
+    else:
+        while os.getppid() == parent:
+            time.sleep(1)
     os._exit(1)

@@ -59,8 +59,8 @@ def convert(files: Sequence[Path], options: Any, deadline: float) -> tuple[Origi
         if checkpoint:
             embedder.encoder.load(checkpoint)
         for _ in range(2):  # The first is slow.
-            began, expected = time.monotonic(), embedder.pooled(*map(torch.from_numpy, tensors))
-    seconds = (time.monotonic() - began) / shape.config.frames(6) * shape.usual * len(files)
+            began, expected = time.perf_counter(), embedder.pooled(*map(torch.from_numpy, tensors))
+    seconds = (time.perf_counter() - began) / shape.config.frames(6) * shape.usual * len(files)
     if spec and not options.pretrained and time.monotonic() + _CONVERTING + seconds > deadline:
         notice(
             f"{spec.origin.name} would take about {seconds:,.0f} s, so the clips are read by their "

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import shlex
 from collections.abc import Collection
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from mltk.plugins import (
     Sketch,
     Table,
     Task,
+    command_line,
     counted,
     files_in,
     listing,
@@ -111,7 +111,7 @@ class AudioReader(Reader):
             raise MltkError(
                 f"{table.source} has clips in {quoted(column)}, and also {listing(unread)}. To "
                 "learn from both, train auto, trees or mlp on it as a table. For the clips alone, "
-                f"pass --audio-column {shlex.quote(column)}."
+                f"pass --audio-column {command_line(column)}."
             )
         notice(f"Learning from the clips alone, and not from {listing(unread)}.")
 

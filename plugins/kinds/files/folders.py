@@ -16,6 +16,7 @@ from mltk.plugins import (
     ReadOptions,
     Source,
     Table,
+    file_types,
     files_in,
     is_data,
     listing,
@@ -93,7 +94,9 @@ class FileType:
         files = list(files_in(folder))
         if not (paths := list(filter(self.matches, files))):
             usual = " or ".join(self.suffixes[:2])
-            raise MltkError(f"{folder} holds no {self.noun} files, such as {usual}.")
+            raise MltkError(
+                f"{folder} holds no {self.noun} files, such as {usual}. It has {file_types(files)}."
+            )
         depth = len(self.unwrapped(folder).parts)
         classes = (printable(p.parts[depth]) if len(p.parts) > depth + 1 else "" for p in paths)
         others = sorted(set(files) - set(paths))

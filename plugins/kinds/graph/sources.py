@@ -12,6 +12,7 @@ from mltk.plugins import (
     MltkError,
     ReadOptions,
     Table,
+    file_types,
     files_in,
     fold_text,
     is_data,
@@ -88,7 +89,7 @@ def _read_folder(
         return _read_folder(inner[0], reading, options, expected, whole)
     raise MltkError(
         f"{folder} has no nodes.csv, and no files in the TU format such as NAME_A.txt. "
-        "docs/graphs.md shows both."
+        f"It has {file_types(files_in(folder))}. docs/guides/graphs.md shows both."
     )
 
 

@@ -1,6 +1,5 @@
 """Reads images for training: folders, IDX files, listings and tables of pixels."""
 
-import shlex
 from collections.abc import Collection
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from mltk.plugins import (
     Table,
     Task,
     as_items,
+    command_line,
     file_column,
     file_columns,
     listing,
@@ -113,7 +113,7 @@ class ImageReader(Reader):
             table, [files, *task.aside, task.group, task.order, *self.options.drop]
         )
         if unread and not self.options.image_column:
-            column = shlex.quote(files)
+            column = command_line(files)
             raise MltkError(
                 f"{table.source} has images in {quoted(files)}, and also {listing(unread)}. To "
                 "learn from both, train auto, trees or mlp on it as a table. For the images alone, "

@@ -10,12 +10,20 @@ from pathlib import Path
 
 import numpy as np
 
-from mltk.plugins import Examples, MltkError, Source, Table, counted, name_key, text_array
+from mltk.plugins import (
+    Examples,
+    MltkError,
+    Source,
+    Table,
+    counted,
+    has_own_reader,
+    name_key,
+    text_array,
+)
 
 WORD = "word"
 _UNIVERSAL = (WORD, "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _SUFFIXES = (".conllu", ".conll", ".conllx", ".iob", ".iob2", ".bio")
-_TABLES = (".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 _ID = re.compile(r"\d+([-.]\d+)?")
 _COMMENT = re.compile(r"#(\s*[\w.-]+( \w+)?\s*=|\s*new(doc|par)\b| \S+ \S+ \S+ \S+ \S)")
 _HEADER = re.compile(r"(word|token|form)s?(\s+(tag|label|u?pos|ner|chunk|lemma)s?)+", re.IGNORECASE)
@@ -37,7 +45,7 @@ def is_conll(source: Source, expected: Collection[str] = (), *, likely: bool = F
 
     Less will do where it is `likely`: a sentence or two with tabs, or words with no tags.
     """
-    if source.path.is_dir() or suffix(source.path) in _TABLES:
+    if source.path.is_dir() or has_own_reader(source.path):
         return False
     if suffix(source.path) in _SUFFIXES:
         return True

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import shlex
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -22,7 +21,7 @@ from mltk.core.analysis.tuning.search import Search
 from mltk.core.analysis.tuning.space import search_space
 from mltk.core.arguments import checked
 from mltk.core.contract.family import load_family
-from mltk.core.errors import MltkError, counted, inform, notice, silenced
+from mltk.core.errors import MltkError, command_line, counted, inform, notice, silenced
 from mltk.core.io.tables import Data
 from mltk.core.options import as_flags
 from mltk.core.runs import lifecycle, store
@@ -96,14 +95,14 @@ def tune(
             study = _open_study(folder, resolved, resume)
             search = Search(resolved, prepared, space, study, max_time / _LEAST_TRIALS)
             best = search.run(deadline - preparing, trials)
-        flags = shlex.join(as_flags(best)) or "the defaults"
+        flags = command_line(*as_flags(best)) or "the defaults"
         inform(f"The best of {counted(len(study.trials), 'trial')}, to be trained again: {flags}")
         with silenced():
             final = replace(resolved.updated(parse_options(loaded, best)), plan=prepared.plan)
             return Run(run_training(final, folder, overwrite=True, report=page.write).path)
     except KeyboardInterrupt:
         if (folder / store.STUDY).exists():
-            again = shlex.join(["--resume", "--out", str(folder)])
+            again = command_line("--resume", "--out", str(folder))
             notice(f"Stopped. To go on, give the same command with: {again}")
         raise
 

@@ -20,6 +20,8 @@ from mltk.plugins import (
     Task,
     as_examples,
     counted,
+    file_types,
+    files_in,
     listing,
     notice,
     path_of,
@@ -101,7 +103,10 @@ class GoodReader(DenseReader):
         if path and is_set(path):
             found = inventory.Inventory.of(path)
             if not found.photos:
-                raise MltkError(f"{path} holds no image files, such as .jpg or .png.")
+                raise MltkError(
+                    f"{path} holds no image files, such as .jpg or .png. "
+                    f"It has {file_types(files_in(path))}."
+                )
             names = (printable(found.label_of(photo)) for photo in found.photos)
             columns = {FILE: map(printable, found.photos), column: names}
             return as_examples(path, found.photos, columns, column)

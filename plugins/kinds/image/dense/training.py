@@ -101,12 +101,12 @@ class _Validation:
         self._job, self._valid, self._shelf = job, valid, Shelf(0.25)
         self._model = network.decoder if frozen else network
         self._encode: Encode | None = network.encode if frozen else None
-        began, some = time.monotonic(), evenly_spaced(len(valid), _JUDGING).tolist()
+        began, some = time.perf_counter(), evenly_spaced(len(valid), _JUDGING).tolist()
         with photo_a_core(self._arrays, some) as results:
             for arrays in takewhile(lambda _: not self._shelf.is_full, results):
                 self._shelf.add(arrays)
         self._kept = {place: number for number, place in enumerate(some[: self._shelf.count])}
-        self.seconds_left = (time.monotonic() - began) * (len(valid) / len(self._kept) - 1)
+        self.seconds_left = (time.perf_counter() - began) * (len(valid) / len(self._kept) - 1)
 
     def _arrays(self, place: int) -> dict[str, Array]:
         image, extent = self._valid.batch([place]).inputs

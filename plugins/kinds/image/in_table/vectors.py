@@ -55,9 +55,9 @@ def convert(source: str | None, count: int, deadline: float) -> Converted:
         encoder, example = _loaded(own, checkpoint)
         with torch.no_grad():
             encoder(example)
-            began = time.monotonic()
+            began = time.perf_counter()
             expected = encoder(example).numpy()
-        seconds = (time.monotonic() - began) / len(example) * count
+        seconds = (time.perf_counter() - began) / len(example) * count
         if time.monotonic() + _CONVERTING + seconds < deadline:
             break
     wanted = own.view(ImageConfig)

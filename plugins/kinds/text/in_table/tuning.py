@@ -90,10 +90,10 @@ class Tuner:
         some = evenly_spaced(rows, 2 * _BATCH)
         with torch.no_grad():
             self._vectors(self._encoder, texts, some[:2])
-            began = time.monotonic()
+            began = time.perf_counter()
             for part in np.array_split(some, 2):
                 self._vectors(self._encoder, texts, part)
-        self._seconds = (time.monotonic() - began) / _work(texts)[some].sum()
+        self._seconds = (time.perf_counter() - began) / _work(texts)[some].sum()
         spare = (self._supervision.deadline - time.monotonic()) / (self._seconds * work) - 1
         if spare < 0:
             return -1
