@@ -15,7 +15,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reach", type=Path, default=Path("attention_reach.json"))
     parser.add_argument("--cost", type=Path, default=Path("attention_cost.json"))
-    parser.add_argument("--out", type=Path, default=Path("docs/families/attention.png"))
+    parser.add_argument("--out", type=Path, default=Path("docs/pictures/attention.png"))
     given = parser.parse_args()
     reach, cost = (json.loads(path.read_text()) for path in (given.reach, given.cost))
     figure = Figure((12, 4.2), dpi=85, layout="constrained")

@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 import tempfile
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -27,6 +28,7 @@ _LITTER = {
     "@eadir",
     "__pycache__",
 }
+_TRIES = 30  # A virus scanner, or a server that reloads the file, soon lets go.
 _DRAFT = re.compile(r"\.[0-9a-f]{32}\.part")
 _TEMPORARY = re.compile(r"mltk-[0-9a-f]{32}")
 
@@ -53,9 +55,22 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
-            draft.replace(final)
+            replace(draft, final)
     except OSError as error:
         raise MltkError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def replace(source: Path, destination: Path) -> None:
+    """Rename a file over another. Windows refuses while either is open, so there it waits."""
+    if sys.platform != "win32":
+        source.replace(destination)
+        return
+    for _ in range(_TRIES):
+        with suppress(PermissionError):
+            source.replace(destination)
+            return
+        time.sleep(0.1)
+    raise MltkError(f"Cannot replace {destination}. It is open in another program, or read-only.")
 
 
 def write(path: Path, content: bytes) -> None:

@@ -1,4 +1,4 @@
-"""All that a plugin may import from mltk. docs/hooks/ describes each name.
+"""All that a plugin may import from mltk. docs/reference/plugin-api.md describes them.
 
 A name is imported on first use, so a plugin that keeps torch out of its `__init__.py` is listed
 and shows its `--help` at once.

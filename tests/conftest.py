@@ -49,6 +49,9 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # The workers already fill the cores.
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
+    needs_posix = item.get_closest_marker("posix") or "torchrun" in item.fixturenames
+    if needs_posix and sys.platform == "win32":
+        pytest.skip("not on Windows")
 
 
 @pytest.fixture(autouse=True)
@@ -164,8 +167,8 @@ def python():
     """Runs a program in a new process, and returns what it printed."""
 
     def run(program):
-        command = [sys.executable, "-c", textwrap.dedent(program)]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        command = [sys.executable, "-X", "utf8", "-c", textwrap.dedent(program)]
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
         assert done.returncode == 0, done.stderr
         return done.stdout
 

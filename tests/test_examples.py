@@ -15,7 +15,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 def test_the_notebook():
     names = {}
-    for cell in json.loads((EXAMPLES / "notebook.ipynb").read_text())["cells"]:
+    for cell in json.loads((EXAMPLES / "notebook.ipynb").read_text("utf-8"))["cells"]:
         if cell["cell_type"] == "code":
             exec("".join(cell["source"]), names)
     assert (names["answers"]["prediction"] == names["species"]).mean() > 0.95

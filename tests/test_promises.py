@@ -31,7 +31,7 @@ def named(run):
 
 
 def assert_stored_answers(model, run):
-    wanted = pd.DataFrame(json.loads((run / "answers.json").read_text()))
+    wanted = pd.DataFrame(json.loads((run / "answers.json").read_text("utf-8")))
     reading = {"events": log} if (log := run / "events.csv").exists() else {}
     found = mltk.load(model).predict(store.example(run), **reading).head(len(wanted))
     assert list(found.columns[len(wanted.columns) :]) == ["tokens"] * (run.name == "language")
@@ -81,7 +81,9 @@ def test_a_stored_resnet18_gives_its_releases_answers(version):
     session = Session(mltk.export(run).read_bytes())
     photos = make["photos"](1 if version == "format-1" else 3)
     found = [session.run({"image": photo})["probabilities"][0] for photo in photos]
-    np.testing.assert_allclose(found, json.loads((run / "answers.json").read_text()), atol=1e-5)
+    np.testing.assert_allclose(
+        found, json.loads((run / "answers.json").read_text("utf-8")), atol=1e-5
+    )
     if version == "format-1":  # Training can go on from it, too.
         table = pd.DataFrame(np.arange(48).reshape(12, 4)).add_prefix("pixel")
         table["label"] = ["a", "b"] * 6

@@ -3,7 +3,7 @@ on: [push, pull_request]
 permissions:
   contents: read
 jobs:
-  make:
+  linux:
     runs-on: ubuntu-latest
     timeout-minutes: 40
     strategy:
@@ -16,3 +16,22 @@ jobs:
         with:
           python-version: "3.11"
       - run: make ${{ matrix.target }}
+  # The commands that docs/guides/installing.md gives for a machine with no make.
+  others:
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - if: runner.os == 'macOS'
+        run: brew install libomp
+      - run: python -m pip install --constraint constraints.txt ".[dev]"
+      - run: mltk train mlp --onnx
+      - run: python -m playwright install chromium
+      - run: python -m pytest --numprocesses auto --maxprocesses 4

@@ -36,10 +36,10 @@ class Adapter:
     those inputs for a batch of one.
     """
 
-    takes_files = False
-    takes_tables = False  # Whether a CSV or a workbook alone holds examples, and names no files.
+    takes_files: bool = False  # Whether an example may be a file's bytes.
+    takes_tables: bool = False  # Whether a table alone holds examples, as `/upload` needs.
     answers_rows = True  # Whether each row of such a table gets one answer.
-    many = False  # Whether an example has several answers, as for each word.
+    many: bool = False  # Whether an example has several answers, as for each word.
     empty_axes: tuple[str, ...] = ()  # The named axes of the file's inputs that may have size 0.
     script: Path | None = None  # A module of controls and drawings for the served page.
 
@@ -89,7 +89,7 @@ class Adapter:
         return object_schema(schemas)
 
     def fields(self) -> list[Json]:
-        """Return the controls of the page's form. docs/hooks/page.md lists their types."""
+        """Return the controls of the page's form, as docs/reference/page-scripts.md lays out."""
         types = {"string": "text", "number": "number"}
         return [
             {"name": name, "type": types.get(str(schema.get("type")), "json")}

@@ -31,7 +31,7 @@ class Features(NamedTuple):
     """Numbers that were made of one column, or of several: `values` is `[rows, len(titles)]`."""
 
     column: str
-    titles: list[str]
+    titles: list[str]  # A name for each column of `values`.
     values: Array
 
 
@@ -69,7 +69,7 @@ class Featurizer(ABC):
     sample_size: ClassVar[int] = sys.maxsize  # The most rows that an export is verified on.
     script: ClassVar[Path | None] = None  # A module of controls for the served page.
 
-    columns: tuple[str, ...] = field(default=(), kw_only=True)
+    columns: tuple[str, ...] = field(default=(), kw_only=True)  # The names of those that it takes.
     origin: Origin | None = field(default=None, kw_only=True)  # Of a published model that it holds.
 
     # Finding its columns.

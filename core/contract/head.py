@@ -1,4 +1,4 @@
-"""The base classes of heads. docs/hooks/heads.md shows how to write one."""
+"""The base classes of heads. docs/guides/plugins.md shows how to write one."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ class Target:
     rows: Array
     name: str | None
     examples: Examples
-    preprocessor: Preprocessor  # Fitted already,
-    kind_options: Any  # with these.
+    preprocessor: Preprocessor  # It is fitted already.
+    kind_options: Any  # Those that the preprocessor was fitted with.
     heads: tuple[Supervised, ...] = ()  # Of several targets, each fitted alone.
 
     @property
@@ -54,17 +54,20 @@ class Target:
 class Head(ABC):
     """What a network's outputs mean for one task. Its fields are stored as JSON."""
 
-    task: ClassVar[str]
+    task: ClassVar[str]  # Its name, which is that of its entry point.
     each: ClassVar[str | None] = None  # In a subclass of a tagger: the task of one position.
     stands_for: ClassVar[str | None] = None  # A task whose name chooses it, on its own `kinds`.
-    level: ClassVar[Level] = "example"
+    level: ClassVar[Level] = "example"  # What gets an answer. The glossary lists the levels.
+    # It decides the strata of a split, and the built-in example.
     target_type: ClassVar[TargetType | None] = None
     kinds: ClassVar[tuple[str, ...]] = ()  # If it is for some kinds of data only.
-    options: ClassVar[type] = NoOptions  # Dataclasses, whose fields are flags of `mltk train`
-    export_options: ClassVar[type] = NoOptions  # and of `mltk export`.
+    # A dataclass of flags for `mltk train`. Giving one chooses the head.
+    options: ClassVar[type] = NoOptions
+    export_options: ClassVar[type] = NoOptions  # The same for `mltk export`.
     has_loss: ClassVar[bool] = False  # Whether a loss follows from the network's outputs alone.
     needs_holdout: ClassVar[bool] = False  # Whether to calibrate on rows that chose nothing else.
     script: ClassVar[Path | None] = None  # A module that draws its answers on the served page.
+    # What the report calls its baseline.
     baseline_name: ClassVar[str] = "a model that ignores its input"
     scorer: ClassVar[type[Scorer[Any]]] = Scorer  # Metrics, charts and mistakes.
     output_names: ClassVar[tuple[str, ...]] = ()  # If it takes several tensors, and not one.
@@ -168,7 +171,7 @@ class Supervised(Head):
 
     has_loss: ClassVar[bool] = True
     lower_is_better: ClassVar[bool] = False  # Of the first of its metrics.
-    target: str
+    target: str  # The column's name, which `fit` takes from `target.column.name`.
     weight: str | None = field(default=None, kw_only=True)  # The column of `--weight`.
 
     @property

@@ -23,6 +23,8 @@ _PROFILED = 10_000  # Training examples.
 
 @dataclass(frozen=True)
 class Inspector:
+    """What the log, `inspect`, the report, `diagnose` and `drift` show of a kind's data."""
+
     preprocessor: Any
     held_out: ClassVar[bool] = False  # Whether its profile must be of validation examples.
 

@@ -52,13 +52,13 @@ class Kind:
         packages: Libraries that it decodes with, which its package's extra of the same name
             installs. `mltk doctor` looks for them, and `export --docker` pins them.
         requires: An option that it cannot do without, and that therefore picks it.
-        pretrained: Its classes for each level at which it can feed a published encoder,
-        pretrained_family: and the family to suggest for that.
+        pretrained: Its classes for each level at which it can feed a published encoder.
+        pretrained_family: The family to suggest for that.
         gives: Another kind, whose tensors and shape it gives. That kind's families take it too.
         optional_tensors: The tensors that each of some options adds, for a family that takes them.
         contains: Other kinds whose tensors may be among its own, for members of an ensemble.
-        featurizer: Its `Featurizer`, with which it can be a further input of another kind,
-        input_options: and the flags that it then adds to that kind's.
+        featurizer: Its `Featurizer`, with which it can be a further input of another kind.
+        input_options: The flags that it then adds to that kind's.
         joins_inputs: Whether it takes other kinds as further inputs.
         recipe: How it makes a whole model around a family's `Backbone`.
         migrate: A function from the JSON that a run or a file stored of a model, whose "schema" is

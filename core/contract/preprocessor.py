@@ -84,6 +84,7 @@ class Preprocessor(ABC):
 
     @property
     def batching(self) -> Batching:
+        """How examples are batched: by default, a row for each."""
         return Batching()
 
     @property

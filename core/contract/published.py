@@ -59,6 +59,7 @@ class Checkpoint:
 
     @property
     def config(self) -> dict[str, Any]:
+        """The content of its config.json."""
         return self.read_json("config.json") or {}
 
     def read_json(self, name: str) -> Any:

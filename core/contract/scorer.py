@@ -66,6 +66,7 @@ class Scorer(Generic[H]):
 
     @property
     def weights(self) -> Array | None:
+        """Each answer's `--weight`, or None."""
         return self.answers.get(WEIGHT)
 
     def take(self, rows: Array | slice) -> Self:

@@ -69,7 +69,7 @@ def as_array(outputs: Tensor | Tensors) -> Array:
 class Batch(NamedTuple):
     """The network's inputs, in the order that `forward` takes them, and the encoded targets."""
 
-    inputs: Tensors
+    inputs: Tensors  # A tuple that also has names, as in `inputs["lengths"]`.
     target: Tensor  # Or `Tensors`, if the head encodes `records`.
 
     @property

@@ -29,7 +29,7 @@ _FIRST, _LAST = np.array(["0000-01-01", "9999-12-31T23:59:59"], "datetime64[us]"
 class DateInput:
     """An input in days since 1970, and how a time's offset is read for it, as by `in_zone`."""
 
-    zone: str = ""
+    zone: str = ""  # That of training's times, if they had one.
     hours_matter: bool = False
     offsets: tuple[int, ...] = ()  # For times that are read as written: the minutes they may name.
 

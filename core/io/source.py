@@ -22,6 +22,7 @@ class Source:
     """What a reader is given. `path`, `open` and `lines` are for any reader's use."""
 
     path: Path
+    # The user's options on how it was written.
     reading: ReadOptions = field(default_factory=ReadOptions)
     # A file is read a block at a time. What one block shows holds for those after it.
     typed: bool = False  # Its numbers were not text, and were spelt here with a point.

@@ -72,6 +72,7 @@ class Column:
         return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
     def texts(self) -> Array:
+        """Return its cells."""
         values, codes = self.distinct
         return np.array(values, object)[codes]
 
@@ -99,6 +100,7 @@ class Column:
         return measured and low in NO_MEASUREMENT
 
     def present(self, *, measured: bool = False) -> Array:
+        """Return which cells are not missing."""
         values, codes = self.distinct
         return np.array([not self.is_missing(v, measured=measured) for v in values], bool)[codes]
 
@@ -215,6 +217,7 @@ class Table:
 
     @staticmethod
     def of_frame(source: Source, frame: pd.DataFrame, rows: Array) -> Table:
+        """Make a table of a DataFrame. Messages call its rows by the numbers `rows`."""
         names = unique_names(source, [cell_text(name) for name in frame.columns])
         if source.reading.no_header and pd.api.types.is_integer_dtype(frame.columns):
             names = [str(number) for number in range(1, len(names) + 1)]

@@ -48,6 +48,7 @@ class GraphBuilder:
         self._part, self._numbers = part, itertools.count()
 
     def input(self, port: Port) -> Value:
+        """Add an input of the graph."""
         self.native.inputs.append(native := typed(ir.Value(name=port.name), port))
         self.named[port.name] = Value(self, native)
         return self.named[port.name]
@@ -59,6 +60,7 @@ class GraphBuilder:
         return Value(self, native)
 
     def op(self, kind: str, *inputs: Operand, **attributes: Any) -> Value:
+        """Add any ONNX operator. A numpy value is a constant, and "" leaves an input out."""
         return self.ops(kind, 1, *inputs, **attributes)[0]
 
     def ops(
@@ -102,6 +104,7 @@ class GraphBuilder:
         return self.named[name]
 
     def output(self, value: Value, port: Port) -> None:
+        """Make a value an output of the graph."""
         self.native.outputs.append(typed(self.name(value, port.name + self.suffix).native, port))
 
     def model(self, *, pruned: bool = False) -> onnx.ModelProto:
@@ -134,6 +137,7 @@ class Value:
     __array_ufunc__ = None  # So that numpy leaves `array - value` to this class.
 
     def op(self, kind: str, *others: Operand, **attributes: Any) -> Value:
+        """Add an ONNX operator whose first input this is."""
         return op(kind, self, *others, **attributes)
 
     def __add__(self, other: Operand) -> Value:

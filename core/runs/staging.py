@@ -62,7 +62,7 @@ def move_in(folder: Path, last: str) -> None:
         destination = folder / path.relative_to(accepted)
         destination.parent.mkdir(parents=True, exist_ok=True)
         files.copy_permissions(destination, path)
-        path.replace(destination)
+        files.replace(path, destination)
     remove(accepted)
 
 

@@ -31,14 +31,14 @@ class Job:
 
     model: nn.Module
     options: Any
-    training: Training
+    training: Training  # The family's defaults, with the user's flags applied.
     shape: Any
     head: Head
     train: Dataset
     valid: Dataset
     device: torch.device
     seed: int
-    folder: Path  # The run's. A family may leave files of its own there, such as pictures.
+    folder: Path  # The run's, or under `--overwrite` one apart. A family may leave files there.
     # The rest of the positional fields are the engine's bookkeeping, of no use to most families.
     family: Family
     world: World = field(default_factory=World)
@@ -52,19 +52,22 @@ class Job:
     held_out: tuple[Tensor, ...] = ()  # If it cross-validates: the rows of `train` in each fold.
     observer: Callable[[Mapping[str, float]], None] | None = None  # Called with each epoch's line.
     time_preprocessing: Callable[[], float] = float  # Its milliseconds for one row of a table.
-    started: float = field(default_factory=time.monotonic, kw_only=True)  # As reading began.
+    # The `time.monotonic()` at which the data began to be read.
+    started: float = field(default_factory=time.monotonic, kw_only=True)
     warm_start: bool = field(default=False, kw_only=True)  # Whether it has the weights of `--from`.
     # If it cross-validates: the share of new rows that will be twins of those that it learns.
     repeats: float = field(default=0.0, kw_only=True)
     # What validation chose, such as when to stop. A second fit, on all the rows, is `refitting`:
     # it is given the first one's choices, and must make none, since it trains on `valid` too.
     choices: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    # Whether this is the second fit, on all the rows.
     refitting: bool = field(default=False, kw_only=True)
     before_refit: Callable[[], None] | None = field(default=None, kw_only=True)
     # For a family that is `semi_supervised`. In `unlabelled`, each target is the example's number,
     # and so it is in `train` if there are `teacher_outputs` to learn in the place of true targets.
     unlabelled: Dataset | None = field(default=None, kw_only=True)
     class_names: Dataset | None = field(default=None, kw_only=True)  # An example of each class.
+    # If the model is a pupil: what it is to learn. `train` is then numbered.
     teacher_outputs: Tensor | None = field(default=None, kw_only=True)
 
     def folds(self) -> list[tuple[Dataset, Dataset]]:

@@ -56,7 +56,7 @@ def compose_sampler(preprocessor: Preprocessor, sampler: Graph) -> onnx.ModelPro
         open_graph(whole).run(feeds)
     except Exception as error:
         raise MltkError(
-            "The sampler does not take and give what docs/hooks/exporting.md says "
+            "The sampler does not take and give what docs/guides/plugins.md says "
             f"({error_summary(error)})."
         ) from error
     return whole

@@ -33,7 +33,7 @@ class Model(ExportedFile):
 
     Attributes:
         path: The `.onnx` file.
-        metadata: What the file says of itself, as docs/exported-file.md lays out.
+        metadata: What the file says of itself, as docs/reference/exported-file.md lays out.
     """
 
     def __fspath__(self) -> str:

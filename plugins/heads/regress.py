@@ -97,7 +97,7 @@ class Regress(Supervised):
     lower_is_better: ClassVar[bool] = True
     scorer: ClassVar[type[NumberScorer]] = NumberScorer
     mean: float
-    scale: float
+    scale: float  # A target is encoded as `(value - mean) / scale`.
     mark: str | None = None  # The decimal mark in training, if commas were seen.
     _: KW_ONLY  # So that a subclass's own fields keep their places.
     unit: str = ""  # What training's cells had beside the number, such as kg.

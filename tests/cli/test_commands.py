@@ -23,8 +23,8 @@ from mltk.core.runs.loading import load_run
 def test_train_export_predict_by_following_the_hints(cli):
     result = cli("train", "mlp", "--epochs", 5)
     assert "baseline" in result.stdout and "built-in example" in result.stderr
-    assert result.stdout.endswith("Next: mltk export --onnx runs/mlp-penguins\n")
-    assert cli("export", "--onnx").stdout == "runs/mlp-penguins/model.onnx\n"
+    assert result.stdout.endswith(f"Next: mltk export --onnx {Path('runs/mlp-penguins')}\n")
+    assert cli("export", "--onnx").stdout == f"{Path('runs/mlp-penguins/model.onnx')}\n"
     answers = cli("predict", "runs/mlp-penguins", "runs/mlp-penguins/example.csv").table()
     assert len(answers) == 344 and set(answers["prediction"]) == {"Adelie", "Chinstrap", "Gentoo"}
 
@@ -149,7 +149,7 @@ def test_output_that_the_streams_encoding_cannot_spell(penguins, python):
 def test_a_new_plugin_passes_its_own_test(cli, install, monkeypatch, kind):
     cli("new", f"my-{kind}", "--kind", kind)
     folder = Path(f"mltk-my-{kind}").resolve()
-    project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))["project"]
     [(name, module)] = project["entry-points"]["mltk.families"].items()
     install(project["name"], "mltk.families", name, "")
     monkeypatch.syspath_prepend(folder / "src")  # Ahead of the empty module.
@@ -162,7 +162,7 @@ def test_a_new_plugin_passes_its_own_test(cli, install, monkeypatch, kind):
 
 def test_a_new_head_has_its_option_loss_and_metric(cli, install, monkeypatch, penguins):
     assert "mltk check --head my-task" in cli("new", "my-task", "--head").stdout
-    project = tomllib.loads(Path("mltk-my-task/pyproject.toml").read_text())["project"]
+    project = tomllib.loads(Path("mltk-my-task/pyproject.toml").read_text("utf-8"))["project"]
     assert project["entry-points"] == {"mltk.heads": {"my-task": "mltk_my_task:Head"}}
     install(project["name"], "mltk.heads", "my-task", "", ":Head")
     monkeypatch.syspath_prepend(Path("mltk-my-task/src").resolve())

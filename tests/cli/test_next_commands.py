@@ -49,7 +49,7 @@ def follow(cli, monkeypatch, write_report):
         return done
 
     def in_report():
-        found = re.findall(r"<code>(mltk [^<]*)</code>", (RUN / store.REPORT).read_text())
+        found = re.findall(r"<code>(mltk [^<]*)</code>", (RUN / store.REPORT).read_text("utf-8"))
         return [html.unescape(command) for command in found if "my run" in command]
 
     monkeypatch.setattr(diagnosis, "_next", for_every_verdict)

@@ -3,7 +3,9 @@
 import base64
 import re
 import shutil
+import sqlite3
 import tomllib
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ from mltk.core.contract.family import load_family
 from mltk.core.training.config import resolve_config
 from mltk.exports.server import running
 
+from ..plugins.conftest import Scenes
 from .pages import ROOT
 
 
@@ -35,8 +38,14 @@ def flags():
     return known
 
 
+@pytest.fixture(autouse=True)
+def _serve_returns_at_once(monkeypatch):
+    monkeypatch.setattr(running, "_run", lambda config, listener: None)
+    monkeypatch.setattr(running, "_bound", lambda at, real=running._bound: real((at[0], 0)))
+
+
 @pytest.fixture
-def _stand_ins(shop, stored, monkeypatch):
+def _stand_ins(shop, stored):
     def example(kind, task):
         return resolve_config(
             load_family(
@@ -57,8 +66,6 @@ def _stand_ins(shop, stored, monkeypatch):
         )
         Path(name).write_text(text + "\n", "utf-8")
 
-    monkeypatch.setattr(running, "_run", lambda config, listener: None)
-    monkeypatch.setattr(running, "_bound", lambda at, real=running._bound: real((at[0], 0)))
     write("penguins.csv", example("table", "classify"))
     write("today.csv", shop.join(example("table", "classify"), how="inner"))
     for name in ("churn.csv", "customers.csv", "sensors.csv"):
@@ -73,14 +80,6 @@ def _stand_ins(shop, stored, monkeypatch):
     reviews = example("text", "classify").set_axis(["text", "label"], axis=1)
     write("reviews.csv", reviews)
     write("tickets.csv", reviews[:60].rename(columns={"label": "intent"}))
-    write(
-        "pile.csv",
-        reviews[:150].set_axis(["text", "intent"], axis=1).assign(intent=reviews["label"][:40]),
-    )
-    write(
-        "round1.csv", reviews[40:60].set_axis(["text", "intent"], axis=1).reset_index(names="row")
-    )
-    write("mended.csv", reviews[:3].reset_index(names="row"))
     write("articles.csv", reviews[:40][["text"]].reset_index(names="id"))
     for name in ("asked.csv", "judged.csv"):
         write(name, pd.DataFrame({"query": reviews["text"][:40].str[:30], "id": range(40)}))
@@ -120,6 +119,15 @@ def _stand_ins(shop, stored, monkeypatch):
         Path(f"clips/{bend}").mkdir(parents=True, exist_ok=True)
         Path(f"clips/{bend}/{number}.wav").write_bytes(base64.b64decode(clip.partition(",")[2]))
     shutil.copytree("photos", "holiday")
+    Scenes(20).photos("aquarium/images").voc("aquarium/annotations")
+    Scenes(20).photos("field/images").masks("field/masks")
+    Scenes(20).photos("bottles")
+    Scenes(2, seed=1).photos("new")
+    with closing(sqlite3.connect("shop.db")) as database:
+        shop.to_sql("customers", database, index=False)
+    buyers = pd.DataFrame({"customer_id": range(80), "as_of": "1997-07-01"})
+    write("train.csv", buyers.assign(buys_again=buyers.index % 2))
+    write("orders.csv", buyers[1::2].rename(columns={"as_of": "date"}).assign(date="1997-06-01"))
     shutil.copy(stored / "table/model.onnx", "churn.onnx")
     shutil.copy(stored / "text/model.onnx", "reviews.onnx")
 
@@ -130,7 +138,7 @@ def pip_install(install, monkeypatch):
 
     def lay_out(folder):
         folder = Path(folder).resolve() if Path(folder).exists() else ROOT / folder
-        project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+        project = tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))["project"]
         [(group, points)] = project["entry-points"].items()
         [(name, entry)] = points.items()
         install(project["name"], group, name, "", "".join(entry.partition(":")[1:]))

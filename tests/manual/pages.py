@@ -45,6 +45,11 @@ def block(page, language):
     return blocks(page, language)[0]
 
 
+def listing(page, start):
+    """Return a page's program, from the blocks that begin with a comment of its name."""
+    return "\n\n".join(b for b in blocks(page, "python") if b.startswith(f"# {start}"))
+
+
 def flags_on(page):
     if page.stem == "performance" or "examples" in page.parts[-3:]:  # They have their own.
         return set()
@@ -70,6 +75,8 @@ def assert_did_its_job(words, result):
             )
         case ["predict" | "review", *_, "-o", file]:
             assert len(pd.read_csv(file).columns) > 2
+        case ["predict", *_, "--draw" | "--masks", folder]:
+            assert list(Path(folder).rglob("*.*"))
         case ["sample", _, "-n", count, *_]:
             assert len(result.stdout.splitlines()) in (int(count), int(count) + 1)  # A header.
         case ["new", name, *_]:

@@ -26,6 +26,7 @@ from .pages import (
     block,
     blocks,
     flags_on,
+    listing,
     pages_in,
     run_commands,
     shell_lines,
@@ -34,7 +35,7 @@ from .pages import (
 
 RELEASE = "6027de4"  # The commit of the latest one.
 UPGRADE_STEPS = re.search(
-    r"### To upgrade\n(.*?)\n#", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.S
+    r"### To upgrade\n(.*?)(\n#|\Z)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.S
 )[1]
 
 
@@ -110,14 +111,8 @@ def test_the_released_names_exist(released, module, facade):
     assert not unexplained, f"Restore these, or give them an upgrade step: {unexplained}"
 
 
-def listing(root, name):
-    """Return a file of the plugin tutorial, from the blocks that begin with its name."""
-    own = [b for b in blocks(root / "docs/plugins.md", "python") if b.startswith(f"# {name}")]
-    return "\n\n".join(own)
-
-
 def test_the_released_tutorials_plugin_passes(released):
-    Path("gated.py").write_text(listing(released, "gated.py"))
+    Path("gated.py").write_text(listing(released / "docs/plugins.md", "gated.py"))
     plugins.assert_conforms("gated", plugin="gated.py", task="classify")
 
 
@@ -126,7 +121,7 @@ def test_the_released_tutorials_plugin_passes(released):
 def test_the_released_commands_run(released, cli, pip_install):
     """Each page's commands are run as far as the last that today's manual lacks."""
     today = [words for page in PAGES for words in starting(page, "mltk")]
-    Path("gated.py").write_text(listing(released, "gated.py"))
+    Path("gated.py").write_text(listing(released / "docs/plugins.md", "gated.py"))
     for line in block(released / "docs/plugins.md", "sh").splitlines():
         cli(*shlex.split(line)[1:])
     shutil.copytree(released / "examples", "examples")
@@ -171,7 +166,7 @@ def test_the_released_programs_run(released, cli, install, serving, penguins, sh
     docs, examples = released / "docs", released / "examples"
     Image.open("photos/0/0.png").convert("RGB").save("cat.jpg")
     mltk.export(mltk.train("cnn", "photos", channels=3, epochs=1))
-    cells = json.loads((examples / "notebook.ipynb").read_text())["cells"]
+    cells = json.loads((examples / "notebook.ipynb").read_text("utf-8"))["cells"]
     notebook = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
     for program in (
         notebook,
@@ -188,8 +183,14 @@ def test_the_released_programs_run(released, cli, install, serving, penguins, sh
         "sharp", "mltk.attention", "sharp", block(docs / "hooks/attention.md", "python"), ":Sharp"
     )
     assert "passed all" in cli("check", "--attention", "sharp").stdout
-    install("feather", "mltk.readers", "feather", listing(released, "feather_reader.py"), ":read")
-    install("bell", "mltk.listeners", "bell", listing(released, "bell.py"))
+    install(
+        "feather",
+        "mltk.readers",
+        "feather",
+        listing(released / "docs/plugins.md", "feather_reader.py"),
+        ":read",
+    )
+    install("bell", "mltk.listeners", "bell", listing(released / "docs/plugins.md", "bell.py"))
     penguins.to_feather("p.feather")
     assert "has finished." in cli("train", "gaussian", "p.feather", "--target", "species").stderr
 

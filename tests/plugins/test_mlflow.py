@@ -75,7 +75,7 @@ def test_no_record_is_left_running(mlflow, monkeypatch):
             mltk.train("mlp", epochs=1, out=error.__name__)
     assert statuses(mlflow) == ["FAILED", "KILLED"]
 
-    client, run_id = mlflow.MlflowClient(), Path("KeyboardInterrupt/mlflow.txt").read_text()
+    client, run_id = mlflow.MlflowClient(), Path("KeyboardInterrupt/mlflow.txt").read_text("utf-8")
     record = client.get_run(run_id)
     machine = record.data.tags["mltk.process"].split(" ", 1)[1]
     with subprocess.Popen([sys.executable, "-c", ""]) as gone:

@@ -158,7 +158,7 @@ def test_keep_rare_is_suggested_and_gives_the_values_back(cli, salaries):
     safe = mltk.Run("safe")
     assert not SECRETS.search(passed_on(safe))
     assert SECRETS.search((safe.path / store.MISTAKES).read_bytes())
-    assert f'href="{store.MISTAKES}"' in (safe.path / store.REPORT).read_text()
+    assert f'href="{store.MISTAKES}"' in (safe.path / store.REPORT).read_text("utf-8")
     one_age = salaries[salaries["email"].str.startswith("quokka")].assign(age=40)
     assert mltk.load(safe).predict(one_age)["prediction"].nunique() == 1
 

@@ -41,8 +41,11 @@ def diagnose(
     epsilon: float = 0.01,
     plugin: Plugin | None = None,
 ) -> dict[str, Any]:
-    """Find why a run is poor, within twice its training time or a minute. docs/diagnosis.md has
-    the keys of the result, which is also added to the run's report.
+    """Find why a run is poor, within twice its training time or a minute.
+
+    The result is also added to the run's report. It has `verdict`, `evidence`, `next`, `losses`,
+    `experiments`, `shift`, `outliers`, `baseline`, `importance`, `stopped`, `gradient_flow`,
+    `certainty` and `seconds`.
 
     Args:
         run: A run, or its folder. By default, the newest in `runs/`.

@@ -1,7 +1,38 @@
-"""The best model that can be made of some data in the time given.
+"""The best model that can be made of some data in `--max-time`, five minutes by default.
 
-On a table or on molecules, that is a weighted ensemble of the other families. Other kinds of data
-are handed to the family that suits them.
+On a table or on molecules, that is a weighted ensemble of the other families, in one file:
+
+1. The table's preprocessor is fitted once, and all members share it.
+2. Candidates train on five folds: `trees` and `mlp` in several settings, and every other installed
+   family that takes the task. A skewed positive target is also tried on a log scale.
+3. After each, weights are fitted on the out-of-fold outputs, and drawn towards equal ones where
+   rows are few. A member is left out if its weight is under 0.03, or if it gains too little for its
+   time. The same rows give the validation scores, which so flatter a little.
+
+There is no stacking. In trials on nine or ten tables, neither that nor twice the folds lowered the
+mean error by 1%. The file usually has 10 to 20 MB; `--max-latency` or `--member` makes it smaller
+and faster.
+
+The time counts from when the data begins to be read, and leaves out exporting. Reading and one
+member always finish. The clock has a say, so a seed does not repeat a run. On the CPU, members
+train side by side in up to six processes, and one that fails is reported and left out. Ctrl-C keeps
+the best ensemble so far, unless that would replace a run. SIGTERM finishes nothing.
+
+Other data is handed on, and gives an ordinary run of that family:
+
+| data | trains |
+| --- | --- |
+| images, boxes, masks, sound | `cnn`, pretrained if the data is files |
+| a text and its label | a pretrained `transformer`, or else the ensemble on n-grams |
+| a CoNLL file | a pretrained `transformer`, or else `rnn` |
+| a text whose target is a text | `transformer` |
+| a BEIR folder, `--task search`, `--queries` | a pretrained `transformer` |
+| a folder of nodes and edges, the TU format | `gnn` |
+| `--id` and `--time`, with no `--events` | `rnn` |
+| `--horizon` | `mlp` |
+
+Pretrained models need that extra, and `--from-scratch` does without them. `--kind`, `--task`, or a
+flag that only one kind has, overrides the choice.
 """
 
 from __future__ import annotations

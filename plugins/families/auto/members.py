@@ -30,7 +30,7 @@ class Member(Part):
     With `log_scale` it learns the logarithm of the target, and a `LogScale` must follow it.
     """
 
-    log_scale: bool = False
+    log_scale: bool = False  # Whether it learns the logarithm of the target.
 
     def __str__(self) -> str:
         options = (f"{name}={value}".replace(" ", "") for name, value in self.options.items())
@@ -60,7 +60,7 @@ class FittedMember:
     weights: tuple[Weights, ...] = ()
     scale_weights: Weights = field(default_factory=dict)
     outputs: Tensor = field(default_factory=torch.Tensor)
-    seconds: float = 0
+    seconds: float = 0  # That training took.
     milliseconds: float = 0
     error: str | None = None
     learnt: Tensor = field(default_factory=torch.Tensor)

@@ -1,4 +1,17 @@
-"""Convolutional networks: a small one sized from the image, or a pretrained encoder."""
+"""Convolutional networks for images and sound: a small one, or a pretrained encoder.
+
+From scratch, each stage is a 3x3 convolution, 2x2 max pooling, batch norm and ReLU, and then
+`--blocks` blocks. By default there are enough stages to bring the image to about 4x4. The last is
+pooled by its mean for classes, and kept whole for a number, which often depends on where things
+are. There is no early stopping, since the best epochs come when the rate has fallen.
+
+`--pretrained resnet18` is short for `timm/resnet18.a1_in1k` (Wightman et al., 2021; Apache-2.0).
+With no network, give the path of a ResNet-18's `.safetensors` file, with timm's or torchvision's
+names. Either is tuned at 128x128, a third of the work of the 224 that `--freeze` uses; pass
+`--image-size 224` when detail matters.
+
+The built-in example is scikit-learn's 8x8 digits (Alpaydin and Kaynak, 1998).
+"""
 
 from __future__ import annotations
 

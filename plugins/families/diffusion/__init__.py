@@ -1,4 +1,9 @@
-"""Denoising diffusion."""
+"""Denoising diffusion, which scores a table's rows and draws new ones.
+
+A residual MLP takes Gaussian noise off a row's normal scores and one-hot categories. The sampler
+goes from pure noise to a row in `--steps` steps of the second order, in one ONNX `Loop`. The score
+is the denoising error at four noise levels, under noise that is stored in the file.
+"""
 
 from __future__ import annotations
 

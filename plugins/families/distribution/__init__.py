@@ -1,4 +1,12 @@
-"""Maximum likelihood in the exponential family, alone or as a mixture."""
+"""A Gaussian over a table's numbers and shares for its categories, alone or as a mixture.
+
+It is fitted by maximum likelihood, and a mixture by expectation maximisation from k-means. Within a
+component the categories are independent of all else, so it takes `--components` to relate them.
+
+The score is the negative log-likelihood, with the numbers in their own units. A missing number is
+integrated out. Each variance and count has a little added, so that an unseen category is unlikely
+and not impossible.
+"""
 
 from __future__ import annotations
 

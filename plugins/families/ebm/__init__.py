@@ -1,4 +1,11 @@
-"""The energy-based model."""
+"""An energy-based model: an MLP gives the energy of a row, and that is its score.
+
+It trains by denoising score matching, or by persistent contrastive divergence. The sampler runs
+Langevin steps in one ONNX `Loop`, with the energy's gradient written out in the graph.
+
+Score matching learns slopes only, so it can misjudge the heights of modes that lie far apart. For
+anomaly scores, try `vae` or `distribution` first.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,14 @@
-"""Extremely randomised trees, grown by scikit-learn and exported as one ONNX tree operator."""
+"""Extremely randomised trees (Geurts et al., 2006), grown by scikit-learn on five folds.
+
+Alone it is usually behind `trees`. It errs differently, so it earns a place in `auto`, above all on
+small or noisy tables. It reads text and codes as `trees` does, and its file has the same operator.
+
+The trees predict how far the target is from its mean. A few weights, fitted out of fold, turn that
+into the outputs of any head that has a loss. No threshold is a value of the data.
+
+A forest fits its training rows far better than new ones, so `diagnose` may call a good one
+overfitted.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,15 @@
-"""The generative classifier: a Gaussian for each class, and Bayes' rule. Fitted in closed form."""
+"""The generative classifier: a Gaussian for each class, and Bayes' rule. Fitted in closed form.
+
+| `--covariance` | known as | suits |
+| --- | --- | --- |
+| `shared` | linear discriminant analysis | few rows |
+| `per-class` | quadratic discriminant analysis | classes of different spread |
+| `diagonal` | Gaussian naive Bayes | very many columns |
+
+A singular covariance is safe: a little is added to the diagonal, and the network works in float64.
+`--shrinkage` helps when a class has fewer rows than there are columns. `--class-weights` multiplies
+the priors. The covariances may hold 100 million values in all.
+"""
 
 from __future__ import annotations
 

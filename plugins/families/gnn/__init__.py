@@ -1,4 +1,29 @@
-"""Graph neural networks: an answer for each node of a graph, or for each of many graphs."""
+"""Graph neural networks: an answer for each node of a graph, or for each of many graphs.
+
+| `--conv` | a node's new state is |
+| --- | --- |
+| `gcn`, the default for nodes | a degree-normalised mean over itself and its neighbours |
+| `gin`, the default for graphs | an MLP of (1 + ε) times itself plus its neighbours' sum |
+| `gat` | its neighbours, weighed by attention |
+| `cheb` | a polynomial of the Laplacian, which sees `--hops` edges far |
+| `monet` | a mean under Gaussian kernels, placed by the degrees of an edge's ends |
+| `nn4g` | a term for itself plus one for its neighbours' sum |
+| `dmpnn` | itself plus the messages on its edges, which never turn straight back |
+| `spectral` | a learnt filter on the Laplacian's lowest eigenvectors |
+
+With `--edge-features`, `gin` adds them to its message, `gat` to its attention and `monet` to its
+place. `dmpnn` always uses them.
+
+ONNX has no eigensolver, so a `spectral` file stores the eigenvectors of its training graph, which
+reveal that graph's structure. It refuses any other graph.
+
+Over 100 features that are under 15% non-zero are taken for a bag of words. Nodes are then answered
+by two convolutions alone, with heavy dropout and decay, which suits few labels.
+
+Every convolution is built on one sum over neighbours. In torch it is a sparse product, whose usual
+export gives wrong answers at random on more than one thread. So for ONNX the edges are laid out in
+rows for each node, gathered, and added up.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,15 @@
-"""Linear and logistic regression, solved to the optimum rather than by the shared loop."""
+"""Linear and logistic regression: the baseline to beat, and a model that can be read.
+
+The terms are the scaled numbers, one-hot categories and, with `--degree`, products of numbers. They
+are solved to the optimum in float64, so the loop's flags do not apply. From 200,000 rows times
+outputs, solving stops once the loss has settled to five digits, where a weight may still be 1% off.
+
+`--l2` is `alpha` of scikit-learn's `Ridge`, and `1/C` of its `LogisticRegression`. `mltk inspect`
+lists the weights in your units: the change in the prediction, or in the log-odds, for one unit of a
+column. In products, a number is its distance from its median.
+
+A model may have 20,000 terms, and rows times terms may reach 500 million.
+"""
 
 from __future__ import annotations
 

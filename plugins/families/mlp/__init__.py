@@ -1,4 +1,16 @@
-"""The multilayer perceptron: a network for tables."""
+"""The multilayer perceptron: a network for tables.
+
+Each column becomes a learnt vector. A number's comes from its value and a piecewise-linear encoding
+over quantile bins (Gorishniy et al., 2022), so the network can bend a column much as a tree splits
+it. `--bins 0 --embedding 0` gives the textbook network.
+
+Numbers are clipped to their training range, so a wild input cannot give a wild answer; nor is a
+trend carried on beyond the data. A skewed amount is also learnt on a log scale, and the network
+that validates better is kept.
+
+`--members 8` trains eight networks that share their hidden layers (TabM-mini; Gorishniy et al.,
+2025). That is often more accurate, at several times the cost, and has no `export --embedding`.
+"""
 
 from __future__ import annotations
 

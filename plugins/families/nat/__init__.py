@@ -1,4 +1,22 @@
-"""Non-autoregressive Transformers, which write a whole answer in one pass."""
+"""Non-autoregressive Transformers, which write a whole answer in one pass.
+
+| `--method` | how long the answer is |
+| --- | --- |
+| `ctc` | slots hold a token or a blank, and training glances (Qian et al., 2021) |
+| `fertility` | each source token is copied as often as is predicted (Gu et al., 2018) |
+| `cutoff` | as the longest in training, cut at the first end token |
+
+Tokens that are written at once cannot agree on which of several good answers to give. A teacher
+always gives the same one, so `--teacher RUN` trains on a `transformer`'s answers, and starts from
+its weights where they fit. The student is scored on the true answers.
+
+A teacher can answer far more sources than a small set has. So up to 10,000 sources get up to 24
+times as many made-up ones, each the start of one joined to the end of another. With five times the
+sources or more, the decoder keeps just two layers, unless you give `--layers`.
+
+`export --candidates 10` puts the teacher into the file of a `fertility` run, where it picks among
+answers of ten lengths. It must have been trained on the same examples.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,14 @@
-"""Recurrent networks, for text, series and sound."""
+"""Recurrent networks, for text, series and sound: an answer for a sequence, or for each position.
+
+By default it is one layer of LSTM cells that reads both ways, and the maximum of its states. Each
+layer is exported as one of ONNX's own operators, so the file takes any length. `--cell peephole`
+trains several times slower, as torch has no kernel for it.
+
+A small set of texts is soon memorised, and three things hold that off. Rare words are often
+replaced by the unknown word. Word vectors start near zero. And `--adversarial` nudges each text's
+vectors the way that raises the loss most, which doubles the training time. In tagging, a
+convolution over each word's characters is added to its vector.
+"""
 
 from __future__ import annotations
 

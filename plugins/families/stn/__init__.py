@@ -1,4 +1,16 @@
-"""A spatial transformer before a CNN: it learns where to look, from the answers alone."""
+"""A spatial transformer (Jaderberg et al., 2015), for images in which what matters is small.
+
+A small network predicts an affine map, a sampler reads a glimpse through it, and the network of
+`cnn` answers from the glimpse. So it learns where to look from the answers alone, with no boxes.
+Training leaves `glimpses.png` in the run.
+
+In training only, the small network must also guess the answer, and the map is pulled towards the
+zoom at which a glimpse's pixel is an image's pixel. Without these aids it stays near the identity.
+They make the training loss larger than the validation loss.
+
+The file has the further output `transform`, float32 `[batch, 2, 3]`. It takes a place `(x, y, 1)`
+in the glimpse to `(x, y)` in the input, where both run from -1 at the left and top to 1.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,35 @@
-"""The Transformer (Vaswani et al., 2017), with any kind of attention."""
+"""The Transformer (Vaswani et al., 2017), from scratch or from a pretrained encoder.
+
+From scratch it classifies, regresses and tags as `rnn` does, and from a few thousand examples `rnn`
+is usually a little more accurate. Training leaves `attention.png` in the run.
+
+| `--attention` | a query attends to | can be `--causal` |
+| --- | --- | --- |
+| `full` | every key, by dot product | yes |
+| `additive` | every key, by wᵀ tanh(q + k); up to 1,024 | yes |
+| `local` | `--window` neighbours on each side | yes |
+| `strided` | every `--stride`-th position | yes |
+| `global` | `--slots` added tokens, which see everything | no |
+| `cluster` | its own cluster: hashed, or with `--centroids` learnt | no |
+| `mixed` | a kind for each head: local, strided, global and linear, or `--mix` | yes |
+| `sinkhorn` | its block, and the one that a learnt sort pairs with it | no |
+| `synthesizer` | positions, by a learnt matrix; up to 2,048 | yes |
+| `linformer` | keys projected to `--slots` | no |
+| `linear` | all, by φ = elu + 1 | yes |
+| `performer` | all, by `--features` random features | yes |
+
+Up to a few hundred positions, keep `full`. For longer ones try `mixed`, or `local` if only the
+neighbourhood matters. If one far position matters, take `global` or `performer`. With `learnt`
+positions, `synthesizer` or `linformer`, a sequence longer than training's is read in windows.
+
+To generate text, a causal decoder attends across to the encoder. In the file it is one ONNX `Loop`
+with a cache of keys and values, which is greedy unless `export --beam` asks for a beam. The run's
+own scores are of greedy decoding. Training runs for about 20,000 steps, an hour or more on two
+cores, or for `--max-time`.
+
+`--task language` trains a causal stack on a file's lines. Its `prediction` is a text's mean loss a
+token, and `evaluate` gives the perplexity, which compares only between models with the same tokens.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,17 @@
-"""Gradient-boosted trees, grown by LightGBM and exported as one ONNX tree operator."""
+"""Gradient-boosted trees, grown by LightGBM and exported as one ONNX tree operator.
+
+A booster is grown on each of five folds, all in step, until `--patience` rounds bring no lower
+out-of-fold loss. The model is their mean. If `--max-time` leaves too few rounds, the learning rate
+is raised, up to 0.15. A stopped run starts afresh.
+
+It takes any head that has a loss. Any but log loss and squared error is boosted on its gradient and
+the diagonal of its Hessian, which is slower. With `--weight`, whole weights that add up to at most
+20,000 are the rows repeated. With others, `--min-leaf` becomes a least sum of the Hessian.
+
+Of LightGBM, XGBoost, CatBoost and scikit-learn, the first was the fastest at the same error.
+The operator needs onnxruntime 1.21. It runs on the CPU, has no int8 form, and is not among those
+that `export --tensors` allows.
+"""
 
 from __future__ import annotations
 

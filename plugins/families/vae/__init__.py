@@ -1,4 +1,11 @@
-"""The variational autoencoder."""
+"""The variational autoencoder, which scores a table's rows and draws new ones.
+
+The decoder gives a softmax for each category, and a Gaussian for each number's normal score: the
+number after a piecewise-linear map that makes its column roughly normal. That suits skewed values
+and counts. A missing number has no term in the loss.
+
+The score is the negative evidence bound, over eight draws of the code that are stored in the file.
+"""
 
 from __future__ import annotations
 

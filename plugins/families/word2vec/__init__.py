@@ -1,4 +1,14 @@
-"""word2vec: vectors for words, learnt from the company that they keep (Mikolov et al., 2013)."""
+"""word2vec: vectors for words, learnt from the company that they keep (Mikolov et al., 2013).
+
+DATA is a text file, a folder of them, or a table's column. No window crosses the end of a line. The
+corpus is held as ids in passages of 256, which are the examples that `--batch-size` counts. The
+update is Adagrad with one sum for each word, so the optimiser's flags do not apply.
+
+The file takes `text`, and gives the mean vector of its known words. `mltk neighbours` finds the
+nearest words, and `export --word-vectors` writes the text format that gensim loads. `mltk evaluate`
+scores lines of two words and a rating by Spearman's correlation, and lines of four words as
+analogies, among the 30,000 commonest.
+"""
 
 from __future__ import annotations
 

@@ -61,7 +61,7 @@ class Classify(Supervised):
     options: ClassVar[type] = ClassOptions
     export_options: ClassVar[type] = DecisionOptions
     scorer: ClassVar[type[ClassScorer]] = ClassScorer
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # Their names. A target is a position among them.
     shares: tuple[float, ...]  # Of the training examples.
     weights: tuple[float, ...] | None = None  # In the loss.
     smoothing: float = 0.0

@@ -16,10 +16,10 @@ class AudioConfig:
     """The log-mel spectrogram that an audio encoder wants; by default, what most want."""
 
     rate: int = 16_000  # In Hz, a multiple of 100.
-    fft: int = 400  # The samples of a frame, under a Hann window,
-    hop: int = 160  # and from one frame to the next.
-    mels: int = 80  # Bands on Slaney's scale, of equal area,
-    highest: float = 8000  # from 0 to this frequency.
+    fft: int = 400  # Samples in a frame, under a Hann window.
+    hop: int = 160  # Samples from one frame to the next.
+    mels: int = 80  # Bands on Slaney's scale, of equal area.
+    highest: float = 8000  # The bands reach from 0 to this frequency.
 
     @property
     def edges(self) -> Array:

@@ -121,6 +121,7 @@ class RowSpace(nn.Module):
         self.width = self.count + self.levels.width
 
     def learn(self, data: Dataset) -> None:
+        """Fit the normal scores to the training examples. Call it first."""
         self.numbers.learn(data)
 
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:

@@ -62,7 +62,7 @@ def test_a_deep_sigmoid_network_has_vanishing_gradients():
 
 def test_dead_units(cli):
     run = mltk.train("mlp", widths=[8], epochs=30)
-    weights = safetensors.torch.load_file(run.path / store.WEIGHTS)
+    weights = safetensors.torch.load((run.path / store.WEIGHTS).read_bytes())
     weights["layers.0.bias"][:6] = -99
     safetensors.torch.save_file(weights, run.path / store.WEIGHTS)
     said = cli("diagnose", run).stdout
@@ -121,7 +121,7 @@ def test_one_row_that_carries_the_loss(write_report, monkeypatch):
     run = mltk.train("linear", frame[:200], valid=frame[200:].rename_axis("row"), target="y")
     errors = (mltk.load(mltk.export(run)).predict(frame[200:])["prediction"] - frame["y"]) ** 2
     said = f"Row 250 carries {errors[250] / errors.sum():.0%} of the loss on 100 validation"
-    assert said in (run.path / store.REPORT).read_text()
+    assert said in (run.path / store.REPORT).read_text("utf-8")
 
     frame.loc[250, "x0"] = 0
     held_out = store.read_json(mltk.train("linear", frame, target="y").path / store.SPLIT)
@@ -225,7 +225,7 @@ def test_on_noise_nothing_beats_the_baseline_and_no_column_matters(
     assert found["verdict"] == "no_signal" and found["importance"] == {"x0": 0, "x1": 0}
     assert min(trial["valid"] for trial in found["experiments"]) > math.log(2) - 0.02
     mltk.export(run)
-    report = (run.path / store.REPORT).read_text()
+    report = (run.path / store.REPORT).read_text("utf-8")
     assert 'alt="Importance"' not in report and 'alt="Effects"' not in report
     assert "no more than chance" in report and "not clearly better than" in report
 

@@ -145,7 +145,7 @@ def test_it_opens_with_one_score_and_how_that_was_measured():
         "This was measured on 300 examples held out from training, with validation on 5 folds"
     ) in text
     assert "300, which validate and train by turns" in text and "need not equal a loss" in text
-    mistakes = (run.path / store.MISTAKES).read_text()
+    mistakes = (run.path / store.MISTAKES).read_text("utf-8")
     pairs = re.findall(r"number>(1,01[\d.]+)</td><td class=number>(1,01[\d.]+)<", mistakes)
     assert len(pairs) == 10 and all(true != predicted for true, predicted in pairs)
 

@@ -24,7 +24,7 @@ def curve():
 
 
 def settings(run):
-    return tomllib.loads((run.path / store.CONFIG).read_text())
+    return tomllib.loads((run.path / store.CONFIG).read_text("utf-8"))
 
 
 def trial_lines(log):
@@ -39,7 +39,7 @@ def test_the_best_trial_becomes_an_ordinary_run_and_a_search_can_go_on(curve, cl
     assert trials[0][-2:] == ["the", "defaults"] and "--l2" not in first.stderr
     assert settings(run)["degree"] >= 3 and settings(run)["l2"] == 0.001
     assert first.json()["metrics"]["valid"]["r2"] > 0.999
-    assert all(map(json.loads, (run.path / store.STUDY).read_text().splitlines()))
+    assert all(map(json.loads, (run.path / store.STUDY).read_text("utf-8").splitlines()))
 
     assert "holds a search" in cli(*command, fails=True).stderr
     assert [t[0] for t in trial_lines(cli(*command, "--trials", 2, "--resume").stderr)] == [

@@ -32,7 +32,7 @@ def test_another_process_needs_the_class_again(penguins):
 def test_compare_takes_a_file_that_imports_its_neighbour(cli, penguins, monkeypatch):
     monkeypatch.syspath_prepend("elsewhere")  # So that the path is put back.
     Path("nets").mkdir()
-    Path("nets/neighbour_net.py").write_text(Path(__file__).read_text())
+    Path("nets/neighbour_net.py").write_text(Path(__file__).read_text("utf-8"))
     Path("nets/mine.py").write_text(
         "from neighbour_net import Net\nfrom mltk.plugins import hookimpl\n"
         "@hookimpl\ndef mltk_build(shape, head):\n    return Net(shape, head)\n"

@@ -126,7 +126,7 @@ def test_options_become_flags(install, cli):
     install("mltk-gate", "mltk.families", "gate", source)
     assert "--gate-sizes N,..." in cli("train", "gate", "--help").stdout
     cli("train", "gate", "--gate-sizes", "3,4", "--no-gated", "--epochs", 1, "--out", "run")
-    config = "".join(Path("run/config.toml").read_text().split())
+    config = "".join(Path("run/config.toml").read_text("utf-8").split())
     assert "gate_sizes=[3,4,]gated=false" in config
 
 

@@ -25,7 +25,7 @@ from mltk.plugins.kinds.table.inference import fit_fields
 
 def column(*cells, beside="a", separator=";", **reading):
     rows = [("x", "other"), *((cell, beside) for cell in cells)]
-    Path("t.csv").write_text("".join(f'"{a}"{separator}"{b}"\n' for a, b in rows))
+    Path("t.csv").write_text("".join(f'"{a}"{separator}"{b}"\n' for a, b in rows), "utf-8")
     return read_table("t.csv", ReadOptions(**reading))["x"]
 
 

@@ -19,7 +19,7 @@ def _limit_of_csv(request):
 
 
 def column(text):
-    Path("t.csv").write_text(text)
+    Path("t.csv").write_bytes(text.encode())
     return [cell for block in read_blocks("t.csv", ReadOptions()) for cell in block["b"].texts()]
 
 

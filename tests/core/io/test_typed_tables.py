@@ -169,4 +169,4 @@ def test_a_row_counter_may_start_anywhere(name, first, kept):
         {name: first + np.arange(50), "u": np.arange(50) % 7 / 2, "y": np.arange(50) % 11 / 3}
     )
     run = mltk.train("linear", frame, target="y", task="regress")
-    assert (f'"name": "{name}"' in (run.path / "schema.json").read_text()) == kept
+    assert (f'"name": "{name}"' in (run.path / "schema.json").read_text("utf-8")) == kept

@@ -3,11 +3,9 @@
 import gzip
 import io
 import pickle
-import sqlite3
 import tarfile
 import wave
 import zipfile
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -34,11 +32,6 @@ def sound(path):
         file.writeframes(bytes(100))
 
 
-def database(path):
-    with closing(sqlite3.connect(path)) as connection:
-        FRAME.to_sql("rows", connection)
-
-
 def zipped(path):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("rows.csv", FRAME.to_csv())
@@ -60,7 +53,6 @@ def workbook(path):
 
 
 WRITERS = {
-    "an SQLite database": database,
     "sound": sound,
     "an archive. Unpack": zipped,
     "an archive": tarred,
@@ -114,7 +106,10 @@ VOC = {"xml": "<annotation><object><bndbox></bndbox></object></annotation>"}
 @pytest.mark.parametrize(("family", "suffix"), [("auto", "mp4"), ("cnn", "mp4"), ("mlp", "wav")])
 def test_a_folder_that_the_family_cannot_read_is_named(family, suffix):
     data = folder(f"yes/{{}}.{suffix}", f"no/{{}}.{suffix}", "list.csv", csv="a,b", mp4="")
-    with recording() as notices, pytest.raises(MltkError, match=r"8 files .* is (sound|video)"):
+    with (
+        recording() as notices,
+        pytest.raises(MltkError, match=rf"9 files \(8 \.{suffix}, 1 \.csv\).* is (sound|video)"),
+    ):
         mltk.train(family, data)
     assert not notices
 
@@ -131,6 +126,14 @@ def test_class_folders_that_resemble_those_pass(patterns):
     check_folder(data := folder(*patterns, **VOC))
     config = resolve_config(load_family("cnn"), {"data": data}, None)
     assert len(read_data(config, fresh=True).examples) == 8
+
+
+@pytest.mark.parametrize(("family", "run"), [("auto", "table"), ("cnn", "image"), ("gnn", "nodes")])
+def test_a_folder_of_an_unknown_format_has_its_types_named(stored, family, run):
+    data = folder("a/{}.ply", "b/{}.ply", "b/{}.obj", ply="", obj="")
+    for use in (lambda: mltk.train(family, data), lambda: mltk.load(stored / run).predict(data)):
+        with pytest.raises(MltkError, match=r"12 files \(8 \.ply, 4 \.obj\)"):
+            use()
 
 
 def test_a_folder_of_texts_is_not_taken_for_a_graph():

@@ -92,19 +92,19 @@ def stopped(command, point=None, number=signal.SIGKILL):
             os._exit(status)
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     expected = 130 if number == signal.SIGINT else -number
-    assert point is None or status == expected, (status, Path("../said").read_text())
-    return Path("../changes").read_text().splitlines()
+    assert point is None or status == expected, (status, Path("../said").read_text("utf-8"))
+    return Path("../changes").read_text("utf-8").splitlines()
 
 
 def contents():
     """Return all that tells one finished run from another, read with no help from mltk."""
     arrays = {n: dict(np.load(RUN / n)) for n in ("sample.npz", "validation.npz")}
-    history = (RUN / "history.jsonl").read_text().splitlines()
+    history = (RUN / "history.jsonl").read_text("utf-8").splitlines()
     return {
         **{name: (RUN / name).read_bytes() for name in ALIKE},
         **{name: [v.tobytes() for v in values.values()] for name, values in arrays.items()},
         "history": [json.loads(line)["valid_loss"] for line in history],
-        "metrics": json.loads((RUN / "run.json").read_text())["metrics"],
+        "metrics": json.loads((RUN / "run.json").read_text("utf-8"))["metrics"],
     }
 
 
@@ -178,11 +178,11 @@ class Scenarios:
 
     def check_tune(self, start, command, number):
         """The earlier run stays until the search's own is whole, and no finished trial is lost."""
-        study, said = RUN / "study.jsonl", Path("../said").read_text()
+        study, said = RUN / "study.jsonl", Path("../said").read_text("utf-8")
         if start:
             cli("runs")
-            record = json.loads((RUN / "run.json").read_text())
-            assert "finished" in record and (RUN / "notes.txt").read_text() == "mine"
+            record = json.loads((RUN / "run.json").read_text("utf-8"))
+            assert "finished" in record and (RUN / "notes.txt").read_text("utf-8") == "mine"
             assert record["family"] == "linear" or (contents() == self.old and exported())
         before = study.read_bytes() if study.exists() else b""
         assert not before or number == signal.SIGKILL or "--resume --out run" in said, said
@@ -192,7 +192,7 @@ class Scenarios:
 
     def check(self, start, command, number):
         """The folder is one whole run with its own file, and the training can be finished."""
-        had_run, said = start not in (None, "stopped"), Path("../said").read_text()
+        had_run, said = start not in (None, "stopped"), Path("../said").read_text("utf-8")
         new, resume = (
             (self.auto, RESUME.replace("mlp", "auto")) if command == AUTO else (self.new, RESUME)
         )
@@ -220,7 +220,7 @@ class Scenarios:
             assert contents() == new and not exported()
             assert not [p for p in RUN.iterdir() if p.name[0] == "." and p.is_dir()]
         assert not (RUN / "checkpoint.safetensors").exists()
-        assert not had_run or (RUN / "notes.txt").read_text() == "mine"
+        assert not had_run or (RUN / "notes.txt").read_text("utf-8") == "mine"
 
 
 def run(sample):

@@ -26,6 +26,7 @@ from mltk.plugins.families.auto import members
 
 
 @pytest.mark.parametrize("sample", [["6"], pytest.param([], marks=pytest.mark.matrix)])
+@pytest.mark.posix
 def test_a_stop_at_any_write_rename_or_delete(sample):
     command = [sys.executable, Path(__file__).with_name("stopping.py"), *sample]
     # Neither threads nor CUDA survive a fork.
@@ -55,7 +56,10 @@ def test_a_stopped_overwrite_of_a_released_run_can_be_moved_and_resumed(cli, sto
     with monkeypatch.context() as patch:
         patch.setattr(Job, "loss", interrupt)
         said = cli("train", "mlp", "--epochs", 1, "--out", run, "--overwrite", fails=True).stderr
-    assert "runs/old is as it was. To go on: mltk train mlp --resume --out runs/old" in said
+    assert (
+        "runs/old is as it was. To go on: mltk train mlp --resume --out runs/old"
+        in said.replace("\\", "/")
+    )
     run = run.rename("runs/my run")
     answers = cli("predict", run, run / store.EXAMPLE)
     assert answers.stdout == before and "--resume --out 'runs/my run'" in answers.stderr
@@ -161,6 +165,7 @@ def test_a_search_goes_on_after_a_stale_lock_and_half_a_line():
     assert len(optuna.load_study(study_name="mltk", storage=storage).trials) == 3
 
 
+@pytest.mark.posix
 def test_only_an_abandoned_temporary_folder_is_cleared_away(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     for name in (f"mltk-{'0' * 32}", "mltk-mine"):

@@ -4,8 +4,8 @@ import copy
 import functools
 import itertools
 import math
+import os
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -48,7 +48,7 @@ def test_a_seed_repeats_and_leaves_the_callers_generator_alone(penguins):
     state = torch.get_rng_state()
     first, again, other = (mltk.train("mlp", penguins, seed=s, **SMALL) for s in (1, 1, 2))
     assert weights(first) == weights(again) != weights(other)
-    assert [str(run) for run in (first, again)] == ["runs/mlp-data", "runs/mlp-data-2"]
+    assert [run.path.as_posix() for run in (first, again)] == ["runs/mlp-data", "runs/mlp-data-2"]
     assert torch.equal(torch.get_rng_state(), state)
 
 
@@ -122,17 +122,17 @@ def test_muon_steps_as_torchs_class_does_and_leaves_vectors_to_adamw():
 
 def test_a_killed_run_resumes_to_the_same_weights(cli):
     Path("killer.py").write_text(
-        "import os, signal\n"
+        "import os\n"
         "from mltk.plugins import hookimpl\n"
         "from mltk.plugins.families.mlp import mltk_build, mltk_describe\n"
         "@hookimpl\n"
         "def mltk_event(event):\n"
         "    if event.values.get('epoch') == 4 and 'KILL' in os.environ:\n"
-        "        os.kill(os.getpid(), signal.SIGKILL)\n"
+        "        os.kill(os.getpid(), 9)\n"
     )
     train = ["train", "--plugin", "killer.py", "--epochs", "7", "--widths", "8"]
-    killed = subprocess.run(["env", "KILL=1", sys.executable, "-m", "mltk", *train], check=False)
-    assert killed.returncode == -signal.SIGKILL
+    killed = subprocess.call([sys.executable, "-m", "mltk", *train], env=os.environ | {"KILL": "1"})
+    assert abs(killed) == 9
     assert "after epoch 3" in cli(*train, "--resume").stderr
     cli(*train, "--out", "whole")
     assert weights("runs/killer-penguins") == weights("whole")

@@ -50,5 +50,5 @@ def test_a_runs_config_and_an_option_that_is_turned_off_are_taken(cli):
     base = "train rnn --kind series --task regress --epochs 1 --width 4"
     cli(*shlex.split(f"{base} --out first --adversarial 0"))
     cli("train", "rnn", "--config", "first/config.toml", "--out", "again")
-    assert "label_smoothing = 0.1" in (mltk.Run("again").path / store.CONFIG).read_text()
+    assert "label_smoothing = 0.1" in (mltk.Run("again").path / store.CONFIG).read_text("utf-8")
     cli(*shlex.split(f"{base} --label-smoothing 0"))

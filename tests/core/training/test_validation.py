@@ -478,7 +478,7 @@ def test_a_run_keeps_its_split():
     del record["split"]
     (old.path / store.RECORD).write_text(json.dumps(record))
     config = old.path / store.CONFIG
-    config.write_text(config.read_text().replace('split = "random"\n', ""))
+    config.write_text(config.read_text("utf-8").replace('split = "random"\n', ""))
     plain = store.read_json(old.path / store.SPLIT)["valid_rows"]
     assert reopen(load_run(old), panel())[1].split.held_out == plain != held
 

@@ -50,7 +50,7 @@ def test_the_built_in_kinds_pass(kind):
 )
 def test_the_check_finds_a_fault(signal_kind, old, new, finding):
     file = signal_kind.source / "preprocessor.py"
-    file.write_text(file.read_text().replace(old, new))
+    file.write_text(file.read_text("utf-8").replace(old, new))
     with pytest.raises(AssertionError, match=finding):
         assert_kind_conforms("signal")
 
@@ -100,7 +100,7 @@ def test_a_new_kind_is_recognised_and_served_with_its_plugin_and_without(signal_
 
 def test_a_broken_kind_stops_no_other(signal_kind, cli, penguins):
     file = signal_kind.source / "reader.py"
-    file.write_text(file.read_text() + "\nimport absent_library\n")
+    file.write_text(file.read_text("utf-8") + "\nimport absent_library\n")
     penguins.to_csv("p.csv", index=False)
     trained = cli("train", "gaussian", "p.csv", "--target", "species")
     assert "Going on without the kind 'signal'" in trained.stderr

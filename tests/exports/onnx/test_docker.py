@@ -16,7 +16,7 @@ from mltk.exports.onnx.docker import PACKAGES, write_context
 
 
 def test_it_pins_what_serving_needs():
-    listed = (Path(__file__).parents[3] / "requirements-serve.txt").read_text()
+    listed = (Path(__file__).parents[3] / "requirements-serve.txt").read_text("utf-8")
     needed = set(re.findall(r"^[\w-]+", listed, re.MULTILINE)) - {"onnxruntime"}
     assert set(PACKAGES) == needed | {"rdkit"}
 
@@ -31,23 +31,25 @@ def test_edits_outlast_another_export(shop_run):
     model, folder = shop_run.path / "model.onnx", Path("context")
     write_context(model, folder)
     dockerfile, requirements = folder / "Dockerfile", folder / "requirements.txt"
-    usual, pins = dockerfile.read_text(), requirements.read_text()
+    usual, pins = dockerfile.read_text("utf-8"), requirements.read_text("utf-8")
     dockerfile.write_text(
         re.sub(r"python:[\d.]+", "python:3.1", usual.replace("onnx-0.", "onnx-00."))
     )
     write_context(model, folder)
-    assert dockerfile.read_text() == usual
+    assert dockerfile.read_text("utf-8") == usual
     dockerfile.write_text(edited := usual.replace('"8000"]', '"8000", "--no-key"]'))
     requirements.write_text("numpy==1.0\nsentry-sdk>=2\n")
     write_context(model, folder)
-    assert dockerfile.read_text() == edited != usual
-    assert requirements.read_text() == pins + "sentry-sdk>=2\n"
+    assert dockerfile.read_text("utf-8") == edited != usual
+    assert requirements.read_text("utf-8") == pins + "sentry-sdk>=2\n"
 
 
 @pytest.mark.matrix
 def test_its_install_and_its_command_serve_with_no_torch(shop_run, shop):
     mltk.export(shop_run, "m.onnx", docker="context")
-    steps = dict(line.split(" ", 1) for line in Path("context/Dockerfile").read_text().splitlines())
+    steps = dict(
+        line.split(" ", 1) for line in Path("context/Dockerfile").read_text("utf-8").splitlines()
+    )
     venv.create("image", with_pip=True)
     path = f"{Path('image/bin').resolve()}{os.pathsep}{os.environ['PATH']}"
     there = {"cwd": "context", "env": os.environ | {"PATH": path, "PYTHONPATH": ""}}

@@ -47,7 +47,7 @@ def test_answers_raw_columns_with_onnxruntime_alone(shop_run, python):
 
 
 def test_scores_as_the_torch_model_did(shop_run, shop):
-    rows = json.loads((shop_run.path / "split.json").read_text())["valid_rows"]
+    rows = json.loads((shop_run.path / "split.json").read_text("utf-8"))["valid_rows"]
     scores = mltk.load(shop_run).evaluate(shop.iloc[rows])
     for metric in ("accuracy", "auc", "log_loss"):
         assert scores[metric] == pytest.approx(shop_run.metrics["valid"][metric], abs=1e-5)

@@ -98,4 +98,4 @@ def test_other_kinds_are_refused(stored):
 def test_the_report_charts_the_effects(shop, write_report, monkeypatch):
     monkeypatch.setattr(page, "write", write_report)
     mltk.export(run := mltk.train("trees", shop, target="Churn", rounds=10))
-    assert 'alt="Effects"' in (run.path / "report.html").read_text()
+    assert 'alt="Effects"' in (run.path / "report.html").read_text("utf-8")

@@ -76,7 +76,9 @@ def test_the_loop(shop, pile, cli):
     first.loc[:4, "Churn"] = None
     first.rename(columns=str.upper).iloc[:, ::-1].to_csv("first.csv", index=False, sep=";")
     assert "Skipped 475 rows" in cli(*train, "--labels", "first.csv").stderr
-    held = json.loads(Path("run/split.json").read_text())["valid_rows"]  # The header is row 1.
+    held = json.loads(Path("run/split.json").read_text("utf-8"))[
+        "valid_rows"
+    ]  # The header is row 1.
     assert 20 <= len(held) <= 50 and max(held) < 102
     second = cli("predict", "run", "pile.csv", "--to-label", 500).table()
     assert set(second["row"]) == set(range(100, 600)) - set(first["row"][5:])

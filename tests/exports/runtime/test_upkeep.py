@@ -128,7 +128,7 @@ def test_a_pickled_model_needs_no_file(shop, shop_run):
 def test_runs_lists_them(cli, shop_run):
     shutil.copytree(shop_run, "runs/first")
     [row] = cli("runs", "--json").json()
-    assert (row["run"], row["score"], row["state"]) == (
+    assert (Path(row["run"]).as_posix(), row["score"], row["state"]) == (
         "runs/first",
         shop_run.metrics["valid"]["accuracy"],
         "exported",

@@ -398,7 +398,7 @@ def test_a_forecast_from_pasted_history(page, url, stored):
 
 @pytest.mark.matrix
 def test_a_plugins_script_comes_from_its_package(page, serving, signal_kind):
-    manual = (Path(__file__).parents[3] / "docs/hooks/page.md").read_text("utf-8")
+    manual = (Path(__file__).parents[3] / "docs/reference/page-scripts.md").read_text("utf-8")
     (script := signal_kind.source / "page.js").write_text(
         re.search(r"(?s)```js\n(.*?)```", manual)[1]
     )
@@ -408,7 +408,7 @@ def test_a_plugins_script_comes_from_its_package(page, serving, signal_kind):
     )
     kind = signal_kind.source / "__init__.py"
     kind.write_text(
-        kind.read_text().replace('Preprocessor"', 'Preprocessor", f"{__name__}.adapter:Own"')
+        kind.read_text("utf-8").replace('Preprocessor"', 'Preprocessor", f"{__name__}.adapter:Own"')
     )
     model = mltk.export(mltk.train("linear", kind="signal"))
     with serving(model) as process:

@@ -128,7 +128,9 @@ def test_the_binary_parser_reads_tritons_strings_and_nothing_else(texts, noise, 
 
 
 def config(folder):
-    return text_format.Parse((folder / "config.pbtxt").read_text(), model_config_pb2.ModelConfig())
+    return text_format.Parse(
+        (folder / "config.pbtxt").read_text("utf-8"), model_config_pb2.ModelConfig()
+    )
 
 
 def test_a_triton_repository(cli, penguins, stored):
@@ -161,9 +163,9 @@ def test_an_edited_triton_config_is_never_overwritten(shop_run, mass_run):
     write(mass_run)
     file = write(shop_run) / "config.pbtxt"
     assert config(file.parent).input[0].name == "Age"
-    file.write_text(edited := file.read_text().replace("size: 256", "size: 4096"))
+    file.write_text(edited := file.read_text("utf-8").replace("size: 256", "size: 4096"))
     assert config(write(shop_run)).max_batch_size == 4096
     with pytest.raises(mltk.MltkError, match="has been edited"):
         write(mass_run)
-    assert file.read_text() == edited
+    assert file.read_text("utf-8") == edited
     assert Path("models/m/1/model.onnx").read_bytes() == mltk.load(shop_run).path.read_bytes()

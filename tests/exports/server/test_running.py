@@ -4,6 +4,7 @@ import re
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from mltk.exports.server import running
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.posix
 def test_sigterm_finishes_what_is_in_flight(serving, stored, workers):
     with serving(stored / "text", "--workers", workers) as process:
         for _ in range(6):
@@ -21,7 +23,8 @@ def test_sigterm_finishes_what_is_in_flight(serving, stored, workers):
         metrics = httpx2.get(f"{process.url}/metrics").text
         assert 'status="200"} 6.0' in metrics
         assert 'mltk_batch_requests_sum{model="text"} 6.0' in metrics  # Not the warm-up.
-        assert float(re.search(r"\nprocess_resident_memory_bytes (\S+)", metrics)[1]) > 2**25
+        if sys.platform == "linux":
+            assert float(re.search(r"\nprocess_resident_memory_bytes (\S+)", metrics)[1]) > 2**25
         with socket.create_connection(("127.0.0.1", httpx2.URL(process.url).port), 60) as link:
             link.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: 6\r\n")
             link.sendall(b"Expect: 100-continue\r\n\r\n")
@@ -57,7 +60,7 @@ def test_serving_imports_neither_torch_nor_onnx(python, models):
 def test_schemathesis(server, examples):
     """The server forgives more than its schema promises, so those two checks are left out."""
     checks = "not_a_server_error,status_code_conformance,content_type_conformance"
-    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server}/openapi.json"]
+    command = [Path(sysconfig.get_path("scripts"), "schemathesis"), "run", f"{server}/openapi.json"]
     command += ["--checks", f"{checks},response_schema_conformance", "--seed", "0"]
     command += ["--max-examples", str(examples), "--phases", "examples,fuzzing"]
     command += ["--include-method", "POST", "--suppress-health-check", "all"]

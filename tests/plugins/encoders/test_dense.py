@@ -77,8 +77,8 @@ def test_the_file_scores_as_training_said(runs, home, name):
     assert scores[next(iter(said["baseline"]))] > 0.4
     mistakes = runs[name].path / "mistakes.html"
     if runs[name].metrics["valid"].get("recall") != 1:  # The detector may make none.
-        assert "data:image/jpeg" in mistakes.read_text()
-    assert "image/jpeg" not in (runs[name].path / "report.html").read_text()
+        assert "data:image/jpeg" in mistakes.read_text("utf-8")
+    assert "image/jpeg" not in (runs[name].path / "report.html").read_text("utf-8")
     assert "could not be" not in runs["said"]
 
 
@@ -295,7 +295,7 @@ def test_any_encoder_will_do(home, image_model, name, encoder):
 def test_training_splits_between_processes(home, image_model, torchrun, name):
     words = ["--pretrained", image_model("dinov2"), "--image-size", "64x96", "--epochs", 3]
     torchrun("-m", "mltk", "train", "cnn", home / name, *words, "--out", "run")
-    scores = json.loads(Path("run/run.json").read_text())["metrics"]["test"]
+    scores = json.loads(Path("run/run.json").read_text("utf-8"))["metrics"]["test"]
     assert scores[next(iter(scores["baseline"]))] > 0.4
 
 

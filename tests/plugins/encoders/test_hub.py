@@ -97,7 +97,7 @@ def test_a_revision_is_recorded_and_the_cache_serves_without_a_network(
     serve(repository(files, asked := []))
     run = mltk.train("transformer", texts, target="topic", pretrained="some/model@v2", freeze=True)
     origin = {"name": "some/model", "revision": COMMIT, "licence": "mit"}
-    assert json.loads((run.path / "run.json").read_text())["pretrained"] == origin
+    assert json.loads((run.path / "run.json").read_text("utf-8"))["pretrained"] == origin
     assert asked[0].endswith("/revision/v2")
     assert not [path for path in asked if path.endswith((".py", ".bin"))]
 

@@ -79,7 +79,7 @@ def save_resnet18(path, **changes):
     listed = Path(__file__).parents[2] / "stored/resnet18/format-2/tensors.json"
     weights = {
         name.removeprefix("backbone."): torch.rand(shape) / np.prod(shape[1:])
-        for name, (shape, _) in json.loads(listed.read_text()).items()
+        for name, (shape, _) in json.loads(listed.read_text("utf-8")).items()
         if name.startswith("backbone.") and shape
     }
     safetensors.torch.save_file(weights | {"fc.bias": torch.zeros(1000)} | changes, path)

@@ -25,7 +25,11 @@ ROOT = Path(__file__).parents[3]
 
 
 def test_the_manuals_encoder_trains_and_its_file_outlives_it(install, cli):
-    source = re.search("```python(.*?)```", (ROOT / "docs/hooks/encoders.md").read_text(), re.S)[1]
+    source = re.search(
+        "```python([^`]*class Patches.*?)```",
+        (ROOT / "docs/guides/plugins.md").read_text("utf-8"),
+        re.S,
+    )[1]
     uninstall = install("mltk-patches", "mltk.encoders", "patches", source, ":Patches")
     install("mltk-broken", "mltk.encoders", "broken", "1 / 0")
     listed = cli("plugins").stdout
@@ -67,7 +71,7 @@ def assert_file_is_the_librarys_model(run, source, texts):
 
 def test_a_wrapped_encoder_exports_with_its_source_gone(text_model, texts, tmp_path, monkeypatch):
     folder = shutil.copytree(text_model("modernbert"), tmp_path / "private")
-    stated = json.loads((folder / "config.json").read_text())
+    stated = json.loads((folder / "config.json").read_text("utf-8"))
     stated |= {"_name_or_path": "/home/me", "auto_map": {"AutoModel": "own.Model"}}
     (folder / "config.json").write_text(json.dumps(stated))
     (folder / "own.py").write_text("raise SystemExit('It ran the code of a model.')")
@@ -96,7 +100,7 @@ def test_a_model_that_reads_padding_or_lacks_weights_is_refused(text_model, text
     with pytest.raises(mltk.MltkError, match="an answer would depend on its batch"):
         mltk.train("transformer", texts, target="topic", pretrained=str(text_model("fnet")))
     folder = shutil.copytree(text_model("modernbert"), tmp_path / "part")
-    weights = safetensors.torch.load_file(folder / "model.safetensors")
+    weights = safetensors.torch.load((folder / "model.safetensors").read_bytes())
     weights["head.bias"] = weights.pop("final_norm.weight")
     safetensors.torch.save_file(weights, folder / "model.safetensors")
     with pytest.raises(mltk.MltkError, match=r"lack model\.final_norm"):

@@ -53,7 +53,7 @@ def test_the_frozen_head_is_a_logistic_regression_on_all_rows_unless_some_are_ke
     assert sum(encoded) == len(texts)
 
     trained = load_run(run)
-    apart = json.loads((run.path / "split.json").read_text())["valid_rows"]
+    apart = json.loads((run.path / "split.json").read_text("utf-8"))["valid_rows"]
     fitted = texts.drop(texts.index[apart]) if held_out else texts
     vectors = vectors_of(trained, fitted)
     scaled = (vectors - vectors.mean(0)) / (vectors - vectors.mean(0)).square().mean().sqrt()
@@ -66,7 +66,7 @@ def test_validation_figures_are_from_before_the_fit_on_all_rows(train, texts):
     noise = texts.assign(topic=np.random.default_rng(0).permutation(texts.topic))
     options = {"data": noise, "freeze": True}
     run = train(test=noise, **options)
-    apart = np.array(json.loads((run.path / "split.json").read_text())["valid_rows"])
+    apart = np.array(json.loads((run.path / "split.json").read_text("utf-8"))["valid_rows"])
     trained = load_run(run)
     seen = trained.model.read(vectors_of(trained, noise.iloc[apart])).detach()
     stored = store.read_arrays(run.path / store.VALIDATION)

@@ -167,7 +167,7 @@ def test_excerpts_give_no_score_of_relevance_and_nothing_passed_on_shows_them(in
         routes = [
             client.get(path).text for path in ("/models", "/openapi.json", "/v2/models/index")
         ]
-    for text in (*routes, (index.path / store.REPORT).read_text()):
+    for text in (*routes, (index.path / store.REPORT).read_text("utf-8")):
         assert "doc-0" not in text and "zebra" not in text
 
 
@@ -256,7 +256,7 @@ def test_one_document_with_no_id_and_other_tokenisers(text_model, kind):
     run = mltk.train("transformer", one, task="search", pretrained=str(text_model(kind)))
     shutil.move(mltk.export(run), "moved.onnx")
     assert mltk.load("moved.onnx").predict(["card"]).prediction.tolist() == ["0"]
-    assert json.loads((run.path / store.SCHEMA).read_text())["head"]["hits"] == 1
+    assert json.loads((run.path / store.SCHEMA).read_text("utf-8"))["head"]["hits"] == 1
 
 
 def test_a_caller_needs_no_mltk(index, programs_run):

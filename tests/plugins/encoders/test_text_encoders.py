@@ -247,7 +247,7 @@ def test_mistakes_name_their_cause(text_model, image_model, texts, tmp_path):
     with pytest.raises(MltkError, match="Add --pretrained"):
         mltk.train("transformer", texts, target="topic", freeze=True)
     folder = shutil.copytree(text_model("bert"), tmp_path / "broken")
-    stated = (folder / "config.json").read_text()
+    stated = (folder / "config.json").read_text("utf-8")
     (folder / "config.json").write_text(stated.replace("{", '{"position_embedding_type": "x",', 1))
     with pytest.raises(MltkError, match="without absolute positions"):
         train(folder)

@@ -241,6 +241,8 @@ def test_photos_teach_a_network_of_fewer_pixels(image_model, monkeypatch):
     pile = files.assign(colour=files.colour.where(files.index < 30))
     options = {"target": "colour", "pretrained": model, "image_size": 80, "freeze": True}
     run = mltk.train("cnn", pile, **options, max_latency=2.5)
-    assert json.loads((run.path / store.SCHEMA).read_text())["schema"]["image"]["height"] == 32
+    assert (
+        json.loads((run.path / store.SCHEMA).read_text("utf-8"))["schema"]["image"]["height"] == 32
+    )
     assert mltk.load(mltk.export(run)).evaluate(files)["accuracy"] == 1
     assert mltk.review(run, data=pile).empty

@@ -4,6 +4,7 @@ import importlib.util
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -201,7 +202,7 @@ def test_a_run_that_was_handed_on_is_the_other_familys(cli):
     )
     assert "training gnn" in result.stderr and "Ignoring --max-latency" in result.stderr
     assert store.read_record(mltk.Run("r").path)["family"] == "gnn"
-    assert "max_time = 300" in (mltk.Run("r").path / store.CONFIG).read_text()
+    assert "max_time = 300" in (mltk.Run("r").path / store.CONFIG).read_text("utf-8")
 
 
 def test_a_run_that_was_handed_on_is_named_and_resumed_as_it_was_asked_for(cli, stored):
@@ -212,7 +213,7 @@ def test_a_run_that_was_handed_on_is_named_and_resumed_as_it_was_asked_for(cli, 
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr(plugins.Job, "log", interrupt)
         cli(*words, fails=True)
-    assert "Saved the run in runs/auto-example," in cli(*words, "--resume").stdout
+    assert f"Saved the run in {Path('runs/auto-example')}," in cli(*words, "--resume").stdout
     assert len(mltk.Run("runs/auto-example").history) == 2
 
 

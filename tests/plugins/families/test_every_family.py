@@ -139,7 +139,7 @@ def test_built_ins_use_only_what_a_third_party_may():
     examples = Path(__file__).parents[3] / "examples"
     files = {*folder.rglob("*.py"), *examples.glob("mltk-*/**/*.py")} - {folder / "__init__.py"}
     used = set()
-    for node in (node for file in files for node in ast.walk(ast.parse(file.read_text()))):
+    for node in (node for file in files for node in ast.walk(ast.parse(file.read_text("utf-8")))):
         if isinstance(node, ast.Import):
             used |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom) and not node.level:

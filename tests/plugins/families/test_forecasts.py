@@ -43,8 +43,8 @@ def test_it_beats_the_seasonal_naive_forecast_and_the_report_draws_it(run):
     scores = run.metrics["valid"]
     assert scores["mase"] < 0.5 * scores["baseline"]["mase"]
     assert 0.75 < scores["coverage"] < 0.9
-    report = (run.path / "report.html").read_text()
-    assert "A typical forecast" in (run.path / "mistakes.html").read_text()
+    report = (run.path / "report.html").read_text("utf-8")
+    assert "A typical forecast" in (run.path / "mistakes.html").read_text("utf-8")
     assert "A typical forecast" not in report
     assert "the seasonal naive forecast" in report
 

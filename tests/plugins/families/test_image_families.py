@@ -59,7 +59,11 @@ def test_a_folder_is_answered_in_depth_with_a_row_for_a_corrupt_file(cli, run):
     result = cli("predict", run, "new")
     answers = result.table()
     assert list(answers) == ["prediction", "probability_green", "probability_red", "file", "error"]
-    assert list(answers["file"]) == ["new/a.png", "new/b.jpg", "new/day 2/c.webp"]
+    assert [Path(f).as_posix() for f in answers["file"]] == [
+        "new/a.png",
+        "new/b.jpg",
+        "new/day 2/c.webp",
+    ]
     assert list(answers["prediction"]) == ["red", "", "green"]
     assert list(answers["error"] != "") == [False, True, False] and "new/b.jpg" in result.stderr
     assert "None of the examples" in cli("predict", run, "new/b.jpg", fails=True).stderr

@@ -82,7 +82,7 @@ def test_a_tagger_from_training_to_answers(cli):
     Path("new.txt").write_text("Ada flew to Cape Town\n\n" + "Tom wrote to " * 30)
     table = cli("predict", "run", "new.txt").table()
     assert table["prediction"][:5].tolist() == ["B-PER", "O", "O", "B-LOC", "I-LOC"]
-    assert table["word"].tolist() == Path("new.txt").read_text().split()
+    assert table["word"].tolist() == Path("new.txt").read_text("utf-8").split()
     assert table["sentence"].tolist() == [1] * 5 + [3] * 90
     listed = mltk.load("run").predict([["Ada", "flew", "to", "Cape", "Town"]])
     pd.testing.assert_frame_equal(listed, table[:5], check_dtype=False, atol=1e-5)

@@ -216,7 +216,7 @@ def test_that_process_has_one_openmp_and_loaded_trees_outlive_it(run, monkeypatc
     booster = copy.deepcopy(load_run(run).model).boosters[0]
     count, child = booster.num_trees(), library._Proxy._latest[0]._child
     if sys.platform == "linux":
-        loaded = Path(f"/proc/{child.pid}/maps").read_text()
+        loaded = Path(f"/proc/{child.pid}/maps").read_text("utf-8")
         assert "lightgbm" in loaded and "libtorch" not in loaded and "sklearn" not in loaded
     with pytest.raises(mltk.MltkError, match=r"LightGBM failed .*number of features"):
         booster.predict(np.zeros((1, 999)))

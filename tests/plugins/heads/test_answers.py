@@ -52,7 +52,7 @@ def serve(run, example):
 @pytest.fixture
 def report(write_report, monkeypatch):
     monkeypatch.setattr(page, "write", write_report)
-    return lambda run: (Path(run) / "report.html").read_text()
+    return lambda run: (Path(run) / "report.html").read_text("utf-8")
 
 
 def test_labels_against_scikit_learn(cli, report):
@@ -135,7 +135,7 @@ def test_a_range_holds_as_often_as_asked_and_follows_the_noise(report):
     assert scores["coverage"] == pytest.approx(covered.mean()) == pytest.approx(0.8, abs=0.03)
     assert scores["mean_width"] == pytest.approx(widths.mean(), 1e-4)
     assert widths[new["lower"] > 1].mean() > 2 * widths[new["lower"] < -1].mean()
-    assert 'alt="Ranges"' in (run.path / "mistakes.html").read_text()
+    assert 'alt="Ranges"' in (run.path / "mistakes.html").read_text("utf-8")
     assert 'alt="Ranges"' not in report(run)
 
 

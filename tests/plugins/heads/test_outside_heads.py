@@ -53,7 +53,7 @@ def family(source):
 
 @pytest.fixture
 def uninstall(install):
-    return install("mltk-ordinal", "mltk.heads", "ordinal", ORDINAL.read_text(), ":Ordinal")
+    return install("mltk-ordinal", "mltk.heads", "ordinal", ORDINAL.read_text("utf-8"), ":Ordinal")
 
 
 def test_an_outside_head_from_training_to_a_file_that_needs_no_plugin(
@@ -67,7 +67,7 @@ def test_an_outside_head_from_training_to_a_file_that_needs_no_plugin(
     grades = [word for size in sizes for word in ("--grades", size)]
     cli("train", "mlp", "sizes.csv", "--target", "size", "--task", "ordinal", *grades, "--onnx")
     run = "runs/mlp-sizes"
-    report = Path(run, "report.html").read_text()
+    report = Path(run, "report.html").read_text("utf-8")
     assert "mean_steps_off" in report and 'alt="Confusion"' in report
     scores = cli("evaluate", run, "sizes.csv", "--json").json()
     assert scores["mean_steps_off"] < scores["baseline"]["mean_steps_off"] / 2
@@ -275,7 +275,7 @@ def test_a_head_with_layers_named_outputs_and_a_ragged_target(install, write_rep
     table = pd.DataFrame(x, columns=["x", "y", "z"]).assign(shelf=cells)
     asked = {"target": "shelf", "task": "shelf"}
     run = mltk.train("mlp", table, epochs=15, out="run", **asked)
-    assert "chance_of_items" in Path("run/report.html").read_text()
+    assert "chance_of_items" in Path("run/report.html").read_text("utf-8")
     assert load_run(run).model.head_layers.seen > 0
     kept = store.read_arrays(run.path / store.VALIDATION)
     assert kept["outputs"].dtype.names == ("presence", "sizes")

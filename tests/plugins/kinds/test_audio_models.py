@@ -258,7 +258,7 @@ def test_sound_beside_columns(notes):
 
 def test_an_image_for_docker_can_read_sound(small):
     write_context(small.path / "model.onnx", Path("image"), mltk.load(small).metadata["packages"])
-    assert "\nsoundfile==" in Path("image/requirements.txt").read_text()
+    assert "\nsoundfile==" in Path("image/requirements.txt").read_text("utf-8")
 
 
 def test_a_caller_needs_no_mltk(small, programs_run):

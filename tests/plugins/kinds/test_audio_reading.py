@@ -96,7 +96,7 @@ def test_training_names_and_skips_a_broken_clip():
     (folder / "low/empty.wav").touch()
     with recording() as notices:
         data = prepared(folder)
-    assert "Skipped notes/low/empty.wav: the file is empty." in notices
+    assert f"Skipped {Path('notes/low/empty.wav')}: the file is empty." in notices
     assert len(data.datasets["train"]) + len(data.datasets["valid"]) == 36
 
 

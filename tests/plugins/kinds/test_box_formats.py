@@ -59,7 +59,7 @@ def poses_of_cameras(made, other):
     for name in ("images/cam{}/shot000.png", "labels/cam{}/shot000.txt"):
         Path("set", name.format(1)).rename(Path("set", name.format(2)))
     for path in Path("set/labels").glob("*/*"):
-        path.write_text(path.read_text().replace("\n", " .4 .4 2 .5 .6 2\n"))
+        path.write_text(path.read_text("utf-8").replace("\n", " .4 .4 2 .5 .6 2\n"))
     Path("set/classes.txt").write_text("blue\nred")
 
 
@@ -76,7 +76,7 @@ def a_table_a_part(made, other):
 
 def yolo_from_one(made, other):
     made.photos("set").yolo("set", first=1)
-    Path("set/classes.txt").write_text("\ufeffblue\r\nred\r\n\r\n")
+    Path("set/classes.txt").write_bytes("\ufeffblue\r\nred\r\n\r\n".encode())
 
 
 def coco_2017(made, other):
@@ -185,7 +185,7 @@ def test_the_target_names_a_tables_classes_in_every_part(scenes):
 
 def test_a_category_with_no_name_is_known_by_its_id(scenes):
     scenes(6).photos("set").coco(file := Path("set/boxes.json"))
-    file.write_text(file.read_text().replace('"blue"', '" "'))
+    file.write_text(file.read_text("utf-8").replace('"blue"', '" "'))
     assert prepare(config("set")).spec.head.classes == ("1", "red")
 
 

@@ -47,12 +47,13 @@ def test_opening_hours_keep_to_the_clock_when_it_changes():
     assert_continued(HOURS[(HOUR >= 9) & (HOUR <= 17)].tz_localize("Europe/Berlin"), 90)
 
 
-@pytest.mark.parametrize(
-    ("name", "style"), [("time", "%H:%M"), ("Hour", "%-H"), ("at", "%I:%M %p")]
-)
+@pytest.mark.parametrize(("name", "style"), [("time", "%H:%M"), ("Hour", None), ("at", "%I:%M %p")])
 def test_the_time_of_day_may_have_a_column_of_its_own(name, style):
     times = HOURS[(HOUR >= 9) & (HOUR <= 17)]
-    columns = {"date": times.strftime("%d/%m/%Y"), name: times.strftime(style)}
+    columns = {
+        "date": times.strftime("%d/%m/%Y"),
+        name: times.strftime(style) if style else times.hour,
+    }
     frame = pd.DataFrame(columns | {"sales": noise(len(times))})
     data = prepared(frame[:-60], valid=frame[-60:-30], test=frame[-30:])
     assert data.datasets["test"].batch([0]).target[0, 0, 0] == frame["sales"].iloc[-30]
@@ -144,7 +145,7 @@ def test_years_and_months_that_only_a_column_shows(times):
 
 
 def test_days_with_no_year_are_not_taken_for_months():
-    times = pd.date_range("2023", periods=365).strftime("%-m-%d")
+    times = pd.date_range("2023", periods=365).strftime("%m-%d").str.lstrip("0")
     with pytest.raises(mltk.MltkError, match=r"'1-01' could be a year and a month.* in full"):
         prepared(pd.DataFrame({"date": times, "y": noise(365)}))
 

@@ -11,8 +11,8 @@ from starlette.testclient import TestClient
 
 import mltk
 
-PAGE = Path(__file__).parents[3] / "docs/hooks/inputs.md"
-COLOURS = re.search(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)[1]
+PAGE = Path(__file__).parents[3] / "docs/guides/plugins.md"
+COLOURS = re.search(r"```python\n(# colours.*?)```", PAGE.read_text("utf-8"), re.DOTALL)[1]
 
 
 @pytest.fixture

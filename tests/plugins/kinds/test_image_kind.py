@@ -152,7 +152,7 @@ def test_no_file_is_passed_over_in_silence(caplog):
     Path("photos/1/drawing.svg").write_text("<svg/>")
     assert sum(map(len, prepared("photos").datasets.values())) == len(PIXELS) - 1
     assert "no class: 'loose.jpg'" in caplog.text
-    assert "passed over '1/drawing.svg'" in caplog.text
+    assert f"passed over {str(Path('1/drawing.svg'))!r}" in caplog.text
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
@@ -311,7 +311,7 @@ def test_mixed_sizes_and_a_corrupt_file(caplog):
         == sum(len(own["truth"]) for own in result.truths.values())
         == 12
     )
-    assert "Skipped p/0/cut.jpg" in caplog.text and "Skipped p/1/empty.png" in caplog.text
+    assert all(f"Skipped {Path(file)}" in caplog.text for file in ("p/0/cut.jpg", "p/1/empty.png"))
 
 
 def test_a_large_cache_is_mapped_from_a_file(monkeypatch):

@@ -87,7 +87,7 @@ def test_faults_in_masks_are_counted_and_named(scenes):
     _, found, said = masks("set", made)
     assert np.array_equal(found, wanted[:7])
     assert "values of no class: 1, in 'shot000.png'" in said
-    assert "another size than their labels: 1, in 'masks/shot001.png'" in said
+    assert f"another size than their labels: 1, in {str(Path('masks/shot001.png'))!r}" in said
     assert "other proportions than their labels: 1, in 'masks/shot007.png'" in said
     legend, found, _ = masks("set", made, ignore_class=["Blue"])
     assert legend.numbers == (0, 2)

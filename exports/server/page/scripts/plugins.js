@@ -1,4 +1,4 @@
-// All that the script of a kind or a head may import, as "../plugins.js". docs/hooks/page.md describes each name.
+// All that the script of a kind or a head may import, as "../plugins.js". docs/reference/page-scripts.md describes each name.
 export { bar, bars, range, vector } from "./bars.js";
 export { drawing, frame, legend, WIDTH } from "./chart.js";
 export { labelled } from "./controls.js";
