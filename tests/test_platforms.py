@@ -45,7 +45,8 @@ def test_a_clock_that_has_not_ticked(monkeypatch, write_report, penguins):
     monkeypatch.setattr(page, "write", write_report)
     monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic(): now)  # noqa: B008
     run = mltk.train("linear", penguins, target="species")
-    assert "shuffled" in (run.path / store.REPORT).read_text("utf-8")
+    assert "bill_length_mm" in (run.path / store.REPORT).read_text("utf-8")
+    assert store.read_record(run.path)["importance"]
 
 
 @pytest.mark.parametrize("refusals", [3, 1000])

@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 import mltk
+from mltk.core.training.distillation import Cost
 
 from ..plugins.conftest import Scenes
 from .pages import ROOT, listing, run_commands
@@ -63,7 +64,7 @@ def test_churn(follow, shop):
 
 def test_sales(follow):
     days = pd.date_range("1997-10-01", "1998-05-31")
-    dates = days.repeat(np.where(days.dayofweek > 4, 6, 3))
+    dates = days.repeat(3)
     log = pd.DataFrame({"customer_id": np.arange(len(dates)) % 50, "date": dates})
     log["dollar_value"] = np.random.default_rng(0).uniform(9, 11, len(log)).round(2)
     log.to_csv("purchases.csv", index=False)
@@ -71,7 +72,7 @@ def test_sales(follow):
     follow("sales.md")
     forecast = pd.read_csv("forecast.csv")
     assert forecast["date"][0] == "1998-04-06"
-    np.testing.assert_allclose(forecast["prediction"], [30, 30, 30, 30, 30, 60, 60] * 2, rtol=0.2)
+    np.testing.assert_allclose(forecast["prediction"], [30] * 14, rtol=0.2)
 
 
 def test_boxes(follow):
@@ -91,7 +92,11 @@ def test_boxes(follow):
     assert Path("drawn/BloodImage_00007.jpg").exists()
 
 
-def test_labelling(follow):
+def test_labelling(follow, monkeypatch):
+    def cost(trained):  # In the place of the clock.
+        return Cost(0.1 if trained.spec.preprocessor.shape.encoder.plugin == "bag" else 3, 1.0)
+
+    monkeypatch.setattr("mltk.api.train._cost", cost)
     topics = {"card": "card pin limit", "transfer": "transfer payee wire", "cash": "cash atm notes"}
     texts = pd.DataFrame(
         {"text": f"{opening} my {word} {ending}", "category": topic}

@@ -105,5 +105,7 @@ def test_rows_and_their_events_in_one_database(cli):
 
 def test_answers_never_replace_a_database(cli, shop, shop_run):
     before = (path := database(customers=shop)).read_bytes()
-    assert "Cannot write shop.db" in cli("predict", shop_run, path, "-o", path, fails=True).stderr
+    shop.to_csv("new.csv", index=False)
+    refusal = cli("predict", shop_run, "new.csv", "-o", path, fails=True).stderr
+    assert "Cannot write shop.db" in refusal
     assert path.read_bytes() == before
