@@ -72,5 +72,6 @@ def command(
         blocks = iter([loaded.rows_to_label(data, to_label, flags.given(reading), bool(others))])
     else:
         blocks = loaded.span_blocks(*asked) if spans else loaded.answer_blocks(*asked, *added)
-    inputs = [data, loaded.path, *(label_files(loaded, data) if output else ())]
+    inputs = [data, loaded.path, *(label_files(loaded, data, reading) if output else ())]
+    inputs += filter(None, [reading["events"]])
     write_rows(blocks, output, inputs, "row" if to_label else "answer")

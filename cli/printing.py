@@ -25,7 +25,7 @@ def write_rows(blocks: Iterable[Any], output: Path | None, inputs: list[Path], n
         write_csv(blocks, sys.stdout.buffer)
         sys.stdout.buffer.flush()
         return
-    if output.resolve() in map(Path.resolve, inputs):
+    if output.exists() and any(path.exists() and path.samefile(output) for path in inputs):
         raise MltkError(f"-o {output} would overwrite an input. Choose another name.")
     write = writer_for(output)
     with files.atomic_write(output) as stream:

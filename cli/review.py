@@ -28,10 +28,10 @@ def command(run: Path | None, output: Path | None, **settings: Any) -> None:
     its `label` column, and give it to `train --labels`. With no RUN, takes the newest in runs/.
     """
     from mltk.core.runs import store
-    from mltk.core.runs.config import read_config
+    from mltk.core.runs.config import SOURCES, read_config
 
     found = mltk.review(run, **flags.given(settings))
     config = read_config((run or store.newest()) / store.CONFIG)
-    inputs = [settings["data"], config.get("data"), *config.get("labels", ())]
+    inputs = [settings["data"], *map(config.get, SOURCES), *config.get("labels", ())]
     columns = {str(name): column.to_numpy() for name, column in found.items()}
     write_rows([columns], output, [Path(path) for path in inputs if path], "row")

@@ -175,7 +175,11 @@ def fingerprint(path: Path) -> str:
         return hashlib.sha256("".join(map(fingerprint, with_stem(path))).encode()).hexdigest()
     if not path.is_dir():
         with path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+            digest = hashlib.file_digest(stream, "sha256")
+        # SQLite keeps a database's latest rows beside it.
+        with suppress(OSError), Path(f"{path.resolve()}-wal").open("rb") as stream:
+            hashlib.file_digest(stream, lambda: digest)
+        return digest.hexdigest()
     digest = hashlib.sha256()
     for file in filter(Path.is_file, files_in(path)):
         name = file.relative_to(path).as_posix()

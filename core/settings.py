@@ -25,6 +25,8 @@ class TaskOptions:
     valid_fraction: float | None = option(
         None, "The share of DATA held out to validate on. By default 10 to 20%.", min=0.001, max=0.9
     )
+    valid_table: str | None = option(None, "The table or sheet of --valid, or of DATA, to use.")
+    test_table: str | None = option(None, "The table or sheet of --test, or of DATA, to use.")
     split: Literal["auto", "random"] = option(
         "auto", "With random, no twins, repeated things or times are looked for."
     )
@@ -59,7 +61,7 @@ class ReadOptions:
     all_rows: bool = option(False, "Keep the rows that are totals or averages of other rows.")
     # In Python it may be data in memory, so like DATA it is never parsed.
     events: Path | None = option(None, "A second table: the dated events of DATA's rows.")
-    event_table: str | None = option(None, "The table or the sheet of --events that holds them.")
+    event_table: str | None = option(None, "The table or sheet of --events, or of DATA, to use.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -160,6 +161,12 @@ def cli():
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def words_of():
+    """Splits a suggested command into its arguments, as this system's shell would."""
+    return lambda command: shlex.split(command.replace(os.sep, "/"))[1:]
 
 
 @pytest.fixture

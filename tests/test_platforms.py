@@ -40,11 +40,12 @@ def test_windows_quotes(monkeypatch, word, typed):
     assert command_line(word) == typed
 
 
-def test_a_clock_that_has_not_ticked(monkeypatch, write_report, penguins):
+@pytest.mark.parametrize("family", ["linear", "trees", "forest", "mlp"])
+def test_a_clock_that_has_not_ticked(monkeypatch, write_report, penguins, family):
     """Before Python 3.13, Windows' monotonic clock moves only 64 times a second."""
     monkeypatch.setattr(page, "write", write_report)
     monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic(): now)  # noqa: B008
-    run = mltk.train("linear", penguins, target="species")
+    run = mltk.train(family, penguins[::4], target="species")
     assert "bill_length_mm" in (run.path / store.REPORT).read_text("utf-8")
     assert store.read_record(run.path)["importance"]
 

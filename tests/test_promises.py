@@ -64,6 +64,11 @@ def test_a_stored_run_exports_again(run, monkeypatch):
     assert not re.search(rb"site-packages|\.py\", line \d", file.read_bytes())  # It holds no path.
 
 
+def test_a_stored_file_with_iso_dates():
+    run = HERE / "stored/format-3/forest"
+    assert_stored_answers(run / "iso.onnx", run)
+
+
 def test_a_kind_migrates_what_it_stored(stored, monkeypatch):
     def step(model):
         return model | {"missing": [*model["missing"], "?"]}

@@ -12,6 +12,8 @@ jobs:
         target: [lint, runtimes browser node-example test, test-install]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # The tests read the latest release's manual from its commit.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

@@ -27,6 +27,9 @@ class RowPreprocessor(Preprocessor):
     def decode(self, table: Table) -> Feeds:
         """Return the file's inputs, with a row for each of the table's."""
 
+    def stored_values(self) -> list[str]:
+        return ["whatever its kind fitted to the inputs"]
+
     def transform(self, examples: Examples, target: Array, options: Any) -> Dataset:
         from mltk.core.data.dataset import Dataset
 

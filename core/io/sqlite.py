@@ -1,5 +1,6 @@
 """Reads one table or view of an SQLite database, which is never written to."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
@@ -11,7 +12,7 @@ import pandas as pd
 from mltk.core.errors import MltkError, listing, quoted, suggestion
 from mltk.core.io import unsupported
 from mltk.core.io.source import Source
-from mltk.core.io.table import block_rows, name_key
+from mltk.core.io.table import block_rows
 
 _NAMES = r"""
     SELECT name FROM sqlite_master
@@ -20,7 +21,7 @@ _NAMES = r"""
 
 
 def read(source: Source) -> Iterator[pd.DataFrame]:
-    """Yield the rows of `--table` in blocks, in the order in which they are stored."""
+    """Yield the rows of `--table` in blocks. Those of a table with row ids come in their order."""
     with source.path.open("rb") as stream:
         head = stream.read(unsupported.HEAD)
     if not head.startswith(unsupported.SQLITE):
@@ -30,20 +31,25 @@ def read(source: Source) -> Iterator[pd.DataFrame]:
         raise MltkError(
             f"{source} is no SQLite database, or is encrypted. If it is text, name it .csv."
         )
-    with closing(sqlite3.connect(_uri(source.path), uri=True, check_same_thread=False)) as database:
-        database.execute("PRAGMA trusted_schema = OFF")  # A view may call only harmless functions.
+    uri = _uri(source.path, logs_ahead=head[18:19] == b"\2")
+    with closing(sqlite3.connect(uri, uri=True, check_same_thread=False)) as database:
         source.table = _choose(source, database)
+        if source.reading.encoding != "utf-8":  # SQLite stores whatever bytes it was given.
+            database.text_factory = lambda text: text.decode(source.reading.encoding)
         # An index that holds every column would give the rows in its own order.
         rows = database.execute(f"SELECT * FROM {_identifier(source.table)} NOT INDEXED")
         columns = [column[0] for column in rows.description]
         while block := rows.fetchmany(block_rows(len(columns))):
-            yield pd.DataFrame(block, columns=columns, dtype=object)
+            yield _without_binary(source, pd.DataFrame(block, columns=columns, dtype=object))
 
 
-def _uri(path: Path) -> str:
+def _uri(path: Path, logs_ahead: bool) -> str:
     """Not `as_uri`, which makes a host of a Windows share's name. SQLite refuses a host."""
-    whole = path.resolve().as_posix()
-    return f"file://{quote(whole if whole.startswith('/') else f'/{whole}', '/:')}?mode=ro"
+    path = path.resolve()
+    whole = path.as_posix() if path.as_posix().startswith("/") else f"/{path.as_posix()}"
+    # Even a reader of a database in WAL mode makes files beside it. With no log, none is needed.
+    frozen = logs_ahead and not (os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists())
+    return f"file://{quote(whole, '/:')}?{'immutable=1' if frozen else 'mode=ro'}"
 
 
 def _identifier(name: str) -> str:
@@ -51,30 +57,38 @@ def _identifier(name: str) -> str:
 
 
 def _choose(source: Source, database: sqlite3.Connection) -> str:
-    """Return the table that is named, or the only one, or the only one with the named columns."""
-    names: list[str] = [name for (name,) in database.execute(_NAMES)]
+    """Return the only table, or the one that is named. To guess might answer the wrong rows."""
+    listed = database.execute("PRAGMA table_list")  # Before SQLite 3.37, this lists nothing.
+    internal = {name for _, name, kind, *_ in listed if kind == "shadow"} | {"android_metadata"}
+    names: list[str] = [name for (name,) in database.execute(_NAMES) if name not in internal]
+    wanted = source.reading.table
     if not names:
         raise MltkError(f"{source} has no tables.")
-    if (wanted := source.reading.table) is not None:
-        if own := [name for name in names if name.casefold() == wanted.casefold()]:
-            return wanted if wanted in own else own[0]
-        raise MltkError(f"{source} has no table {quoted(wanted)}. {suggestion(wanted, names)}")
+    if own := [name for name in names if wanted and name.casefold() == wanted.casefold()]:
+        return wanted if wanted in own else own[0]
     if len(names) == 1:
+        if wanted:
+            source.notice(f"it has no table {quoted(wanted)}, so its only one is read.")
         return names[0]
-    expected = set(map(name_key, source.expected))
-    fitting = [name for name in names if expected <= _column_keys(database, name)]
-    if len(fitting) != 1:
-        raise MltkError(
-            f"{source} has the tables {listing(fitting or names, 20)}. Name one with --table or, "
-            "if it holds events, with --event-table."
-        )
-    source.notice(f"reading the table {quoted(fitting[0])}; --table picks another.")
-    return fitting[0]
+    if wanted:
+        raise MltkError(f"{source} has no table {quoted(wanted)}. {suggestion(wanted, names)}")
+    raise MltkError(
+        f"{source} has the tables {listing(names, 20)}. Name one with --table; or if this is not "
+        "DATA, with --valid-table, --test-table or --event-table."
+    )
 
 
-def _column_keys(database: sqlite3.Connection, table: str) -> set[str]:
+def _without_binary(source: Source, frame: pd.DataFrame) -> pd.DataFrame:
+    """Empty the BLOBs that are not text, such as photos, whose bytes would be learnt as words."""
+    for name, cells in frame.items():
+        if bytes in set(map(type, cells)) and (binary := cells.map(_is_binary).astype(bool)).any():
+            source.notice(f"the column {quoted(str(name))} has binary data, which is not read.")
+            frame.loc[binary, [name]] = None
+    return frame
+
+
+def _is_binary(cell: object) -> bool:
     try:
-        columns = database.execute("SELECT name FROM pragma_table_xinfo(?)", [table])
-        return {name_key(name) for (name,) in columns}
-    except sqlite3.OperationalError:  # A view of a table that has gone, or an extension's table.
-        return set()
+        return isinstance(cell, bytes) and "\0" in cell.decode()
+    except UnicodeDecodeError:
+        return True

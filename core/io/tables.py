@@ -147,6 +147,17 @@ def has_own_reader(path: Path) -> bool:
     return _suffix(path) in registry.entries(registry.READERS).keys() - {"csv", "tsv"}
 
 
+def with_second_table(data: Data, option: str) -> Data:
+    """Return DATA as the file in which an option such as `test_table` names another table."""
+    if not (
+        (path := path_of(data)) and _suffix(path) in ("xlsx", "db", "db3", "sqlite", "sqlite3")
+    ):
+        raise MltkError(
+            f"--{option.replace('_', '-')} names a table, but DATA is no database or workbook."
+        )
+    return data
+
+
 def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix[1:]
 

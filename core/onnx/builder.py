@@ -129,7 +129,10 @@ class GraphBuilder:
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor in a graph that is being built. Each operation on it adds a node."""
+    """A tensor in a graph that is being built. Each operation on it adds a node.
+
+    It has `+ - * / % @ & ~ < > >=` and `x[indices]`. Its methods do as numpy's of their names do.
+    """
 
     graph: GraphBuilder
     native: ir.Value

@@ -31,6 +31,12 @@ def read_config(path: Path) -> dict[str, Any]:
     return values
 
 
+def same_table(config: Mapping[str, Any], reading: Mapping[str, Any]) -> bool:
+    """Say whether a run's options and a command's may name one sheet or table of a file."""
+    pairs = ((config.get(key), reading.get(key)) for key in ("sheet", "table"))
+    return all(own.casefold() == other.casefold() for own, other in pairs if own and other)
+
+
 def parse_options(family: Family, given: Mapping[str, Any]) -> dict[str, Any]:
     """Convert options to their types. None stands for an option that was not given."""
     known = {option.name: option for group in family.options.values() for option in group}

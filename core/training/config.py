@@ -20,7 +20,7 @@ from mltk.core.contract.types import Example
 from mltk.core.data.task import Level, Task
 from mltk.core.errors import MltkError, error_summary, notice, silenced
 from mltk.core.io.table import name_key
-from mltk.core.io.tables import Data, as_frame, path_of
+from mltk.core.io.tables import Data, as_frame, path_of, with_second_table
 from mltk.core.options import options_of, override
 from mltk.core.runs import lifecycle, store
 from mltk.core.runs.config import EVENTS, SOURCES, START, parse_options, read_config
@@ -101,6 +101,9 @@ def resolve_config(
         if not reopening:
             merged = inherited_options(family, start, merged) | merged
     own, values = _split(family, parse_options(family, merged))
+    for key, table in {"valid": "valid_table", "test": "test_table", EVENTS: "event_table"}.items():
+        if values.get(table) and key not in sources and "data" in sources:
+            sources[key] = with_second_table(sources["data"], table)
     options, kind = family.description.options(**own), _kind(family, values, sources)
     if EVENTS in sources and not (kind.joins_inputs and "data" in sources):
         raise MltkError("--events goes beside a table of rows. Give one to auto, trees or mlp.")

@@ -163,7 +163,7 @@ def read_other_parts(data: RawData, head: Head) -> tuple[dict[str, Examples], fl
     """Read the "valid" and "test" sources. Also return the share of new classes in the test."""
     parts, unknown_share, earlier = {}, 0.0, data.examples
     for name in filter(data.sources.__contains__, ("valid", "test")):
-        other = data.reader.read(data.sources[name], data.columns)
+        other = _read_part(data, name)
         if isinstance(head, Supervised):
             if other.target and other.table.find(head.targets[0]) is None:  # Folders, by a table.
                 other.table.cells[head.targets[0]] = other.table.cells[other.target]
@@ -176,6 +176,20 @@ def read_other_parts(data: RawData, head: Head) -> tuple[dict[str, Examples], fl
             unknown_share = share if name == "test" else unknown_share
         parts[name] = other
     return parts, unknown_share
+
+
+def _read_part(data: RawData, name: str) -> Examples:
+    reader = data.reader
+    if table := getattr(data.task, f"{name}_table"):
+        reader = replace(reader, reading=replace(reader.reading, sheet=table, table=table))
+    other = reader.read(data.sources[name], data.columns)
+    own, first = other.table.source, data.examples.table.source
+    if own.table and own.table == first.table and own.path.samefile(first.path):
+        raise MltkError(
+            f"--{name} would score the training rows, of the table {quoted(own.table)}. "
+            f"Name another with --{name}-table."
+        )
+    return other
 
 
 def check_pretrained(config: TrainConfig, task: Task) -> None:

@@ -19,7 +19,7 @@ from mltk.core.runs.spec import read_head
 from mltk.core.settings import ReadOptions
 
 _FIXED = ("target", "task", "each", "kind")
-_AFRESH = ("split", "valid_fraction", "seed", "device", "labels")
+_AFRESH = ("split", "valid_fraction", "seed", "device", "labels", "valid_table", "test_table")
 
 
 def inherited_options(family: Family, run: Path, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,12 +16,15 @@ import numpy as np
 
 from mltk.core.contract.kind import KINDS
 from mltk.core.contract.preprocessor import Lexicon
+from mltk.core.contract.rows import RowPreprocessor
 from mltk.core.errors import MltkError
 from mltk.core.files import temporary_folder
+from mltk.core.io.tables import read_blocks
 from mltk.core.onnx.builder import ports
 from mltk.core.onnx.ports import Feeds, tensor_difference
 from mltk.core.runs import store
 from mltk.core.runs.spec import read_inputs
+from mltk.core.settings import ReadOptions
 from mltk.exports.checks.attention import Step
 from mltk.exports.checks.conformance import Case, Finding, assert_passed, plain_families, run_steps
 from mltk.exports.onnx.assemble import Assembly
@@ -132,7 +135,14 @@ class _KindCase(Case):
         adapter.check(self.one)
         expected, others = self._unpadded(call(self.one))[0], [example] * 2
         pairs = [(self._unpadded(adapter.answer_tensors(self.one, call))[0], expected)]
-        with suppress(MltkError):  # Its JSON need not be the file's inputs.
+        if isinstance(preprocessor := self.model.spec.preprocessor, RowPreprocessor):
+            table = next(read_blocks(store.example(self.run.path), ReadOptions())).take(
+                np.arange(1)
+            )
+            row = {name: table[name].texts()[0] for name in table.cells}
+            with suppress(MltkError, KeyError):  # Its JSON need not be a row of the data,
+                pairs.append((first([row]), _rows([call(preprocessor.decode(table))])[0]))
+        with suppress(MltkError, KeyError):  # nor the file's inputs.
             own = {name: values.tolist()[0] for name, values in self.one.items()}
             pairs.append((first([own]), expected))
             others.append(own)

@@ -5,6 +5,7 @@ import hashlib
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from mltk.core.io.table import Table
 from mltk.core.io.tables import Data, path_of
 from mltk.core.onnx.ports import Array, Feeds, concatenate, renamed
 from mltk.core.runs import store
-from mltk.core.runs.config import read_config
+from mltk.core.runs.config import read_config, same_table
 from mltk.core.runs.spec import read_head
 from mltk.exports.runtime.exported_file import ExportedFile
 
@@ -88,12 +89,17 @@ def spread_out(uncertainty: Array, features: Array, count: int) -> Array:
     return np.array(chosen)
 
 
-def label_files(model: ExportedFile, data: Data) -> list[Path]:
+def label_files(model: ExportedFile, data: Data, reading: dict[str, Any]) -> list[Path]:
     """Return the files of `--labels` that the run beside the model was given for this data."""
     run = model.path if model.path.is_dir() else model.path.parent  # It may not be exported.
     with contextlib.suppress(MltkError, OSError):
         config, path = read_config(run / store.CONFIG), path_of(data)
-        if path and "data" in config and path.samefile(config["data"]):
+        if (
+            path
+            and "data" in config
+            and path.samefile(config["data"])
+            and same_table(config, reading)
+        ):
             return [Path(file) for file in config.get("labels", ()) if Path(file).is_file()]
     return []
 

@@ -1,7 +1,6 @@
 """Scores an exported file on a user's data."""
 
 import contextlib
-import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from mltk.core.io.table import Table, text_array
 from mltk.core.io.tables import Data, path_of
 from mltk.core.onnx.ports import PREFIX, SEQUENCE, WEIGHT, Feeds, concatenate
 from mltk.core.runs import store
+from mltk.core.runs.config import read_config, same_table
 from mltk.core.runs.spec import read_head
 from mltk.core.scoring.segments import scores_by, segments
 from mltk.core.training.weighted import read_weights
@@ -74,13 +74,12 @@ def _warn_if_trained_on(model: ExportedFile, data: Data, reading: dict[str, Any]
     """A file does not know its training data, but a run that lies beside it does."""
     if not model.spec.preprocessor.follows_rows:  # A backtest starts where training ended.
         return
-    with contextlib.suppress(MltkError, OSError, ValueError):
+    with contextlib.suppress(MltkError, OSError):
         record = store.read_record(model.path.parent)
         own, path = record.get("id") == model.metadata.get("run"), path_of(data)
-        options = tomllib.loads((model.path.parent / store.CONFIG).read_text("utf-8"))
         if (
             own
-            and all(options.get(part) == reading.get(part) for part in ("sheet", "table"))
+            and same_table(read_config(model.path.parent / store.CONFIG), reading)
             and path
             and path.is_file()
             and files.fingerprint(path) == record["data"]["data"]["sha256"]

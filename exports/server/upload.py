@@ -147,7 +147,7 @@ def _check_size(served: ServedModel, source: Source) -> None:
         for number, row in enumerate(reader_for(source.path)(source)):
             filled += any(cell not in (None, "") for cell in row)
             cells += len(row)
-            check_limit(filled - 1, limits.max_rows, "rows or more below its first")
+            check_limit(filled - 1, limits.max_rows, "rows or more below its header")
             check_limit(number, limits.max_rows + _SHEET_ROWS, "lines or more")
             check_limit(cells, MAX_CELLS, "cells or more")
         for name, limit in served.adapter.character_limits().items():

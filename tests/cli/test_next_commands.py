@@ -13,6 +13,7 @@ from mltk.core.analysis.diagnosis.verdict import Verdict
 from mltk.core.analysis.report import page
 from mltk.core.contract.family import load_family
 from mltk.core.contract.kind import KINDS
+from mltk.core.errors import command_line
 from mltk.core.runs import store
 from mltk.exports.server import running
 
@@ -68,7 +69,7 @@ def test_on_a_users_own_table(follow, cli, shop):
     names = {command.split()[1] for command in done}
     assert names >= {"export", "inspect", "diagnose", "compare", "train", "serve"}
     [best] = [command for command in done if command.split()[1] == "train" and "--drop" in command]
-    assert "--drop 'Monthly Fee'" in best
+    assert command_line("--drop", "Monthly Fee") in best
     [predict] = PRINTED.findall(cli("train", *words, "--onnx").output)
     assert len(cli(*shlex.split(predict)[1:]).table()) == 150
 

@@ -125,7 +125,6 @@ CASES = {
     "search": ("transformer", DOCUMENTS, {"task": "search", "id": "id", "pretrained": "bert"}),
     "pupil": ("transformer", TEXTS, {"pretrained": "bert", "freeze": True, "max_latency": 1}),
 }
-EXPORTING = {"forest": {"dates": "iso"}}
 
 
 def save_encoders():
@@ -167,7 +166,9 @@ def make(name, folder):
     family, frame, options = CASES[name]
     with mock.patch("mltk.api.train._cost", cost):
         run = mltk.train(family, frame, out=folder, **options)
-    model = mltk.load(mltk.export(run, **EXPORTING.get(name, {})))
+    model = mltk.load(mltk.export(run))
+    if frame is TAKINGS:
+        mltk.export(run, folder / "iso.onnx", dates="iso")
     shutil.rmtree(folder / "tensorboard", ignore_errors=True)
     for file in (".lock", store.REPORT, store.MISTAKES, "attention.png"):
         (folder / file).unlink(missing_ok=True)

@@ -186,7 +186,7 @@ class _Contest:
             self.remarks.append(f"{name} repeats, which makes no clear difference. {figures}")
         elif not for_new:
             self.remarks.append(
-                f"The values of {name} look like ones that come again, so it is an input. "
+                f"The values of {name} look like ones that come again, so they are not kept apart. "
                 f"{figures} If the model is for new ones, pass --group {name}."
             )
         elif self.plan.group:

@@ -93,10 +93,10 @@ def delegate(
         return None  # The ensemble takes it, on n-grams.
     if kind == "graph" and also_a_table:  # Molecules, whose ensemble has graph networks too.
         return "auto", {}
-    if kind == "audio":
+    if kind in ("audio", "image"):
         return "cnn", {}
     by_level = {"sequence": "transformer", "density": "transformer", "corpus": "word2vec"}
-    by_kind = {"image": "cnn", "graph": "gnn", "forecast": "mlp"}
+    by_kind = {"graph": "gnn", "forecast": "mlp"}
     return by_level.get(level) or by_kind.get(kind, "rnn"), {}
 
 

@@ -105,7 +105,8 @@ def boost(job: Job) -> None:
             job.out_of_time(f"Stopped at --max-time, after {rounds:,} rounds.")
             break
         step, now = min(_ROUNDS_A_STEP, most - rounds), time.monotonic()
-        possible = rounds * (deadline - growing) / (now - growing) if rounds else math.inf
+        timed = rounds and now > growing  # Windows' clock may not have ticked yet.
+        possible = rounds * (deadline - growing) / (now - growing) if timed else math.inf
         if not job.refitting:
             rates.append(_hurried_rate(options, possible))
         for fold in folds:

@@ -6,6 +6,7 @@ import importlib.util
 import io
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -156,7 +157,9 @@ def _opened(sound: Path | bytes) -> Iterator[tuple[Any, IO[bytes]]]:
                 raise Unreadable("the file is empty")
             stream.seek(0)
             # By its descriptor, a file is read with the GIL free, and its name says nothing.
-            source = stream if isinstance(sound, bytes) else os.dup(stream.fileno())
+            # On Windows libsndfile closes only the handle behind one, so they would run out.
+            by_descriptor = isinstance(sound, Path) and sys.platform != "win32"
+            source = os.dup(stream.fileno()) if by_descriptor else stream
             with _sequential_reader()(source) as file:
                 sizes = _CUT_SHORT.search(file.extra_info)
                 if sizes and int(sizes[2]) < 0.99 * int(sizes[1]) and int(sizes[1]) < _STREAMED:

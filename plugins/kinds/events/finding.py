@@ -89,8 +89,9 @@ def laid_out(folder: Path) -> dict[str, Path]:
         own = [p for p in tables if re.search(rf"(?<![a-z])({words})(?![a-z])", p.name.lower())]
         parts |= {part: own[0]} if len(own) == 1 else {}
     others = [path for path in tables if path not in parts.values()]
-    if "data" in parts and len(others) == 1 and (rows := _top(parts["data"])):
-        return parts | {"events": others[0]} if _are_events(rows, others[0]) else {}
+    if "data" in parts and others and (rows := _top(parts["data"])):
+        logs = [path for path in others if _are_events(rows, path)]
+        return parts | {"events": logs[0]} if len(logs) == 1 else {}
     return {}
 
 

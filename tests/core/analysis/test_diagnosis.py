@@ -1,7 +1,6 @@
 """`mltk diagnose`: each verdict on a planted fault, and the figures against closed forms."""
 
 import math
-import shlex
 import shutil
 from pathlib import Path
 
@@ -40,16 +39,14 @@ def diagnosed(family, frame, test=None, **options):
     return mltk.diagnose(mltk.train(family, frame, target="y", **options), data=frame, test=test)
 
 
-def test_a_rate_that_is_too_low_and_following_the_advice(cli):
+def test_a_rate_that_is_too_low_and_following_the_advice(words_of, cli):
     made(400, line).to_csv("line.csv", index=False)
     cli("train", "mlp", "line.csv", "--learning-rate", 1e-7, "--epochs", 5, "--widths", 16)
     found = cli("diagnose", "--json").json()
     assert (
         found["verdict"] == "optimisation" and found["stopped"]["point"] == "not a critical point"
     )
-    assert (
-        cli(*shlex.split(found["next"])[1:], "--json").json()["metrics"]["valid"]["accuracy"] > 0.9
-    )
+    assert cli(*words_of(found["next"]), "--json").json()["metrics"]["valid"]["accuracy"] > 0.9
 
 
 def test_a_deep_sigmoid_network_has_vanishing_gradients():

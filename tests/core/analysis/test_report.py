@@ -15,6 +15,7 @@ from sklearn import metrics
 import mltk
 from mltk.core.analysis import importance
 from mltk.core.analysis.report import charts, page
+from mltk.core.errors import command_line
 from mltk.core.runs import store
 from mltk.core.scoring.charts import bars, short_names
 from mltk.plugins.heads import plots
@@ -87,7 +88,8 @@ def test_it_follows_the_export():
     run = mltk.train("linear", frame[["x0", "y"]], out="my run")
     run = mltk.train("linear", frame, out="my run", overwrite=True)  # Written beside the first.
     before = Report(run).text
-    assert "mltk export --onnx 'my run' " in before and "The positive class is “sick”" in before
+    assert f"mltk export --onnx {command_line('my run')} " in before
+    assert "The positive class is “sick”" in before
     assert "the first 40 of 42 columns" in Report(run, store.MISTAKES).text
     assert "x0" in Report(run).words("Importance") and "Within chance: 41 others" in before
     diagnosis = mltk.diagnose(run, data=frame) | {"verdict": "good", "next": "mltk export --onnx"}

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import mltk
+from mltk.core import files
 from mltk.core.errors import MltkError, recording
 from mltk.core.io.tables import read_table
 from mltk.core.settings import ReadOptions
@@ -52,22 +53,49 @@ def test_values_of_any_type_come_in_stored_order(monkeypatch):
 def test_rows_that_are_still_in_the_log_of_a_writer():
     with closing(sqlite3.connect("live.db")) as writer:
         writer.executescript("PRAGMA journal_mode=WAL; CREATE TABLE t(a); INSERT INTO t VALUES (7)")
-        assert cells("live.db") == {"a": ["7"]}
+        before = files.fingerprint(Path("live.db"))
+        writer.executescript("UPDATE t SET a = 8")
+        assert cells("live.db") == {"a": ["8"]}
+        assert files.fingerprint(Path("live.db")) != before
 
 
-def test_one_of_several_tables_is_chosen():
-    rows = pd.DataFrame({"Age": [31, 45], "Churn": ["no", "yes"]})
-    views = "CREATE VIEW old AS SELECT Age FROM people WHERE Age > 40;"
-    views += "CREATE VIEW broken AS SELECT * FROM gone"
-    path = database(script=views, people=rows, orders=pd.DataFrame({"total": [5]}))
-    assert cells(path, table="OLD") == {"Age": ["45"]}
+def test_nothing_is_made_beside_it_in_a_read_only_folder(monkeypatch):
+    path = database(script="PRAGMA journal_mode=WAL; CREATE TABLE t(a); INSERT INTO t VALUES (7)")
+    monkeypatch.setattr("os.access", lambda *_: False)
+    assert cells(path) == {"a": ["7"]} and list(Path().iterdir()) == [path]
+
+
+def test_binary_cells_other_encodings_and_an_index_on_json():
+    script = """
+        CREATE TABLE t (doc, photo, town); CREATE INDEX i ON t (json_extract(doc, '$.a'));
+        INSERT INTO t VALUES ('{"a": 1}', x'89504e47', CAST(x'4bf66c6e' AS TEXT));
+    """
     with recording() as notices:
-        assert cells(path, ["churn"])["Churn"] == ["no", "yes"]
-    assert "reading the table 'people'" in notices[0]
+        found = cells(database(script=script), encoding="cp1252")
+    assert (found["photo"], found["town"]) == ([""], ["Köln"])
+    assert "'photo' has binary data" in notices[0]
+
+
+def test_one_of_several_tables_must_be_named():
+    rows = pd.DataFrame({"Age": [31, 45], "Churn": ["no", "yes"]})
+    path = database(script="CREATE VIEW old AS SELECT Age FROM people WHERE Age > 40", people=rows)
+    assert cells(path, table="OLD") == {"Age": ["45"]}
     with pytest.raises(MltkError, match=r"the tables 'old', 'people'\. Name one with --table"):
-        cells(path, ["age"])
+        cells(path, ["Churn"])
     with pytest.raises(MltkError, match=r"no table 'peple'\. Did you mean 'people'"):
         cells(path, table="peple")
+
+
+def test_the_test_rows_are_never_the_training_table(shop):
+    path = database(past=shop[:500], later=shop[500:])
+    options = {"target": "Churn", "table": "past"}
+    with pytest.raises(MltkError, match="Name another with --test-table"):
+        mltk.train("linear", path, test=path, **options)
+    for more in ({"test_table": "later"}, {"test": database("new.db", fresh=shop[500:])}):
+        assert mltk.train("linear", path, **options, **more).metrics["test"]["examples"] == 100
+    shop.to_csv("shop.csv", index=False)
+    with pytest.raises(MltkError, match="DATA is no database"):
+        mltk.train("linear", "shop.csv", target="Churn", valid_table="later")
 
 
 def test_what_is_no_readable_table(shop):
@@ -93,12 +121,15 @@ def test_rows_and_their_events_in_one_database(cli):
     rows = pd.DataFrame({"id": range(80), "as_of": "2024-06-01", "again": counts > 1})
     log = pd.DataFrame({"id": np.repeat(range(80), counts), "date": "2024-05-01"})
     path = database(customers=rows, later=rows[:20], orders=log)
-    train = ["train", "linear", path, "--table", "customers", "--target", "again", "--events", path]
-    assert "Name with --event-table" in cli(*train, fails=True).stderr
+    train = ["train", "linear", path, "--table", "customers", "--target", "again"]
+    assert "Name with --event-table" in cli(*train, "--events", path, fails=True).stderr
     said = cli(*train, "--event-table", "orders", "--out", "run", "--onnx").stdout
-    assert said.endswith("--table customers --events shop.db --event-table orders\n")
-    evaluate = ["evaluate", "run", path, "--events", path, "--event-table", "orders", "--json"]
-    assert "was trained on" in cli(*evaluate, "--table", "customers").stderr
+    assert said.endswith("--table customers --event-table orders\n")
+    log.to_csv("orders.csv", index=False)
+    predict = ["predict", "run", path, "--table", "later", "--events", "orders.csv"]
+    assert "overwrite an input" in cli(*predict, "-o", "orders.csv", fails=True).stderr
+    evaluate = ["evaluate", "run", path, "--event-table", "orders", "--json"]
+    assert "was trained on" in cli(*evaluate, "--table", "Customers").stderr
     result = cli(*evaluate, "--table", "later")
     assert result.json()["accuracy"] == 1 and "was trained on" not in result.stderr
 

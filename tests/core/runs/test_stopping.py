@@ -19,6 +19,7 @@ from mltk import MltkError
 from mltk.cli import main
 from mltk.core import files
 from mltk.core.contract.family import Family
+from mltk.core.errors import command_line
 from mltk.core.runs import loading, staging, store
 from mltk.core.training.job import Job
 from mltk.exports.onnx import pipeline
@@ -62,11 +63,11 @@ def test_a_stopped_overwrite_of_a_released_run_can_be_moved_and_resumed(cli, sto
     )
     run = run.rename("runs/my run")
     answers = cli("predict", run, run / store.EXAMPLE)
-    assert answers.stdout == before and "--resume --out 'runs/my run'" in answers.stderr
+    assert answers.stdout == before and f"--resume --out {command_line(run)}" in answers.stderr
     assert "--resume to go on" in cli("train", "mlp", "--out", run, fails=True).stderr
     assert store.newest() == run
     assert len(mltk.train("mlp", resume=True).history) == len(mltk.Run(run).history) == 1
-    assert stat.S_IMODE((run / store.SAMPLE).stat().st_mode) == 0o600
+    assert stat.S_IMODE((run / store.SAMPLE).stat().st_mode) == 0o600 or sys.platform == "win32"
     assert (run / "answers.json").exists() and not (run / store.MODEL).exists()
 
 

@@ -1,5 +1,6 @@
 """The kind that `mltk new` writes, the check of kinds, and a file whose kind is not installed."""
 
+import contextlib
 import runpy
 
 import numpy as np
@@ -52,6 +53,24 @@ def test_the_check_finds_a_fault(signal_kind, old, new, finding):
     file = signal_kind.source / "preprocessor.py"
     file.write_text(file.read_text("utf-8").replace(old, new))
     with pytest.raises(AssertionError, match=finding):
+        assert_kind_conforms("signal")
+
+
+@pytest.mark.parametrize("power", [1, 2])
+def test_an_adapter_that_takes_a_row_is_held_to_decode(signal_kind, power):
+    (signal_kind.source / "adapter.py").write_text(
+        "from mltk.plugins import Adapter\nfrom .preprocessor import parse\n"
+        "class Own(Adapter):\n"
+        "    def example(self):\n"
+        "        return {self.preprocessor.column: '0 ' * self.preprocessor.length}\n"
+        "    def items(self, examples):\n"
+        "        cells = [example[self.preprocessor.column] for example in examples]\n"
+        f"        return [{{'signal': parse(cell)[None] ** {power}}} for cell in cells]\n"
+    )
+    init = signal_kind.source / "__init__.py"
+    third = ':SignalPreprocessor", f"{__name__}.adapter:Own"'
+    init.write_text(init.read_text("utf-8").replace(':SignalPreprocessor"', third))
+    with pytest.raises(AssertionError, match="adapter") if power > 1 else contextlib.nullcontext():
         assert_kind_conforms("signal")
 
 

@@ -186,7 +186,7 @@ def test_a_program_shows_classes_units_and_thresholds(dated, programs_run):
         assert re.search(r"""units: \{.mass.: ?.kg., ?.prediction.: ?.\$.\}""", printed)
     names = ['say "no"\n# \\', "é\u2028😀\x1b"]
     frame = pd.DataFrame({names[0]: np.arange(80) % 7, "x": names * 40, "y": names * 40})
-    run = mltk.train("linear", frame, target="y", out="it's \\here")
+    run = mltk.train("linear", frame, target="y", out="it's\\here")
     for printed in programs_run(mltk.export(run, threshold=0.25)):
         assert re.search(r"classes: .*say .*😀", printed, re.DOTALL)
         assert re.search(r"thresholds of probabilities: .*: ?0.25\}", printed, re.DOTALL)

@@ -4,6 +4,7 @@ import ast
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -75,7 +76,7 @@ def paste(field, text):
 def replay(page, section, language):
     """Run the request that the page shows, and return what it prints."""
     code = page.locator(f"#{section} pre.{language}").text_content()
-    program = "bash" if language == "curl" else sys.executable
+    program = shutil.which("bash") if language == "curl" else sys.executable
     environment = os.environ | {"no_proxy": "127.0.0.1"}
     done = subprocess.run([program], input=code.encode(), capture_output=True, env=environment)
     assert done.returncode == 0, done.stderr

@@ -1,5 +1,6 @@
 """The server as a process, and under a fuzzer."""
 
+import os
 import re
 import socket
 import subprocess
@@ -64,7 +65,8 @@ def test_schemathesis(server, examples):
     command += ["--checks", f"{checks},response_schema_conformance", "--seed", "0"]
     command += ["--max-examples", str(examples), "--phases", "examples,fuzzing"]
     command += ["--include-method", "POST", "--suppress-health-check", "all"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    utf8 = {"env": os.environ | {"PYTHONUTF8": "1"}, "encoding": "utf-8"}  # It draws lines.
+    done = subprocess.run(command, capture_output=True, **utf8, check=False)
     assert done.returncode == 0, done.stdout[-4000:]
 
 

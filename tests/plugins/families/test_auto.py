@@ -195,6 +195,12 @@ def test_each_kind_of_data_goes_to_its_family(prices, tmp_path):
         chosen(prices, flip=True, smiles="a")
 
 
+def test_good_photos_go_to_cnn_from_scratch_too(scenes):
+    scenes(8).photos("good")
+    given = {"data": "good", "task": "score", "from_scratch": True}
+    assert delegate(load_family("auto"), given, None)[0].name == "cnn"
+
+
 @pytest.mark.matrix
 def test_a_run_that_was_handed_on_is_the_other_familys(cli):
     result = cli(

@@ -65,7 +65,10 @@ def test_a_folder_is_answered_in_depth_with_a_row_for_a_corrupt_file(cli, run):
         "new/day 2/c.webp",
     ]
     assert list(answers["prediction"]) == ["red", "", "green"]
-    assert list(answers["error"] != "") == [False, True, False] and "new/b.jpg" in result.stderr
+    assert (
+        list(answers["error"] != "") == [False, True, False]
+        and str(Path("new/b.jpg")) in result.stderr
+    )
     assert "None of the examples" in cli("predict", run, "new/b.jpg", fails=True).stderr
 
 

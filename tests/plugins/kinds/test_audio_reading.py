@@ -1,6 +1,8 @@
 """Sound files, the tables that name them, and how they are split."""
 
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from mltk.core.training.planning import plan_split
 from mltk.core.training.prepare import prepare
 from mltk.core.training.reading import read_data
 from mltk.plugins import MltkError, Unreadable
+from mltk.plugins.kinds.audio import decoding
 from mltk.plugins.kinds.audio.decoding import decode, from_samples
 
 from .sounds import PITCHES, as_bytes, note, write, write_notes
@@ -184,6 +187,20 @@ def test_other_columns_make_it_a_table(voices):
     assert kind(aged, drop=["age"]) == "audio"
     with pytest.raises(MltkError, match="clips in 'path', and also 'age'"):
         mltk.train("rnn", aged, target="note")
+
+
+@pytest.mark.parametrize("platform", sorted({sys.platform, "win32"}))
+def test_no_descriptor_is_left_open(monkeypatch, platform):
+    def free_descriptors():
+        with open("a.wav") as first, open("a.wav") as second:  # noqa: PTH123
+            return first.fileno(), second.fileno()
+
+    write("a.wav", np.zeros(800))
+    before = free_descriptors()
+    monkeypatch.setattr(decoding, "sys", SimpleNamespace(platform=platform))
+    with decoding._opened(Path("a.wav")) as (file, _):
+        assert len(file.read(1000)) == 800
+    assert free_descriptors() == before
 
 
 def test_scores_are_learnt_from_the_normal_clips_alone():
