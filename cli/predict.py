@@ -73,5 +73,4 @@ def command(
     else:
         blocks = loaded.span_blocks(*asked) if spans else loaded.answer_blocks(*asked, *added)
     inputs = [data, loaded.path, *(label_files(loaded, data, reading) if output else ())]
-    inputs += filter(None, [reading["events"]])
-    write_rows(blocks, output, inputs, "row" if to_label else "answer")
+    write_rows(blocks, output, [*inputs, reading["events"]], "row" if to_label else "answer")

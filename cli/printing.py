@@ -17,7 +17,9 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2, default=str))
 
 
-def write_rows(blocks: Iterable[Any], output: Path | None, inputs: list[Path], noun: str) -> None:
+def write_rows(
+    blocks: Iterable[Any], output: Path | None, inputs: Iterable[str | Path | None], noun: str
+) -> None:
     """Write blocks of columns to a file that is none of the `inputs`, or else print them as CSV."""
     from mltk.exports.runtime.writing import write_csv, writer_for
 
@@ -25,7 +27,8 @@ def write_rows(blocks: Iterable[Any], output: Path | None, inputs: list[Path], n
         write_csv(blocks, sys.stdout.buffer)
         sys.stdout.buffer.flush()
         return
-    if output.exists() and any(path.exists() and path.samefile(output) for path in inputs):
+    read = [Path(path) for path in inputs if path]
+    if output.exists() and any(path.exists() and path.samefile(output) for path in read):
         raise MltkError(f"-o {output} would overwrite an input. Choose another name.")
     write = writer_for(output)
     with files.atomic_write(output) as stream:

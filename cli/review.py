@@ -34,4 +34,4 @@ def command(run: Path | None, output: Path | None, **settings: Any) -> None:
     config = read_config((run or store.newest()) / store.CONFIG)
     inputs = [settings["data"], *map(config.get, SOURCES), *config.get("labels", ())]
     columns = {str(name): column.to_numpy() for name, column in found.items()}
-    write_rows([columns], output, [Path(path) for path in inputs if path], "row")
+    write_rows([columns], output, inputs, "row")

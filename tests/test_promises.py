@@ -16,6 +16,7 @@ import torch
 
 import mltk
 from mltk.core.contract import kind
+from mltk.core.data.dataset import as_array
 from mltk.core.onnx.sessions import Session
 from mltk.core.runs import store
 from mltk.core.runs.loading import load_run
@@ -47,7 +48,7 @@ def test_a_stored_file_and_its_run_give_the_stored_answers(run):
     feeds = assembly.take(np.arange(assembly.count))
     with torch.no_grad():
         outputs = trained.model(*map(torch.from_numpy, assembly.tensors(feeds).values()))
-    answers = head.predict(outputs.numpy()), Session((run / store.MODEL).read_bytes()).run(feeds)
+    answers = head.predict(as_array(outputs)), Session((run / store.MODEL).read_bytes()).run(feeds)
     expected, given = (trained.spec.preprocessor.batching.unpad(feeds, a) for a in answers)
     assert head.scorer(head, expected).difference(given) < 1e-4
     assert mltk.Run(run).metrics == mltk.load(run).metadata["metrics"]

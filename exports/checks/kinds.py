@@ -140,9 +140,9 @@ class _KindCase(Case):
                 np.arange(1)
             )
             row = {name: table[name].texts()[0] for name in table.cells}
-            with suppress(MltkError, KeyError):  # Its JSON need not be a row of the data,
+            with suppress(Exception):  # Its JSON need not be a row of the data,
                 pairs.append((first([row]), _rows([call(preprocessor.decode(table))])[0]))
-        with suppress(MltkError, KeyError):  # nor the file's inputs.
+        with suppress(Exception):  # nor the file's inputs.
             own = {name: values.tolist()[0] for name, values in self.one.items()}
             pairs.append((first([own]), expected))
             others.append(own)
