@@ -17,6 +17,7 @@ from mltk.core.analysis import formatting
 @click.option(
     "--test", type=flags.PATH, metavar="DATA", help="Examples as the model will meet them."
 )
+@click.option("--test-table", metavar="NAME", help="Their table or sheet, in --test or in DATA.")
 @click.option(
     "--epsilon", type=float, metavar="X", help="A margin for the error rate.  [default: 0.01]"
 )

@@ -59,6 +59,7 @@ def command(
     MODEL is an .onnx file or an exported run. The answers are CSV, unless the name given to -o
     ends in .parquet, .jsonl or .csv.gz.
     """
+    from mltk.core.io.source import paths_read
     from mltk.exports.runtime.active import label_files
     from mltk.exports.runtime.exported_file import ALL
 
@@ -67,10 +68,11 @@ def command(
         raise MltkError("--spans is for tags, and --explain and --reasons for tables. Choose one.")
     asked = data, ALL if keep_all else keep, flags.given(reading)
     added = explain, reasons or 0, {"draw": draw, "masks": masks}
-    if to_label:
-        others = spans or explain or reasons or draw or masks
-        blocks = iter([loaded.rows_to_label(data, to_label, flags.given(reading), bool(others))])
-    else:
-        blocks = loaded.span_blocks(*asked) if spans else loaded.answer_blocks(*asked, *added)
-    inputs = [data, loaded.path, *(label_files(loaded, data, reading) if output else ())]
-    write_rows(blocks, output, [*inputs, reading["events"]], "row" if to_label else "answer")
+    with paths_read() as inputs:
+        inputs += [data, loaded.path, *label_files(loaded)]
+        if to_label:
+            others = bool(spans or explain or reasons or draw or masks)
+            blocks = iter([loaded.rows_to_label(data, to_label, flags.given(reading), others)])
+        else:
+            blocks = loaded.span_blocks(*asked) if spans else loaded.answer_blocks(*asked, *added)
+        write_rows(blocks, output, inputs, "row" if to_label else "answer")

@@ -17,9 +17,7 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2, default=str))
 
 
-def write_rows(
-    blocks: Iterable[Any], output: Path | None, inputs: Iterable[str | Path | None], noun: str
-) -> None:
+def write_rows(blocks: Iterable[Any], output: Path | None, inputs: list[Path], noun: str) -> None:
     """Write blocks of columns to a file that is none of the `inputs`, or else print them as CSV."""
     from mltk.exports.runtime.writing import write_csv, writer_for
 
@@ -27,13 +25,17 @@ def write_rows(
         write_csv(blocks, sys.stdout.buffer)
         sys.stdout.buffer.flush()
         return
-    read = [Path(path) for path in inputs if path]
-    if output.exists() and any(path.exists() and path.samefile(output) for path in read):
-        raise MltkError(f"-o {output} would overwrite an input. Choose another name.")
+    _check_is_no_input(output, inputs)
     write = writer_for(output)
     with files.atomic_write(output) as stream:
         count = write(blocks, stream)
+        _check_is_no_input(output, inputs)  # Reading a folder may have added to them.
     inform(f"Wrote {counted(count, noun)} to {output}.")
+
+
+def _check_is_no_input(output: Path, inputs: list[Path]) -> None:
+    if output.exists() and any(path.exists() and path.samefile(output) for path in set(inputs)):
+        raise MltkError(f"-o {output} would overwrite an input. Choose another name.")
 
 
 def print_table(

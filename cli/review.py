@@ -27,11 +27,13 @@ def command(run: Path | None, output: Path | None, **settings: Any) -> None:
     Each is judged by a model that was not trained on it. The list is CSV, likeliest first. Mend
     its `label` column, and give it to `train --labels`. With no RUN, takes the newest in runs/.
     """
+    from mltk.core.io.source import paths_read
     from mltk.core.runs import store
     from mltk.core.runs.config import SOURCES, read_config
 
-    found = mltk.review(run, **flags.given(settings))
+    with paths_read() as inputs:
+        found = mltk.review(run, **flags.given(settings))
     config = read_config((run or store.newest()) / store.CONFIG)
-    inputs = [settings["data"], *map(config.get, SOURCES), *config.get("labels", ())]
     columns = {str(name): column.to_numpy() for name, column in found.items()}
+    inputs += map(Path, filter(None, [*map(config.get, SOURCES), *config.get("labels", ())]))
     write_rows([columns], output, inputs, "row")

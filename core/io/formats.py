@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mltk.core.errors import MltkError, counted, listing, notice, quoted, suggestion
+from mltk.core.errors import MltkError, counted, listing, notice, quoted
 from mltk.core.io import label_studio, unsupported
 from mltk.core.io.source import Source
 from mltk.core.io.table import block_rows
@@ -142,6 +142,7 @@ def read_workbook(source: Source) -> Iterator[tuple[Any, ...]]:
         with warnings.catch_warnings(action="ignore"):  # About styles, which are not read.
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
         sheet = _choose_sheet(source, book.worksheets)
+        source.table = sheet.title
         _warn_unsaved_formulas(source, sheet, uncalculated)
         width = 0
         for row in sheet.iter_rows(values_only=True):
@@ -172,12 +173,9 @@ def _warn_unsaved_formulas(source: Source, sheet: Any, uncalculated: bool) -> No
 def _choose_sheet(source: Source, sheets: list[Any]) -> Any:
     for sheet in sheets:
         sheet.reset_dimensions()  # Some programs record a wrong size, which would cut the table.
-    if (wanted := source.reading.sheet) is not None:
-        for sheet in sheets:
-            if sheet.title.casefold() == wanted.casefold():
-                return sheet
-        titles = [sheet.title for sheet in sheets]
-        raise MltkError(f"{source} has no sheet {quoted(wanted)}. {suggestion(wanted, titles)}")
+    titles = [sheet.title for sheet in sheets]
+    if named := source.named_table(titles, "sheet"):
+        return sheets[titles.index(named)]
 
     def has_table(sheet: Any) -> bool:
         rows = sheet.iter_rows(max_row=100, values_only=True)

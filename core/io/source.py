@@ -5,16 +5,29 @@ import gzip
 import io
 import itertools
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from mltk.core.errors import MltkError, is_silenced, notice
+from mltk.core.errors import MltkError, is_silenced, notice, quoted, suggestion
 from mltk.core.io import unsupported
 from mltk.core.settings import ReadOptions
 
 MAX_LINE = 16_000_000  # Characters.
+_WATCHERS: list[list[Path]] = []  # Not a context variable, since any thread may read.
+
+
+@contextmanager
+def paths_read() -> Iterator[list[Path]]:
+    """Collect the paths of the sources made within the block, such as a folder's tables."""
+    paths: list[Path] = []
+    _WATCHERS.append(paths)
+    try:
+        yield paths
+    finally:
+        _WATCHERS.pop()
 
 
 @dataclass
@@ -28,7 +41,7 @@ class Source:
     typed: bool = False  # Its numbers were not text, and were spelt here with a point.
     favours_point: bool = False  # It is typed, or has commas between its cells.
     separator: str = ","  # Of its cells, if it is delimited text.
-    table: str | None = None  # The one that was read, if the file is a database.
+    table: str | None = None  # The one that was read, if the file is a database or a workbook.
     decimal: str | None = None
     date_orders: dict[str, str] = field(default_factory=dict)  # By column.
     expected: Collection[str] = ()  # The columns that the options or the model name.
@@ -40,6 +53,21 @@ class Source:
     copied: bool = False  # Whether rows were repeated for weights that count no observations.
     cache: dict[str, Any] = field(default_factory=dict)  # What kinds keep from block to block.
     _notices: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        for paths in _WATCHERS:
+            paths.append(self.path)
+
+    def named_table(self, names: Sequence[str], noun: str) -> str | None:
+        """Return the one of a file's tables or sheets that the options name, if they name any."""
+        if not (wanted := self.reading.sheet or self.reading.table):
+            return None
+        if own := [name for name in names if name.casefold() == wanted.casefold()]:
+            return wanted if wanted in own else own[0]
+        if len(names) == 1 and not self.reading.sheet:  # --table may be meant for another file.
+            self.notice(f"it has no {noun} {quoted(wanted)}, so its only one is read.")
+            return names[0]
+        raise MltkError(f"{self} has no {noun} {quoted(wanted)}. {suggestion(wanted, names)}")
 
     def open(self) -> BinaryIO:
         """Open the file's bytes, unzipped if its name ends in `.gz`."""

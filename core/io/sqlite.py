@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from mltk.core.errors import MltkError, listing, quoted, suggestion
+from mltk.core.errors import MltkError, listing, quoted
 from mltk.core.io import unsupported
 from mltk.core.io.source import Source
 from mltk.core.io.table import block_rows
@@ -61,17 +61,10 @@ def _choose(source: Source, database: sqlite3.Connection) -> str:
     listed = database.execute("PRAGMA table_list")  # Before SQLite 3.37, this lists nothing.
     internal = {name for _, name, kind, *_ in listed if kind == "shadow"} | {"android_metadata"}
     names: list[str] = [name for (name,) in database.execute(_NAMES) if name not in internal]
-    wanted = source.reading.table
     if not names:
         raise MltkError(f"{source} has no tables.")
-    if own := [name for name in names if wanted and name.casefold() == wanted.casefold()]:
-        return wanted if wanted in own else own[0]
-    if len(names) == 1:
-        if wanted:
-            source.notice(f"it has no table {quoted(wanted)}, so its only one is read.")
-        return names[0]
-    if wanted:
-        raise MltkError(f"{source} has no table {quoted(wanted)}. {suggestion(wanted, names)}")
+    if (named := source.named_table(names, "table")) or len(names) == 1:
+        return named or names[0]
     raise MltkError(
         f"{source} has the tables {listing(names, 20)}. Name one with --table; or if this is not "
         "DATA, with --valid-table, --test-table or --event-table."

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mltk.core import files, registry
-from mltk.core.errors import MltkError, error_summary, listing, suggestion
+from mltk.core.errors import MltkError, error_summary, listing, silenced, suggestion
 from mltk.core.io import grid, parts, spans, unsupported
 from mltk.core.io.source import Source
 from mltk.core.io.summaries.rows import without_summaries
@@ -147,15 +147,28 @@ def has_own_reader(path: Path) -> bool:
     return _suffix(path) in registry.entries(registry.READERS).keys() - {"csv", "tsv"}
 
 
-def with_second_table(data: Data, option: str) -> Data:
-    """Return DATA as the file in which an option such as `test_table` names another table."""
-    if not (
-        (path := path_of(data)) and _suffix(path) in ("xlsx", "db", "db3", "sqlite", "sqlite3")
-    ):
+def _has_tables(path: Path | None) -> bool:
+    return path is not None and _suffix(path) in ("xlsx", "db", "db3", "sqlite", "sqlite3")
+
+
+def with_named_table(data: Data, option: str) -> Data:
+    """Return the data, as the file in which an option such as `test_table` names a table."""
+    if not _has_tables(path := path_of(data)):
+        flag = "--" + option.replace("_", "-")
         raise MltkError(
-            f"--{option.replace('_', '-')} names a table, but DATA is no database or workbook."
+            f"{flag} names a table, but {path or 'the data'} is no database or workbook."
         )
     return data
+
+
+def same_table(path: Path, *options: Mapping[str, Any]) -> bool:
+    """Say whether each command's options lead to the same table of a file."""
+    names = {given.get("sheet") or given.get("table") for given in options}
+    if len(names) == 1 or not _has_tables(path):
+        return True
+    with silenced():
+        heads = (next(_from_file(Source(path, ReadOptions(table=name))), None) for name in names)
+        return len({head.source.table if head else None for head in heads}) == 1
 
 
 def _suffix(path: Path) -> str:

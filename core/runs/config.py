@@ -11,6 +11,8 @@ from mltk.core.errors import MltkError, suggestion
 
 EVENTS, QUERIES = "events", "queries"
 SOURCES = ("data", "valid", "test", EVENTS, QUERIES)
+# The option that names each one's table. With no file of its own, the table is in DATA's.
+TABLES = {"valid": "valid_table", "test": "test_table", EVENTS: "event_table"}
 START = "from"
 
 
@@ -29,12 +31,6 @@ def read_config(path: Path) -> dict[str, Any]:
     for key in values.keys() & {*SOURCES, START}:
         values[key] = path.parent / Path(str(values[key])).expanduser()
     return values
-
-
-def same_table(config: Mapping[str, Any], reading: Mapping[str, Any]) -> bool:
-    """Say whether a run's options and a command's may name one sheet or table of a file."""
-    pairs = ((config.get(key), reading.get(key)) for key in ("sheet", "table"))
-    return all(own.casefold() == other.casefold() for own, other in pairs if own and other)
 
 
 def parse_options(family: Family, given: Mapping[str, Any]) -> dict[str, Any]:

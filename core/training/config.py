@@ -20,10 +20,10 @@ from mltk.core.contract.types import Example
 from mltk.core.data.task import Level, Task
 from mltk.core.errors import MltkError, error_summary, notice, silenced
 from mltk.core.io.table import name_key
-from mltk.core.io.tables import Data, as_frame, path_of, with_second_table
+from mltk.core.io.tables import Data, as_frame, path_of, with_named_table
 from mltk.core.options import options_of, override
 from mltk.core.runs import lifecycle, store
-from mltk.core.runs.config import EVENTS, SOURCES, START, parse_options, read_config
+from mltk.core.runs.config import EVENTS, SOURCES, START, TABLES, parse_options, read_config
 from mltk.core.settings import ReadOptions, TaskOptions
 from mltk.core.training.validation.plan import SplitPlan
 from mltk.core.training.warm_start import inherited_options
@@ -66,6 +66,13 @@ class TrainConfig:
             key: path for key, data in self.sources.items() if (path := path_of(data, stem=True))
         }
 
+    @property
+    def stored_paths(self) -> dict[str, Path]:
+        """The paths but for those of DATA's other tables, which must follow it to another file."""
+        paths = self.paths
+        within = [key for key, table in TABLES.items() if self.values.get(table)]
+        return {k: p for k, p in paths.items() if not (k in within and p == paths.get("data"))}
+
     def fingerprints(self) -> dict[str, dict[str, str | None]]:
         paths = self.paths
         return {
@@ -100,10 +107,12 @@ def resolve_config(
             raise MltkError(f"Give the data on which to go on from {start}.")
         if not reopening:
             merged = inherited_options(family, start, merged) | merged
+    for name in {TABLES[key] for key in explicit & TABLES.keys()} - explicit:
+        merged.pop(name, None)  # It was a table of the file that is now replaced.
     own, values = _split(family, parse_options(family, merged))
-    for key, table in {"valid": "valid_table", "test": "test_table", EVENTS: "event_table"}.items():
-        if values.get(table) and key not in sources and "data" in sources:
-            sources[key] = with_second_table(sources["data"], table)
+    for key, table in TABLES.items():
+        if values.get(table) and "data" in sources:
+            sources[key] = with_named_table(sources.get(key, sources["data"]), table)
     options, kind = family.description.options(**own), _kind(family, values, sources)
     if EVENTS in sources and not (kind.joins_inputs and "data" in sources):
         raise MltkError("--events goes beside a table of rows. Give one to auto, trees or mlp.")

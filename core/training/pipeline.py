@@ -195,7 +195,7 @@ def _settings(job: Job, config: TrainConfig, prepared: PreparedData) -> dict[str
     values = {name: value for group in groups for name, value in asdict(group).items()}
     start = {START: config.start} if config.start else {}
     values = {name: value for name, value in values.items() if name not in SOURCES}
-    return {"family": job.family.name, **config.paths, **start, **values}
+    return {"family": job.family.name, **config.stored_paths, **start, **values}
 
 
 def _begin(job: Job, config: TrainConfig, prepared: PreparedData, settings: dict[str, Any]) -> None:

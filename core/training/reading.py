@@ -187,7 +187,7 @@ def _read_part(data: RawData, name: str) -> Examples:
     if own.table and own.table == first.table and own.path.samefile(first.path):
         raise MltkError(
             f"--{name} would score the training rows, of the table {quoted(own.table)}. "
-            f"Name another with --{name}-table."
+            f"Name two different ones, with --table and --{name}-table."
         )
     return other
 

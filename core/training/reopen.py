@@ -5,7 +5,7 @@ from dataclasses import replace
 from mltk.core.errors import MltkError, notice, silenced
 from mltk.core.io.tables import Data, path_of
 from mltk.core.runs import store
-from mltk.core.runs.config import SOURCES, read_config
+from mltk.core.runs.config import SOURCES, TABLES, read_config
 from mltk.core.runs.loading import TrainedRun
 from mltk.core.training.config import TrainConfig, resolve_config
 from mltk.core.training.prepare import PreparedData, prepare
@@ -17,7 +17,12 @@ class DataGoneError(MltkError):
 
 
 def reopen(
-    trained: TrainedRun, data: Data | None = None, test: Data | None = None, *, anew: bool = False
+    trained: TrainedRun,
+    data: Data | None = None,
+    test: Data | None = None,
+    test_table: str | None = None,
+    *,
+    anew: bool = False,
 ) -> tuple[TrainConfig, PreparedData]:
     """Prepare the data as the run did. `data` stands in for what it was trained on.
 
@@ -26,6 +31,7 @@ def reopen(
     file, record = trained.path / store.CONFIG, trained.record
     stored = read_config(file)
     needed = {*SOURCES} - {"test", *(["data"] if data is not None or record["example"] else ())}
+    needed -= {key for key, table in TABLES.items() if stored.get(table) and key not in stored}
     if part := min(
         (p for p in needed & record["data"].keys() if not exists(stored.get(p))), default=""
     ):
@@ -34,8 +40,9 @@ def reopen(
         what = {"valid": "validation data", "data": "data"}.get(part, f"table of {part}")
         raise DataGoneError(f"The run's {what} {place}. {advice}")
     with silenced():
-        config = resolve_config(trained.family, {"data": data, "test": test}, file, reopening=True)
-        if test is None:
+        given = {"data": data, "test": test, "test_table": test_table or ""}
+        config = resolve_config(trained.family, given, file, reopening=True)
+        if test is None and not test_table:
             config.sources.pop("test", None)
         config = replace(config, plan=SplitPlan.of_record(record), reopened=trained.path)
         prepared = prepare(config, None if anew and not config.start else trained.spec)

@@ -15,10 +15,10 @@ from mltk.core.errors import MltkError, counted, notice
 from mltk.core.io import labelling
 from mltk.core.io.numbers import read_numbers
 from mltk.core.io.table import Table
-from mltk.core.io.tables import Data, path_of
+from mltk.core.io.tables import Data, path_of, same_table
 from mltk.core.onnx.ports import Array, Feeds, concatenate, renamed
 from mltk.core.runs import store
-from mltk.core.runs.config import read_config, same_table
+from mltk.core.runs.config import read_config
 from mltk.core.runs.spec import read_head
 from mltk.exports.runtime.exported_file import ExportedFile
 
@@ -89,19 +89,25 @@ def spread_out(uncertainty: Array, features: Array, count: int) -> Array:
     return np.array(chosen)
 
 
-def label_files(model: ExportedFile, data: Data, reading: dict[str, Any]) -> list[Path]:
-    """Return the files of `--labels` that the run beside the model was given for this data."""
-    run = model.path if model.path.is_dir() else model.path.parent  # It may not be exported.
-    with contextlib.suppress(MltkError, OSError):
-        config, path = read_config(run / store.CONFIG), path_of(data)
-        if (
-            path
-            and "data" in config
-            and path.samefile(config["data"])
-            and same_table(config, reading)
-        ):
-            return [Path(file) for file in config.get("labels", ()) if Path(file).is_file()]
+def label_files(model: ExportedFile) -> list[Path]:
+    """Return the files of `--labels` that the run beside the model was given."""
+    return [Path(file) for file in _config(model).get("labels", ()) if Path(file).is_file()]
+
+
+def labels_of(model: ExportedFile, data: Data, reading: dict[str, Any]) -> list[Path]:
+    """Return the `label_files`, if they were given for this data."""
+    with contextlib.suppress(MltkError, OSError, KeyError):
+        config, path = _config(model), path_of(data)
+        if path and path.samefile(config["data"]) and same_table(path, config, reading):
+            return label_files(model)
     return []
+
+
+def _config(model: ExportedFile) -> dict[str, Any]:
+    run = model.path if model.path.is_dir() else model.path.parent  # It may not be exported.
+    with contextlib.suppress(MltkError):
+        return read_config(run / store.CONFIG)
+    return {}
 
 
 def _is_labelled(block: Table, rows: Array, target: str, labelled: list[Table]) -> Array:

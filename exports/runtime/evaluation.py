@@ -15,10 +15,10 @@ from mltk.core.data.ragged import join_rows
 from mltk.core.errors import MltkError, counted, listing, notice, quoted, silenced
 from mltk.core.io.source import Source
 from mltk.core.io.table import Table, text_array
-from mltk.core.io.tables import Data, path_of
+from mltk.core.io.tables import Data, path_of, same_table
 from mltk.core.onnx.ports import PREFIX, SEQUENCE, WEIGHT, Feeds, concatenate
 from mltk.core.runs import store
-from mltk.core.runs.config import read_config, same_table
+from mltk.core.runs.config import read_config
 from mltk.core.runs.spec import read_head
 from mltk.core.scoring.segments import scores_by, segments
 from mltk.core.training.weighted import read_weights
@@ -79,10 +79,10 @@ def _warn_if_trained_on(model: ExportedFile, data: Data, reading: dict[str, Any]
         own, path = record.get("id") == model.metadata.get("run"), path_of(data)
         if (
             own
-            and same_table(read_config(model.path.parent / store.CONFIG), reading)
             and path
             and path.is_file()
             and files.fingerprint(path) == record["data"]["data"]["sha256"]
+            and same_table(path, read_config(model.path.parent / store.CONFIG), reading)
         ):
             notice(
                 f"{model.path} was trained on {path}, so these scores say nothing of new data. "

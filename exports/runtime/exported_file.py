@@ -19,7 +19,7 @@ from mltk.core.data.examples import Block
 from mltk.core.errors import MltkError, error_summary, notice
 from mltk.core.io.iso_dates import IsoDates
 from mltk.core.io.table import Table
-from mltk.core.io.tables import Data, with_second_table
+from mltk.core.io.tables import Data, with_named_table
 from mltk.core.onnx.ports import Array, Feeds, Output, Port, renamed
 from mltk.core.onnx.sessions import Session
 from mltk.core.options import parsed_options
@@ -163,8 +163,9 @@ class ExportedFile:
     def read_options(self, data: Data, given: dict[str, Any]) -> ReadOptions:
         in_memory = not isinstance(data, str | os.PathLike)  # Its answers must line up with it.
         options = parsed_options(ReadOptions, {"all_rows": in_memory, **given, "events": None})
-        if (events := given.get("events")) is None and options.event_table:
-            events = with_second_table(data, "event_table")
+        events = given.get("events")
+        if options.event_table:
+            events = with_named_table(data if events is None else events, "event_table")
         if events is not None and not self.spec.preprocessor.takes_events:
             notice(f"{self.path} takes no events; ignoring --events.")
         return replace(options, missing=options.missing + self.spec.missing, events=events)

@@ -198,7 +198,7 @@ class Model(ExportedFile):
         if others:
             raise MltkError("--to-label gives a file to fill in. Leave out the other additions.")
         answered = self.stream_answers(data, (), reading)
-        return active.to_label(self, answered, count, active.label_files(self, data, reading))
+        return active.to_label(self, answered, count, active.labels_of(self, data, reading))
 
     def span_blocks(
         self, data: Data, keep: Sequence[str], reading: dict[str, Any]

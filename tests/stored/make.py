@@ -109,6 +109,7 @@ CASES = {
         {"target": "takings", "trees": 4, "leaves": 8, "split": "random"},
     ),
     "members": ("mlp", PENGUINS, {**MEMBERS, "target": "species"}),
+    "ensemble": ("auto", PENGUINS, {"target": "species", "member": ["linear"]}),
     "events": ("linear", CUSTOMERS, {"target": "again", "events": PURCHASES}),
     "compared": ("linear", LISTINGS, {"target": "match", "compare": ("left_name", "right_name")}),
     "reviews": ("linear", NOTES, {"target": "topic", "text": ["note"], "pretrained": "bert"}),

@@ -37,6 +37,7 @@ def diagnose(
     run: PathLike | None = None,
     *,
     test: Data | None = None,
+    test_table: str | None = None,
     data: Data | None = None,
     epsilon: float = 0.01,
     plugin: Plugin | None = None,
@@ -50,6 +51,7 @@ def diagnose(
     Args:
         run: A run, or its folder. By default, the newest in `runs/`.
         test: Examples as the model will meet them, with their targets. By default, the run's.
+        test_table: Their table or sheet, in `test` or else in the run's data.
         data: What the run was trained on, if it has moved or was in memory.
         epsilon: The margin of an error rate for which to say how many examples it takes.
         plugin: The Python file that holds the family, if the run was trained with one.
@@ -70,9 +72,10 @@ def diagnose(
     in_loop = max((line.get("seconds", np.inf) for line in history), default=np.inf)
     spent = min((finish - start).total_seconds(), 10 + 2 * in_loop)
     allowed = 0.8 * max(60, 2 * spent) - 3  # The rest is for starting Python, and for overruns.
-    if test is None and exists(stored := read_config(trained.path / store.CONFIG).get("test")):
-        test = stored
-    config, prepared = reopen(trained, data, test)
+    stored = read_config(trained.path / store.CONFIG)
+    if test is None and not test_table and ("test" not in stored or exists(stored["test"])):
+        test, test_table = stored.get("test"), stored.get("test_table")
+    config, prepared = reopen(trained, data, test, test_table)
     validation = store.read_arrays(trained.path / store.VALIDATION)
     with silenced():
         with new_job(config, prepared, torch.device("cpu")) as job:
@@ -81,7 +84,7 @@ def diagnose(
         rivals, fair = job, prepared
         if trained.record.get("refitted") and prepared.task.order:
             # The run's preprocessor has learnt from the validation rows, so rivals get their own.
-            _, fair = reopen(trained, data, test, anew=True)
+            _, fair = reopen(trained, data, test, test_table, anew=True)
             with new_job(config, fair, torch.device("cpu")) as rivals:
                 pass
     job = replace(job, model=trained.model)
@@ -172,6 +175,8 @@ def _next(verdict: Verdict, trained: TrainedRun, job: Job, config: TrainConfig) 
         data = "MORE-DATA"
     elif verdict.name == "mismatch":  # Choose the epoch, and judge, by data like that of real use.
         change = {"valid": paths.get("test", "TEST")}
+        if table := config.values.get("test_table"):
+            change["valid_table"] = table
     elif verdict.name == "outliers":  # Another seed draws other validation rows, if any are drawn.
         change = {"valid": "CHECKED-DATA"} if "valid" in paths else {"seed": job.seed + 1}
     if verdict.name == "overfitting":

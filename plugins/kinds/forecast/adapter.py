@@ -61,7 +61,7 @@ class ForecastAdapter(Adapter):
         if not any(map(_has_lists, examples)):
             return self._series(examples)
         check_limit(len(examples) * model.cells, MAX_CELLS, "cells")
-        decoded = [self._series(self._steps(example)) for example in examples]
+        decoded = [self._series(self._steps(example), single=True) for example in examples]
         if any(len(own) > 1 for own in decoded):
             raise MltkError(f"{listing(model.ids)} varies within one series. Send a list of them.")
         return [own for [own] in decoded]
@@ -113,14 +113,14 @@ class ForecastAdapter(Adapter):
                     f"{len(lists[first]):,}. Write null for one that is missing."
                 )
 
-    def _series(self, steps: list[Any]) -> list[History]:
+    def _series(self, steps: list[Any], single: bool = False) -> list[History]:
         model, target = self.preprocessor, self.preprocessor.targets[0]
         names = [*self._names, *self._other_times(steps)]
         check_limit(len(steps) * len(names), MAX_CELLS, "cells")
         rows = cells([s if type(s) is dict else {target: s} for s in steps], names, "Step")
         if not any(rows):
             raise MltkError(f"A series needs a step or more, with {listing(model.targets)}.")
-        present = find_present(model, history.read(model, rows, self.reading, ()))
+        present = find_present(model, history.read(model, rows, self.reading, (), single=single))
         panel, origins = present.panel, present.origins
         check_limit(len(origins) * model.cells, MAX_CELLS, "cells")
         feeds = concatenate([own for _, own in model.feeds(panel, origins)])

@@ -39,8 +39,12 @@ def read(
     expected: Collection[str],
     *,
     scored: bool = False,
+    single: bool = False,
 ) -> Panel:
-    """Read the history as a panel. The ids and the times may be left out."""
+    """Read the history as a panel. The ids and the times may be left out.
+
+    With `single`, the caller has said that it is one series, so it is not told so.
+    """
     table = read_table(with_time_index(data, model.time), reading, {*expected, *model.layout})
     table = with_layout(table, model.layout, None)
     if len(model.variables) == 1 and not isinstance(data, str | os.PathLike):
@@ -56,7 +60,7 @@ def read(
         time = None
     if not time and (dated := _at_end_of_training(model, table, ids)):
         table, time = dated, model.time
-    if model.ids and not ids:
+    if model.ids and not (ids or single):
         notice(f"{table.source} has no column {listing(model.ids)}, so it is read as one series.")
     if model.time and not time:
         notice(f"{table.source} gives no {quoted(model.time)}, so its rows are taken in order.")

@@ -13,7 +13,9 @@ import mltk
 from mltk.core import files
 from mltk.core.errors import MltkError, recording
 from mltk.core.io.tables import read_table
+from mltk.core.runs.loading import load_run
 from mltk.core.settings import ReadOptions
+from mltk.core.training.reopen import reopen
 
 
 def database(path="shop.db", script="", **frames):
@@ -21,6 +23,13 @@ def database(path="shop.db", script="", **frames):
         for name, frame in frames.items():
             frame.to_sql(name, connection, index=False)
         connection.executescript(script)
+    return Path(path)
+
+
+def workbook(path="shop.xlsx", **frames):
+    with pd.ExcelWriter(path) as book:
+        for name, frame in frames.items():
+            frame.to_excel(book, sheet_name=name, index=False)
     return Path(path)
 
 
@@ -86,16 +95,46 @@ def test_one_of_several_tables_must_be_named():
         cells(path, table="peple")
 
 
-def test_the_test_rows_are_never_the_training_table(shop):
-    path = database(past=shop[:500], later=shop[500:])
+@pytest.mark.parametrize("save", [database, workbook])
+def test_the_test_rows_are_never_the_training_table(shop, save):
+    path = save(past=shop[:500], later=shop[500:])
     options = {"target": "Churn", "table": "past"}
-    with pytest.raises(MltkError, match="Name another with --test-table"):
+    with pytest.raises(MltkError, match="with --table and --test-table"):
         mltk.train("linear", path, test=path, **options)
-    for more in ({"test_table": "later"}, {"test": database("new.db", fresh=shop[500:])}):
+    other = save(path.with_stem("new"), fresh=shop[500:])
+    for more in ({"test_table": "later"}, {"test": other}):
         assert mltk.train("linear", path, **options, **more).metrics["test"]["examples"] == 100
+    with pytest.raises(MltkError, match=r"has no \w+ 'later'"):
+        mltk.train("linear", other, target="Churn", test_table="later")
     shop.to_csv("shop.csv", index=False)
-    with pytest.raises(MltkError, match="DATA is no database"):
-        mltk.train("linear", "shop.csv", target="Churn", valid_table="later")
+    for data, more in (("shop.csv", {}), (other, {"valid": "shop.csv"})):
+        with pytest.raises(MltkError, match=r"shop\.csv is no database"):
+            mltk.train("linear", data, target="Churn", valid_table="later", **more)
+
+
+def test_a_workbooks_first_sheet_is_known_by_its_name(shop, cli):
+    path = workbook(past=shop[:500], later=shop[500:])
+    with pytest.raises(MltkError, match="would score the training rows, of the table 'past'"):
+        mltk.train("linear", path, target="Churn", test_table="past")
+    mltk.export(run := mltk.train("linear", path, target="Churn"))
+    assert "was trained on" in cli("evaluate", run, path, "--sheet", "Past").stderr
+    result = cli("evaluate", run, path, "--table", "later", "--json")
+    assert result.json()["examples"] == 100 and "was trained on" not in result.stderr
+
+
+def test_the_other_tables_follow_the_data_to_another_file(shop):
+    path = database(past=shop[:400], near=shop[400:500], later=shop[500:])
+    options = {"target": "Churn", "table": "past", "valid_table": "near", "test_table": "later"}
+    run = mltk.train("linear", path, **options)
+    config = run.path / "config.toml"
+    new = database("new.db", past=shop[:400], near=shop[400:470], later=shop[540:])
+    scores = mltk.train("linear", new, config=config).metrics
+    assert (scores["valid"]["examples"], scores["test"]["examples"]) == (70, 60)
+    shop[:30].to_csv("few.csv", index=False)
+    assert mltk.train("linear", config=config, test="few.csv").metrics["test"]["examples"] == 30
+    moved = path.rename("moved.db")
+    assert reopen(load_run(run), moved)[1].datasets.keys() == {"train", "valid"}
+    assert len(reopen(load_run(run), moved, new, "later")[1].datasets["test"]) == 60
 
 
 def test_what_is_no_readable_table(shop):
@@ -123,6 +162,8 @@ def test_rows_and_their_events_in_one_database(cli):
     path = database(customers=rows, later=rows[:20], orders=log)
     train = ["train", "linear", path, "--table", "customers", "--target", "again"]
     assert "Name with --event-table" in cli(*train, "--events", path, fails=True).stderr
+    alone = ["train", "linear", database("one.db", customers=rows), "--target", "again"]
+    assert "has no table 'orders'" in cli(*alone, "--event-table", "orders", fails=True).stderr
     said = cli(*train, "--event-table", "orders", "--out", "run", "--onnx").stdout
     assert said.endswith("--table customers --event-table orders\n")
     log.to_csv("orders.csv", index=False)

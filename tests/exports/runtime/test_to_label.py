@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -82,11 +83,24 @@ def test_the_loop(shop, pile, cli):
     assert 20 <= len(held) <= 50 and max(held) < 102
     second = cli("predict", "run", "pile.csv", "--to-label", 500).table()
     assert set(second["row"]) == set(range(100, 600)) - set(first["row"][5:])
-    again = cli("predict", "run", "pile.csv", "--to-label", 5, "-o", "first.csv", fails=True)
-    assert "would overwrite an input" in again.stderr
+    for data in ("pile.csv", shutil.copy("pile.csv", "other.csv")):
+        again = cli("predict", "run", data, "--to-label", 5, "-o", "first.csv", fails=True)
+        assert "would overwrite an input" in again.stderr
 
     unexported = mltk.train("linear", "pile.csv", target="Churn", labels=["first.csv"])
     assert set(unexported.predict("pile.csv", to_label=500)["row"]) == set(second["row"])
+
+
+def test_no_output_replaces_a_file_that_is_read_from_a_folder(cli, shop):
+    (folder := Path("parts")).mkdir()
+    for n in range(2):
+        shop[n::2].to_csv(folder / f"{n}.csv", index=False)
+    before = (folder / "1.csv").read_bytes()
+    mltk.export(run := mltk.train("linear", folder, target="Churn"))
+    for command in (["predict", run, folder], ["review", run]):
+        assert "overwrite an input" in cli(*command, "-o", "parts/1.csv", fails=True).stderr
+        assert (folder / "1.csv").read_bytes() == before
+        cli(*command, "-o", "parts/_answers.csv")  # It is no part, so it may be replaced.
 
 
 def test_labels_find_their_rows_after_a_sort_or_by_an_id(cli):

@@ -260,6 +260,15 @@ def test_mounted_and_behind_a_key(stored, monkeypatch):
     assert client.get("/ml/openapi.json", headers=offers[2]).json()["servers"] == [{"url": "/ml"}]
 
 
+def test_one_series_needs_no_id_and_a_table_of_steps_is_told_so(stored):
+    run = stored.parent / "format-2/forecast"
+    client = TestClient(mltk.make_app(run))
+    example = mltk.load(run).adapter.example()
+    assert "one series" not in client.post("/predict", json=example).raise_for_status().text
+    steps = pd.DataFrame({name: pd.Series(values) for name, values in example.items()})
+    assert "one series" in client.post("/predict", json=records(steps)).text
+
+
 def test_a_failure_of_the_runtime_is_the_servers_fault(stored, monkeypatch, caplog):
     client = TestClient(mltk.make_app(stored / "text"))
 
