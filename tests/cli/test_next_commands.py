@@ -1,6 +1,7 @@
 """Every command that mltk tells its user to run next does run, exactly as it is printed."""
 
 import html
+import os
 import re
 import shlex
 from pathlib import Path
@@ -20,6 +21,10 @@ from mltk.exports.server import running
 PRINTED = re.compile(r"(?:Next|To train the best|To see how to call it): (mltk .*)")
 VERDICTS = ("good", "unclear", "model_bias", "overfitting", "outliers", "mismatch", "no_signal")
 RUN = Path("my run")
+
+
+def arguments_of(command):
+    return shlex.split(command.replace(os.sep, "/"))[1:]  # To shlex, a backslash is an escape.
 
 
 @pytest.fixture
@@ -43,7 +48,7 @@ def follow(cli, monkeypatch, write_report):
         waiting, done = PRINTED.findall(first.output), []
         while waiting := [c for c in (*waiting, *advice, *in_report()) if c not in done]:
             done.append(command := waiting[0])
-            name, *rest = (blanks.get(word, word) for word in shlex.split(command)[1:])
+            name, *rest = (blanks.get(word, word) for word in arguments_of(command))
             said = cli(name, *rest, *(("--folds", 2, *compare) if name == "compare" else ())).output
             if not (name == "train" and "--config" in rest):  # That would lead on for ever.
                 waiting += [c for c in PRINTED.findall(said) if name != "train"]
@@ -71,7 +76,7 @@ def test_on_a_users_own_table(follow, cli, shop):
     [best] = [command for command in done if command.split()[1] == "train" and "--drop" in command]
     assert command_line("--drop", "Monthly Fee") in best
     [predict] = PRINTED.findall(cli("train", *words, "--onnx").output)
-    assert len(cli(*shlex.split(predict)[1:]).table()) == 150
+    assert len(cli(*arguments_of(predict)).table()) == 150
 
 
 CASES = [
@@ -91,4 +96,4 @@ def test_on_every_familys_example(follow, cli, family, kind):
     words = (family, *(("--kind", kind) if len(described.kinds) > 1 else ()), *quick)
     assert len(follow(words, compare=("--epochs", 1, "--max-time", 20))) > 4
     [predict] = PRINTED.findall(cli("train", *words, "--onnx").output)
-    cli(*shlex.split(predict)[1:])
+    cli(*arguments_of(predict))

@@ -83,4 +83,5 @@ def test_no_record_is_left_running(mlflow, monkeypatch):
     for tag in (f"{gone.pid} {machine}", f"{gone.pid} elsewhere", f"{os.getpid()} {machine}"):
         client.create_run(record.info.experiment_id, tags={"mltk.process": tag})
     mltk.train("mlp", resume=True, out="KeyboardInterrupt")
-    assert statuses(mlflow) == ["FAILED", "FINISHED", "KILLED", "RUNNING", "RUNNING"]
+    dead = "KILLED" if os.name == "posix" else "RUNNING"  # Windows is not asked who lives.
+    assert statuses(mlflow) == ["FAILED", "FINISHED", dead, "RUNNING", "RUNNING"]

@@ -88,7 +88,7 @@ def test_faults_in_masks_are_counted_and_named(scenes):
     assert np.array_equal(found, wanted[:7])
     assert "values of no class: 1, in 'shot000.png'" in said
     assert f"another size than their labels: 1, in {str(Path('masks/shot001.png'))!r}" in said
-    assert "other proportions than their labels: 1, in 'masks/shot007.png'" in said
+    assert f"other proportions than their labels: 1, in {str(Path('masks/shot007.png'))!r}" in said
     legend, found, _ = masks("set", made, ignore_class=["Blue"])
     assert legend.numbers == (0, 2)
     assert np.array_equal(found, np.where(wanted == 1, -1, wanted)[:7])
