@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from starlette.testclient import TestClient
 
 import mltk
+from mltk.core import files
 from mltk.exports.server import reloading
 
 ROW = {"Age": 30, "Monthly Fee": 20, "Plan": "Basic", "Joined": "2021-01-01"}
@@ -43,5 +44,5 @@ def test_a_replaced_file_is_taken_up_and_a_bad_one_is_not(shop_run, monkeypatch,
     with TestClient(mltk.make_app("m.onnx", reload=True)) as client:
         Path("m.onnx").write_bytes(b"half a file")
         assert answers_until("Still serving") == "Stayed"
-        Path("eager.onnx").replace("m.onnx")
+        files.replace(Path("eager.onnx"), Path("m.onnx"))  # As `export` does.
         assert answers_until("Now serving") == "Left"
