@@ -99,7 +99,9 @@ def shortened(words):
         words = words[:at] + words[at + 2 :]
     if words[0] not in ("train", "compare", "tune") or "--resume" in words:
         return words
-    timed = words[0] != "train" or words[1] == "auto"
+    if words[:2] == ["train", "auto"]:  # What it chooses may have no epochs.
+        return [*words, "--max-time", 3]
+    timed = words[0] != "train"
     return [*words, *["--max-time", 3] * timed, *["--epochs", 3] * ("--epochs" not in words)]
 
 
