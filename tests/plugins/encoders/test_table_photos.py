@@ -27,7 +27,10 @@ def table(tmp_path_factory):
     frame["price"] = frame["area"].copy()
     for name, channel in (("front", 0), ("garden", 2), ("street", 1)):
         frame[name] = [f"{name} {row}.png" for row in frame.index]
-        for row, level in enumerate(random.uniform(0, 1, len(frame))):
+        levels = random.uniform(0, 1, len(frame))
+        if name == "street":  # Random levels could follow the price by chance.
+            levels = frame["price"].rank() % 5 / 4
+        for row, level in enumerate(levels):
             pixels = random.integers(0, 40, (*random.integers(20, 50, 2), 3), np.uint8)
             pixels[..., channel] += int(200 * level)
             Image.fromarray(pixels).save(folder / frame[name][row])
