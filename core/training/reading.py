@@ -1,7 +1,7 @@
 """Reading a training's data, finding its task, and leaving out the rows that cannot be used."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from mltk.core.data.task import Task
 from mltk.core.errors import MltkError, command_line, counted, inform, listing, notice, quoted
 from mltk.core.io import labelling, unsupported
 from mltk.core.io.table import Table
-from mltk.core.io.tables import path_of
+from mltk.core.io.tables import Data, path_of
 from mltk.core.onnx.ports import Array
 from mltk.core.options import override
 from mltk.core.runs.config import EVENTS
@@ -175,7 +175,14 @@ def read_other_parts(data: RawData, head: Head) -> tuple[dict[str, Examples], fl
             other, share = drop_unknown(_drop_zero_weights(other, data.task), head)
             unknown_share = share if name == "test" else unknown_share
         parts[name] = other
+    places = [(_place(data.sources[name]), part.table.source.table) for name, part in parts.items()]
+    if len(set(places)) < len(places):
+        notice("--test has the rows of --valid, which choose the model, so its score flatters too.")
     return parts, unknown_share
+
+
+def _place(data: Data) -> Hashable:
+    return path.resolve() if (path := path_of(data, stem=True)) else id(data)
 
 
 def _read_part(data: RawData, name: str) -> Examples:

@@ -12,6 +12,7 @@ import pytest
 import mltk
 from mltk.core import files
 from mltk.core.errors import MltkError, recording
+from mltk.core.io.dates import read_dates
 from mltk.core.io.tables import read_table
 from mltk.core.runs.loading import load_run
 from mltk.core.settings import ReadOptions
@@ -57,6 +58,13 @@ def test_values_of_any_type_come_in_stored_order(monkeypatch):
     """
     path = database(script=script)
     assert cells(path)["v"] == ["9007199254740993", "", "0.5", "007", "é"]
+
+
+@pytest.mark.parametrize("stored", ["datetime({})", "strftime('%s', {})", "julianday({})"])
+def test_each_way_that_it_stores_a_date(stored):
+    moment = stored.format("'2024-01-31 18:00:05'")
+    table = read_table(database(script=f"CREATE TABLE t AS SELECT {moment} AS x"), ReadOptions())
+    assert read_dates(table["x"]).checked()[0] * 86_400 == pytest.approx(1706724005, abs=0.01)
 
 
 def test_rows_that_are_still_in_the_log_of_a_writer():
@@ -110,6 +118,16 @@ def test_the_test_rows_are_never_the_training_table(shop, save):
     for data, more in (("shop.csv", {}), (other, {"valid": "shop.csv"})):
         with pytest.raises(MltkError, match=r"shop\.csv is no database"):
             mltk.train("linear", data, target="Churn", valid_table="later", **more)
+
+
+@pytest.mark.parametrize("test", ["later", "last"])
+def test_the_test_rows_are_said_to_be_those_that_validate(shop, test):
+    path = database(past=shop[:400], later=shop[400:500], last=shop[500:])
+    with recording() as notices:
+        mltk.train(
+            "linear", path, target="Churn", table="past", valid_table="later", test_table=test
+        )
+    assert any("rows of --valid" in notice for notice in notices) == (test == "later")
 
 
 def test_a_workbooks_first_sheet_is_known_by_its_name(shop, cli):
