@@ -155,6 +155,7 @@ if TYPE_CHECKING:
         count_categories as count_categories,
         in_order as in_order,
     )
+    from mltk.core.io.date_numbers import find_number_format as find_number_format
     from mltk.core.io.dates import (
         PERIOD_PATTERN as PERIOD_PATTERN,
         TIME_OF_DAY as TIME_OF_DAY,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from mltk.core.io.date_numbers import as_iso
 from mltk.core.io.source import Source
 from mltk.core.io.table import Column, Table
 from mltk.core.onnx.ports import Array
@@ -33,14 +34,8 @@ TIME_OF_DAY = re.compile(
 )
 # A quarter or a week, as pandas writes them, stands for its first day.
 PERIOD_PATTERN = re.compile(r"(\d{4})[- ]?Q([1-4])|(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d")
-# Dates that are counts: the pattern, the seconds in a unit, and the count at the start of 1970.
-_COUNTS = (
-    (re.compile(r"[1-6]\d{4}(\.\d+)?"), 86_400, 25_569),  # A spreadsheet's unformatted date.
-    (re.compile(r"24\d{5}(\.\d+)?"), 86_400, 2_440_587.5),  # SQLite's Julian day.
-    (re.compile(r"-?\d{9,10}(\.\d+)?"), 1, 0),  # Unix time.
-    (re.compile(r"-?\d{11,13}"), 0.001, 0),  # As pandas writes dates in JSON.
-)
-_STAMP = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])([01]\d|2[0-3])([0-5]\d){0,2}")
+_MILLISECONDS = re.compile(r"-?\d{11,13}(\.0)?")  # Since 1970, as pandas writes dates in JSON.
+_SERIAL = re.compile(r"[1-6]\d{4}(\.\d+)?")  # Days, as a spreadsheet shows an unformatted date.
 _ZONE = re.compile(
     r":\d\d[\d.]*(?: ?[AaPp][Mm])? ?"
     r"(?:Z|UTC|GMT|(?:UTC|GMT)?(?P<sign>[-+])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?)$"
@@ -67,6 +62,7 @@ class Dates:
     doubt: int | None  # A cell such as 01/02/2024 that nothing in the file decides.
     clash: tuple[int, int] | None = None  # A cell with the day first and one with the month first.
     reversed: int | None = None  # A cell that can only be in the other order than training's.
+    number_format: str | None = None  # What it was read with.
 
     def checked(self, advice: str = "") -> Array:
         """Return the values, or raise for the first cell that is invalid or ambiguous."""
@@ -94,8 +90,11 @@ class Dates:
         return self.values
 
 
-def read_dates(column: Column, usual: str | None = None) -> Dates:
-    """Parse a column of dates. `usual`, its order in training, holds for every cell."""
+def read_dates(column: Column, usual: str | None = None, number_format: str | None = None) -> Dates:
+    """Parse a column of dates. `usual`, its order in training, holds for every cell.
+
+    So does `number_format`, which `find_number_format` gives in training.
+    """
     texts, codes = column.distinct
     source = column.table.source
     year_last = {i: parts for i, text in enumerate(texts) if (parts := _YEAR_LAST.fullmatch(text))}
@@ -113,7 +112,8 @@ def read_dates(column: Column, usual: str | None = None) -> Dates:
             doubt = column.first(ambiguous[0])
 
     present = np.array([not column.is_missing(text, measured=True) for text in texts], bool)
-    days = _to_days([_to_iso(text, order, source) for text in _respell_stamps(texts)])
+    spelt = as_iso(texts, number_format) if number_format else texts
+    days = _to_days([_to_iso(text, order, source) for text in spelt])
     days[~present] = np.nan
     wrong = present & np.isnan(days)
     clash = _both_orders(column, year_last) if wrong.any() else None
@@ -121,7 +121,7 @@ def read_dates(column: Column, usual: str | None = None) -> Dates:
     if usual and not source.reading.date_order:
         others = [i for i, parts in year_last.items() if _shown_order(parts) not in (None, usual)]
         first = column.first(others[0]) if others else None
-    return Dates(column, days[codes], wrong[codes], order, doubt, clash, first)
+    return Dates(column, days[codes], wrong[codes], order, doubt, clash, first, number_format)
 
 
 def utc_offset(text: str) -> int | None:
@@ -169,16 +169,6 @@ def full_year(year: str) -> str:
     return year if len(year) > 2 else f"{20 if int(year) < _PIVOT else 19}{year:0>2}"
 
 
-def _respell_stamps(texts: list[str]) -> list[str]:
-    """Mark the time in 202401311230, if most long numbers are such, and so are no counts."""
-    long = {text for text in texts if 10 <= len(text) <= 14 and text.isdecimal()}
-    # Some midnights of 1976 look like stamps, in milliseconds.
-    if 2 * sum(bool(_STAMP.fullmatch(t) and int(t) % 86_400_000) for t in long) <= len(long):
-        return texts
-    # Ten digits could as well be Unix time in the 2030s, so they stay no date.
-    return [f"{t[:8]}T{t[8:]}{'00' * (len(t) == 12)}" if t in long else t for t in texts]
-
-
 def _to_iso(text: str, order: str | None, source: Source) -> str | None:
     """Return a spelling that pandas cannot misread, or None if the text is not a date."""
     if TIME_OF_DAY.fullmatch(text):
@@ -192,10 +182,10 @@ def _to_iso(text: str, order: str | None, source: Source) -> str | None:
     elif parts := next(filter(None, (words.fullmatch(text) for words in _IN_WORDS)), None):
         year, day = parts["year"], parts["day"] or 1
         month = _MONTHS.index(parts["month"].lower()) + 1
-    elif count := next((count for count in _COUNTS if count[0].fullmatch(text)), None):
-        _, unit, start = count
-        seconds = round((float(text) - start) * unit, 3 if unit <= 1 else 0)
-        return str(np.datetime64(round(1000 * seconds), "ms"))
+    elif _SERIAL.fullmatch(text):
+        return str(np.datetime64("1899-12-30") + np.timedelta64(round(float(text) * 86_400), "s"))
+    elif _MILLISECONDS.fullmatch(text):
+        return str(np.datetime64(int(float(text)), "ms"))
     else:
         return text if _YEAR_AND_MONTH.fullmatch(text) or _COMPACT.fullmatch(text) else None
     if len(year) == 2:

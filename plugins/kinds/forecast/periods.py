@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from typing import Literal
 
 import numpy as np
@@ -18,6 +18,7 @@ _YEAR, _RECENT_YEAR = r"(?P<year>[12]\d{3})", r"(?P<year>(?:19|20)\d\d)"
 _ANY_YEAR = r"(?P<year>(?:[12]\d)?\d\d)"
 _MONTH, _QUARTER = r"(?P<month>0?[1-9]|1[0-2])", r"(?P<quarter>[1-4])"
 _NAME = rf"(?P<name>(?:{'|'.join(_ABBREVIATIONS)})[a-z]{{0,6}})"
+_CLOCK = r"(?:(?P<hour>[01]\d|2[0-3])(?P<minute>[0-5]\d)?(?P<second>[0-5]\d)?)?"
 _PATTERNS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
@@ -34,7 +35,7 @@ _PATTERNS = [
         rf"{_YEAR}[-/ ]{_NAME}",
         rf"{_NAME}[-/ ]{_YEAR}",
         rf"{_NAME}[- ](?P<year>\d\d)",  # As Excel shows a month.
-        rf"{_RECENT_YEAR}(?P<month>0[1-9]|1[0-2])(?P<day>0[1-9]|[12]\d|3[01])?",
+        rf"{_RECENT_YEAR}(?P<month>0[1-9]|1[0-2])(?:(?P<day>0[1-9]|[12]\d|3[01]){_CLOCK})?",
     )
 ]
 # What one cell cannot show, and a column can: 202003 may be a week, and 2011/12 a year.
@@ -70,7 +71,7 @@ class Period:
 
     @property
     def first_day(self) -> str:
-        """The day on which it starts, in a spelling that `read_dates` takes."""
+        """The day on which it starts, and any time, in a spelling that `read_dates` takes."""
         parts = self.match.groupdict()
         if "name" in parts:
             return f"1 {parts['name'][:3]} {parts['year']}"
@@ -78,14 +79,16 @@ class Period:
             first = date.fromisocalendar(int(parts["year"]), 1, 1)
             return str(first + timedelta(weeks=int(parts["week"]) - 1))
         month = int(parts.get("month") or 3 * int(parts.get("quarter") or 1) - 2)
-        return f"{full_year(parts['year'])}-{month:02}-{parts.get('day') or '01'}"
+        day = f"{full_year(parts['year'])}-{month:02}-{parts.get('day') or '01'}"
+        if parts.get("hour"):
+            return f"{day} {parts['hour']}:{parts['minute'] or '00'}:{parts['second'] or '00'}"
+        return day
 
     def write(self, seconds: Array) -> list[str]:
         """Return the periods in which some times lie, written as this one is."""
-        days = seconds.astype("datetime64[s]").astype("datetime64[D]")
-        return list(map(self._write, days.tolist()))
+        return list(map(self._write, seconds.astype("datetime64[s]").tolist()))
 
-    def _write(self, day: date) -> str:
+    def _write(self, day: datetime) -> str:
         given = {name: text for name, text in self.match.groupdict().items() if text}
         names = _NAMES if len(given.get("name", "")) > 3 else _ABBREVIATIONS
         iso = day.isocalendar()
@@ -100,7 +103,7 @@ class Period:
             "week": iso.week,
             "month": day.month,
             "name": names[day.month - 1],
-            "day": day.day,
+            **{name: getattr(day, name) for name in ("day", "hour", "minute", "second")},
         }
         text = self.match.string
         for name in sorted(given, key=self.match.start, reverse=True):

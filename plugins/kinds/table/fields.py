@@ -127,6 +127,7 @@ class DateField:
     zone: str | None = None  # As in `core/io/zones.py`. None if it was not recorded.
     # If the month and its day are inputs: the share of a day that their clock is ahead of UTC.
     calendar: float | None = None
+    number_format: str | None = None  # As in `core/io/date_numbers.py`.
 
     @staticmethod
     def learn(dates: Dates, rows: Array, privacy: Privacy) -> DateField:
@@ -137,14 +138,15 @@ class DateField:
         cycles = {YEAR: span >= 0.9 * YEAR, 1.0: np.ptp(present % 1) > 0}
         periods = tuple(period for period, seen in cycles.items() if seen)
         spread, weekdays = ColumnStats.of(days, privacy), bool(span >= 6)
-        return DateField(dates.column.name, spread, periods, weekdays, dates.order, zone=zone)
+        field = DateField(dates.column.name, spread, periods, weekdays, dates.order, zone=zone)
+        return replace(field, number_format=dates.number_format)
 
     def with_calendar(self, column: Column) -> DateField:
         """Return the field with the month and its day, from which holidays can be learnt.
 
         Until each date has come round a few times, they would only tell the rows apart.
         """
-        days = in_zone(read_dates(column, self.order), self.zone or "", hours_matter=False)
+        days = in_zone(self._read(column), self.zone or "", hours_matter=False)
         days, ahead = days[~np.isnan(days)], 0.0
         first, last = np.quantile(days, [0.02, 0.98])  # Without stand-ins, such as 1970-01-01.
         if self.zone and self.zone != SEVERAL:  # Summer's clock puts every midnight on its own day.
@@ -172,7 +174,10 @@ class DateField:
 
     def decode(self, column: Column) -> Array:
         own = self.date_input
-        return in_zone(read_dates(column, self.order), own.zone, hours_matter=own.hours_matter)
+        return in_zone(self._read(column), own.zone, hours_matter=own.hours_matter)
+
+    def _read(self, column: Column) -> Dates:
+        return read_dates(column, self.order, self.number_format)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from mltk.plugins import (
     Task,
     describe_unit,
     featurizers,
+    find_number_format,
     float_type,
     inform,
     is_number,
@@ -197,7 +198,7 @@ def fit_field(
         return NOT_NUMBERS
     periods = varied and share(PERIOD_PATTERN.fullmatch, sample) > 0.8
     if declared == "date" or periods or share(looks_like_date, sample) > 0.8:
-        dates = read_dates(column)
+        dates = read_dates(column, number_format=find_number_format(column))
         clocks = dates.wrong.any() and np.nan_to_num(dates.values).max() < 1  # Or 25:10, a lap.
         # Many that are wrong are something else: versions, such as 10.20.30.
         if declared or dates.clash or (dates.wrong.mean() < 0.1 and not clocks):

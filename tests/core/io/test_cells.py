@@ -242,24 +242,11 @@ def test_time_zones_and_typed_dates():
         ("6:30 pm", "1970-01-01T18:30"),
         ("45322.5", "2024-01-31T12:00"),
         ("1706659200000", "2024-01-31"),
-        ("1706704200", "2024-01-31T12:30"),
-        ("1706704200.0", "2024-01-31T12:30"),
-        ("2460341.020833333", "2024-01-31T12:30"),
-        ("202401311230", "2024-01-31T12:30"),
-        ("20240131123000", "2024-01-31T12:30"),
     ],
 )
 def test_more_dates(cell, moment):
     expected = np.datetime64(moment, "m").astype(float) / 1440
     assert read_dates(column(cell)).checked()[0] == pytest.approx(expected, abs=1e-9)
-
-
-def test_a_count_that_looks_like_a_stamp_is_read_as_the_others_are():
-    assert read_dates(column("199411200000")).checked()[0] == 2308  # A midnight in 1976.
-    seconds = [2024013112, 2024013160, 2024013199]
-    np.testing.assert_allclose(read_dates(column(*map(str, seconds))).checked() * 86_400, seconds)
-    with pytest.raises(MltkError, match="not a date"):
-        read_dates(column("2024013112", "2024013113")).checked()
 
 
 def test_a_file_cannot_change_its_order_of_day_and_month_midway():

@@ -26,6 +26,7 @@ def counting(series="ab", steps=60):
     [
         (dates("D").strftime("%Y-%m-%d"), 7),
         (dates("D").strftime("%Y%m%d"), 7),
+        (dates("h").strftime("%Y%m%d%H%M"), 24),
         (dates("B").strftime("%Y-%m-%d"), 5),
         (dates(pd.offsets.CustomBusinessDay(weekmask="1111110")).strftime("%Y-%m-%d"), 6),
         (dates(pd.offsets.CustomBusinessDay(weekmask="1010100")).strftime("%Y-%m-%d"), 3),
