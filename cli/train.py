@@ -91,8 +91,18 @@ def run_and_report(function: str, family: Family, /, onnx: bool, json: bool, **v
         given = values.get("queries") or values["data"] or "DATA"
         data = example(run.path) if read_record(run.path)["example"] else given
         click.echo(f"Wrote {model}")
-        command = ["mltk", "predict", str(model), str(data), *flags.reading_again(values)]
+        command = ["mltk", "predict", str(model), *_reading_again(family, data, values)]
         click.echo(f"Next: {command_line(*command)}")
+
+
+def _reading_again(family: Family, data: str | Path, values: dict[str, Any]) -> list[str]:
+    """Return what `predict` needs to read the data. A folder's rows and events must be named."""
+    for kind in [KINDS[name] for name in family.kinds if Path(data).is_dir()]:
+        if kind.joins_inputs and "events" in (parts := kind.load("reader", None).parts(data)):
+            data = parts.get("test", parts["data"])
+            values = values | {"events": values["events"] or parts["events"]}
+            break
+    return [str(data), *flags.reading_again(values)]
 
 
 command = families.FamilyGroup(

@@ -58,15 +58,13 @@ class Source:
         for paths in _WATCHERS:
             paths.append(self.path)
 
-    def named_table(self, names: Sequence[str], noun: str) -> str | None:
-        """Return the one of a file's tables or sheets that the options name, if they name any."""
-        if not (wanted := self.reading.sheet or self.reading.table):
-            return None
+    def named_table(self, wanted: str, names: Sequence[str], noun: str, only: str | None) -> str:
+        """Return the table or sheet of a name. Without it, the `only` one that may stand in."""
         if own := [name for name in names if name.casefold() == wanted.casefold()]:
             return wanted if wanted in own else own[0]
-        if len(names) == 1 and not self.reading.sheet:  # --table may be meant for another file.
+        if only and wanted != self.reading.sheet:  # --table may be meant for another file.
             self.notice(f"it has no {noun} {quoted(wanted)}, so its only one is read.")
-            return names[0]
+            return only
         raise MltkError(f"{self} has no {noun} {quoted(wanted)}. {suggestion(wanted, names)}")
 
     def open(self) -> BinaryIO:

@@ -63,11 +63,14 @@ def _choose(source: Source, database: sqlite3.Connection) -> str:
     names: list[str] = [name for (name,) in database.execute(_NAMES) if name not in internal]
     if not names:
         raise MltkError(f"{source} has no tables.")
-    if (named := source.named_table(names, "table")) or len(names) == 1:
-        return named or names[0]
+    only = names[0] if len(names) == 1 else None
+    if wanted := source.reading.table:
+        return source.named_table(wanted, names, "table", only)
+    if only:
+        return only
     raise MltkError(
-        f"{source} has the tables {listing(names, 20)}. Name one with --table; or if this is not "
-        "DATA, with --valid-table, --test-table or --event-table."
+        f"{source} has the tables {listing(names, 20)}. Name DATA's with --table, and each other "
+        "with --valid-table, --test-table or --event-table."
     )
 
 

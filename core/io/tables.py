@@ -147,13 +147,19 @@ def has_own_reader(path: Path) -> bool:
     return _suffix(path) in registry.entries(registry.READERS).keys() - {"csv", "tsv"}
 
 
-def _has_tables(path: Path | None) -> bool:
+def is_workbook(data: Data | None) -> bool:
+    return (path := path_of(data, stem=True)) is not None and _suffix(path) == "xlsx"
+
+
+def has_tables(data: Data | None) -> bool:
+    """Say whether the data is a file whose tables or sheets have names."""
+    path = path_of(data, stem=True)
     return path is not None and _suffix(path) in ("xlsx", "db", "db3", "sqlite", "sqlite3")
 
 
 def with_named_table(data: Data, option: str) -> Data:
     """Return the data, as the file in which an option such as `test_table` names a table."""
-    if not _has_tables(path := path_of(data)):
+    if not has_tables(path := path_of(data)):
         flag = "--" + option.replace("_", "-")
         raise MltkError(
             f"{flag} names a table, but {path or 'the data'} is no database or workbook."
@@ -163,11 +169,11 @@ def with_named_table(data: Data, option: str) -> Data:
 
 def same_table(path: Path, *options: Mapping[str, Any]) -> bool:
     """Say whether each command's options lead to the same table of a file."""
-    names = {given.get("sheet") or given.get("table") for given in options}
-    if len(names) == 1 or not _has_tables(path):
+    readings = {ReadOptions(sheet=own.get("sheet"), table=own.get("table")) for own in options}
+    if len(readings) == 1 or not has_tables(path):
         return True
     with silenced():
-        heads = (next(_from_file(Source(path, ReadOptions(table=name))), None) for name in names)
+        heads = (next(_from_file(Source(path, reading)), None) for reading in readings)
         return len({head.source.table if head else None for head in heads}) == 1
 
 

@@ -20,7 +20,7 @@ from mltk.core.contract.types import Example
 from mltk.core.data.task import Level, Task
 from mltk.core.errors import MltkError, error_summary, notice, silenced
 from mltk.core.io.table import name_key
-from mltk.core.io.tables import Data, as_frame, path_of, with_named_table
+from mltk.core.io.tables import Data, as_frame, has_tables, is_workbook, path_of, with_named_table
 from mltk.core.options import options_of, override
 from mltk.core.runs import lifecycle, store
 from mltk.core.runs.config import EVENTS, SOURCES, START, TABLES, parse_options, read_config
@@ -107,8 +107,11 @@ def resolve_config(
             raise MltkError(f"Give the data on which to go on from {start}.")
         if not reopening:
             merged = inherited_options(family, start, merged) | merged
-    for name in {TABLES[key] for key in explicit & TABLES.keys()} - explicit:
-        merged.pop(name, None)  # It was a table of the file that is now replaced.
+    for key in explicit & TABLES.keys():
+        if TABLES[key] not in explicit and not has_tables(sources[key]):
+            merged.pop(TABLES[key], None)  # It was a table of the file that is now replaced.
+    if explicit & {"sheet", "table"} == {"table"} and is_workbook(sources.get("data")):
+        merged.pop("sheet", None)
     own, values = _split(family, parse_options(family, merged))
     for key, table in TABLES.items():
         if values.get(table) and "data" in sources:

@@ -40,6 +40,8 @@ def reopen(
         what = {"valid": "validation data", "data": "data"}.get(part, f"table of {part}")
         raise DataGoneError(f"The run's {what} {place}. {advice}")
     with silenced():
+        if test is None and test_table:
+            test = stored.get("data") if data is None else data
         given = {"data": data, "test": test, "test_table": test_table or ""}
         config = resolve_config(trained.family, given, file, reopening=True)
         if test is None and not test_table:

@@ -39,12 +39,14 @@ def read_events(source: Source, expected: list[str]) -> Table:
         raise InputError("The model also takes each row's events.", "Give their table to --events.")
     if "events" not in source.cache:
         name = source.reading.event_table
-        if source.table and name is None and (path := path_of(data)) and path.samefile(source.path):
-            raise MltkError(f"Name with --event-table the table of {path} that holds the events.")
         reading = replace(
             source.reading, no_header=False, sheet=name, table=name, separator=None, events=None
         )
-        source.cache["events"] = read_table(data, reading, expected, "the table of events")
+        events = read_table(data, reading, expected, "the table of events")
+        unnamed = source.table and name is None and events.source.table == source.table
+        if unnamed and (path := path_of(data)) and path.samefile(source.path):
+            raise MltkError(f"Name with --event-table the table of {path} that holds the events.")
+        source.cache["events"] = events
     table: Table = source.cache["events"]
     return table
 

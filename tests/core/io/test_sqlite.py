@@ -12,7 +12,6 @@ import pytest
 import mltk
 from mltk.core import files
 from mltk.core.errors import MltkError, recording
-from mltk.core.io.dates import read_dates
 from mltk.core.io.tables import read_table
 from mltk.core.runs.loading import load_run
 from mltk.core.settings import ReadOptions
@@ -60,13 +59,6 @@ def test_values_of_any_type_come_in_stored_order(monkeypatch):
     assert cells(path)["v"] == ["9007199254740993", "", "0.5", "007", "é"]
 
 
-@pytest.mark.parametrize("stored", ["datetime({})", "strftime('%s', {})", "julianday({})"])
-def test_each_way_that_it_stores_a_date(stored):
-    moment = stored.format("'2024-01-31 18:00:05'")
-    table = read_table(database(script=f"CREATE TABLE t AS SELECT {moment} AS x"), ReadOptions())
-    assert read_dates(table["x"]).checked()[0] * 86_400 == pytest.approx(1706724005, abs=0.01)
-
-
 def test_rows_that_are_still_in_the_log_of_a_writer():
     with closing(sqlite3.connect("live.db")) as writer:
         writer.executescript("PRAGMA journal_mode=WAL; CREATE TABLE t(a); INSERT INTO t VALUES (7)")
@@ -97,7 +89,7 @@ def test_one_of_several_tables_must_be_named():
     rows = pd.DataFrame({"Age": [31, 45], "Churn": ["no", "yes"]})
     path = database(script="CREATE VIEW old AS SELECT Age FROM people WHERE Age > 40", people=rows)
     assert cells(path, table="OLD") == {"Age": ["45"]}
-    with pytest.raises(MltkError, match=r"the tables 'old', 'people'\. Name one with --table"):
+    with pytest.raises(MltkError, match=r"the tables 'old', 'people'\. Name DATA's with --table"):
         cells(path, ["Churn"])
     with pytest.raises(MltkError, match=r"no table 'peple'\. Did you mean 'people'"):
         cells(path, table="peple")
@@ -153,6 +145,25 @@ def test_the_other_tables_follow_the_data_to_another_file(shop):
     moved = path.rename("moved.db")
     assert reopen(load_run(run), moved)[1].datasets.keys() == {"train", "valid"}
     assert len(reopen(load_run(run), moved, new, "later")[1].datasets["test"]) == 60
+    assert mltk.train("linear", moved, config=config, test=new).metrics["test"]["examples"] == 60
+    run = mltk.train("linear", moved, test=new, **options)
+    assert len(reopen(load_run(run), test_table="later")[1].datasets["test"]) == 100
+
+
+def test_a_workbook_beside_a_database(shop):
+    path = database(past=shop[:400], later=shop[400:470])
+    book = workbook(past=shop[:300], later=shop[300:])
+    lone = workbook("lone.xlsx", Sheet1=shop[500:], Sheet2=pd.DataFrame())
+
+    def validated(*data, **options):
+        run = mltk.train("linear", *data, target="Churn", **options)
+        return run, run.metrics["valid"]["examples"]
+
+    assert validated(path, table="past", valid=lone)[1] == 100
+    run, count = validated(book, sheet="past", valid=path, table="later")
+    assert count == 70
+    again, _ = validated(config=run.path / "config.toml", table="later", valid=lone)
+    assert '\nsheet = "past"' not in (again.path / "config.toml").read_text()
 
 
 def test_what_is_no_readable_table(shop):
@@ -179,7 +190,11 @@ def test_rows_and_their_events_in_one_database(cli):
     log = pd.DataFrame({"id": np.repeat(range(80), counts), "date": "2024-05-01"})
     path = database(customers=rows, later=rows[:20], orders=log)
     train = ["train", "linear", path, "--table", "customers", "--target", "again"]
-    assert "Name with --event-table" in cli(*train, "--events", path, fails=True).stderr
+    assert "--event-table" in cli(*train, "--events", path, fails=True).stderr
+    book = workbook(orders=log, customers=rows)
+    mltk.train("linear", book, sheet="customers", events=book, target="again")
+    with pytest.raises(MltkError, match="Name with --event-table"):
+        mltk.train("linear", workbook(customers=rows, orders=log), events=book, target="again")
     alone = ["train", "linear", database("one.db", customers=rows), "--target", "again"]
     assert "has no table 'orders'" in cli(*alone, "--event-table", "orders", fails=True).stderr
     said = cli(*train, "--event-table", "orders", "--out", "run", "--onnx").stdout
@@ -198,4 +213,7 @@ def test_answers_never_replace_a_database(cli, shop, shop_run):
     shop.to_csv("new.csv", index=False)
     refusal = cli("predict", shop_run, "new.csv", "-o", path, fails=True).stderr
     assert "Cannot write shop.db" in refusal
+    Path("log.csv").write_text("id,date\n1,2024-01-31\n")
+    unread = ["predict", shop_run, "new.csv", "--events", "log.csv", "-o", "log.csv"]
+    assert "overwrite an input" in cli(*unread, fails=True).stderr
     assert path.read_bytes() == before

@@ -218,12 +218,14 @@ def test_a_log_as_people_save_it_gives_the_same_answers(model, rows, log, cli):
     assert f"{strangers} of the 2,500 events have an id that no row has" in result.stderr
 
 
-def test_a_folder_of_rows_and_events_needs_no_flag(rows, log, tmp_path):
+def test_a_folder_of_rows_and_events_needs_no_flag(rows, log, tmp_path, cli):
     (folder := tmp_path / "shop").mkdir()
     for name, frame in {"train": rows[:300], "test": rows[300:], "orders": log}.items():
         frame.to_csv(folder / f"{name}.csv", index=False)
     run = mltk.train("auto", folder, target="again", id="customer_id", member="linear")
     assert run.metrics["test"]["auc"] > 0.7
+    said = cli("train", "linear", "shop", "--target", "again", "--onnx").stdout
+    assert len(cli(*said.split("Next: mltk ")[1].split()).table()) == len(rows) - 300
     with recording() as notices:
         mltk.train("linear", folder / "train.csv", target="again")
     assert any("orders.csv looks like these rows' events" in line for line in notices)
