@@ -69,9 +69,8 @@ def command(
     asked = data, ALL if keep_all else keep, flags.given(reading)
     added = explain, reasons or 0, {"draw": draw, "masks": masks}
     with paths_read() as inputs:
-        inputs += map(
-            Path, filter(None, [data, loaded.path, *label_files(loaded), reading["events"]])
-        )
+        inputs += map(Path, filter(None, [data, loaded.path, reading["events"]]))
+        inputs += label_files(loaded)
         if to_label:
             others = bool(spans or explain or reasons or draw or masks)
             blocks = iter([loaded.rows_to_label(data, to_label, flags.given(reading), others)])
