@@ -54,7 +54,13 @@ def test_a_stored_file_and_its_run_give_the_stored_answers(run):
     assert mltk.Run(run).metrics == mltk.load(run).metadata["metrics"]
 
 
-@pytest.mark.parametrize("run", STORED, ids=named)
+def slow_if_current(run):
+    """Every other test of the export is of the current format."""
+    current = run.parent.name == f"format-{store.FORMAT}"
+    return pytest.param(run, marks=[pytest.mark.matrix] * current)
+
+
+@pytest.mark.parametrize("run", list(map(slow_if_current, STORED)), ids=named)
 @pytest.mark.usefixtures("_also_on_the_oldest_runtime")
 def test_a_stored_run_exports_again(run, monkeypatch):
     if "pretrained" in store.read_record(run):  # It needs no extra.
