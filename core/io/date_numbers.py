@@ -26,7 +26,8 @@ _YEAR = 31_557_600_000  # Milliseconds.
 
 def find_number_format(column: Column) -> str | None:
     """Return the layout or the unit of a column's numbers, if `read_dates` needs to be told."""
-    texts = list(filter(_is_number, column.distinct[0]))
+    if not (texts := list(filter(_is_number, column.distinct[0]))):
+        return None
     if 2 * len(texts) <= sum(not column.is_missing(t, measured=True) for t in column.distinct[0]):
         return None
     for layout in _LAYOUTS:

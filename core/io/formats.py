@@ -173,15 +173,18 @@ def _warn_unsaved_formulas(source: Source, sheet: Any, uncalculated: bool) -> No
 def _choose_sheet(source: Source, sheets: list[Any]) -> Any:
     for sheet in sheets:
         sheet.reset_dimensions()  # Some programs record a wrong size, which would cut the table.
+    titled = {sheet.title: sheet for sheet in sheets}
+    if wanted := source.reading.sheet:
+        return titled[source.named_table(wanted, list(titled), "sheet", None)]
 
     def has_table(sheet: Any) -> bool:
         rows = sheet.iter_rows(max_row=100, values_only=True)
         return sum(sum(cell is not None for cell in row) > 1 for row in rows) > 1
 
     tables = [s for s in sheets if s.sheet_state == "visible" and has_table(s)] or sheets[:1]
-    if wanted := source.reading.sheet or source.reading.table:
-        titles, only = [s.title for s in sheets], tables[0].title if len(tables) == 1 else None
-        return sheets[titles.index(source.named_table(wanted, titles, "sheet", only))]
+    if wanted := source.reading.table:
+        only = tables[0].title if len(tables) == 1 else None
+        return titled[source.named_table(wanted, list(titled), "sheet", only)]
     if others := [sheet.title for sheet in tables[1:]]:
         notice(f"Reading the sheet {quoted(tables[0].title)}; --sheet picks {listing(others)}.")
     return tables[0]

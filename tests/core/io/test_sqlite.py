@@ -190,7 +190,8 @@ def test_rows_and_their_events_in_one_database(cli):
     log = pd.DataFrame({"id": np.repeat(range(80), counts), "date": "2024-05-01"})
     path = database(customers=rows, later=rows[:20], orders=log)
     train = ["train", "linear", path, "--table", "customers", "--target", "again"]
-    assert "--event-table" in cli(*train, "--events", path, fails=True).stderr
+    refusal = cli(*train, "--events", path, fails=True).stderr
+    assert "each other with --valid-table, --test-table or --event-table" in refusal
     book = workbook(orders=log, customers=rows)
     mltk.train("linear", book, sheet="customers", events=book, target="again")
     with pytest.raises(MltkError, match="Name with --event-table"):
