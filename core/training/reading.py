@@ -177,7 +177,8 @@ def read_other_parts(data: RawData, head: Head) -> tuple[dict[str, Examples], fl
         parts[name] = other
     places = [(_place(data.sources[name]), part.table.source.table) for name, part in parts.items()]
     if len(set(places)) < len(places):
-        notice("--test has the rows of --valid, which choose the model, so its score flatters too.")
+        notice("Passed over --test: it has the rows of --valid, which choose the model.")
+        return {"valid": parts["valid"]}, 0.0
     return parts, unknown_share
 
 

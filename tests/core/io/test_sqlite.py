@@ -113,13 +113,14 @@ def test_the_test_rows_are_never_the_training_table(shop, save):
 
 
 @pytest.mark.parametrize("test", ["later", "last"])
-def test_the_test_rows_are_said_to_be_those_that_validate(shop, test):
+def test_the_test_rows_are_never_those_that_validate(shop, test):
     path = database(past=shop[:400], later=shop[400:500], last=shop[500:])
     with recording() as notices:
-        mltk.train(
+        run = mltk.train(
             "linear", path, target="Churn", table="past", valid_table="later", test_table=test
         )
     assert any("rows of --valid" in notice for notice in notices) == (test == "later")
+    assert ("test" in run.metrics) == (test == "last")
 
 
 def test_a_workbooks_first_sheet_is_known_by_its_name(shop, cli):
